@@ -1,0 +1,49 @@
+# One set of build settings, so that the product, its tests and the lab's programs share Go's build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := $(sort $(GOFLAGS) -trimpath)
+
+TOOL := go run ./hack/tool
+E2E := go test ./e2e -tags e2e -count=1 -v -ginkgo.v
+
+.PHONY: help demo demo-down test e2e e2e-full dist push generate check-generated lint lab-preflight
+
+help: ## List the targets.
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
+
+demo: lab-preflight ## Run Hangar, the Hetzner example and a worker in a local lab. Needs root.
+	go build -o bin/lab ./e2e/cmd/lab
+	bin/lab demo
+
+demo-down: ## Remove the demo.
+	go run ./e2e/cmd/lab down
+
+test: ## Run the unit tests, and the integration tests on a real kube-apiserver and etcd.
+	go test -timeout 30m ./...
+
+e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.
+	$(E2E) -timeout 45m -ginkgo.label-filter='!slow' -ginkgo.focus='$(FOCUS)'
+
+e2e-full: lab-preflight ## Run the slow scenarios too.
+	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.focus='$(FOCUS)'
+
+dist: ## Build the image and clusterctl's files into dist/. Takes IMAGE and ARCH.
+	go run ./hack/dist -image='$(IMAGE)' -arch='$(ARCH)'
+
+push: ## Build, and publish the image as IMAGE.
+	go run ./hack/dist -image='$(IMAGE)' -arch='$(ARCH)' -push
+
+generate: ## Write the deep copies, the CRDs and the manager's role.
+	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
+	$(TOOL) controller-gen rbac:roleName=hangar-manager paths=./controllers/... output:rbac:dir=config/rbac
+	go run ./hack/trimcrds config/crd/bases/*.yaml
+
+check-generated: generate ## Fail if a generated file, or go.mod, is not as committed.
+	go mod tidy -diff
+	@changed=$$(git status --porcelain -- '*zz_generated*' config docs); test -z "$$changed" || { echo "Run make generate, and commit:"; echo "$$changed"; exit 1; }
+
+lint: ## Run go vet and golangci-lint.
+	go vet -tags e2e ./...
+	$(TOOL) golangci-lint run
+
+lab-preflight:
+	@test -n '$(E2E_KUBECONFIG)' || go run ./e2e/cmd/preflight

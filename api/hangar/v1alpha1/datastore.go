@@ -1,0 +1,111 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// DefaultDataStore serves the control planes that name no DataStore. Hangar creates it on first use.
+	DefaultDataStore = "default"
+
+	// StorageNamespace holds the managed stores. It outlives an uninstall of the provider.
+	StorageNamespace = "hangar-storage"
+
+	// ReadyCondition is true while the store answers requests and keeps its tenants apart.
+	ReadyCondition = "Ready"
+	// StalledCondition is true while a person must act.
+	StalledCondition = "Stalled"
+)
+
+// DataStore holds the data of many control planes, each under a login of its own.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=cluster-api
+// +kubebuilder:subresource:status
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')",message="metadata.name must start with a letter, and hold at most 40 lower-case letters, digits and dashes"
+// +kubebuilder:printcolumn:name="Driver",type=string,JSONPath=".spec.driver"
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Members",type=integer,JSONPath=".status.readyMembers"
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
+type DataStore struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec DataStoreSpec `json:"spec"`
+	// +optional
+	// +kubebuilder:default={"observedGeneration":-1}
+	Status DataStoreStatus `json:"status,omitempty,omitzero"`
+}
+
+// DataStoreSpec says what kind of store this is.
+type DataStoreSpec struct {
+	// Driver is the kind of database.
+	// +kubebuilder:default=etcd
+	// +kubebuilder:validation:Enum=etcd
+	Driver string `json:"driver,omitempty"`
+
+	// Managed has Hangar run a three-member etcd in the namespace hangar-storage.
+	// +required
+	Managed *ManagedEtcd `json:"managed,omitempty"`
+}
+
+// ManagedEtcd configures an etcd that Hangar runs.
+type ManagedEtcd struct {
+	// StorageClassName is the class of the members' volumes. Unset means the cluster's default class.
+	// It cannot be changed once the volumes exist.
+	// +kubebuilder:validation:MaxLength=253
+	StorageClassName string `json:"storageClassName,omitempty"`
+
+	// Size is the size of each member's volume, from 1Gi up. It can grow, if the class allows that.
+	// etcd's quota is two fifths of it, and at most 8Gi.
+	// +kubebuilder:default="10Gi"
+	Size *resource.Quantity `json:"size,omitempty"`
+
+	// Image is etcd's image. Releases that do not keep tenants apart are refused.
+	// +kubebuilder:validation:MaxLength=512
+	Image string `json:"image,omitempty"`
+
+	// Resources replace the members' default requests.
+	// +optional
+	Resources corev1.ResourceRequirements `json:"resources,omitempty,omitzero"`
+
+	// NodeSelector is copied to the members' pods.
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+
+	// Affinity is copied to the members' pods. Without a podAntiAffinity, members prefer different nodes.
+	Affinity *corev1.Affinity `json:"affinity,omitempty"`
+
+	// Tolerations are copied to the members' pods.
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+
+	// TopologySpreadConstraints are copied to the members' pods. One without a labelSelector selects the members.
+	TopologySpreadConstraints []corev1.TopologySpreadConstraint `json:"topologySpreadConstraints,omitempty"`
+}
+
+// DataStoreStatus is what Hangar last saw.
+type DataStoreStatus struct {
+	// Conditions say whether the store is ready, and what is awaited if it is not.
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// ObservedGeneration is the generation of the spec that this status describes.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// ReadyMembers counts the members of a managed etcd that are ready.
+	// +optional
+	ReadyMembers int32 `json:"readyMembers"`
+}
+
+// DataStoreList is a list of DataStores.
+//
+// +kubebuilder:object:root=true
+type DataStoreList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []DataStore `json:"items"`
+}

@@ -1,0 +1,109 @@
+package v1alpha2
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Addons are installed in the cluster, and removed from it when their key goes.
+type Addons struct {
+	// CoreDNS serves the cluster's DNS.
+	CoreDNS *CoreDNS `json:"coreDNS,omitempty"`
+
+	// KubeProxy implements Services on each worker.
+	KubeProxy *KubeProxy `json:"kubeProxy,omitempty"`
+
+	// Konnectivity tunnels the API server's calls to kubelets, webhooks and aggregated APIs.
+	Konnectivity *Konnectivity `json:"konnectivity,omitempty"`
+}
+
+// AddonImage overrides where an add-on's image comes from.
+type AddonImage struct {
+	// ImageRepository is the part of the image before its name.
+	ImageRepository string `json:"imageRepository,omitempty"`
+
+	// ImageTag defaults to the tag that goes with the Kubernetes version.
+	ImageTag string `json:"imageTag,omitempty"`
+}
+
+// CoreDNS configures the cluster's DNS server.
+type CoreDNS struct {
+	AddonImage `json:",inline"`
+
+	// DNSServiceIPs means the same as network.dnsServiceIPs. If both are set, they must agree.
+	// +kubebuilder:validation:MaxItems=8
+	DNSServiceIPs []string `json:"dnsServiceIPs,omitempty"`
+}
+
+// KubeProxy configures kube-proxy.
+type KubeProxy struct {
+	AddonImage `json:",inline"`
+
+	// Config is merged into the KubeProxyConfiguration.
+	// +kubebuilder:pruning:PreserveUnknownFields
+	Config *runtime.RawExtension `json:"config,omitempty"`
+}
+
+// Konnectivity configures both ends of the tunnel.
+type Konnectivity struct {
+	// Server runs beside each API server.
+	// +optional
+	Server KonnectivityServer `json:"server,omitempty,omitzero"`
+
+	// Agent runs on the workers.
+	// +optional
+	Agent KonnectivityAgent `json:"agent,omitempty,omitzero"`
+}
+
+// KonnectivityProgram holds what the two ends of the tunnel have in common.
+type KonnectivityProgram struct {
+	// Image is the image without its tag.
+	Image string `json:"image,omitempty"`
+
+	// Version is the image's tag. It defaults to the release that goes with the Kubernetes version.
+	Version string `json:"version,omitempty"`
+
+	// ExtraArgs are added to the command line, in order. A flag that Hangar depends on is refused.
+	// +kubebuilder:validation:MaxItems=512
+	ExtraArgs []string `json:"extraArgs,omitempty"`
+}
+
+// KonnectivityServer configures the control plane's end of the tunnel.
+type KonnectivityServer struct {
+	KonnectivityProgram `json:",inline"`
+
+	// Port is the port of the Service that agents dial.
+	// +kubebuilder:default=8132
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port int32 `json:"port,omitempty"`
+
+	// Resources replace the container's default requests.
+	// +optional
+	Resources corev1.ResourceRequirements `json:"resources,omitempty,omitzero"`
+
+	// SecurityContext replaces the container's default one.
+	SecurityContext *corev1.SecurityContext `json:"securityContext,omitempty"`
+}
+
+// KonnectivityAgent configures the workers' end of the tunnel.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.replicas) || (self.replicas > 0) == (self.mode == 'Deployment')",message="must be 0 for a DaemonSet and above 0 for a Deployment",fieldPath=".replicas"
+type KonnectivityAgent struct {
+	KonnectivityProgram `json:",inline"`
+
+	// Mode is the kind of workload that runs the agents.
+	// +kubebuilder:default=DaemonSet
+	// +kubebuilder:validation:Enum=DaemonSet;Deployment
+	Mode string `json:"mode,omitempty"`
+
+	// Replicas is the number of agents when Mode is Deployment.
+	// +kubebuilder:validation:Minimum=0
+	Replicas *int32 `json:"replicas,omitempty"`
+
+	// Tolerations replace the default, which tolerates every taint.
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+
+	// HostNetwork defaults to true, so that kubectl logs works while the CNI is broken.
+	HostNetwork *bool `json:"hostNetwork,omitempty"`
+}

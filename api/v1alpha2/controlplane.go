@@ -1,0 +1,142 @@
+package v1alpha2
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// KamajiControlPlane is a Kubernetes control plane that runs as pods in the management cluster.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=ktcp,categories=cluster-api;kamaji
+// +kubebuilder:metadata:labels="cluster.x-k8s.io/v1beta2=v1alpha2"
+// +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io="
+// +kubebuilder:subresource:status
+// +kubebuilder:subresource:scale:specpath=.spec.replicas,statuspath=.status.replicas,selectorpath=.status.selector
+// +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=".metadata.labels['cluster\\.x-k8s\\.io/cluster-name']"
+// +kubebuilder:printcolumn:name="Initialized",type=boolean,JSONPath=".status.initialization.controlPlaneInitialized"
+// +kubebuilder:printcolumn:name="Available",type=string,JSONPath=`.status.conditions[?(@.type=="Available")].status`
+// +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=".status.readyReplicas"
+// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=".spec.version"
+// +kubebuilder:printcolumn:name="Endpoint",type=string,JSONPath=".spec.controlPlaneEndpoint.host"
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
+type KamajiControlPlane struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +kubebuilder:validation:XValidation:rule="(has(self.dataStoreName) && size(self.dataStoreName) > 0 ? self.dataStoreName : 'default') == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName) > 0 ? oldSelf.dataStoreName : 'default')",message="cannot be changed, because the cluster's data would stay behind",fieldPath=".dataStoreName"
+	Spec KamajiControlPlaneSpec `json:"spec"`
+	// +optional
+	// +kubebuilder:default={"observedGeneration":-1}
+	Status KamajiControlPlaneStatus `json:"status,omitempty,omitzero"`
+}
+
+// KamajiControlPlaneSpec is the control plane that the user wants.
+type KamajiControlPlaneSpec struct {
+	Settings `json:",inline"`
+
+	// Version is the Kubernetes version, such as v1.34.3. The leading v is optional.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=256
+	Version string `json:"version"`
+
+	// Replicas is the number of pods. Each holds every component.
+	// +kubebuilder:default=2
+	// +kubebuilder:validation:Minimum=0
+	Replicas *int32 `json:"replicas,omitempty"`
+
+	// ControlPlaneEndpoint is where workers and people reach the API server. Hangar fills it in unless you do.
+	// +optional
+	ControlPlaneEndpoint APIEndpoint `json:"controlPlaneEndpoint,omitempty,omitzero"`
+}
+
+// APIEndpoint is a host and a port. An empty host or a zero port means unset.
+type APIEndpoint struct {
+	// Host is an IP address or a DNS name.
+	// +kubebuilder:validation:MaxLength=512
+	Host string `json:"host,omitempty"`
+
+	// Port defaults to the port of the Service.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=65535
+	Port int32 `json:"port,omitempty"`
+}
+
+// Settings is the part of the spec that a Template holds too.
+type Settings struct {
+	// Registry is where the images of the API server, controller manager and scheduler come from.
+	// +kubebuilder:default="registry.k8s.io"
+	// +kubebuilder:validation:MaxLength=255
+	Registry string `json:"registry,omitempty"`
+
+	// AdmissionControllers are enabled on top of Kubernetes' defaults and NodeRestriction.
+	// +kubebuilder:validation:MaxItems=100
+	// +kubebuilder:validation:items:Pattern=`^[A-Za-z]+$`
+	AdmissionControllers []string `json:"admissionControllers,omitempty"`
+
+	// DataStoreName is the DataStore that holds the cluster's data. Empty means "default". It cannot be changed.
+	// +kubebuilder:validation:MaxLength=253
+	DataStoreName string `json:"dataStoreName,omitempty"`
+
+	// DataStoreSchema is the key prefix or database for the cluster's data.
+	// +kubebuilder:validation:MaxLength=253
+	DataStoreSchema string `json:"dataStoreSchema,omitempty"`
+
+	// DataStoreUsername is the cluster's login at the datastore.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed"
+	DataStoreUsername string `json:"dataStoreUsername,omitempty"`
+
+	// DataStoreOverrides keep some resources in other DataStores.
+	DataStoreOverrides []DataStoreOverride `json:"dataStoreOverrides,omitempty"`
+
+	// APIServer configures kube-apiserver.
+	// +optional
+	APIServer Component `json:"apiServer,omitempty,omitzero"`
+
+	// ControllerManager configures kube-controller-manager.
+	// +optional
+	ControllerManager Component `json:"controllerManager,omitempty,omitzero"`
+
+	// Scheduler configures kube-scheduler.
+	// +optional
+	Scheduler Component `json:"scheduler,omitempty,omitzero"`
+
+	// Kine configures the sidecar that stands in front of an SQL datastore.
+	// +optional
+	Kine Kine `json:"kine,omitempty,omitzero"`
+
+	// Kubelet configures the workers' kubelets, and how the API server reaches them.
+	// +kubebuilder:default={cgroupfs: "systemd", preferredAddressTypes: {"InternalIP", "ExternalIP", "Hostname"}}
+	// +optional
+	Kubelet Kubelet `json:"kubelet,omitempty,omitzero"`
+
+	// Network says how the control plane is exposed.
+	// +kubebuilder:default={serviceType: "LoadBalancer"}
+	// +optional
+	Network Network `json:"network,omitempty,omitzero"`
+
+	// Addons are installed in the cluster. A key that is present turns its add-on on, even as {}.
+	// +optional
+	Addons Addons `json:"addons,omitempty,omitzero"`
+
+	// Deployment configures the control plane's pods.
+	// +optional
+	Deployment Deployment `json:"deployment,omitempty,omitzero"`
+}
+
+// DataStoreOverride keeps one resource in another DataStore.
+type DataStoreOverride struct {
+	// Resource is a group and a resource, such as /events.
+	Resource string `json:"resource,omitempty"`
+	// DataStore is the name of the DataStore.
+	DataStore string `json:"dataStore,omitempty"`
+}
+
+// KamajiControlPlaneList is a list of control planes.
+//
+// +kubebuilder:object:root=true
+type KamajiControlPlaneList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []KamajiControlPlane `json:"items"`
+}

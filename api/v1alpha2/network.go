@@ -1,0 +1,125 @@
+package v1alpha2
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// Network says how the control plane is exposed.
+//
+// +kubebuilder:validation:XValidation:rule="self.serviceType == 'LoadBalancer' || !has(self.loadBalancerConfig) || !has(self.loadBalancerConfig.loadBalancerClass)",message="needs serviceType LoadBalancer",fieldPath=".loadBalancerConfig.loadBalancerClass"
+// +kubebuilder:validation:XValidation:rule="self.serviceType == 'LoadBalancer' || !has(self.loadBalancerConfig) || !has(self.loadBalancerConfig.loadBalancerSourceRanges) || size(self.loadBalancerConfig.loadBalancerSourceRanges) == 0",message="needs serviceType LoadBalancer",fieldPath=".loadBalancerConfig.loadBalancerSourceRanges"
+// +kubebuilder:validation:XValidation:rule="!has(self.ingress) || !has(self.gateway)",message="cannot be set together with ingress",fieldPath=".gateway"
+type Network struct {
+	// ServiceType is the type of the Service in front of the pods.
+	// +kubebuilder:default=LoadBalancer
+	// +kubebuilder:validation:Enum=ClusterIP;NodePort;LoadBalancer
+	ServiceType corev1.ServiceType `json:"serviceType,omitempty"`
+
+	// ServiceAddress is published in place of the Service's own address.
+	// +kubebuilder:validation:MaxLength=253
+	ServiceAddress string `json:"serviceAddress,omitempty"`
+
+	// AdvertiseAddress is the IP address at which the cluster's own nodes and pods reach the Service.
+	// +kubebuilder:validation:MaxLength=253
+	AdvertiseAddress string `json:"advertiseAddress,omitempty"`
+
+	// ServiceLabels go on the Service.
+	ServiceLabels map[string]string `json:"serviceLabels,omitempty"`
+
+	// ServiceAnnotations go on the Service.
+	ServiceAnnotations map[string]string `json:"serviceAnnotations,omitempty"`
+
+	// AdditionalServicePorts are added to the Service, for sidecars.
+	AdditionalServicePorts []ServicePort `json:"additionalServicePorts,omitempty"`
+
+	// CertSANs are further names and IP addresses for the API server's certificate, without ports.
+	// +kubebuilder:validation:MaxItems=256
+	CertSANs []string `json:"certSANs,omitempty"`
+
+	// DNSServiceIPs are the cluster's DNS servers. The default is the tenth address of the first service range.
+	// +kubebuilder:validation:MaxItems=8
+	DNSServiceIPs []string `json:"dnsServiceIPs,omitempty"`
+
+	// LoadBalancerConfig configures a Service of type LoadBalancer.
+	LoadBalancerConfig *LoadBalancerConfig `json:"loadBalancerConfig,omitempty"`
+
+	// Ingress exposes the API server through an Ingress with TLS passthrough.
+	Ingress *Ingress `json:"ingress,omitempty"`
+
+	// Gateway exposes the API server and the tunnel through TLSRoutes.
+	Gateway *Gateway `json:"gateway,omitempty"`
+}
+
+// ServicePort is a further port of the Service.
+type ServicePort struct {
+	Name       string             `json:"name"`
+	Port       int32              `json:"port"`
+	TargetPort intstr.IntOrString `json:"targetPort"`
+	// +kubebuilder:default=TCP
+	// +kubebuilder:validation:Enum=TCP;UDP;SCTP
+	Protocol    corev1.Protocol `json:"protocol,omitempty"`
+	AppProtocol *string         `json:"appProtocol,omitempty"`
+}
+
+// LoadBalancerConfig configures a Service of type LoadBalancer.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.loadBalancerClass) == has(oldSelf.loadBalancerClass)",message="cannot be added or removed",fieldPath=".loadBalancerClass"
+type LoadBalancerConfig struct {
+	// LoadBalancerSourceRanges are the ranges that may connect.
+	// +kubebuilder:validation:MaxItems=256
+	LoadBalancerSourceRanges []string `json:"loadBalancerSourceRanges,omitempty"`
+
+	// LoadBalancerClass picks the load balancer implementation. It cannot be changed.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed"
+	LoadBalancerClass *string `json:"loadBalancerClass,omitempty"`
+}
+
+// Ingress configures the Ingress in front of the Service.
+type Ingress struct {
+	// Hostname is a DNS name, with the port after a colon unless it is 443.
+	// +kubebuilder:validation:MinLength=1
+	Hostname string `json:"hostname"`
+
+	// ClassName is the IngressClass.
+	ClassName string `json:"className,omitempty"`
+
+	// ExtraLabels go on the Ingress.
+	ExtraLabels map[string]string `json:"extraLabels,omitempty"`
+
+	// ExtraAnnotations go on the Ingress. Your ingress controller's switch for TLS passthrough belongs here.
+	ExtraAnnotations map[string]string `json:"extraAnnotations,omitempty"`
+}
+
+// Gateway configures the TLSRoutes in front of the Service.
+type Gateway struct {
+	// Name is the Gateway's name.
+	// +kubebuilder:validation:MinLength=1
+	Name string `json:"name"`
+
+	// Namespace is the Gateway's namespace.
+	// +kubebuilder:validation:MinLength=1
+	Namespace string `json:"namespace"`
+
+	// Hostname is a DNS name, with the port after a colon unless it is 443.
+	// +kubebuilder:validation:MinLength=1
+	Hostname string `json:"hostname"`
+
+	// SectionName picks the listener for the API server by its name.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	SectionName string `json:"sectionName,omitempty"`
+
+	// Port picks the listener for the API server by its port.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port *int32 `json:"port,omitempty"`
+
+	// ExtraLabels go on the routes.
+	ExtraLabels map[string]string `json:"extraLabels,omitempty"`
+
+	// ExtraAnnotations go on the routes.
+	ExtraAnnotations map[string]string `json:"extraAnnotations,omitempty"`
+}

@@ -1,0 +1,93 @@
+package v1alpha2
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The stages of a start, in order.
+const (
+	EndpointAllocatedCondition     = "EndpointAllocated"
+	EndpointPublishedCondition     = "EndpointPublished"
+	CertificatesAvailableCondition = "CertificatesAvailable"
+	DataStoreReadyCondition        = "DataStoreReady"
+	APIServerReadyCondition        = "APIServerReady"
+	WorkersCanJoinCondition        = "WorkersCanJoin"
+)
+
+// Conditions that sum up the stages. Cluster API defines the others: Available, Paused, Deleting and so on.
+const (
+	// ReconcilingCondition is true while Hangar is at work and needs no help.
+	ReconcilingCondition = "Reconciling"
+	// StalledCondition is true while a person must act.
+	StalledCondition = "Stalled"
+)
+
+const (
+	// Finalizer holds a control plane until its data has been removed.
+	Finalizer = "hangar.cluster.x-k8s.io/control-plane"
+
+	// RecordAnnotation holds, as versioned JSON, the facts that must outlive the object's status.
+	RecordAnnotation = "hangar.cluster.x-k8s.io/record"
+)
+
+// KamajiControlPlaneStatus is what Hangar last saw.
+type KamajiControlPlaneStatus struct {
+	// Conditions give the state of each stage, and say what is awaited.
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// ObservedGeneration is the generation of the spec that this status describes.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Initialization tells Cluster API when workers may be started.
+	// +optional
+	Initialization Initialization `json:"initialization,omitempty,omitzero"`
+
+	// Ready is true while the Available condition is.
+	// +optional
+	Ready bool `json:"ready"`
+
+	// Replicas counts the pods.
+	Replicas *int32 `json:"replicas,omitempty"`
+
+	// ReadyReplicas counts the pods that are ready.
+	ReadyReplicas *int32 `json:"readyReplicas,omitempty"`
+
+	// AvailableReplicas counts the pods that are available.
+	AvailableReplicas *int32 `json:"availableReplicas,omitempty"`
+
+	// UpToDateReplicas counts the pods that have the current template.
+	UpToDateReplicas *int32 `json:"upToDateReplicas,omitempty"`
+
+	// Selector matches the pods.
+	Selector string `json:"selector,omitempty"`
+
+	// Version is the oldest Kubernetes version that is serving.
+	Version string `json:"version,omitempty"`
+
+	// Versions counts the running API servers by version, oldest first.
+	// +listType=map
+	// +listMapKey=version
+	// +kubebuilder:validation:MaxItems=32
+	Versions []VersionCount `json:"versions,omitempty"`
+
+	// ExternalManagedControlPlane tells Cluster API that no Machine belongs to the control plane.
+	// +kubebuilder:default=true
+	ExternalManagedControlPlane *bool `json:"externalManagedControlPlane,omitempty"`
+}
+
+// Initialization tells Cluster API when workers may be started.
+type Initialization struct {
+	// ControlPlaneInitialized turns true once the API server has answered and joining has been shown to work. It stays true.
+	ControlPlaneInitialized *bool `json:"controlPlaneInitialized,omitempty"`
+}
+
+// VersionCount is the number of API servers that run one version.
+type VersionCount struct {
+	// +kubebuilder:validation:MaxLength=256
+	Version string `json:"version"`
+	// +kubebuilder:validation:Minimum=1
+	Replicas int32 `json:"replicas"`
+}

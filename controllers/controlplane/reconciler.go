@@ -1,0 +1,99 @@
+// Package controlplane reconciles KamajiControlPlanes. It orders the steps, and is the only writer of their status.
+package controlplane
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/events"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/engine"
+	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/status"
+)
+
+// stalledPause is how soon a stalled control plane is tried again, since not every remedy can be watched.
+const stalledPause = 30 * time.Second
+
+// Reconciler reconciles control planes.
+type Reconciler struct {
+	Host     kube.Host
+	Engine   engine.Engine
+	Follower *kube.Follower
+	Events   events.EventRecorder
+	Mirror   plane.Mirror
+	// Resync is how often a settled control plane's tenant is checked for drift.
+	Resync time.Duration
+	Now    func() time.Time
+
+	publisher *infra.Publisher
+	pace      readiness.Pace
+	written   kube.Writes
+}
+
+// Reconcile makes one pass.
+func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	kcp, err := kube.Current[v1alpha2.KamajiControlPlane](ctx, r.Host, &r.written, request.NamespacedName)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if kcp == nil {
+		r.pace.Forget(request.NamespacedName)
+		r.Follower.Forget(request.NamespacedName)
+		return reconcile.Result{}, nil
+	}
+	cluster, err := r.ownerOrNil(ctx, kcp)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+
+	// Pause outranks deletion: a move deletes paused objects, and their data must survive.
+	if annotations.HasPaused(kcp) || cluster != nil && annotations.IsPaused(cluster, kcp) {
+		return reconcile.Result{}, r.report(ctx, kcp, status.Paused(kcp))
+	}
+	if !kcp.DeletionTimestamp.IsZero() {
+		return r.release(ctx, kcp, cluster)
+	}
+
+	report := r.converge(ctx, kcp, cluster)
+	if err := r.report(ctx, kcp, status.From(kcp, report)); err != nil {
+		return reconcile.Result{}, err
+	}
+	return r.next(request.NamespacedName, report), nil
+}
+
+// ownerOrNil finds the owning Cluster by its name, which unlike its UID survives a restore.
+func (r *Reconciler) ownerOrNil(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) (*clusterv1.Cluster, error) {
+	name := ownerName(kcp)
+	if name == "" {
+		return nil, nil
+	}
+	cluster, err := kube.Fetch[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: kcp.Namespace, Name: name})
+	if err != nil {
+		return nil, fmt.Errorf("finding the owner: %w", err)
+	}
+	return cluster, nil
+}
+
+// next schedules the pass that no watch would bring about.
+func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconcile.Result {
+	if retrying, found := report.First(plane.Retrying); found {
+		return reconcile.Result{RequeueAfter: r.pace.Pause(key, retrying.Reason, r.Now())}
+	}
+	r.pace.Forget(key)
+	pause := r.Resync
+	if _, found := report.First(plane.Stalled); found {
+		pause = min(pause, stalledPause)
+	}
+	return reconcile.Result{RequeueAfter: wait.Jitter(pause, 0.2)}
+}

@@ -1,0 +1,167 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/contract"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kamajicontrolplanes,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kamajicontrolplanes/status,verbs=patch
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=*,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=list;watch
+// +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=datastores,verbs=get;list;watch;create
+// +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;patch
+// +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=get
+// +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch
+// +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;list;watch;create;patch
+
+const (
+	// infraIndex finds Clusters by their InfraCluster's CRD, and by that with its name.
+	infraIndex = "infrastructure"
+	// dataStoreIndex finds control planes by their DataStore.
+	dataStoreIndex = "dataStore"
+)
+
+// Setup adds the controller to a manager.
+func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options controller.Options) error {
+	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
+		return err
+	}
+	owned := handler.EnqueueRequestsFromMapFunc(byOwnerLabel)
+	built, err := builder.ControllerManagedBy(mgr).Named("controlplane").WithOptions(options).
+		For(&v1alpha2.KamajiControlPlane{}, builder.WithPredicates(onUpdate(notOnlyStatus))).
+		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(byControlPlaneRef), builder.WithPredicates(onUpdate(clusterChanged))).
+		Watches(&hangarv1.DataStore{}, handler.EnqueueRequestsFromMapFunc(r.byDataStore)).
+		WatchesMetadata(infra.CRD(), handler.EnqueueRequestsFromMapFunc(r.byInfraCRD)).
+		Watches(&corev1.Service{}, owned).
+		Watches(&corev1.Secret{}, owned).
+		Watches(&corev1.Pod{}, owned).
+		Watches(&appsv1.Deployment{}, owned).
+		Watches(&policyv1.PodDisruptionBudget{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		WatchesRawSource(r.Follower).
+		Build(r)
+	r.publisher = &infra.Publisher{Host: r.Host, Cache: mgr.GetCache(), Watch: func(informer cache.Informer) error {
+		return built.Watch(&source.Informer{
+			Informer: informer, Handler: handler.EnqueueRequestsFromMapFunc(r.byInfraCluster), Predicates: []predicate.Predicate{onUpdate(infra.Changed)},
+		})
+	}}
+	return err
+}
+
+func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
+	return errors.Join(
+		indexer.IndexField(ctx, &clusterv1.Cluster{}, infraIndex, func(object client.Object) []string {
+			cluster, _ := object.(*clusterv1.Cluster)
+			ref := cluster.Spec.InfrastructureRef
+			return []string{infra.CRDName(ref), infra.CRDName(ref) + "/" + ref.Name}
+		}),
+		indexer.IndexField(ctx, &v1alpha2.KamajiControlPlane{}, dataStoreIndex, func(object client.Object) []string {
+			kcp, _ := object.(*v1alpha2.KamajiControlPlane)
+			return []string{plane.DataStoreName(kcp)}
+		}))
+}
+
+func ownerName(kcp *v1alpha2.KamajiControlPlane) string {
+	for _, owner := range kcp.OwnerReferences {
+		if owner.Kind == clusterv1.ClusterKind && strings.HasPrefix(owner.APIVersion, clusterv1.GroupVersion.Group+"/") {
+			return owner.Name
+		}
+	}
+	return ""
+}
+
+func onUpdate(matters func(before, after client.Object) bool) predicate.Predicate {
+	return predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool { return matters(update.ObjectOld, update.ObjectNew) }}
+}
+
+func notOnlyStatus(before, after client.Object) bool {
+	return before.GetGeneration() != after.GetGeneration() || before.GetUID() != after.GetUID() ||
+		!maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
+		!slices.Equal(before.GetFinalizers(), after.GetFinalizers()) ||
+		!equality.Semantic.DeepEqual(before.GetOwnerReferences(), after.GetOwnerReferences())
+}
+
+// clusterChanged leaves out the Cluster's status, which changes with every Machine.
+func clusterChanged(before, after client.Object) bool {
+	return before.GetGeneration() != after.GetGeneration() || before.GetUID() != after.GetUID()
+}
+
+func request(namespace, name string) []reconcile.Request {
+	return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: namespace, Name: name}}}
+}
+
+func byOwnerLabel(_ context.Context, object client.Object) []reconcile.Request {
+	if object.GetNamespace() == hangarv1.StorageNamespace {
+		return nil
+	}
+	return request(object.GetNamespace(), object.GetLabels()[plane.OwnerLabel])
+}
+
+func byControlPlaneRef(_ context.Context, object client.Object) []reconcile.Request {
+	cluster, ok := object.(*clusterv1.Cluster)
+	if !ok || cluster.Spec.ControlPlaneRef.Kind != v1alpha2.Kind || cluster.Spec.ControlPlaneRef.APIGroup != v1alpha2.GroupVersion.Group {
+		return nil
+	}
+	return request(cluster.Namespace, cluster.Spec.ControlPlaneRef.Name)
+}
+
+func (r *Reconciler) byDataStore(ctx context.Context, store client.Object) (requests []reconcile.Request) {
+	var users v1alpha2.KamajiControlPlaneList
+	if err := r.Host.Client.List(ctx, &users, client.MatchingFields{dataStoreIndex: store.GetName()}, client.UnsafeDisableDeepCopy); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list the control planes of a DataStore", "dataStore", store.GetName())
+	}
+	for i := range users.Items {
+		requests = append(requests, request(users.Items[i].Namespace, users.Items[i].Name)...)
+	}
+	return requests
+}
+
+func (r *Reconciler) byInfraCRD(ctx context.Context, crd client.Object) []reconcile.Request {
+	return r.byClusters(ctx, client.MatchingFields{infraIndex: crd.GetName()})
+}
+
+func (r *Reconciler) byInfraCluster(ctx context.Context, object client.Object) []reconcile.Request {
+	kind := object.GetObjectKind().GroupVersionKind()
+	return r.byClusters(ctx, client.InNamespace(object.GetNamespace()),
+		client.MatchingFields{infraIndex: contract.CalculateCRDName(kind.Group, kind.Kind) + "/" + object.GetName()})
+}
+
+func (r *Reconciler) byClusters(ctx context.Context, options ...client.ListOption) (requests []reconcile.Request) {
+	var clusters clusterv1.ClusterList
+	if err := r.Host.Client.List(ctx, &clusters, append(options, client.UnsafeDisableDeepCopy)...); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list Clusters by their infrastructure")
+	}
+	for i := range clusters.Items {
+		requests = append(requests, byControlPlaneRef(ctx, &clusters.Items[i])...)
+	}
+	return requests
+}

@@ -1,0 +1,79 @@
+package controlplane
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/controllers/announce"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// keep writes the record, its endpoint and the finalizer to the control plane, unless they are there.
+func (r *Reconciler) keep(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, record plane.Record) error {
+	encoded, err := record.Encode()
+	if err != nil {
+		return err
+	}
+	return r.edit(ctx, kcp, func(kcp *v1alpha2.KamajiControlPlane) {
+		controllerutil.AddFinalizer(kcp, v1alpha2.Finalizer)
+		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
+		// The data is on this cluster's volumes, which a move would leave behind.
+		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, clusterctlv1.BlockMoveAnnotation, "The data is in a DataStore of this management cluster.")
+		if record.Endpoint.IsSet() {
+			kcp.Spec.ControlPlaneEndpoint = v1alpha2.APIEndpoint(record.Endpoint)
+		}
+	})
+}
+
+// edit patches the control plane under an optimistic lock. If someone else wrote first, it tries once more,
+// provided that they changed neither the spec nor the record that the change was decided on.
+func (r *Reconciler) edit(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, change func(*v1alpha2.KamajiControlPlane)) error {
+	patch := func(base *v1alpha2.KamajiControlPlane) error {
+		changed := base.DeepCopy()
+		if change(changed); equality.Semantic.DeepEqual(changed, base) {
+			return nil
+		}
+		if err := r.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{})); err != nil {
+			return kube.Explain(err, changed)
+		}
+		r.written.Note(changed)
+		*kcp = *changed
+		return nil
+	}
+	err := patch(kcp)
+	if !apierrors.IsConflict(err) {
+		return err
+	}
+	fresh, readErr := kube.Fresh[v1alpha2.KamajiControlPlane](ctx, r.Host, client.ObjectKeyFromObject(kcp))
+	if readErr != nil || fresh == nil || fresh.UID != kcp.UID || fresh.Generation != kcp.Generation ||
+		fresh.Annotations[v1alpha2.RecordAnnotation] != kcp.Annotations[v1alpha2.RecordAnnotation] {
+		return plane.Retry(plane.ReasonRequestFailed, "The control plane was edited meanwhile.")
+	}
+	return patch(fresh)
+}
+
+// report writes the status if it has changed, and sends an event for each change.
+func (r *Reconciler) report(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, now v1alpha2.KamajiControlPlaneStatus) error {
+	if equality.Semantic.DeepEqual(kcp.Status, now) {
+		return nil
+	}
+	changed := kcp.DeepCopy()
+	changed.Status = now
+	if err := r.Host.Client.Status().Patch(ctx, changed, client.MergeFrom(kcp)); apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("writing the status: %w", err)
+	}
+	r.written.Note(changed)
+	announce.Changes(ctx, r.Events, changed, kcp.Status.Conditions, now.Conditions)
+	return nil
+}

@@ -1,0 +1,102 @@
+// Package datastore reconciles DataStores: it runs each managed etcd, and reports whether it may take tenants.
+package datastore
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/tools/events"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/controllers/announce"
+	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/status"
+)
+
+// checkEvery is how often a store is asked whether it still serves. Its pods' readiness is watched besides.
+const checkEvery = 30 * time.Second
+
+// Reconciler reconciles DataStores.
+type Reconciler struct {
+	Host   kube.Host
+	Stores *catalog.Catalog
+	Events events.EventRecorder
+	Mirror plane.Mirror
+	// WatchFilter leaves alone the stores that are labelled for another manager. One without the label is every manager's.
+	WatchFilter string
+	Now         func() time.Time
+
+	pace    readiness.Pace
+	written kube.Writes
+}
+
+// Reconcile makes one pass.
+func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	store, err := kube.Current[hangarv1.DataStore](ctx, r.Host, &r.written, request.NamespacedName)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if store == nil || !store.DeletionTimestamp.IsZero() {
+		r.Stores.Forget(ctx, request.Name)
+		r.pace.Forget(request.NamespacedName)
+		return reconcile.Result{}, nil
+	}
+	if theirs := store.Labels[clusterv1.WatchLabel]; theirs != "" && r.WatchFilter != "" && theirs != r.WatchFilter {
+		return reconcile.Result{}, nil
+	}
+
+	members := managed.For(store)
+	applied := plane.Judge(members.Apply(ctx, r.Host, *store.Spec.Managed, r.Mirror, r.Now()), plane.Succeed(plane.ReasonServing, ""))
+	ready, serving := members.Observe(ctx, r.Host)
+	if ready >= managed.Quorum {
+		serving = plane.Judge(r.secure(ctx, store), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
+	} else if !applied.IsDone() {
+		serving = applied
+	}
+	if err := r.report(ctx, store, status.OfDataStore(store, ready, applied, serving)); err != nil {
+		return reconcile.Result{}, err
+	}
+
+	for _, verdict := range []plane.Verdict{applied, serving} {
+		if verdict.State == plane.Retrying {
+			return reconcile.Result{RequeueAfter: r.pace.Pause(request.NamespacedName, verdict.Reason, r.Now())}, nil
+		}
+	}
+	r.pace.Forget(request.NamespacedName)
+	return reconcile.Result{RequeueAfter: checkEvery}, nil
+}
+
+// secure does what must come before the first tenant's login is issued.
+func (r *Reconciler) secure(ctx context.Context, store *hangarv1.DataStore) error {
+	etcd, err := r.Stores.Etcd(ctx, store)
+	if err != nil {
+		return err
+	}
+	if err := etcd.Secure(ctx); err != nil {
+		return err
+	}
+	return managed.For(store).MarkFormed(ctx, r.Host)
+}
+
+func (r *Reconciler) report(ctx context.Context, store *hangarv1.DataStore, now hangarv1.DataStoreStatus) error {
+	if equality.Semantic.DeepEqual(store.Status, now) {
+		return nil
+	}
+	changed := store.DeepCopy()
+	changed.Status = now
+	if err := r.Host.Client.Status().Patch(ctx, changed, client.MergeFrom(store)); err != nil {
+		return client.IgnoreNotFound(fmt.Errorf("writing the status: %w", err))
+	}
+	r.written.Note(changed)
+	announce.Changes(ctx, r.Events, changed, store.Status.Conditions, now.Conditions)
+	return nil
+}

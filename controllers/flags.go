@@ -1,0 +1,50 @@
+package controllers
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// Flags binds the options to command-line flags, and gives them their defaults.
+func (o *Options) Flags(flags *flag.FlagSet) {
+	flags.BoolVar(&o.LeaderElect, "leader-elect", false, "Let only one of several managers work at a time.")
+	flags.StringVar(&o.LeaderElectionNamespace, "leader-elect-namespace", "", "The namespace of the lease. The default is the manager's own.")
+	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics. 0 turns it off.")
+	flags.StringVar(&o.HealthAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz.")
+	flags.StringVar(&o.Namespace, "namespace", "", "Reconcile only the control planes in this namespace.")
+	flags.StringVar(&o.WatchFilter, "watch-filter", "", "Reconcile only the control planes whose label cluster.x-k8s.io/watch-filter has this value.")
+	flags.IntVar(&o.Concurrency, "max-concurrent-reconciles", 20, "How many control planes are worked on at a time.")
+	flags.DurationVar(&o.Resync, "resync-period", 5*time.Minute, "How often each cluster is checked for drift in Hangar's objects inside it.")
+	flags.StringVar(&o.ImageMirror, "image-mirror", "", "A registry, with an optional path, that replaces the registry of every default image.")
+}
+
+func (o *Options) check() error {
+	switch {
+	case o.Concurrency < 1:
+		return errors.New("--max-concurrent-reconciles must be at least 1")
+	case o.Resync < time.Second:
+		return errors.New("--resync-period must be at least 1s")
+	case o.ImageMirror != "" && !plane.IsRepository(o.ImageMirror):
+		return fmt.Errorf("--image-mirror must be a registry with an optional path, and no scheme, not %q", o.ImageMirror)
+	case o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0:
+		return fmt.Errorf("--namespace must be the name of a namespace, not %q", o.Namespace)
+	case len(validation.IsValidLabelValue(o.WatchFilter)) > 0:
+		return fmt.Errorf("--watch-filter must be a label's value, not %q", o.WatchFilter)
+	}
+	return nil
+}
+
+// leaseName differs between managers that share out the control planes, so that they work side by side.
+func (o *Options) leaseName() string {
+	if o.Namespace == "" && o.WatchFilter == "" {
+		return "hangar"
+	}
+	return "hangar-" + kube.Digest([]byte(o.Namespace), []byte(o.WatchFilter))
+}

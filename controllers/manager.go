@@ -1,0 +1,130 @@
+// Package controllers wires Hangar's controllers into a manager.
+package controllers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/controllers/controlplane"
+	"github.com/hangar-capi/hangar/controllers/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/engine/builtin"
+	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/keyring"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// Options configure a manager. Flags sets all but the last two.
+type Options struct {
+	LeaderElect             bool
+	LeaderElectionNamespace string
+	MetricsAddress          string
+	HealthAddress           string
+	Namespace               string
+	WatchFilter             string
+	Concurrency             int
+	Resync                  time.Duration
+	ImageMirror             string
+
+	// Network reaches tenants and datastores.
+	Network kube.Network
+	Now     func() time.Time
+}
+
+// Scheme knows every kind that Hangar has a Go type for.
+func Scheme() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
+	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme),
+		clusterv1.AddToScheme(scheme), v1alpha2.AddToScheme(scheme), hangarv1.AddToScheme(scheme))
+}
+
+// NewManager makes a manager that runs all of Hangar's controllers.
+func NewManager(ctx context.Context, config *rest.Config, options Options) (manager.Manager, error) {
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	scheme, err := Scheme()
+	if err != nil {
+		return nil, err
+	}
+	caches, err := cacheOptions(options)
+	if err != nil {
+		return nil, err
+	}
+	mgr, err := manager.New(config, manager.Options{
+		Scheme:                 scheme,
+		Cache:                  caches,
+		Client:                 client.Options{FieldOwner: kube.FieldManager},
+		Metrics:                metricsserver.Options{BindAddress: options.MetricsAddress},
+		HealthProbeBindAddress: options.HealthAddress,
+
+		LeaderElection:                options.LeaderElect,
+		LeaderElectionID:              options.leaseName(),
+		LeaderElectionNamespace:       options.LeaderElectionNamespace,
+		LeaderElectionReleaseOnCancel: true,
+		// Longer than the defaults, so that a busy management cluster does not end the manager.
+		LeaseDuration: new(40 * time.Second),
+		RenewDeadline: new(30 * time.Second),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("making the manager: %w", err)
+	}
+	if err := addControllers(ctx, mgr, options); err != nil {
+		return nil, fmt.Errorf("setting up the controllers: %w", err)
+	}
+	return mgr, errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping))
+}
+
+func addControllers(ctx context.Context, mgr manager.Manager, options Options) error {
+	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	host := kube.Host{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Network: options.Network}
+	stores, follower := catalog.New(host), kube.NewFollower(core.RESTClient())
+	events, mirror := mgr.GetEventRecorder(kube.FieldManager), plane.Mirror(options.ImageMirror)
+	// Names are checked per process, and one process may run a manager after another has stopped.
+	workers := controller.Options{MaxConcurrentReconciles: options.Concurrency, SkipNameValidation: new(true), ReconciliationTimeout: 2 * time.Minute}
+
+	controlPlanes := &controlplane.Reconciler{
+		Host: host, Follower: follower, Events: events, Mirror: mirror, Resync: options.Resync, Now: options.Now,
+		Engine: &builtin.Engine{Host: host, Keyring: keyring.Keyring{Host: host, Follower: follower}, Stores: stores, Now: options.Now},
+	}
+	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, WatchFilter: options.WatchFilter, Now: options.Now}
+	return errors.Join(kube.IndexPods(ctx, mgr.GetFieldIndexer()), mgr.Add(stores), controlPlanes.Setup(ctx, mgr, workers), dataStores.Setup(mgr, workers))
+}
+
+func cacheOptions(options Options) (cache.Options, error) {
+	byObject, err := kube.OwnObjectsOnly()
+	if err != nil {
+		return cache.Options{}, err
+	}
+	byObject[infra.CRD()] = cache.ByObject{Transform: kube.DropAnnotations}
+	if options.WatchFilter != "" {
+		byObject[&v1alpha2.KamajiControlPlane{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{clusterv1.WatchLabel: options.WatchFilter})}
+	}
+	caches := cache.Options{ByObject: byObject, DefaultTransform: cache.TransformStripManagedFields()}
+	if options.Namespace != "" {
+		caches.DefaultNamespaces = map[string]cache.Config{options.Namespace: {}, hangarv1.StorageNamespace: {}}
+	}
+	return caches, nil
+}

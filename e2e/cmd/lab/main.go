@@ -1,0 +1,82 @@
+//go:build linux
+
+// Command lab runs the demo, and commands inside a lab.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+
+	"github.com/hangar-capi/hangar/e2e/cloud"
+	"github.com/hangar-capi/hangar/e2e/lab"
+)
+
+const usage = `usage: lab [-lab NAME] [-node NAME] COMMAND
+  demo             start a management cluster with Hangar, the Hetzner example and one worker
+  up               start a management cluster with Hangar
+  run COMMAND...   run a command in a node; kubectl is there
+  down             remove the lab`
+
+func main() {
+	name := flag.String("lab", "demo", "which lab")
+	node := flag.String("node", "management", "which node to run a command in")
+	flag.Parse()
+	log.SetLogger(zap.New())
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	l := lab.Lab{Name: *name, Progress: os.Stdout}
+	err := run(ctx, l, l.Node(*node), flag.Args())
+	stop()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && flag.Arg(0) == "run" {
+		os.Exit(exit.ExitCode())
+	} else if err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, l lab.Lab, node lab.Node, arguments []string) error {
+	switch command := append(arguments, "", ""); command[0] {
+	case "demo":
+		return orDown(l, demo(ctx, l))
+	case "up":
+		return orDown(l, l.UpWithHangar(ctx))
+	case "down":
+		return l.Down()
+	case "run":
+		if !node.IsRunning() {
+			return fmt.Errorf("lab %s has no running node %s", l.Name, node.Name)
+		}
+		cmd := node.Command(ctx, arguments[1:]...)
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+		return cmd.Run()
+
+	// The lab starts these itself.
+	case "node-start":
+		return l.Node(command[1]).Start()
+	case "node-init":
+		return l.Node(command[1]).Init()
+	case "cloud":
+		if command[1] == l.Second().Name {
+			return cloud.Run(ctx, l, l.Second())
+		}
+		return cloud.Run(ctx, l, l.Management())
+	}
+	return errors.New(usage)
+}
+
+// orDown leaves nothing behind after a failure or an interrupt.
+func orDown(l lab.Lab, err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.Join(err, l.Down())
+}

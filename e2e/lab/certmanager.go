@@ -1,0 +1,83 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/internal/pki"
+)
+
+// issueCertificates does cert-manager's job once, for Cluster API's own webhooks. Hangar has none.
+func issueCertificates(ctx context.Context, admin client.Client) error {
+	ca, err := pki.NewAuthority("lab", time.Now())
+	if err != nil {
+		return err
+	}
+	certificates := &unstructured.UnstructuredList{}
+	certificates.SetGroupVersionKind(fixtures.Object("cert-manager.io/v1", "CertificateList", "", "").GroupVersionKind())
+	if err := admin.List(ctx, certificates); err != nil {
+		return err
+	}
+	for _, certificate := range certificates.Items {
+		name, _, _ := unstructured.NestedString(certificate.Object, "spec", "secretName")
+		hosts, _, _ := unstructured.NestedStringSlice(certificate.Object, "spec", "dnsNames")
+		if certificate.GetNamespace() == "cert-manager-test" {
+			continue // clusterctl's own check, on its way out
+		}
+		pair, err := pki.Leaf{Issuer: ca, User: name, Hosts: hosts}.Issue(time.Now())
+		if err != nil {
+			return err
+		}
+		if err := admin.Create(ctx, &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: certificate.GetNamespace(), Name: name},
+			Data:       map[string][]byte{corev1.TLSCertKey: pair.Cert, corev1.TLSPrivateKeyKey: pair.Key},
+		}); err != nil {
+			return err
+		}
+	}
+	return injectCA(ctx, admin, ca.Bundle())
+}
+
+func injectCA(ctx context.Context, admin client.Client, ca []byte) error {
+	var mutating admissionv1.MutatingWebhookConfigurationList
+	var validating admissionv1.ValidatingWebhookConfigurationList
+	var crds apiextensionsv1.CustomResourceDefinitionList
+	err := errors.Join(admin.List(ctx, &mutating), admin.List(ctx, &validating), admin.List(ctx, &crds))
+	inject := func(object client.Object, change func()) {
+		if before, ok := object.DeepCopyObject().(client.Object); ok && object.GetAnnotations()["cert-manager.io/inject-ca-from"] != "" {
+			change()
+			err = errors.Join(err, admin.Patch(ctx, object, client.MergeFrom(before)))
+		}
+	}
+	for _, hooks := range mutating.Items {
+		inject(&hooks, func() {
+			for i := range hooks.Webhooks {
+				hooks.Webhooks[i].ClientConfig.CABundle = ca
+			}
+		})
+	}
+	for _, hooks := range validating.Items {
+		inject(&hooks, func() {
+			for i := range hooks.Webhooks {
+				hooks.Webhooks[i].ClientConfig.CABundle = ca
+			}
+		})
+	}
+	for _, crd := range crds.Items {
+		if conversion := crd.Spec.Conversion; conversion != nil && conversion.Webhook != nil {
+			inject(&crd, func() { conversion.Webhook.ClientConfig.CABundle = ca })
+		}
+	}
+	return err
+}

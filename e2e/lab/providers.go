@@ -1,0 +1,136 @@
+//go:build linux
+
+package lab
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	hangar "github.com/hangar-capi/hangar/hack/release"
+	"github.com/hangar-capi/hangar/hack/toolbox"
+)
+
+var developmentImage = regexp.MustCompile(`image: \S+-controller:\S+`)
+
+// Release is the build of Hangar that the lab installs.
+func (l Lab) Release() (hangar.Release, error) {
+	source, err := toolbox.RepositoryRoot()
+	built := hangar.Default(source)
+	built.Dir = filepath.Join(l.Dir(), "dist")
+	return built, err
+}
+
+// installCloud adds the kinds that the stand-ins serve.
+func (c Cluster) installCloud(ctx context.Context) error {
+	admin, err := c.Client()
+	if err != nil {
+		return err
+	}
+	crds, err := fixtures.HetznerCRDs()
+	if err != nil {
+		return err
+	}
+	crds = append(crds, fixtures.OpenCRD("cert-manager.io", "v1", "Issuer"), fixtures.OpenCRD("cert-manager.io", "v1", "Certificate"))
+	return fixtures.InstallCRDs(ctx, admin, crds...)
+}
+
+// InstallProviders runs clusterctl init for Cluster API's core, the kubeadm bootstrap provider and Hangar.
+func (c Cluster) InstallProviders(ctx context.Context) error {
+	built, err := c.lab.Release()
+	if err != nil {
+		return err
+	}
+	if err := c.lab.Stage("Building Hangar", func() error {
+		if err := built.Build(ctx); err != nil {
+			return err
+		}
+		return errors.Join(c.Load(ctx, built.Archive()), c.lab.writeClusterctlConfig(ctx, built))
+	}); err != nil {
+		return err
+	}
+	return c.lab.Stage("clusterctl init --control-plane hangar", func() error {
+		if _, err := c.Clusterctl(ctx, "init", "--core", "cluster-api:"+toolbox.ClusterAPIVersion,
+			"--bootstrap", "kubeadm:"+toolbox.ClusterAPIVersion, "--control-plane", "hangar:"+built.Version); err != nil {
+			return err
+		}
+		admin, err := c.Client()
+		if err != nil {
+			return err
+		}
+		if err := issueCertificates(ctx, admin); err != nil {
+			return err
+		}
+		if _, err := c.Run(ctx, "kubectl", "wait", "deployments", "--all", "--all-namespaces", "--for=condition=Available", "--timeout=5m"); err != nil {
+			return err
+		}
+		// A webhook's pod is ready a moment before its Service leads to it.
+		return Await(ctx, time.Minute, func(ctx context.Context) error { return fixtures.TryWebhooks(ctx, admin) })
+	})
+}
+
+// Clusterctl runs clusterctl against the cluster, with the lab's local repositories.
+func (c Cluster) Clusterctl(ctx context.Context, arguments ...string) (string, error) {
+	clusterctl, err := toolbox.Clusterctl.Path(ctx)
+	if err != nil {
+		return "", err
+	}
+	return c.Run(ctx, append([]string{clusterctl, "--config", c.lab.clusterctlConfig()}, arguments...)...)
+}
+
+func (l Lab) clusterctlConfig() string { return filepath.Join(l.Dir(), "clusterctl.yaml") }
+
+// writeClusterctlConfig renders Cluster API's manifests from its Go module, so that clusterctl downloads nothing.
+func (l Lab) writeClusterctlConfig(ctx context.Context, built hangar.Release) error {
+	source, err := toolbox.ClusterAPISource(ctx)
+	if err != nil {
+		return err
+	}
+	metadata, err := os.ReadFile(filepath.Join(source, "metadata.yaml"))
+	if err != nil {
+		return err
+	}
+	providers := []hangar.Provider{built.Provider()}
+	for _, provider := range []struct{ name, kind, folder, config, image string }{
+		{"cluster-api", "CoreProvider", "cluster-api", "core", coreImage},
+		{"kubeadm", "BootstrapProvider", "bootstrap-kubeadm", "bootstrap/kubeadm", bootstrapImage},
+	} {
+		components, err := hangar.Kustomize(filepath.Join(source, provider.config, "config", "default"))
+		if err != nil {
+			return err
+		}
+		components = developmentImage.ReplaceAll(components, []byte("image: "+provider.image))
+		components = bytes.ReplaceAll(components, []byte("imagePullPolicy: Always"), []byte("imagePullPolicy: IfNotPresent"))
+		// As for the cluster's own controllers: a lease lost to a busy machine would only restart the one replica.
+		components = bytes.ReplaceAll(components, []byte("- --leader-elect\n"), []byte("- --leader-elect=false\n"))
+		dir := filepath.Join(l.Dir(), "providers", provider.folder, toolbox.ClusterAPIVersion)
+		if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, "metadata.yaml"), metadata, 0o644),
+			os.WriteFile(filepath.Join(dir, "components.yaml"), components, 0o644)); err != nil {
+			return err
+		}
+		providers = append(providers, hangar.Provider{Name: provider.name, Type: provider.kind, URL: filepath.Join(dir, "components.yaml")})
+	}
+	config, err := yaml.Marshal(struct {
+		Topology  string            `json:"CLUSTER_TOPOLOGY"`
+		Providers []hangar.Provider `json:"providers"`
+	}{"true", providers})
+	return errors.Join(err, os.WriteFile(l.clusterctlConfig(), config, 0o644))
+}
+
+// UpWithHangar starts the lab and its management cluster, with every provider installed.
+func (l Lab) UpWithHangar(ctx context.Context) error {
+	if err := l.Up(ctx); err != nil {
+		return err
+	}
+	if err := l.Management().Start(ctx); err != nil {
+		return err
+	}
+	return l.Management().InstallProviders(ctx)
+}

@@ -1,0 +1,171 @@
+// Package release builds the files of a release: the image, and a repository that clusterctl installs from.
+package release
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"golang.org/x/crypto/x509roots/fallback/bundle"
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+	"sigs.k8s.io/yaml"
+
+	"github.com/hangar-capi/hangar/hack/image"
+	"github.com/hangar-capi/hangar/hack/toolbox"
+)
+
+const (
+	// Version is the version of the next release.
+	Version = "v0.1.0"
+	// placeholder is the image that config/manager names.
+	placeholder = "localhost/hangar:dev"
+)
+
+// A Release is one build of Hangar.
+type Release struct {
+	// Source is the checkout, and Dir is where the files go.
+	Source, Dir          string
+	Version, Image, Arch string
+}
+
+// Default is the release that make dist builds when it is told nothing else.
+func Default(source string) Release {
+	return Release{Source: source, Dir: filepath.Join(source, "dist"), Version: Version, Image: "localhost/hangar:" + Version, Arch: "amd64"}
+}
+
+// Archive is the image's file.
+func (r Release) Archive() string { return filepath.Join(r.Dir, "hangar-image.tar") }
+
+// Repository is the folder that clusterctl reads.
+func (r Release) Repository() string { return filepath.Join(r.Dir, "control-plane-hangar", r.Version) }
+
+// Components is the file that installs Hangar.
+func (r Release) Components() string {
+	return filepath.Join(r.Repository(), "control-plane-components.yaml")
+}
+
+// Build writes every file.
+func (r Release) Build(ctx context.Context) error {
+	if _, err := name.NewTag(r.Image); err != nil {
+		return fmt.Errorf("IMAGE must be a name with a tag: %w", err)
+	}
+	if err := errors.Join(os.RemoveAll(r.Repository()), os.MkdirAll(r.Repository(), 0o755)); err != nil {
+		return err
+	}
+	if err := r.writeRepository(); err != nil {
+		return fmt.Errorf("writing the manifests: %w", err)
+	}
+	if err := r.writeImage(ctx); err != nil {
+		return fmt.Errorf("building the image: %w", err)
+	}
+	return nil
+}
+
+// A Provider is an entry of clusterctl's configuration.
+type Provider struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+	URL  string `json:"url"`
+}
+
+// Provider points clusterctl at the release.
+func (r Release) Provider() Provider {
+	return Provider{Name: "hangar", Type: "ControlPlaneProvider", URL: r.Components()}
+}
+
+func (r Release) writeRepository() error {
+	components, err := Kustomize(filepath.Join(r.Source, "config", "default"))
+	if err != nil {
+		return err
+	}
+	config, err := yaml.Marshal(map[string][]Provider{"providers": {r.Provider()}})
+	if err != nil {
+		return err
+	}
+	metadata, err := os.ReadFile(filepath.Join(r.Source, "metadata.yaml"))
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		os.WriteFile(r.Components(), bytes.ReplaceAll(components, []byte(placeholder), []byte(r.Image)), 0o644),
+		os.WriteFile(filepath.Join(r.Repository(), "metadata.yaml"), metadata, 0o644),
+		os.WriteFile(filepath.Join(r.Dir, "clusterctl.yaml"), config, 0o644),
+		os.CopyFS(r.Repository(), os.DirFS(filepath.Join(r.Source, "templates"))))
+}
+
+// Kustomize renders a folder.
+func Kustomize(dir string) ([]byte, error) {
+	options := krusty.MakeDefaultOptions()
+	options.Reorder = krusty.ReorderOptionLegacy // namespaces and CRDs first
+	resources, err := krusty.MakeKustomizer(options).Run(filesys.MakeFsOnDisk(), dir)
+	if err != nil {
+		return nil, fmt.Errorf("rendering %s: %w", dir, err)
+	}
+	return resources.AsYaml()
+}
+
+func (r Release) writeImage(ctx context.Context) error {
+	// The program stays in the cache, where the next build finds it up to date.
+	program := filepath.Join(toolbox.CacheDir(), "build", r.Arch, "hangar")
+	unlock, err := toolbox.Lock(program + ".lock")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	build := toolbox.Go(ctx, r.Source, "build", "-ldflags=-s -w", "-o", program, ".")
+	build.Env = append(build.Env, "GOOS=linux", "GOARCH="+r.Arch)
+	if _, err := toolbox.Output(build); err != nil {
+		return err
+	}
+	content, err := os.ReadFile(program)
+	if err != nil {
+		return err
+	}
+	return image.Spec{
+		Arch: r.Arch, Compression: gzip.BestSpeed,
+		Config: v1.Config{Entrypoint: []string{"/hangar"}, User: "65532:65532", Labels: map[string]string{
+			"org.opencontainers.image.title": "hangar", "org.opencontainers.image.version": r.Version, "org.opencontainers.image.licenses": "Apache-2.0",
+		}},
+		Files: map[string]image.File{
+			"/hangar":                            {Content: content, Executable: true},
+			"/etc/ssl/certs/ca-certificates.crt": {Content: publicRoots()},
+		},
+	}.Write(r.Archive(), r.Image)
+}
+
+// publicRoots are Mozilla's, and not the build machine's, which may trust a company's proxy.
+func publicRoots() (roots []byte) {
+	for root := range bundle.Roots() {
+		if root.Constraint == nil { // a PEM file cannot carry a constraint
+			roots = append(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
+		}
+	}
+	return roots
+}
+
+// Push publishes the image that Build wrote, with the credentials of docker login.
+func (r Release) Push(ctx context.Context) error {
+	tag, err := name.NewTag(r.Image)
+	if err != nil {
+		return fmt.Errorf("IMAGE must be a name with a tag: %w", err)
+	}
+	built, err := tarball.ImageFromPath(r.Archive(), &tag)
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", r.Archive(), err)
+	}
+	if err := remote.Write(tag, built, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+		return fmt.Errorf("pushing %s: %w", r.Image, err)
+	}
+	return nil
+}

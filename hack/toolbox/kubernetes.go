@@ -1,0 +1,58 @@
+package toolbox
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// KubernetesVersion runs the management cluster in the lab and in integration tests.
+const KubernetesVersion = "v1.34.3"
+
+// Kubernetes installs that release's programs from conda-forge, and returns the folder that holds them.
+func Kubernetes(ctx context.Context, version string) (string, error) {
+	bare := strings.TrimPrefix(version, "v")
+	dir, err := Once(filepath.Join("kubernetes", version), func(dir string) error {
+		_, err := Output(exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet",
+			"--prefix", filepath.Join(dir, "env"), "--override-channels", "--channel", "conda-forge",
+			"kubernetes-server="+bare, "kubernetes-client="+bare))
+		return err
+	})
+	return filepath.Join(dir, "env", "bin"), err
+}
+
+// TestServers returns the kube-apiserver and etcd programs for integration tests.
+func TestServers(ctx context.Context) (apiServer, etcd string, err error) {
+	in := func(dir string) (string, string, error) {
+		return filepath.Join(dir, "kube-apiserver"), filepath.Join(dir, "etcd"), nil
+	}
+	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" {
+		return in(dir)
+	}
+	if _, err := exec.LookPath("micromamba"); err == nil {
+		dir, err := Kubernetes(ctx, KubernetesVersion)
+		if err != nil {
+			return "", "", err
+		}
+		etcd, err := Etcd.Path(ctx) // conda-forge's etcd ends at 3.4
+		return filepath.Join(dir, "kube-apiserver"), etcd, err
+	}
+
+	setup, err := SetupEnvtest.Path(ctx)
+	if err != nil {
+		return "", "", err
+	}
+	unlock, err := Lock(filepath.Join(CacheDir(), "envtest.lock"))
+	if err != nil {
+		return "", "", err
+	}
+	defer unlock()
+	anyPatch := KubernetesVersion[1:strings.LastIndex(KubernetesVersion, ".")] + ".x"
+	dir, err := Output(exec.CommandContext(ctx, setup, "use", anyPatch, "--print", "path", "--bin-dir", filepath.Join(CacheDir(), "envtest")))
+	if err != nil {
+		return "", "", err
+	}
+	return in(strings.TrimSpace(dir))
+}

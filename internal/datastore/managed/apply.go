@@ -1,0 +1,151 @@
+package managed
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
+
+var smallestVolume, defaultVolume = resource.MustParse("1Gi"), resource.MustParse("10Gi")
+
+// Apply makes or updates everything that the etcd runs on.
+func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror, now time.Time) error {
+	l, err := e.lay(ctx, h, spec, mirror)
+	if err != nil {
+		return err
+	}
+	keys, err := e.openKeys(ctx, h, now)
+	if err != nil {
+		return err
+	}
+	// etcd reads its certificates again for each connection, so renewing them restarts nothing.
+	_, err = kube.Sync(ctx, h, &corev1.Secret{ObjectMeta: e.owned(e.FilesSecret())}, func(current *corev1.Secret) (*corev1.Secret, error) {
+		return e.memberFiles(keys, current.Data, now)
+	})
+	if err != nil {
+		return err
+	}
+	for _, object := range append(e.fixtures(), e.statefulSet(l)) {
+		if _, err := kube.Apply(ctx, h, object); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lay checks the spec against the volumes that exist, and grows them.
+func (e Etcd) lay(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror) (layout, error) {
+	size := *cmp.Or(spec.Size, &defaultVolume)
+	if size.Cmp(smallestVolume) < 0 {
+		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.size must be at least %s.", &smallestVolume)
+	}
+	l := layout{spec: spec, image: cmp.Or(spec.Image, mirror.EtcdImage()), size: size, capacity: size}
+
+	running, err := kube.Fetch[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
+	if err != nil {
+		return layout{}, err
+	}
+	if running == nil || len(running.Spec.VolumeClaimTemplates) == 0 {
+		l.class, err = storageClass(ctx, h, e.Store, spec.StorageClassName)
+		return l, err
+	}
+	template := running.Spec.VolumeClaimTemplates[0].Spec
+	l.class, l.size = *cmp.Or(template.StorageClassName, new("")), *template.Resources.Requests.Storage()
+	if spec.StorageClassName != "" && spec.StorageClassName != l.class {
+		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.storageClassName cannot be changed: the volumes are of class %s.", l.class)
+	}
+	l.capacity, err = e.growVolumes(ctx, h, size)
+	return l, err
+}
+
+// growVolumes asks for the size on each volume, and returns how much of it they all have so far.
+func (e Etcd) growVolumes(ctx context.Context, h kube.Host, size resource.Quantity) (resource.Quantity, error) {
+	capacity := size
+	for member := range Members {
+		volume, err := kube.Cached[corev1.PersistentVolumeClaim](ctx, h, e.Key(e.volume(member)))
+		if err != nil {
+			return capacity, err
+		}
+		if volume == nil || volume.Status.Phase != corev1.ClaimBound {
+			continue
+		}
+		if has := volume.Status.Capacity.Storage(); has.Cmp(capacity) < 0 {
+			capacity = *has
+		}
+		switch asked := volume.Spec.Resources.Requests.Storage(); asked.Cmp(size) {
+		case 1:
+			return capacity, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.size cannot shrink: volume %s has %s.", volume.Name, asked)
+		case -1:
+			before := volume.DeepCopy()
+			volume.Spec.Resources.Requests[corev1.ResourceStorage] = size
+			if err := h.Client.Patch(ctx, volume, client.MergeFrom(before)); err != nil {
+				return capacity, kube.Explain(err, volume)
+			}
+		}
+	}
+	return capacity, nil
+}
+
+// storageClass finds the class for new volumes. Without one nothing is made, since a claim's class cannot be corrected later.
+func storageClass(ctx context.Context, h kube.Host, store, named string) (string, error) {
+	var classes storagev1.StorageClassList
+	if err := h.Client.List(ctx, &classes); err != nil {
+		return "", fmt.Errorf("listing StorageClasses: %w", err)
+	}
+	var chosen *storagev1.StorageClass
+	for _, class := range classes.Items {
+		isDefault := named == "" && class.Annotations[defaultClassAnnotation] == "true"
+		// Of several defaults, Kubernetes takes the newest.
+		if class.Name == named || isDefault && (chosen == nil || chosen.CreationTimestamp.Before(&class.CreationTimestamp)) {
+			chosen = &class
+		}
+	}
+	switch {
+	case chosen != nil:
+		return chosen.Name, nil
+	case named != "":
+		return "", plane.Stall(plane.ReasonNoStorageClass, "StorageClass %s does not exist. Create it, or change spec.managed.storageClassName of DataStore %s.", named, store)
+	default:
+		return "", plane.Stall(plane.ReasonNoStorageClass,
+			"There is no default StorageClass for etcd's volumes. Mark one as the default, or set spec.managed.storageClassName of DataStore %s.", store)
+	}
+}
+
+// ensureNamespace gives the namespace no label of clusterctl's or Helm's, so that neither removes it.
+func ensureNamespace(ctx context.Context, h kube.Host) error {
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
+		Name: hangarv1.StorageNamespace, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},
+	}}
+	return kube.Explain(client.IgnoreAlreadyExists(h.Client.Create(ctx, namespace)), namespace)
+}
+
+// Observe counts the ready members, and says what the others wait for.
+func (e Etcd) Observe(ctx context.Context, h kube.Host) (ready int32, verdict plane.Verdict) {
+	pods, err := kube.PodsOf(ctx, h, hangarv1.StorageNamespace, e.Store)
+	if err != nil {
+		return 0, plane.Judge(err, verdict)
+	}
+	for _, pod := range pods {
+		if kube.IsReady(pod) {
+			ready++
+		}
+	}
+	if trouble, found := kube.PodTrouble(pods); found {
+		return ready, trouble
+	}
+	return ready, plane.Wait(plane.ReasonPodsStarting, "Waiting for %d of the %d pods of StatefulSet %s to be ready.", Quorum, Members, e.Key(e.Name()))
+}

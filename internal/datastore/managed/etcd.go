@@ -1,0 +1,78 @@
+// Package managed runs a three-member etcd for a DataStore, in the storage namespace.
+package managed
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+const (
+	// Members is the size of a managed etcd, and Quorum is how many of them must be up.
+	Members = 3
+	Quorum  = Members/2 + 1
+
+	// ClientPort serves tenants and Hangar.
+	ClientPort  = 2379
+	peerPort    = 2380
+	metricsPort = 2381
+)
+
+// An Etcd names the objects of one DataStore's etcd.
+type Etcd struct {
+	Store string
+	UID   types.UID
+}
+
+// For returns the etcd of a DataStore.
+func For(store *hangarv1.DataStore) Etcd { return Etcd{Store: store.Name, UID: store.UID} }
+
+// Name is the name of the StatefulSet, and of the Service that clients dial.
+func (e Etcd) Name() string { return e.Store + "-etcd" }
+
+// Endpoints are the addresses that clients dial.
+func (e Etcd) Endpoints() []string {
+	return []string{plane.Endpoint{Host: serviceHost(e.Name()), Port: ClientPort}.URL()}
+}
+
+// KeysSecret holds the store's CAs. It is made once, and has no owner.
+func (e Etcd) KeysSecret() string { return e.Name() + "-keys" }
+
+// FilesSecret holds what the members mount.
+func (e Etcd) FilesSecret() string { return e.Name() + "-pki" }
+
+// Key names an object in the storage namespace.
+func (e Etcd) Key(name string) types.NamespacedName {
+	return types.NamespacedName{Namespace: hangarv1.StorageNamespace, Name: name}
+}
+
+func (e Etcd) peerService() string { return e.Name() + "-peers" }
+
+func (e Etcd) member(index int) string { return fmt.Sprintf("%s-%d", e.Name(), index) }
+
+func (e Etcd) memberHost(member string) string { return member + "." + serviceHost(e.peerService()) }
+
+func (e Etcd) volume(index int) string { return dataVolume + "-" + e.member(index) }
+
+func (e Etcd) labels() map[string]string {
+	return map[string]string{plane.OwnerLabel: e.Store, "app.kubernetes.io/name": "etcd"}
+}
+
+// unowned is the metadata of an object that must outlive the DataStore, because the data cannot be opened without it.
+func (e Etcd) unowned(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: hangarv1.StorageNamespace, Name: name, Labels: e.labels()}
+}
+
+func (e Etcd) owned(name string) metav1.ObjectMeta {
+	meta := e.unowned(name)
+	meta.OwnerReferences = []metav1.OwnerReference{{
+		APIVersion: hangarv1.GroupVersion.String(), Kind: "DataStore", Name: e.Store, UID: e.UID, Controller: new(true),
+	}}
+	return meta
+}
+
+func serviceHost(name string) string { return name + "." + hangarv1.StorageNamespace + ".svc" }

@@ -1,0 +1,114 @@
+// Package builtin is the engine that runs control planes itself.
+package builtin
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/engine"
+	"github.com/hangar-capi/hangar/internal/expose"
+	"github.com/hangar-capi/hangar/internal/keyring"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/tenant"
+	"github.com/hangar-capi/hangar/internal/workload"
+)
+
+// Engine implements engine.Engine.
+type Engine struct {
+	Host    kube.Host
+	Keyring keyring.Keyring
+	Stores  *catalog.Catalog
+	Now     func() time.Time
+}
+
+// Check implements engine.Engine.
+func (e *Engine) Check(p *plane.Plane) field.ErrorList {
+	return slices.Concat(workload.Check(p), tenant.Check(p))
+}
+
+// Expose implements engine.Engine.
+func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict) {
+	service, err := kube.Apply(ctx, e.Host, expose.Service(p))
+	if err != nil {
+		return plane.Offer{Endpoint: plane.Endpoint{Port: p.APIPort}}, plane.Judge(err, plane.Verdict{})
+	}
+	return expose.Offer(p, service)
+}
+
+// Run implements engine.Engine. Keys and storage do not wait for the endpoint, so they are ready when it comes.
+func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach) engine.State {
+	state := e.Observe(ctx, p.Identity)
+	keys, err := e.Keyring.Open(ctx, p.Identity, e.Now())
+	if err != nil {
+		state.Certificates = plane.Judge(err, plane.Verdict{})
+		state.DataStore = plane.Skip(plane.ReasonEarlierStage, "The storage identity is kept with the keys.")
+		return state
+	}
+	state.CA, state.Storage = keys.CA.Pin(), keys.StorageID
+
+	in := workload.Inputs{Endpoint: reach.Endpoint}
+	in.Storage, err = e.claim(ctx, p, keys, state.Pods == nil || state.Pods.Ready == 0)
+	state.DataStore = plane.Judge(err, plane.Succeed(plane.ReasonClaimed, "DataStore %s keeps the data under %s.", p.DataStore, in.Storage.Prefix))
+
+	if !reach.Endpoint.IsSet() {
+		state.Certificates = plane.Skip(plane.ReasonEarlierStage, "The certificates need the endpoint.")
+		return state
+	}
+	in.Files, err = e.issue(ctx, p, reach, keys, &state)
+	state.Certificates = plane.Judge(err, plane.Succeed(plane.ReasonIssued, "The certificates and kubeconfigs are up to date."))
+
+	if state.Certificates.IsDone() && state.DataStore.IsDone() {
+		state.Workload = plane.Judge(e.deploy(ctx, p, in, &state), plane.Succeed(plane.ReasonServing, ""))
+	}
+	// The add-ons and the workers' configuration follow an upgrade, and never lead it.
+	if pods := state.Pods; !p.Record.Served || pods != nil && len(pods.Versions) == 1 && pods.Versions[p.Version.Text] > 0 {
+		state.Furnish = func(ctx context.Context, c *tenant.Client) (engine.Furnished, error) {
+			return e.furnish(ctx, c, p, reach, keys.CA.Bundle())
+		}
+	}
+	return state
+}
+
+func (e *Engine) deploy(ctx context.Context, p *plane.Plane, in workload.Inputs, state *engine.State) error {
+	deployment, err := kube.Apply(ctx, e.Host, workload.Deployment(p, in))
+	if err != nil {
+		return err
+	}
+	if state.Pods, err = e.pods(ctx, p.Identity, deployment); err != nil {
+		return err
+	}
+	_, err = kube.Apply(ctx, e.Host, workload.Budget(p))
+	return err
+}
+
+func (e *Engine) furnish(ctx context.Context, c *tenant.Client, p *plane.Plane, reach plane.Reach, ca []byte) (engine.Furnished, error) {
+	contents, err := tenant.Render(p, reach, ca)
+	if err != nil {
+		return engine.Furnished{}, err
+	}
+	backends, err := tenant.Backends(ctx, e.Host.Network, p, reach)
+	contents.Wanted = append(contents.Wanted, backends...)
+	return engine.Furnished{Backends: plane.Judge(err, plane.Verdict{})}, c.Sync(ctx, contents)
+}
+
+// Observe implements engine.Engine. What it cannot read, it leaves out.
+func (e *Engine) Observe(ctx context.Context, id plane.Identity) (state engine.State) {
+	deployment, err := kube.Cached[appsv1.Deployment](ctx, e.Host, id.Key(id.Name))
+	if err == nil {
+		state.Pods, err = e.pods(ctx, id, deployment)
+	}
+	if err != nil {
+		state.Workload = plane.Judge(err, plane.Verdict{})
+	}
+	if secret, err := kube.Cached[corev1.Secret](ctx, e.Host, id.Key(id.AdminSecret())); err == nil && secret != nil {
+		state.Admin = superAdminIn(secret)
+	}
+	return state
+}

@@ -1,0 +1,48 @@
+// Package engine is the seam between a control plane and whatever runs it. Publishing and readiness stay outside.
+package engine
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/tenant"
+)
+
+// An Engine runs control planes.
+type Engine interface {
+	// Check refuses what the engine cannot serve.
+	Check(p *plane.Plane) field.ErrorList
+	// Expose asks for an address, and reports it.
+	Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict)
+	// Run does all that it can so far. The endpoint may still be unset.
+	Run(ctx context.Context, p *plane.Plane, reach plane.Reach) State
+	// Observe looks without changing anything, for a control plane whose spec cannot be acted on.
+	Observe(ctx context.Context, id plane.Identity) State
+	// Release erases the control plane's data.
+	Release(ctx context.Context, id plane.Identity) error
+}
+
+// State is how a control plane stands.
+type State struct {
+	Certificates, DataStore plane.Verdict
+	// Workload is the outcome of applying the pods' Deployment. It is Unknown if that was not tried.
+	Workload plane.Verdict
+	// Pods is nil if they could not be looked at.
+	Pods *plane.Pods
+
+	// CA and Storage identify the keys in use, for the record.
+	CA, Storage string
+	// Admin may do anything in the tenant. It is nil until it has been issued.
+	Admin *pki.Credential
+	// Furnish, if set, is to be called once the API server answers. Workers cannot join until it has succeeded.
+	Furnish func(ctx context.Context, c *tenant.Client) (Furnished, error)
+}
+
+// Furnished is the outcome of the part of furnishing that joining does not depend on.
+type Furnished struct {
+	// Backends says whether pods can reach the API server through the kubernetes Service.
+	Backends plane.Verdict
+}

@@ -1,0 +1,180 @@
+// Package infra decides whose endpoint wins, and publishes it to the Cluster and the InfraCluster.
+package infra
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// Own is what the control plane itself says about its endpoint.
+type Own struct {
+	// Spec is the endpoint in the control plane's spec.
+	Spec   plane.Endpoint
+	Record plane.Record
+	Offer  plane.Offer
+	// Source names the part of the spec that the offer came from.
+	Source string
+}
+
+// Facts are all that the decision depends on.
+type Facts struct {
+	Own
+	Cluster plane.Endpoint
+	// Infra is nil if the Cluster has no InfraCluster, or it could not be read.
+	Infra *InfraCluster
+}
+
+// A Plan is the endpoint, and where it is yet to be written.
+type Plan struct {
+	// Record holds the endpoint, which is unset while there is none.
+	Record plane.Record
+
+	WriteCluster, WriteInfra bool
+	// OnCluster is true if, after those writes, workers are sent to the endpoint.
+	OnCluster bool
+	// Hosts go into the serving certificate.
+	Hosts []string
+	// Verdict holds once the writes have succeeded.
+	Verdict plane.Verdict
+}
+
+// A mention is an endpoint as one object has it.
+type mention struct {
+	where string
+	plane.Endpoint
+}
+
+func (m mention) String() string { return fmt.Sprintf("%s has %s", m.where, m.Endpoint) }
+
+// Decide settles the endpoint.
+func Decide(f Facts) Plan {
+	record, conflict := choose(f)
+	plan := Plan{Record: record, Hosts: hosts(f, record)}
+	endpoint := record.Endpoint
+	switch {
+	case len(conflict) > 0:
+		plan.Verdict = disagreement(conflict)
+		return plan
+	case !endpoint.IsSet():
+		plan.Verdict = plane.Skip(plane.ReasonEarlierStage, "There is no address to publish yet.")
+		return plan
+	}
+
+	replaceable := func(e plane.Endpoint) bool {
+		return !e.IsSet() || e == plane.Endpoint{Host: endpoint.Host} || record.Published(e)
+	}
+	// An address that the provider allocated for control plane machines leads nowhere, and until now no worker has used it.
+	plan.OnCluster = replaceable(f.Cluster) || f.allocated(f.Cluster) && !record.Served
+	plan.WriteCluster = plan.OnCluster && f.Cluster != endpoint
+	conflict = []mention{{"the control plane", endpoint}}
+	if !plan.OnCluster {
+		conflict = append(conflict, mention{"the Cluster", f.Cluster})
+	}
+
+	plan.Verdict = plane.Succeed(plane.ReasonPublished, "The endpoint is %s.", endpoint)
+	switch infra := f.Infra; {
+	case infra == nil:
+	case infra.LoadBalancerRemedy != "":
+		plan.Verdict = plane.Stall(plane.ReasonProviderLoadBalancerOn,
+			"%s has its own load balancer on, which leads nowhere. Workers are sent to %s all the same. To correct it, %s.", infra, endpoint, infra.LoadBalancerRemedy)
+	case replaceable(infra.Endpoint):
+		// The InfraCluster's endpoint releases workers, so it waits until the Cluster's is right.
+		plan.WriteInfra = plan.OnCluster && infra.Endpoint != endpoint
+	default:
+		conflict = append(conflict, mention{infra.String(), infra.Endpoint})
+	}
+	if len(conflict) > 1 {
+		plan.Verdict = disagreement(conflict)
+	}
+	return plan
+}
+
+// choose applies the order of precedence. It returns the mentions that disagree, if that keeps it from choosing.
+func choose(f Facts) (plane.Record, []mention) {
+	record, published := f.Record, f.Record.Endpoint
+	complete := func(e plane.Endpoint) plane.Endpoint {
+		if e.Host == published.Host {
+			e.Port = cmp.Or(e.Port, published.Port)
+		}
+		return plane.Endpoint{Host: e.Host, Port: cmp.Or(e.Port, f.Offer.Endpoint.Port)}
+	}
+	// The spec and the record are written together, so a difference between them is the user's edit.
+	if published.IsSet() && f.Spec.IsSet() && complete(f.Spec) != published {
+		return record.MovedTo(complete(f.Spec), plane.SourceUser), nil
+	}
+
+	// Until workers may exist, a host that the user wrote wins over one that was allocated, even if it is seen later.
+	if theirs := f.usersMentions(); len(theirs) > 0 && (!published.IsSet() || !record.Served && record.Source != plane.SourceUser) {
+		agreed, ok := agree(theirs)
+		if !ok {
+			return record, theirs
+		}
+		return record.MovedTo(complete(agreed), plane.SourceUser), nil
+	}
+
+	specChanged := record.Source != plane.SourceUser && record.Source != f.Source
+	if f.Offer.Endpoint.IsSet() && (!published.IsSet() || specChanged) {
+		return record.MovedTo(f.Offer.Endpoint, f.Source), nil
+	}
+	return record, nil
+}
+
+// usersMentions are the endpoints that neither Hangar nor the provider wrote.
+func (f Facts) usersMentions() []mention {
+	mentions := []mention{{"the control plane", f.Spec}}
+	if !f.allocated(f.Cluster) {
+		mentions = append(mentions, mention{"the Cluster", f.Cluster})
+	}
+	if f.Infra != nil && !f.allocated(f.Infra.Endpoint) {
+		mentions = append(mentions, mention{f.Infra.String(), f.Infra.Endpoint})
+	}
+	return slices.DeleteFunc(mentions, func(m mention) bool { return !m.IsSet() || f.Record.Published(m.Endpoint) })
+}
+
+// allocated says whether the endpoint is the one that the provider gave its own load balancer.
+func (f Facts) allocated(e plane.Endpoint) bool {
+	return e.IsSet() && f.Infra != nil && f.Infra.LoadBalancerRemedy != "" && f.Infra.Endpoint.Host == e.Host
+}
+
+func agree(mentions []mention) (agreed plane.Endpoint, ok bool) {
+	agreed = mentions[0].Endpoint
+	for _, m := range mentions[1:] {
+		agreed.Port = cmp.Or(agreed.Port, m.Port)
+		if m.Host != agreed.Host || m.Port != 0 && m.Port != agreed.Port {
+			return plane.Endpoint{}, false
+		}
+	}
+	return agreed, true
+}
+
+func disagreement(mentions []mention) plane.Verdict {
+	return plane.Stall(plane.ReasonEndpointConflict,
+		"The endpoints disagree: %s. Hangar overwrites none of them. Make them the same.", strings.Join(plane.Strings(mentions), ", and "))
+}
+
+func hosts(f Facts, record plane.Record) []string {
+	all := append([]string{record.Endpoint.Host, f.Cluster.Host}, f.Offer.Hosts...)
+	if f.Infra != nil {
+		all = append(all, f.Infra.Endpoint.Host)
+	}
+	for _, former := range record.Former {
+		all = append(all, former.Host)
+	}
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(all), func(host string) bool { return plane.CheckHost(host) != nil })
+}
+
+// Allocation is the verdict on the address, given the engine's. A published endpoint does not follow its Service.
+func Allocation(own Own, engines plane.Verdict) plane.Verdict {
+	published := own.Record.Endpoint
+	if engines.IsDone() && published.IsSet() && own.Record.Source == own.Source && !slices.Contains(own.Offer.Hosts, published.Host) {
+		return plane.Stall(plane.ReasonAddressDrifted,
+			"The Service now has the address %s, but %s was published and workers use it. Give the Service its address back, "+
+				"or set spec.controlPlaneEndpoint.host to the new one and replace the workers.", own.Offer.Endpoint.Host, published.Host)
+	}
+	return engines
+}

@@ -1,0 +1,104 @@
+package infra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// lockAttempts is how often publishing starts over at once because another controller wrote first.
+// Cluster API and the provider are busiest with these objects at just this moment.
+const lockAttempts = 5
+
+// Publish settles the endpoint and writes it where it is missing: through keep to the control plane, then to the Cluster,
+// then to the InfraCluster. The plan that it returns says what holds now.
+func (r *Publisher) Publish(ctx context.Context, cluster *clusterv1.Cluster, own Own, keep func(plane.Record) error) Plan {
+	plan, _ := r.plan(ctx, cluster, own, false)
+	if !plan.WriteCluster && !plan.WriteInfra && !own.differsFrom(plan.Record) {
+		return plan
+	}
+	var err error
+	for range lockAttempts {
+		if plan, err = r.publishFresh(ctx, client.ObjectKeyFromObject(cluster), &own, keep); !apierrors.IsConflict(err) {
+			break
+		}
+	}
+	plan.Record, plan.Verdict = own.Record, plane.Judge(err, plan.Verdict)
+	return plan
+}
+
+func (o Own) differsFrom(record plane.Record) bool {
+	return record.Endpoint.IsSet() && (o.Spec != record.Endpoint || o.Record.Endpoint != record.Endpoint || o.Record.Source != record.Source)
+}
+
+func (r *Publisher) plan(ctx context.Context, cluster *clusterv1.Cluster, own Own, fresh bool) (Plan, *InfraCluster) {
+	infra, err := r.read(ctx, cluster, fresh)
+	onCluster := plane.Endpoint{Host: cluster.Spec.ControlPlaneEndpoint.Host, Port: cluster.Spec.ControlPlaneEndpoint.Port}
+	plan := Decide(Facts{Own: own, Cluster: onCluster, Infra: infra})
+	if plan.Verdict.State != plane.Stalled {
+		plan.Verdict = plane.Judge(err, plan.Verdict)
+	}
+	return plan, infra
+}
+
+// publishFresh decides again on what the API server has now, so that a stale cache causes no write.
+func (r *Publisher) publishFresh(ctx context.Context, key client.ObjectKey, own *Own, keep func(plane.Record) error) (Plan, error) {
+	cluster, err := kube.Fresh[clusterv1.Cluster](ctx, r.Host, key)
+	if err != nil {
+		return Plan{}, err
+	}
+	if cluster == nil {
+		return Plan{}, plane.Wait(plane.ReasonWaitingForCluster, "Cluster %s has gone.", key.Name)
+	}
+	plan, infra := r.plan(ctx, cluster, *own, true)
+	endpoint := plan.Record.Endpoint
+	if own.differsFrom(plan.Record) {
+		if err := keep(plan.Record); err != nil {
+			return Plan{}, err
+		}
+		own.Spec, own.Record = endpoint, plan.Record
+	}
+	if plan.WriteCluster {
+		before := cluster.DeepCopy()
+		cluster.Spec.ControlPlaneEndpoint = clusterv1.APIEndpoint{Host: endpoint.Host, Port: endpoint.Port}
+		if err := r.Host.Client.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+			plan.OnCluster = false
+			return plan, kube.Explain(err, cluster)
+		}
+	}
+	if plan.WriteInfra {
+		return plan, r.writeInfra(ctx, cluster.Spec.InfrastructureRef, infra, endpoint)
+	}
+	return plan, nil
+}
+
+func (r *Publisher) writeInfra(ctx context.Context, ref clusterv1.ContractVersionedObjectReference, infra *InfraCluster, endpoint plane.Endpoint) error {
+	object := infra.object.DeepCopy()
+	err := errors.Join(
+		unstructured.SetNestedField(object.Object, endpoint.Host, "spec", "controlPlaneEndpoint", "host"),
+		unstructured.SetNestedField(object.Object, int64(endpoint.Port), "spec", "controlPlaneEndpoint", "port"))
+	if err == nil {
+		err = r.Host.Client.Patch(ctx, object, client.MergeFromWithOptions(infra.object, client.MergeFromWithOptimisticLock{}))
+	}
+	switch {
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot patch resource"):
+		return forbidden(ref)
+	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+		return plane.Stall(plane.ReasonInfraRefused, "%s refused the endpoint %s: %v", infra, endpoint, err)
+	case err != nil:
+		return fmt.Errorf("writing the endpoint to %s: %w", infra, err)
+	case view(object).Endpoint != endpoint:
+		return plane.Stall(plane.ReasonEndpointNotStored,
+			"%s took the endpoint %s but did not keep it: its schema or a webhook drops spec.controlPlaneEndpoint.", infra, endpoint)
+	}
+	return nil
+}

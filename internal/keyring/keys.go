@@ -1,0 +1,104 @@
+package keyring
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hangar-capi/hangar/internal/pki"
+)
+
+// The entries of the keys Secret.
+const (
+	formatEntry     = "format"
+	frontProxyEntry = "front-proxy-ca"
+	tokenKeyEntry   = "service-account"
+	encryptionEntry = "encryption-keys"
+	storageIDEntry  = "storage-id"
+	claimKeyEntry   = "claim-key"
+
+	format = "1"
+
+	secretKeySize   = 32
+	storageIDLength = 12
+)
+
+var storageIDPattern = regexp.MustCompile(fmt.Sprintf(`^[a-z2-7]{%d}$`, storageIDLength))
+
+// Keys are what a control plane cannot be rebuilt without.
+type Keys struct {
+	CA         pki.Authority
+	FrontProxy pki.Authority
+	// TokenKey signs service account tokens.
+	TokenKey pki.Pair
+	// Encryption keys protect Secrets at rest. The first one writes, and all of them read.
+	Encryption [][]byte
+	// StorageID names the tenant's data, and ClaimKey proves that it is this tenant's.
+	StorageID string
+	ClaimKey  []byte
+}
+
+// newKeyFiles makes the content of the keys Secret: all the keys but the CA.
+func newKeyFiles(now time.Time) (pki.Files, error) {
+	frontProxy, err := pki.NewAuthority("front-proxy-ca", now)
+	if err != nil {
+		return nil, err
+	}
+	tokenKey, err := pki.NewTokenKey()
+	if err != nil {
+		return nil, err
+	}
+	files := pki.Files{
+		formatEntry:     []byte(format),
+		encryptionEntry: randomKey(),
+		storageIDEntry:  []byte(strings.ToLower(rand.Text()[:storageIDLength])),
+		claimKeyEntry:   randomKey(),
+	}
+	files.SetPair(frontProxyEntry, frontProxy.Pair())
+	files.SetPair(tokenKeyEntry, tokenKey)
+	return files, nil
+}
+
+// parseKeyFiles reads what newKeyFiles makes. Its errors name entries, and never quote one.
+func parseKeyFiles(files pki.Files) (Keys, error) {
+	if string(files[formatEntry]) != format {
+		return Keys{}, fmt.Errorf("its entry %s is not %s, the only format that this Hangar reads", formatEntry, format)
+	}
+	keys := Keys{
+		TokenKey:   files.Pair(tokenKeyEntry),
+		Encryption: slices.Collect(slices.Chunk(bytes.Clone(files[encryptionEntry]), secretKeySize)),
+		StorageID:  string(files[storageIDEntry]),
+		ClaimKey:   files[claimKeyEntry],
+	}
+	var err error
+	if keys.FrontProxy, err = pki.ParseAuthority(files.Pair(frontProxyEntry)); err != nil {
+		return Keys{}, fmt.Errorf("its entries %s.crt and .key are damaged: %w", frontProxyEntry, err)
+	}
+	damaged := ""
+	switch {
+	case !bytes.Contains(keys.TokenKey.Cert, []byte("PUBLIC KEY")):
+		damaged = tokenKeyEntry + ".crt"
+	case !bytes.Contains(keys.TokenKey.Key, []byte("PRIVATE KEY")):
+		damaged = tokenKeyEntry + ".key"
+	case len(keys.Encryption) == 0 || len(files[encryptionEntry])%secretKeySize != 0:
+		damaged = encryptionEntry
+	case !storageIDPattern.MatchString(keys.StorageID):
+		damaged = storageIDEntry
+	case len(keys.ClaimKey) != secretKeySize:
+		damaged = claimKeyEntry
+	default:
+		return keys, nil
+	}
+	return Keys{}, errors.New("its entry " + damaged + " is missing or damaged")
+}
+
+func randomKey() []byte {
+	key := make([]byte, secretKeySize)
+	rand.Read(key)
+	return key
+}

@@ -1,0 +1,127 @@
+// Package kube reads and writes Kubernetes objects so that a settled pass costs no request,
+// and a stale cache causes no write.
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"reflect"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// FieldManager is the name under which Hangar writes.
+const FieldManager = "hangar"
+
+// A Network opens connections and looks names up. Every address that Hangar takes from an object goes through one.
+type Network interface {
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// SystemNetwork is the network of the machine that Hangar runs on.
+func SystemNetwork() Network {
+	return struct {
+		*net.Dialer
+		*net.Resolver
+	}{&net.Dialer{}, net.DefaultResolver}
+}
+
+// A Host is a cluster that Hangar keeps objects in.
+type Host struct {
+	// Client may read from a cache.
+	Client client.Client
+	// Live reads past that cache. It is nil if there is none.
+	Live client.Reader
+	// Network reaches the host's Services.
+	Network Network
+	// TakeOver lets Hangar write to objects that it did not make.
+	TakeOver bool
+}
+
+// Object is a pointer to a typed object.
+type Object[T any] interface {
+	*T
+	client.Object
+}
+
+// Cached returns the object as the cache has it, or nil.
+func Cached[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
+	return get[T, P](ctx, h.Client, key)
+}
+
+// Fetch returns the object, or nil. It believes the cache about an object that exists, but not about one that does not.
+func Fetch[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
+	object, err := get[T, P](ctx, h.Client, key)
+	if object != nil || err != nil || h.Live == nil {
+		return object, err
+	}
+	return get[T, P](ctx, h.Live, key)
+}
+
+// Fresh returns the object as the API server has it, or nil.
+func Fresh[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
+	if h.Live == nil {
+		return get[T, P](ctx, h.Client, key)
+	}
+	return get[T, P](ctx, h.Live, key)
+}
+
+func get[T any, P Object[T]](ctx context.Context, reader client.Reader, key types.NamespacedName) (P, error) {
+	object := P(new(T))
+	if exists, err := read(ctx, reader, key, object); !exists {
+		return nil, err
+	}
+	return object, nil
+}
+
+func read(ctx context.Context, reader client.Reader, key types.NamespacedName, into client.Object) (exists bool, err error) {
+	if err := reader.Get(ctx, key, into); apierrors.IsNotFound(err) {
+		return false, nil
+	} else if err != nil {
+		return false, fmt.Errorf("reading %s %s: %w", kindOf(into), key.Name, err)
+	}
+	return true, nil
+}
+
+// blank makes an empty object of the same type.
+func blank[P client.Object](like P) P {
+	object, _ := reflect.TypeAssert[P](reflect.New(reflect.TypeOf(like).Elem()))
+	return object
+}
+
+// Prune deletes an object that is no longer wanted, if it carries the same owner label as like.
+func Prune(ctx context.Context, h Host, like client.Object) error {
+	object := blank(like)
+	exists, err := read(ctx, h.Client, client.ObjectKeyFromObject(like), object)
+	if !exists || object.GetLabels()[plane.OwnerLabel] != like.GetLabels()[plane.OwnerLabel] || object.GetDeletionTimestamp() != nil {
+		return err
+	}
+	return remove(ctx, h, object)
+}
+
+func remove(ctx context.Context, h Host, object client.Object) error {
+	if err := h.Client.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("deleting %s %s: %w", kindOf(object), object.GetName(), err)
+	}
+	return nil
+}
+
+// Explain tells a refusal, which a person must look at, from a failure that is worth another try.
+func Explain(err error, object client.Object) error {
+	if err == nil {
+		return nil
+	}
+	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) {
+		return plane.Stall(plane.ReasonRefused, "%s %s was refused: %v", kindOf(object), object.GetName(), err)
+	}
+	return fmt.Errorf("writing %s %s: %w", kindOf(object), object.GetName(), err)
+}
+
+func kindOf(object client.Object) string { return reflect.TypeOf(object).Elem().Name() }

@@ -1,0 +1,128 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// nonRootUser is the user that distroless images call nonroot.
+const nonRootUser = 65532
+
+// Confined is the security context of Hangar's own containers. It passes the restricted Pod Security level.
+func Confined(capabilities ...corev1.Capability) *corev1.SecurityContext {
+	return &corev1.SecurityContext{
+		RunAsNonRoot:             new(true),
+		RunAsUser:                new(int64(nonRootUser)),
+		RunAsGroup:               new(int64(nonRootUser)),
+		ReadOnlyRootFilesystem:   new(true),
+		AllowPrivilegeEscalation: new(false),
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: capabilities},
+		SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}
+}
+
+// Resources returns the user's resources if there are any, else requests for that much.
+func Resources(theirs corev1.ResourceRequirements, cpu, memory string) corev1.ResourceRequirements {
+	if len(theirs.Requests)+len(theirs.Limits)+len(theirs.Claims) > 0 {
+		return theirs
+	}
+	return corev1.ResourceRequirements{Requests: corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory),
+	}}
+}
+
+// PreferApart has the selected pods prefer different nodes, unless the user's affinity has an anti-affinity of its own.
+func PreferApart(theirs *corev1.Affinity, selector map[string]string) *corev1.Affinity {
+	affinity := cmp.Or(theirs.DeepCopy(), &corev1.Affinity{})
+	if affinity.PodAntiAffinity == nil {
+		affinity.PodAntiAffinity = &corev1.PodAntiAffinity{
+			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{
+				Weight: 100,
+				PodAffinityTerm: corev1.PodAffinityTerm{
+					TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: selector},
+				},
+			}},
+		}
+	}
+	return affinity
+}
+
+// Spread gives the selector to each constraint that has none.
+func Spread(theirs []corev1.TopologySpreadConstraint, selector map[string]string) []corev1.TopologySpreadConstraint {
+	constraints := slices.Clone(theirs)
+	for i := range constraints {
+		constraints[i].LabelSelector = cmp.Or(constraints[i].LabelSelector, &metav1.LabelSelector{MatchLabels: selector})
+	}
+	return constraints
+}
+
+// PodsOf lists the pods of a control plane or a DataStore, by name.
+func PodsOf(ctx context.Context, h Host, namespace, owner string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	if err := h.Client.List(ctx, &pods, client.InNamespace(namespace), client.MatchingFields{OwnerIndex: owner}); err != nil {
+		return nil, fmt.Errorf("listing pods: %w", err)
+	}
+	slices.SortFunc(pods.Items, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+	return pods.Items, nil
+}
+
+// PodTrouble finds the first thing that keeps one of the pods from running.
+func PodTrouble(pods []corev1.Pod) (plane.Verdict, bool) {
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
+		for _, condition := range pod.Status.Conditions {
+			if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
+				return plane.Wait(plane.ReasonPodUnschedulable, "Pod %s cannot be scheduled: %s", pod.Name, condition.Message), true
+			}
+		}
+		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			if verdict, found := containerTrouble(pod.Name, container); found {
+				return verdict, true
+			}
+		}
+	}
+	return plane.Verdict{}, false
+}
+
+func containerTrouble(pod string, container corev1.ContainerStatus) (plane.Verdict, bool) {
+	if container.Ready {
+		return plane.Verdict{}, false
+	}
+	if waiting := container.State.Waiting; waiting != nil {
+		switch waiting.Reason {
+		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName":
+			return plane.Wait(plane.ReasonImageUnavailable, "Pod %s cannot pull the image %s. Check the version and the registry.", pod, container.Image), true
+		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
+			return plane.Wait(plane.ReasonContainerFailing, "Container %s of pod %s cannot start: %s", container.Name, pod, waiting.Message), true
+		}
+	}
+	if ended := cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated); ended != nil && ended.ExitCode != 0 {
+		return plane.Wait(plane.ReasonContainerFailing, "Container %s of pod %s exited with code %d: %s",
+			container.Name, pod, ended.ExitCode, cmp.Or(lastLine(ended.Message), ended.Reason)), true
+	}
+	return plane.Verdict{}, false
+}
+
+func lastLine(text string) string {
+	text = strings.TrimSpace(text)
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}
+
+// IsReady says whether a pod is ready and not on its way out.
+func IsReady(pod corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
+		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
+	})
+}

@@ -1,0 +1,35 @@
+package kube
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Writes remembers a controller's latest write to each of its objects, until the cache has caught up.
+// The zero value is ready for use.
+type Writes struct{ versions sync.Map }
+
+// Note remembers an object as it was just written.
+func (w *Writes) Note(object client.Object) {
+	w.versions.Store(client.ObjectKeyFromObject(object), object.GetResourceVersion())
+}
+
+// Current returns the object, or nil, and never as it was before the controller's own last write.
+func Current[T any, P Object[T]](ctx context.Context, h Host, w *Writes, key types.NamespacedName) (P, error) {
+	object, err := Cached[T, P](ctx, h, key)
+	if err != nil {
+		return nil, err
+	}
+	noted, _ := w.versions.Load(key)
+	if written, ok := noted.(string); ok && object != nil {
+		if order, err := resourceversion.CompareResourceVersion(object.GetResourceVersion(), written); err != nil || order < 0 {
+			return Fresh[T, P](ctx, h, key)
+		}
+	}
+	w.versions.Delete(key)
+	return object, nil
+}

@@ -1,0 +1,142 @@
+// Package pki makes authorities, leaf certificates and kubeconfigs, and decides when a leaf is due. It does no I/O.
+package pki
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/hex"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+)
+
+const (
+	year          = 365 * 24 * time.Hour
+	authorityLife = 10 * year
+	leafLife      = year
+	// clockSkew backdates each certificate, for machines whose clock is behind.
+	clockSkew = 5 * time.Minute
+)
+
+// A Pair is a certificate, or a public key, with its private key. Both are PEM.
+type Pair struct{ Cert, Key []byte }
+
+// An Authority is one signer and the certificates that are trusted beside it.
+type Authority struct {
+	// Trusted starts with the signer's own certificate.
+	Trusted []*x509.Certificate
+	key     crypto.Signer
+	keyPEM  []byte
+}
+
+// NewAuthority makes a self-signed authority.
+func NewAuthority(name string, now time.Time) (Authority, error) {
+	pair, err := sign(&x509.Certificate{
+		Subject:               pkix.Name{CommonName: name},
+		NotBefore:             now.Add(-clockSkew),
+		NotAfter:              now.Add(authorityLife),
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+	}, nil)
+	if err != nil {
+		return Authority{}, err
+	}
+	return ParseAuthority(pair)
+}
+
+// ParseAuthority reads an authority whose first certificate belongs to the key.
+func ParseAuthority(pair Pair) (Authority, error) {
+	trusted, key, err := parse(pair)
+	if err != nil {
+		return Authority{}, err
+	}
+	if !trusted[0].IsCA {
+		return Authority{}, errors.New("the certificate is not a CA's")
+	}
+	return Authority{Trusted: trusted, key: key, keyPEM: pair.Key}, nil
+}
+
+// Pair is the form that ParseAuthority reads.
+func (a Authority) Pair() Pair { return Pair{Cert: a.Bundle(), Key: a.keyPEM} }
+
+// Signer is the signing certificate alone, with its key.
+func (a Authority) Signer() Pair { return Pair{Cert: encode(a.Trusted[0].Raw), Key: a.keyPEM} }
+
+// Bundle is every trusted certificate.
+func (a Authority) Bundle() []byte {
+	var bundle []byte
+	for _, trusted := range a.Trusted {
+		bundle = append(bundle, encode(trusted.Raw)...)
+	}
+	return bundle
+}
+
+// Pin identifies the signer's key, in the form that kubeadm pins it.
+func (a Authority) Pin() string {
+	sum := sha256.Sum256(a.Trusted[0].RawSubjectPublicKeyInfo)
+	return "sha256:" + hex.EncodeToString(sum[:])
+}
+
+// NewTokenKey makes a key that signs service account tokens. It is RSA, since some clouds federate only RS256.
+func NewTokenKey() (Pair, error) {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	if err != nil {
+		return Pair{}, fmt.Errorf("generating a key: %w", err)
+	}
+	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	if err != nil {
+		return Pair{}, fmt.Errorf("encoding a public key: %w", err)
+	}
+	private, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return Pair{Cert: pem.EncodeToMemory(&pem.Block{Type: keyutil.PublicKeyBlockType, Bytes: public}), Key: private}, err
+}
+
+// sign makes a key and its certificate. Without an issuer, the certificate signs itself.
+func sign(template *x509.Certificate, issuer *Authority) (Pair, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Pair{}, fmt.Errorf("generating a key: %w", err)
+	}
+	parent, signer := template, crypto.Signer(key)
+	if issuer != nil {
+		parent, signer = issuer.Trusted[0], issuer.key
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	if err != nil {
+		return Pair{}, fmt.Errorf("signing a certificate for %s: %w", template.Subject.CommonName, err)
+	}
+	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return Pair{Cert: encode(der), Key: keyPEM}, err
+}
+
+func parse(pair Pair) ([]*x509.Certificate, crypto.Signer, error) {
+	certificates, err := cert.ParseCertsPEM(pair.Cert)
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the certificate: %w", err)
+	}
+	parsed, err := keyutil.ParsePrivateKeyPEM(pair.Key)
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the key: %w", err)
+	}
+	key, canSign := parsed.(crypto.Signer)
+	public, canCompare := certificates[0].PublicKey.(interface{ Equal(crypto.PublicKey) bool })
+	if !canSign || !canCompare || !public.Equal(key.Public()) {
+		return nil, nil, errors.New("the key does not belong to the first certificate")
+	}
+	return certificates, key, nil
+}
+
+func encode(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: der})
+}

@@ -1,0 +1,99 @@
+package plane
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+)
+
+func checkNames(id Identity) (problems field.ErrorList) {
+	if len(validation.IsDNS1035Label(id.Name)) > 0 {
+		problems = append(problems, field.Invalid(field.NewPath("metadata", "name"), id.Name,
+			"names a Service, so it must start with a letter, and hold at most 63 lower-case letters, digits and dashes"))
+	}
+	if id.Namespace == hangarv1.StorageNamespace {
+		problems = append(problems, field.Forbidden(field.NewPath("metadata", "namespace"), "holds the keys of every managed DataStore"))
+	}
+	return problems
+}
+
+func checkExposure(p *Plane, endpoint v1alpha2.APIEndpoint, path *field.Path) (problems field.ErrorList) {
+	if err := CheckHost(endpoint.Host); endpoint.Host != "" && err != nil {
+		problems = append(problems, field.Invalid(path.Child("controlPlaneEndpoint", "host"), endpoint.Host, err.Error()))
+	}
+	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil && tunnel.Server.Port == p.APIPort {
+		problems = append(problems, field.Invalid(path.Child("addons", "konnectivity", "server", "port"), tunnel.Server.Port, "is the API server's port"))
+	}
+
+	network, path := p.Spec.Network, path.Child("network")
+	for i, name := range network.CertSANs {
+		if err := CheckHost(strings.TrimPrefix(name, "*.")); err != nil {
+			problems = append(problems, field.Invalid(path.Child("certSANs").Index(i), name, err.Error()))
+		}
+	}
+	return append(problems, checkMetadata(p.Identity, network.ServiceLabels, network.ServiceAnnotations,
+		path.Child("serviceLabels"), path.Child("serviceAnnotations"))...)
+}
+
+// checkMetadata checks labels and annotations that the user wants on one of the control plane's objects.
+func checkMetadata(id Identity, labels, annotations map[string]string, labelPath, annotationPath *field.Path) field.ErrorList {
+	problems := append(metavalidation.ValidateLabels(labels, labelPath), apivalidation.ValidateAnnotations(annotations, annotationPath)...)
+	for key, ours := range id.Labels() {
+		if theirs, ok := labels[key]; ok && theirs != ours {
+			problems = append(problems, field.Forbidden(labelPath.Key(key), "Hangar sets this label"))
+		}
+	}
+	return problems
+}
+
+// checkSupported refuses the fields that have no effect, so that none is ignored.
+func checkSupported(spec v1alpha2.Settings, path *field.Path) (problems field.ErrorList) {
+	network, deployment, tunnel := spec.Network, spec.Deployment, orZero(spec.Addons.Konnectivity)
+	for _, setting := range []struct {
+		name  string
+		isSet bool
+	}{
+		{"dataStoreSchema", spec.DataStoreSchema != ""},
+		{"dataStoreUsername", spec.DataStoreUsername != ""},
+		{"dataStoreOverrides", len(spec.DataStoreOverrides) > 0},
+		{"kine", !equality.Semantic.DeepEqual(spec.Kine, v1alpha2.Kine{})},
+		{"apiServer.extraVolumeMounts", len(spec.APIServer.ExtraVolumeMounts) > 0},
+		{"apiServer.probes", spec.APIServer.Probes != nil},
+		{"controllerManager.extraVolumeMounts", len(spec.ControllerManager.ExtraVolumeMounts) > 0},
+		{"controllerManager.probes", spec.ControllerManager.Probes != nil},
+		{"scheduler.extraVolumeMounts", len(spec.Scheduler.ExtraVolumeMounts) > 0},
+		{"scheduler.probes", spec.Scheduler.Probes != nil},
+		{"kubelet.configurationJSONPatches", len(spec.Kubelet.ConfigurationJSONPatches) > 0},
+		{"network.serviceType: NodePort", network.ServiceType == corev1.ServiceTypeNodePort},
+		{"network.serviceAddress", network.ServiceAddress != ""},
+		{"network.advertiseAddress", network.AdvertiseAddress != ""},
+		{"network.additionalServicePorts", len(network.AdditionalServicePorts) > 0},
+		{"network.loadBalancerConfig", network.LoadBalancerConfig != nil},
+		{"network.ingress", network.Ingress != nil},
+		{"network.gateway", network.Gateway != nil},
+		{"addons.konnectivity.server.securityContext", tunnel.Server.SecurityContext != nil},
+		{"addons.konnectivity.agent.mode: Deployment", tunnel.Agent.Mode == "Deployment"},
+		{"deployment.serviceAccountName", deployment.ServiceAccountName != ""},
+		{"deployment.strategy", deployment.Strategy != nil},
+		{"deployment.additionalMetadata", !equality.Semantic.DeepEqual(deployment.AdditionalMetadata, v1alpha2.Metadata{})},
+		{"deployment.podAdditionalMetadata", !equality.Semantic.DeepEqual(deployment.PodAdditionalMetadata, v1alpha2.Metadata{})},
+		{"deployment.extraInitContainers", len(deployment.ExtraInitContainers) > 0},
+		{"deployment.extraContainers", len(deployment.ExtraContainers) > 0},
+		{"deployment.extraVolumes", len(deployment.ExtraVolumes) > 0},
+		{"deployment.probes", deployment.Probes != nil},
+		{"deployment.externalClusterReference", deployment.ExternalClusterReference != nil},
+	} {
+		if setting.isSet {
+			problems = append(problems, field.Forbidden(path.Child(setting.name), "this version of Hangar does not support it"))
+		}
+	}
+	return problems
+}

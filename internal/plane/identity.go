@@ -1,0 +1,121 @@
+package plane
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+)
+
+const (
+	// OwnerLabel is on everything that Hangar makes, and names its control plane or DataStore. The caches select on it.
+	OwnerLabel = "hangar.cluster.x-k8s.io/owner"
+	// PodLabel selects a control plane's pods. It is Kamaji's, because users' affinities name it.
+	PodLabel = "kamaji.clastix.io/name"
+
+	defaultAPIPort = 6443
+)
+
+// Identity is what is known of a control plane even when its spec is invalid: enough to watch it and to delete it.
+type Identity struct {
+	Namespace, Name string
+	UID             types.UID
+
+	// Cluster and ClusterUID are empty while no Cluster owns the control plane.
+	Cluster    string
+	ClusterUID types.UID
+
+	// APIPort is the Service's port for the API server.
+	APIPort   int32
+	DataStore string
+	Record    Record
+}
+
+// Identify reads a control plane's identity. The Cluster may be nil.
+func Identify(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (Identity, error) {
+	record, err := ReadRecord(kcp.Annotations)
+	id := Identity{
+		Namespace: kcp.Namespace, Name: kcp.Name, UID: kcp.UID,
+		APIPort: defaultAPIPort, DataStore: DataStoreName(kcp), Record: record,
+	}
+	if cluster == nil {
+		return id, err
+	}
+	id.Cluster, id.ClusterUID = cluster.Name, cluster.UID
+	if port := cluster.Spec.ClusterNetwork.APIServerPort; port != 0 {
+		id.APIPort = port
+	}
+	// The record goes with a deleted control plane, but its Cluster remembers that workers may exist.
+	if initialized := cluster.Status.Initialization.ControlPlaneInitialized; initialized != nil && *initialized {
+		id.Record.Served = true
+	}
+	return id, err
+}
+
+// DataStoreName is the DataStore that a control plane uses.
+func DataStoreName(kcp *v1alpha2.KamajiControlPlane) string {
+	if kcp.Spec.DataStoreName == "" {
+		return hangarv1.DefaultDataStore
+	}
+	return kcp.Spec.DataStoreName
+}
+
+// Key names an object beside the control plane.
+func (id Identity) Key(name string) types.NamespacedName {
+	return types.NamespacedName{Namespace: id.Namespace, Name: name}
+}
+
+// Selector matches the control plane's pods.
+func (id Identity) Selector() map[string]string { return map[string]string{PodLabel: id.Name} }
+
+// Labels go on each of the control plane's objects.
+func (id Identity) Labels() map[string]string {
+	return map[string]string{OwnerLabel: id.Name, PodLabel: id.Name, clusterv1.ClusterNameLabel: id.Cluster}
+}
+
+// Meta is the metadata of an object that goes when the control plane does.
+func (id Identity) Meta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: id.Namespace, Name: name, Labels: id.Labels(),
+		OwnerReferences: []metav1.OwnerReference{{
+			APIVersion: v1alpha2.GroupVersion.String(), Kind: v1alpha2.Kind, Name: id.Name, UID: id.UID, Controller: new(true),
+		}},
+	}
+}
+
+// LastingMeta is the metadata of an object that cannot be made again, such as a key or an address.
+// The Cluster owns it too, so it survives if the control plane alone is deleted.
+func (id Identity) LastingMeta(name string) metav1.ObjectMeta {
+	meta := id.Meta(name)
+	meta.OwnerReferences = append(meta.OwnerReferences, metav1.OwnerReference{
+		APIVersion: clusterv1.GroupVersion.String(), Kind: clusterv1.ClusterKind, Name: id.Cluster, UID: id.ClusterUID,
+	})
+	return meta
+}
+
+// ServiceEndpoint is the API server's address inside the cluster that hosts it.
+func (id Identity) ServiceEndpoint() Endpoint {
+	return Endpoint{Host: fmt.Sprintf("%s.%s.svc", id.Name, id.Namespace), Port: id.APIPort}
+}
+
+// CASecret holds the cluster's CA, under the name that Cluster API reads.
+func (id Identity) CASecret() string { return id.Cluster + "-ca" }
+
+// KubeconfigSecret holds the kubeconfig that Cluster API reads.
+func (id Identity) KubeconfigSecret() string { return id.Cluster + "-kubeconfig" }
+
+// AdminSecret holds the administrators' kubeconfigs, under Kamaji's name.
+func (id Identity) AdminSecret() string { return id.Name + "-admin-kubeconfig" }
+
+// KeysSecret holds every key but the CA that is made only once.
+func (id Identity) KeysSecret() string { return id.Name + "-hangar-keys" }
+
+// FilesSecret holds what the pods mount. All of it can be made again.
+func (id Identity) FilesSecret() string { return id.Name + "-hangar-pki" }
+
+// DataStoreSecret holds the control plane's own login at its DataStore.
+func (id Identity) DataStoreSecret() string { return id.Name + "-hangar-datastore" }

@@ -1,0 +1,97 @@
+// Package plane holds a control plane's spec, defaulted and checked into one plain value, and the terms that
+// every step shares: names, endpoints and verdicts. It does no I/O.
+package plane
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+)
+
+// The ports that the pods listen on, whatever the Service's ports are.
+const (
+	APIServerPort    = 6443
+	KonnectivityPort = 8132
+)
+
+// KonnectivityAudience is the audience of the agents' tokens, and the user name of the server that reviews them.
+const KonnectivityAudience = "system:konnectivity-server"
+
+// KonnectivityAgent names the agents' workload and service account.
+const KonnectivityAgent = "konnectivity-agent"
+
+// KubeletClient is the user as which the API server calls kubelets.
+const KubeletClient = "kube-apiserver-kubelet-client"
+
+// A Plane is everything that the steps need to know about one control plane.
+type Plane struct {
+	Identity
+
+	Version  Version
+	Replicas int32
+	Network  Network
+	Images   Images
+
+	// Spec has its defaults filled in. What the fields above hold is to be taken from them.
+	Spec v1alpha2.Settings
+}
+
+// Resolve defaults and checks a control plane. Each problem names its field.
+func Resolve(id Identity, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirror Mirror) (*Plane, field.ErrorList) {
+	p := &Plane{Identity: id, Replicas: ptr.Deref(kcp.Spec.Replicas, 2), Spec: withDefaults(kcp.Spec.Settings)}
+	path := field.NewPath("spec")
+
+	var problems field.ErrorList
+	p.Network, problems = resolveNetwork(cluster.Spec.ClusterNetwork, p.Spec)
+
+	var err error
+	if p.Version, err = ParseVersion(kcp.Spec.Version); err == nil {
+		err = p.Version.MayFollow(id.Record.Ran)
+	}
+	if err != nil {
+		problems = append(problems, field.Invalid(path.Child("version"), kcp.Spec.Version, err.Error()))
+	}
+	p.Images = resolveImages(p.Spec, p.Version, mirror)
+
+	problems = append(problems, checkNames(id)...)
+	problems = append(problems, checkImages(p.Spec, path)...)
+	problems = append(problems, checkExposure(p, kcp.Spec.ControlPlaneEndpoint, path)...)
+	problems = append(problems, checkSupported(p.Spec, path)...)
+	return p, problems
+}
+
+func withDefaults(from v1alpha2.Settings) v1alpha2.Settings {
+	spec := *from.DeepCopy()
+	spec.Network.ServiceType = cmp.Or(spec.Network.ServiceType, corev1.ServiceTypeLoadBalancer)
+	spec.Kubelet.CGroupFS = cmp.Or(spec.Kubelet.CGroupFS, "systemd")
+	if len(spec.Kubelet.PreferredAddressTypes) == 0 {
+		spec.Kubelet.PreferredAddressTypes = []string{"InternalIP", "ExternalIP", "Hostname"}
+	}
+	if tunnel := spec.Addons.Konnectivity; tunnel != nil {
+		tunnel.Server.Port = cmp.Or(tunnel.Server.Port, KonnectivityPort)
+		tunnel.Agent.Mode = cmp.Or(tunnel.Agent.Mode, "DaemonSet")
+	}
+	return spec
+}
+
+// Source names the part of the spec that decides the endpoint. A published endpoint moves only when this changes.
+func (p *Plane) Source() string { return fmt.Sprintf("%s:%d", p.Spec.Network.ServiceType, p.APIPort) }
+
+// Refuse is the verdict on a spec that has problems.
+func Refuse(problems field.ErrorList) Verdict {
+	// Sorted, since some come from maps, and a message that changed would be written again.
+	messages := make([]string, len(problems))
+	for i, problem := range problems {
+		messages[i] = problem.Error()
+	}
+	slices.Sort(messages)
+	return Stall(ReasonInvalidSpec, "%s. Nothing is changed until this is corrected.", strings.Join(messages, "; "))
+}

@@ -1,0 +1,14 @@
+package plane
+
+// Pods is what was seen of a control plane's pods.
+type Pods struct {
+	// Wanted is the number asked of the Deployment.
+	Wanted                            int32
+	Total, Ready, Available, UpToDate int32
+	// RollingOut is true until every pod is known to have the current template.
+	RollingOut bool
+	// Versions counts the API servers that have started, by version.
+	Versions map[string]int32
+	// Trouble is what keeps a pod from running. Its state is Unknown if nothing does.
+	Trouble Verdict
+}

@@ -1,0 +1,80 @@
+package plane
+
+// A Reason is the reason of a condition. Reasons are public interface.
+type Reason string
+
+// Reasons that any stage can have.
+const (
+	ReasonWaitingForCluster Reason = "WaitingForCluster"
+	ReasonInvalidSpec       Reason = "InvalidSpec"
+	ReasonUnreadableRecord  Reason = "UnreadableRecord"
+	ReasonNameTaken         Reason = "NameTaken"
+	ReasonRefused           Reason = "Refused"
+	ReasonRequestFailed     Reason = "RequestFailed"
+	ReasonEarlierStage      Reason = "WaitingForEarlierStage"
+)
+
+// Reasons of EndpointAllocated and EndpointPublished.
+const (
+	ReasonAllocated              Reason = "Allocated"
+	ReasonWaitingForLoadBalancer Reason = "WaitingForLoadBalancer"
+	ReasonAddressDrifted         Reason = "AddressDrifted"
+	ReasonPublished              Reason = "Published"
+	ReasonEndpointConflict       Reason = "EndpointConflict"
+	ReasonWaitingForInfraCluster Reason = "WaitingForInfraCluster"
+	ReasonInfraKindUnknown       Reason = "InfraKindUnknown"
+	ReasonInfraForbidden         Reason = "InfraClusterForbidden"
+	ReasonInfraRefused           Reason = "InfraClusterRefused"
+	ReasonEndpointNotStored      Reason = "EndpointNotStored"
+	ReasonProviderLoadBalancerOn Reason = "ProviderLoadBalancerOn"
+)
+
+// Reasons of CertificatesAvailable.
+const (
+	ReasonIssued      Reason = "Issued"
+	ReasonKeysMissing Reason = "KeysMissing"
+	ReasonKeysInvalid Reason = "KeysInvalid"
+	ReasonKeysChanged Reason = "KeysChanged"
+)
+
+// Reasons of DataStoreReady, and of a DataStore's Ready.
+const (
+	ReasonClaimed              Reason = "Claimed"
+	ReasonServing              Reason = "Serving"
+	ReasonDataStoreNotFound    Reason = "DataStoreNotFound"
+	ReasonWaitingForDataStore  Reason = "WaitingForDataStore"
+	ReasonNoStorageClass       Reason = "NoStorageClass"
+	ReasonDataStoreUnreachable Reason = "DataStoreUnreachable"
+	ReasonDataStoreUnsafe      Reason = "DataStoreUnsafe"
+	ReasonStorageTaken         Reason = "StorageTaken"
+	ReasonDataMissing          Reason = "DataMissing"
+)
+
+// Reasons of APIServerReady. Those about pods apply to a DataStore too.
+const (
+	ReasonAnswering        Reason = "Answering"
+	ReasonSleeping         Reason = "Sleeping"
+	ReasonPodsStarting     Reason = "PodsStarting"
+	ReasonPodsRefused      Reason = "PodsRefused"
+	ReasonPodUnschedulable Reason = "PodUnschedulable"
+	ReasonImageUnavailable Reason = "ImageUnavailable"
+	ReasonContainerFailing Reason = "ContainerFailing"
+)
+
+// Reasons of a request that was not answered.
+const (
+	ReasonNoSuchHost        Reason = "NoSuchHost"
+	ReasonConnectionRefused Reason = "ConnectionRefused"
+	ReasonTimedOut          Reason = "TimedOut"
+	ReasonWrongCertificate  Reason = "WrongCertificate"
+	ReasonNotReady          Reason = "NotReady"
+)
+
+// Reasons of WorkersCanJoin.
+const (
+	ReasonJoinProven        Reason = "JoinProven"
+	ReasonTenantWriteFailed Reason = "TenantWriteFailed"
+	ReasonWaitingForSigner  Reason = "WaitingForSigner"
+	ReasonNotOnCluster      Reason = "EndpointNotOnCluster"
+	ReasonNoBackend         Reason = "NoServiceBackend"
+)

@@ -1,0 +1,83 @@
+package plane
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+)
+
+const (
+	recordFormat = 1
+	// maxFormerEndpoints bounds the annotation and the certificate.
+	maxFormerEndpoints = 8
+)
+
+// SourceUser is the Source of an endpoint that a person wrote.
+const SourceUser = "User"
+
+// A Record holds the facts that must outlive a control plane's status, which a move or a restore loses.
+type Record struct {
+	// Endpoint is what was published.
+	Endpoint Endpoint `json:"endpoint,omitzero"`
+	// Source is SourceUser, or the part of the spec that the endpoint came from.
+	Source string `json:"source,omitempty"`
+	// Former endpoints stay in the certificate, for the workers that joined through them.
+	Former []Endpoint `json:"former,omitempty"`
+
+	// Served means that workers may exist. From then on, no key and no storage is made anew.
+	Served bool `json:"served,omitempty"`
+	// Ran is the newest Kubernetes version whose API server has started.
+	Ran string `json:"ran,omitempty"`
+	// CA is the pin of the cluster's CA, and Storage is the identifier of its data.
+	CA      string `json:"ca,omitempty"`
+	Storage string `json:"storage,omitempty"`
+}
+
+type storedRecord struct {
+	Format int `json:"format"`
+	Record
+}
+
+// ReadRecord reads the record from a control plane's annotations. Without one, it is empty.
+func ReadRecord(annotations map[string]string) (Record, error) {
+	text, ok := annotations[v1alpha2.RecordAnnotation]
+	if !ok {
+		return Record{}, nil
+	}
+	var stored storedRecord
+	if err := json.Unmarshal([]byte(text), &stored); err != nil {
+		return Record{}, Stall(ReasonUnreadableRecord, "The annotation %s is damaged (%v). Restore it from a backup.", v1alpha2.RecordAnnotation, err)
+	}
+	if stored.Format != recordFormat {
+		return Record{}, Stall(ReasonUnreadableRecord, "The annotation %s has format %d, and this Hangar reads format %d. Upgrade Hangar.",
+			v1alpha2.RecordAnnotation, stored.Format, recordFormat)
+	}
+	return stored.Record, nil
+}
+
+// Encode gives the text of the annotation.
+func (r Record) Encode() (string, error) {
+	text, err := json.Marshal(storedRecord{Format: recordFormat, Record: r})
+	if err != nil {
+		return "", fmt.Errorf("encoding the record: %w", err)
+	}
+	return string(text), nil
+}
+
+// Published says whether the endpoint is, or once was, the published one.
+func (r Record) Published(endpoint Endpoint) bool {
+	return endpoint == r.Endpoint || slices.Contains(r.Former, endpoint)
+}
+
+// MovedTo returns the record with another endpoint.
+func (r Record) MovedTo(endpoint Endpoint, source string) Record {
+	if r.Endpoint.IsSet() && r.Endpoint != endpoint {
+		former := slices.DeleteFunc(slices.Clone(r.Former), func(e Endpoint) bool { return e == endpoint })
+		former = append(former, r.Endpoint)
+		r.Former = former[max(0, len(former)-maxFormerEndpoints):]
+	}
+	r.Endpoint, r.Source = endpoint, source
+	return r
+}

@@ -1,0 +1,70 @@
+package plane
+
+import (
+	"errors"
+	"fmt"
+)
+
+// State is how far a step has come.
+type State int
+
+const (
+	// Unknown means that the step could not be tried.
+	Unknown State = iota
+	// Done means that the step has its result.
+	Done
+	// Waiting means that a watched change will let the step go on.
+	Waiting
+	// Retrying means that the step depends on something that cannot be watched, and is tried again soon.
+	Retrying
+	// Stalled means that a person must act.
+	Stalled
+)
+
+// A Verdict is the outcome of a step. It is an error too, so that a step can return early with one.
+type Verdict struct {
+	State   State
+	Reason  Reason
+	Message string
+}
+
+func (v Verdict) Error() string { return v.Message }
+
+// IsDone says whether the step has its result.
+func (v Verdict) IsDone() bool { return v.State == Done }
+
+// Succeed is the verdict of a step that is done.
+func Succeed(reason Reason, format string, args ...any) Verdict {
+	return Verdict{Done, reason, fmt.Sprintf(format, args...)}
+}
+
+// Wait is the verdict of a step that awaits a watched change.
+func Wait(reason Reason, format string, args ...any) Verdict {
+	return Verdict{Waiting, reason, fmt.Sprintf(format, args...)}
+}
+
+// Retry is the verdict of a step that must be tried again.
+func Retry(reason Reason, format string, args ...any) Verdict {
+	return Verdict{Retrying, reason, fmt.Sprintf(format, args...)}
+}
+
+// Stall is the verdict of a step that needs a person. Its message says what to do.
+func Stall(reason Reason, format string, args ...any) Verdict {
+	return Verdict{Stalled, reason, fmt.Sprintf(format, args...)}
+}
+
+// Skip is the verdict of a step that was not tried.
+func Skip(reason Reason, format string, args ...any) Verdict {
+	return Verdict{Unknown, reason, fmt.Sprintf(format, args...)}
+}
+
+// Judge turns the error of a step into its verdict. An error that holds no verdict is worth another try.
+func Judge(err error, success Verdict) Verdict {
+	if err == nil {
+		return success
+	}
+	if verdict, ok := errors.AsType[Verdict](err); ok {
+		return verdict
+	}
+	return Retry(ReasonRequestFailed, "%v", err)
+}

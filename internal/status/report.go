@@ -1,0 +1,58 @@
+// Package status turns the verdicts of a pass into a control plane's status. It does no I/O.
+package status
+
+import (
+	"slices"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// A Report is all that one pass found.
+type Report struct {
+	// Spec says whether the spec could be acted on.
+	Spec plane.Verdict
+
+	Allocated, Published, Certificates, DataStore, APIServer, Join plane.Verdict
+
+	// Upkeep is the outcome of work that the cluster can serve without, such as a rollout. Nothing failed if it is Unknown.
+	Upkeep plane.Verdict
+	// Pods is nil if they could not be looked at.
+	Pods   *plane.Pods
+	Record plane.Record
+}
+
+// Blocked is the report of a pass that could try no stage.
+func Blocked(why plane.Verdict) Report {
+	skipped := plane.Skip(why.Reason, "%s", why.Message)
+	return Report{Spec: why, Allocated: skipped, Published: skipped, Certificates: skipped, DataStore: skipped, APIServer: skipped, Join: skipped}
+}
+
+type stage struct {
+	condition string
+	plane.Verdict
+}
+
+func (r Report) stages() []stage {
+	return []stage{
+		{v1alpha2.EndpointAllocatedCondition, r.Allocated},
+		{v1alpha2.EndpointPublishedCondition, r.Published},
+		{v1alpha2.CertificatesAvailableCondition, r.Certificates},
+		{v1alpha2.DataStoreReadyCondition, r.DataStore},
+		{v1alpha2.APIServerReadyCondition, r.APIServer},
+		{v1alpha2.WorkersCanJoinCondition, r.Join},
+	}
+}
+
+// First returns the earliest verdict that is in one of those states.
+func (r Report) First(states ...plane.State) (plane.Verdict, bool) {
+	for _, verdict := range []plane.Verdict{r.Spec, r.Allocated, r.Published, r.Certificates, r.DataStore, r.APIServer, r.Join, r.Upkeep} {
+		if slices.Contains(states, verdict.State) {
+			return verdict, true
+		}
+	}
+	return plane.Verdict{}, false
+}
+
+// Available says whether the API server has just answered, and workers could join.
+func (r Report) Available() bool { return r.APIServer.IsDone() && r.Join.IsDone() }

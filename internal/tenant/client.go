@@ -1,0 +1,118 @@
+// Package tenant talks to a control plane's own API server, and keeps in it what joining and the add-ons need.
+package tenant
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// A tenant's API server is not trusted to answer briefly, or at all.
+const (
+	requestTimeout = 5 * time.Second
+	largestReply   = 4 << 20
+)
+
+// A Client is one credential's connection to a tenant, for the length of one pass. It caches nothing.
+type Client struct {
+	// Endpoint is the address that the client dials.
+	Endpoint plane.Endpoint
+
+	network   kube.Network
+	ca        []byte
+	transport *http.Transport
+	http      *http.Client
+}
+
+// Connect prepares a client. It dials on first use.
+func Connect(network kube.Network, endpoint plane.Endpoint, credential pki.Credential) (*Client, error) {
+	tlsConfig, err := credential.TLS()
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{
+		DialContext: network.DialContext, TLSClientConfig: tlsConfig, ForceAttemptHTTP2: true,
+		TLSHandshakeTimeout: requestTimeout, IdleConnTimeout: requestTimeout, MaxResponseHeaderBytes: 64 << 10,
+	}
+	return &Client{
+		Endpoint: endpoint, network: network, ca: credential.CA, transport: transport,
+		http: &http.Client{
+			Transport: bounded{transport}, Timeout: requestTimeout,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}, nil
+}
+
+// Anonymous returns a second client for the same server, with no certificate of its own.
+func (c *Client) Anonymous() (*Client, error) {
+	return Connect(c.network, c.Endpoint, pki.Credential{CA: c.ca})
+}
+
+// Close ends the client's connections.
+func (c *Client) Close() { c.transport.CloseIdleConnections() }
+
+// Do sends a plain request.
+func (c *Client) Do(request *http.Request) (*http.Response, error) { return c.http.Do(request) }
+
+// Host gives typed access to the tenant's built-in kinds.
+func (c *Client) Host() (kube.Host, error) {
+	config := &rest.Config{Host: c.Endpoint.URL(), QPS: -1, UserAgent: kube.FieldManager, WarningHandlerWithContext: rest.NoWarnings{}}
+	typed, err := client.New(config, client.Options{HTTPClient: c.http, Scheme: scheme.Scheme, Mapper: builtinKinds})
+	if err != nil {
+		return kube.Host{}, fmt.Errorf("making a client for the tenant: %w", err)
+	}
+	return kube.Host{Client: typed, Network: c.network, TakeOver: true}, nil
+}
+
+// builtinKinds spares each pass the discovery of what every supported version serves.
+var builtinKinds = func() meta.RESTMapper {
+	mapper := meta.NewDefaultRESTMapper(nil)
+	add := func(scope meta.RESTScope, group string, kinds ...string) {
+		for _, kind := range kinds {
+			mapper.Add(schema.GroupVersionKind{Group: group, Version: "v1", Kind: kind}, scope)
+		}
+	}
+	add(meta.RESTScopeNamespace, "", "ConfigMap", "Secret", "Service", "ServiceAccount", "Endpoints")
+	add(meta.RESTScopeNamespace, "apps", "Deployment", "DaemonSet")
+	add(meta.RESTScopeNamespace, "discovery.k8s.io", "EndpointSlice")
+	add(meta.RESTScopeNamespace, "rbac.authorization.k8s.io", "Role", "RoleBinding")
+	add(meta.RESTScopeRoot, "rbac.authorization.k8s.io", "ClusterRole", "ClusterRoleBinding")
+	return mapper
+}()
+
+type bounded struct{ http.RoundTripper }
+
+func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := b.RoundTripper.RoundTrip(request)
+	if err == nil {
+		response.Body = &boundedBody{ReadCloser: response.Body, left: largestReply}
+	}
+	return response, err
+}
+
+type boundedBody struct {
+	io.ReadCloser
+	left int
+}
+
+var errReplyTooLong = errors.New("the reply is longer than 4 MiB")
+
+func (b *boundedBody) Read(buffer []byte) (int, error) {
+	count, err := b.ReadCloser.Read(buffer)
+	if b.left -= count; b.left < 0 {
+		return 0, errReplyTooLong
+	}
+	return count, err
+}

@@ -1,0 +1,79 @@
+package tenant
+
+import (
+	"cmp"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/args"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+const (
+	agentTokenDir   = "/var/run/secrets/konnectivity"
+	agentHealthPort = 8093
+)
+
+func checkAgent(p *plane.Plane) field.ErrorList {
+	tunnel := cmp.Or(p.Spec.Addons.Konnectivity, &v1alpha2.Konnectivity{})
+	return agentFlags(plane.Endpoint{}, "").Check(tunnel.Agent.ExtraArgs, field.NewPath("spec", "addons", "konnectivity", "agent", "extraArgs"))
+}
+
+func agentFlags(server plane.Endpoint, healthHost string) args.Flags {
+	return args.Flags{
+		args.Default("proxy-server-host", server.Host),
+		args.Default("proxy-server-port", strconv.Itoa(int(server.Port))),
+		args.Default("ca-cert", accountDir+"/ca.crt"),
+		args.Fixed("service-account-token-path", agentTokenDir+"/token"),
+		args.Default("health-server-host", healthHost),
+		args.Fixed("health-server-port", strconv.Itoa(agentHealthPort)),
+		// Agents go on dialling, so they find each new API server without being told how many there are.
+		args.Default("sync-forever", "true"),
+		args.Default("sync-interval", "1s"),
+		args.Default("sync-interval-cap", "5s"),
+	}
+}
+
+func konnectivityAgent(p *plane.Plane, endpoint plane.Endpoint) []client.Object {
+	tunnel := cmp.Or(p.Spec.Addons.Konnectivity, &v1alpha2.Konnectivity{})
+	agent := tunnel.Agent
+	hostNetwork, healthHost := ptr.Deref(agent.HostNetwork, true), ""
+	if hostNetwork {
+		healthHost = "127.0.0.1" // a worker's own addresses may be public
+	}
+	if len(agent.Tolerations) == 0 {
+		agent.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	}
+
+	account, _ := serviceAccount(plane.KonnectivityAgent)
+	return []client.Object{
+		account,
+		clusterBinding(plane.KonnectivityAudience, "system:auth-delegator", user(plane.KonnectivityAudience)),
+		onEveryNode(plane.KonnectivityAgent, corev1.PodSpec{
+			HostNetwork: hostNetwork,
+			DNSPolicy:   corev1.DNSDefault,
+			Tolerations: agent.Tolerations,
+			Containers: []corev1.Container{{
+				Name: plane.KonnectivityAgent, Image: p.Images.KonnectivityAgent, Command: []string{"/proxy-agent"},
+				Args:            agentFlags(plane.Endpoint{Host: endpoint.Host, Port: tunnel.Server.Port}, healthHost).With(agent.ExtraArgs),
+				Resources:       kube.Resources(corev1.ResourceRequirements{}, "10m", "32Mi"),
+				SecurityContext: kube.Confined(),
+				VolumeMounts:    []corev1.VolumeMount{{Name: "token", MountPath: agentTokenDir, ReadOnly: true}},
+				LivenessProbe: &corev1.Probe{
+					ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Host: healthHost, Port: intstr.FromInt32(agentHealthPort), Path: "/healthz"}},
+					InitialDelaySeconds: 15, TimeoutSeconds: 15,
+				},
+			}},
+			Volumes: []corev1.Volume{{Name: "token", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
+				Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", Audience: plane.KonnectivityAudience}}},
+			}}}},
+		}),
+	}
+}

@@ -1,0 +1,99 @@
+package tenant
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// concurrentRequests is how many objects are looked after at a time.
+const concurrentRequests = 8
+
+// Contents are the objects that Hangar keeps in a tenant.
+type Contents struct {
+	Wanted []client.Object
+	// Unwanted are those of add-ons that are off. They are removed if Hangar made them.
+	Unwanted []client.Object
+}
+
+// Check refuses add-on settings that cannot work.
+func Check(p *plane.Plane) field.ErrorList {
+	return slices.Concat(checkKubeProxy(p), checkAgent(p))
+}
+
+// Render gives everything but the backends of the kubernetes Service.
+func Render(p *plane.Plane, reach plane.Reach, ca []byte) (Contents, error) {
+	configs, err := joinConfigs(p, reach.Endpoint, ca)
+	if err != nil {
+		return Contents{}, err
+	}
+	proxy, err := kubeProxy(p, reach.Endpoint)
+	if err != nil {
+		return Contents{}, err
+	}
+	contents := Contents{Wanted: append(configs, joinRights()...)}
+	contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
+	contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
+	contents.add(p.Spec.Addons.Konnectivity != nil, konnectivityAgent(p, reach.Endpoint))
+	return contents, nil
+}
+
+func (c *Contents) add(wanted bool, objects []client.Object) {
+	if wanted {
+		c.Wanted = append(c.Wanted, objects...)
+	} else {
+		c.Unwanted = append(c.Unwanted, objects...)
+	}
+}
+
+// Sync makes the tenant hold the contents. An object that fails keeps no other from being written.
+func (c *Client) Sync(ctx context.Context, contents Contents) error {
+	h, err := c.Host()
+	if err != nil {
+		return err
+	}
+	objects := slices.Concat(contents.Wanted, contents.Unwanted)
+	failures := make([]error, len(objects))
+	var group errgroup.Group
+	group.SetLimit(concurrentRequests)
+	for i, object := range objects {
+		group.Go(func() error {
+			if i >= len(contents.Wanted) {
+				failures[i] = kube.Prune(ctx, h, object)
+			} else {
+				_, failures[i] = kube.Sync(ctx, h, object, func(current client.Object) (client.Object, error) { return keepScale(object, current), nil })
+			}
+			return failures[i]
+		})
+	}
+	if group.Wait() == nil {
+		return nil
+	}
+	// The first in the list, not the first in time, so that the condition's message holds still.
+	return plane.Retry(plane.ReasonTenantWriteFailed, "In the cluster: %v", cmp.Or(failures...))
+}
+
+// keepScale lets the tenant's administrator, or an autoscaler, run more DNS servers than Hangar does.
+func keepScale(want, current client.Object) client.Object {
+	running, ok := current.(*appsv1.Deployment)
+	if !ok || want.GetName() != coreDNSName || running.Spec.Replicas == nil || *running.Spec.Replicas <= coreDNSReplicas {
+		return want
+	}
+	scaled, _ := want.DeepCopyObject().(*appsv1.Deployment)
+	scaled.Spec.Replicas = running.Spec.Replicas
+	return scaled
+}
+
+// named is the metadata of an object in a tenant. The label's value is the same in all, so that it survives a restore under another name.
+func named(namespace, name string, labels ...map[string]string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: kube.Merge(append(labels, map[string]string{plane.OwnerLabel: "control-plane"})...)}
+}

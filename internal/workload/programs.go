@@ -1,0 +1,174 @@
+package workload
+
+import (
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/hangar-capi/hangar/internal/args"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+const (
+	controllerManagerPort = 10257
+	schedulerPort         = 10259
+	konnectivityHealth    = 8134
+)
+
+// Check refuses the extra arguments that would break the control plane or its isolation.
+func Check(p *plane.Plane) (problems field.ErrorList) {
+	spec := field.NewPath("spec")
+	problems = append(problems, apiServerFlags(p, datastore.Connection{}).Check(p.Spec.APIServer.ExtraArgs, spec.Child("apiServer", "extraArgs"))...)
+	problems = append(problems, controllerManagerFlags(p).Check(p.Spec.ControllerManager.ExtraArgs, spec.Child("controllerManager", "extraArgs"))...)
+	problems = append(problems, schedulerFlags().Check(p.Spec.Scheduler.ExtraArgs, spec.Child("scheduler", "extraArgs"))...)
+	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
+		problems = append(problems, konnectivityFlags().Check(tunnel.Server.ExtraArgs, spec.Child("addons", "konnectivity", "server", "extraArgs"))...)
+	}
+	return problems
+}
+
+func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
+	issuer := "https://kubernetes.default.svc." + p.Network.Domain
+	flags := args.Flags{
+		args.Fixed("etcd-servers", strings.Join(storage.Endpoints, ",")),
+		args.Fixed("etcd-prefix", storage.Prefix),
+		args.Fixed("etcd-cafile", storageDir+"/"+datastore.CAFile),
+		args.Fixed("etcd-certfile", storageDir+"/"+datastore.ClientPair+".crt"),
+		args.Fixed("etcd-keyfile", storageDir+"/"+datastore.ClientPair+".key"),
+		args.Fixed("etcd-compaction-interval", "0"),
+		args.Only("etcd-servers-overrides"),
+		args.Default("encryption-provider-config", pkiFile(encryptionFile)),
+
+		args.Fixed("secure-port", strconv.Itoa(plane.APIServerPort)),
+		args.Only("bind-address", "0.0.0.0", "::"),
+		args.Fixed("tls-cert-file", pkiFile(servingPair+".crt")),
+		args.Fixed("tls-private-key-file", pkiFile(servingPair+".key")),
+		args.Fixed("service-cluster-ip-range", p.Network.Services.String()),
+		// Hangar writes the kubernetes Service's backends, so the advertised address only has to be a valid one.
+		args.Fixed("endpoint-reconciler-type", "none"),
+		args.Default("advertise-address", "$(POD_IP)"),
+
+		args.Fixed("client-ca-file", pkiFile(caFile)),
+		args.Fixed("enable-bootstrap-token-auth", "true"),
+		args.Only("anonymous-auth", "true"), // joining workers and the probes are anonymous
+		args.Default("authorization-mode", "Node,RBAC", "authorization-config"),
+		args.Default("allow-privileged", "true"),
+
+		args.Default("service-account-issuer", issuer),
+		args.Default("service-account-jwks-uri", issuer+"/openid/v1/jwks"),
+		args.Also("service-account-key-file", pkiFile(tokenPublicFile)),
+		args.Fixed("service-account-signing-key-file", pkiFile(tokenKeyFile)),
+
+		args.Fixed("kubelet-client-certificate", pkiFile(kubeletClientPair+".crt")),
+		args.Fixed("kubelet-client-key", pkiFile(kubeletClientPair+".key")),
+		args.Default("kubelet-preferred-address-types", strings.Join(p.Spec.Kubelet.PreferredAddressTypes, ",")),
+
+		args.Fixed("requestheader-client-ca-file", pkiFile(frontProxyCAFile)),
+		args.Also("requestheader-allowed-names", frontProxyPair),
+		args.Default("requestheader-username-headers", "X-Remote-User"),
+		args.Default("requestheader-group-headers", "X-Remote-Group"),
+		args.Default("requestheader-extra-headers-prefix", "X-Remote-Extra-"),
+		args.Fixed("proxy-client-cert-file", pkiFile(frontProxyPair+".crt")),
+		args.Fixed("proxy-client-key-file", pkiFile(frontProxyPair+".key")),
+
+		// A pod that is told to stop goes on serving until the Service has dropped it, and then ends its watches gently.
+		args.Default("shutdown-delay-duration", "5s"),
+		args.Default("shutdown-send-retry-after", "true"),
+		args.Default("shutdown-watch-termination-grace-period", "5s"),
+	}
+	if !args.Lists(p.Spec.APIServer.ExtraArgs, "disable-admission-plugins", "NodeRestriction") {
+		flags = append(flags, args.Also("enable-admission-plugins", "NodeRestriction"))
+	}
+	if plugins := p.Spec.AdmissionControllers; len(plugins) > 0 {
+		flags = append(flags, args.Also("enable-admission-plugins", strings.Join(plugins, ",")))
+	}
+	if p.Spec.Addons.Konnectivity != nil {
+		flags = append(flags, args.Fixed("egress-selector-config-file", egressDir+"/"+egressFile))
+	}
+	return flags
+}
+
+// clientFlags are shared by the controller manager and the scheduler.
+func clientFlags(kubeconfig string, port int) args.Flags {
+	return args.Flags{
+		args.Fixed("kubeconfig", kubeconfig),
+		args.Fixed("authentication-kubeconfig", kubeconfig),
+		args.Fixed("authorization-kubeconfig", kubeconfig),
+		args.Only("master"),
+		args.Fixed("secure-port", strconv.Itoa(port)),
+		args.Only("bind-address", "0.0.0.0", "::"),
+		// With these, a start neither waits for a ConfigMap of the API server's nor generates an RSA key.
+		args.Default("authentication-skip-lookup", "true"),
+		args.Default("client-ca-file", kubeconfigDir+"/"+caFile),
+		args.Default("tls-cert-file", kubeconfigDir+"/"+metricsPair+".crt"),
+		args.Default("tls-private-key-file", kubeconfigDir+"/"+metricsPair+".key"),
+		// Twice Kubernetes' lease rides out a busy node or an etcd election. Failover takes as long.
+		args.Fixed("leader-elect", "true"),
+		args.Default("leader-elect-lease-duration", "30s"),
+		args.Default("leader-elect-renew-deadline", "20s"),
+	}
+}
+
+func controllerManagerFlags(p *plane.Plane) args.Flags {
+	flags := append(clientFlags(kubeconfigDir+"/"+controllerManagerConf, controllerManagerPort),
+		// The first entry that names a controller decides, so these two stay on whatever the user lists.
+		args.Also("controllers", "bootstrapsigner,tokencleaner"),
+		args.Default("controllers", "*"),
+		args.Default("cluster-name", p.Cluster),
+		args.Fixed("cluster-signing-cert-file", pkiFile(signerFile)),
+		args.Fixed("cluster-signing-key-file", pkiFile(caKeyFile)),
+		args.Default("root-ca-file", pkiFile(caFile)),
+		args.Fixed("service-account-private-key-file", pkiFile(tokenKeyFile)),
+		args.Fixed("use-service-account-credentials", "true"),
+		args.Fixed("service-cluster-ip-range", p.Network.Services.String()),
+		args.Default("allocate-node-cidrs", "true"),
+		args.Default("cluster-cidr", p.Network.Pods.String()),
+		// At the default rate, making each controller's service account takes seconds.
+		args.Default("kube-api-qps", "200"),
+		args.Default("kube-api-burst", "300"),
+	)
+	for _, pods := range p.Network.Pods {
+		name := "node-cidr-mask-size-ipv6"
+		if pods.Addr().Is4() {
+			name = "node-cidr-mask-size-ipv4"
+		}
+		flags = append(flags, args.Default(name, strconv.Itoa(nodeMask(pods)), "node-cidr-mask-size"))
+	}
+	return flags
+}
+
+// nodeMask is the size of each node's share of a pod range: Kubernetes' default wherever that fits.
+func nodeMask(pods netip.Prefix) int {
+	const mostNodeBits = 16 // the controller manager refuses more for IPv6
+	switch bits := pods.Bits(); {
+	case pods.Addr().Is4():
+		return max(24, bits)
+	case bits < 64:
+		return min(64, bits+mostNodeBits)
+	default:
+		return max(bits, min(120, bits+mostNodeBits))
+	}
+}
+
+func schedulerFlags() args.Flags { return clientFlags(kubeconfigDir+"/"+schedulerConf, schedulerPort) }
+
+func konnectivityFlags() args.Flags {
+	return args.Flags{
+		args.Fixed("mode", "grpc"),
+		args.Fixed("uds-name", tunnelSocket),
+		args.Fixed("delete-existing-uds-file", "true"),
+		args.Fixed("server-port", "0"),
+		args.Fixed("agent-port", strconv.Itoa(plane.KonnectivityPort)),
+		args.Fixed("health-port", strconv.Itoa(konnectivityHealth)),
+		args.Fixed("cluster-cert", kubeconfigDir+"/"+servingPair+".crt"),
+		args.Fixed("cluster-key", kubeconfigDir+"/"+servingPair+".key"),
+		args.Only("cluster-ca-cert"),
+		args.Fixed("kubeconfig", kubeconfigDir+"/"+konnectivityConf),
+		args.Fixed("agent-namespace", "kube-system"),
+		args.Fixed("agent-service-account", plane.KonnectivityAgent),
+		args.Fixed("authentication-audience", plane.KonnectivityAudience),
+	}
+}
