@@ -6,10 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 
 	"k8s.io/client-go/rest"
@@ -17,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/controllers"
+	"github.com/hangar-capi/hangar/e2e/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -112,6 +112,11 @@ func (c Cluster) Start(ctx context.Context) error {
 	})
 }
 
+// Stop removes the cluster and its cloud, and leaves the rest of the lab.
+func (c Cluster) Stop() error {
+	return errors.Join(kill(filepath.Join(c.lab.Dir(), "cloud-"+c.Name+".pid")), c.Remove())
+}
+
 // Config is an administrator's access to the cluster.
 func (c Cluster) Config() (*rest.Config, error) {
 	kubeconfig, err := os.ReadFile(c.Path(adminKubeconfig))
@@ -127,7 +132,7 @@ func (c Cluster) ConfigFrom(kubeconfig []byte) (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Dial, config.Proxy, config.QPS, config.WarningHandler = c.Dial, noProxy, -1, rest.NoWarnings{}
+	config.Dial, config.Proxy, config.QPS, config.WarningHandler = c.Dial, fixtures.NoProxy, -1, rest.NoWarnings{}
 	return config, nil
 }
 
@@ -148,5 +153,3 @@ func NewClient(config *rest.Config) (client.Client, error) {
 	}
 	return client.New(config, client.Options{Scheme: scheme})
 }
-
-func noProxy(*http.Request) (*url.URL, error) { return nil, nil }

@@ -15,7 +15,9 @@ import (
 const zone = ".lab.test"
 
 // NameOf gives an address a name that resolves in the lab. Further labels may be put in front of it.
-func NameOf(address netip.Addr) string { return "ip-" + strings.ReplaceAll(address.String(), ".", "-") + zone }
+func NameOf(address netip.Addr) string {
+	return "ip-" + strings.ReplaceAll(address.String(), ".", "-") + zone
+}
 
 // AddressOf resolves a name that NameOf made.
 func AddressOf(name string) (netip.Addr, bool) {

@@ -1,0 +1,112 @@
+package controllers_test
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+func inStorage[T client.Object](s *testenv.Site, name string, into T) T {
+	s.T.Helper()
+	s.Eventually(func() error {
+		return s.Client.Get(s.T.Context(), client.ObjectKey{Namespace: hangarv1.StorageNamespace, Name: name}, into)
+	}).Should(Succeed())
+	return into
+}
+
+func newStore(s *testenv.Site, spec hangarv1.ManagedEtcd) *hangarv1.DataStore {
+	store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Spec: hangarv1.DataStoreSpec{Managed: &spec}}
+	s.Create(store)
+	return store
+}
+
+func awaitStoreStall(s *testenv.Site, store *hangarv1.DataStore, reason plane.Reason) {
+	s.T.Helper()
+	s.Eventually(func() *metav1.Condition {
+		s.Expect(s.Client.Get(s.T.Context(), client.ObjectKeyFromObject(store), store)).To(Succeed())
+		return meta.FindStatusCondition(store.Status.Conditions, hangarv1.StalledCondition)
+	}).Should(And(Not(BeNil()), HaveField("Reason", string(reason)), HaveField("ObservedGeneration", store.Generation)))
+}
+
+func TestStoreWaitsForItsStorageClassAndTakesItsSettings(t *testing.T) {
+	s := env.NewSite(t)
+	store := newStore(s, hangarv1.ManagedEtcd{
+		StorageClassName: s.Namespace, Size: new(resource.MustParse("5Gi")), Image: "mirror.example/etcd:v3.6.16", NodeSelector: map[string]string{"disk": "fast"},
+	})
+	tenant := s.Draft("demo")
+	tenant.Plane.Spec.DataStoreName = store.Name
+	s.Expect(tenant.Apply().AwaitStall(plane.ReasonNoStorageClass)).To(ContainSubstring("spec.managed.storageClassName"))
+
+	s.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Provisioner: "test.example/none"})
+	tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, plane.ReasonWaitingForDataStore)
+	members := inStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Spec
+	s.Expect(members.Replicas).To(HaveValue(BeEquivalentTo(3)))
+	s.Expect(members.VolumeClaimTemplates[0].Spec.StorageClassName).To(HaveValue(Equal(s.Namespace)))
+	s.Expect(members.VolumeClaimTemplates[0].Spec.Resources.Requests.Storage().String()).To(Equal("5Gi"))
+	s.Expect(members.Template.Spec.NodeSelector).To(HaveKey("disk"))
+	s.Expect(members.Template.Spec.Containers[0].Image).To(Equal("mirror.example/etcd:v3.6.16"))
+	s.Expect(members.Template.Spec.Containers[0].Args).To(ContainElement("--quota-backend-bytes=2147483648"))
+
+	s.Patch(store, `{"spec": {"managed": {"storageClassName": "test"}}}`)
+	awaitStoreStall(s, store, plane.ReasonInvalidSpec)
+
+	t.Log("A cluster that never reached its store can be deleted.")
+	s.Delete(tenant.Cluster)
+	s.Delete(tenant.Plane)
+	s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key("demo"), tenant.Plane) }).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
+}
+
+func TestStoreSaysWhenThereIsNoDefaultStorageClass(t *testing.T) {
+	s := env.NewSite(t)
+	const annotate = `{"metadata": {"annotations": {"storageclass.kubernetes.io/is-default-class": `
+	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "test"}}
+	s.Patch(class, annotate+`null}}}`)
+	s.StartManager()
+	store := newStore(s, hangarv1.ManagedEtcd{})
+	awaitStoreStall(s, store, plane.ReasonNoStorageClass)
+
+	s.Patch(class, annotate+`"true"}}}`)
+	inStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{})
+}
+
+func TestStoreWithVolumesMakesNoNewKeys(t *testing.T) {
+	s := env.NewSite(t)
+	store := newStore(s, hangarv1.ManagedEtcd{})
+	volume := inStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Spec.VolumeClaimTemplates[0]
+	volume.Namespace, volume.Name = hangarv1.StorageNamespace, "data-"+store.Name+"-etcd-1"
+	s.Create(&volume)
+	keys := inStorage(s, store.Name+"-etcd-keys", &corev1.Secret{})
+	s.Expect(keys.OwnerReferences).To(BeEmpty())
+	s.Delete(keys)
+	awaitStoreStall(s, store, plane.ReasonKeysMissing)
+}
+
+func TestMembersMayStartANewClusterOnlyUntilTheFirstQuorum(t *testing.T) {
+	s := env.NewSite(t)
+	store := newStore(s, hangarv1.ManagedEtcd{})
+	s.Expect(string(inStorage(s, store.Name+"-etcd-keys", &corev1.Secret{}).Data["initial-cluster-state"])).To(Equal("new"))
+
+	s.Draft("demo").Apply().Allocate(testenv.Address).Deployment()
+	s.Expect(string(inStorage(s, "default-etcd-keys", &corev1.Secret{}).Data["initial-cluster-state"])).To(Equal("existing"))
+}
+
+func TestMissingStoreIsNamedAndNotMade(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo")
+	tenant.Plane.Spec.DataStoreName = "elsewhere"
+	s.Expect(tenant.Apply().Allocate(testenv.Address).AwaitStall(plane.ReasonDataStoreNotFound)).To(ContainSubstring("elsewhere"))
+	s.Eventually(tenant.Endpoints).Should(HaveEach(allocated))
+}

@@ -1,0 +1,24 @@
+package controllers_test
+
+import (
+	"os"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+const (
+	isTrue    = metav1.ConditionTrue
+	isFalse   = metav1.ConditionFalse
+	isUnknown = metav1.ConditionUnknown
+)
+
+var (
+	env       *testenv.Environment
+	allocated = plane.Endpoint{Host: testenv.Address, Port: 6443}
+)
+
+func TestMain(m *testing.M) { os.Exit(testenv.Run(&env, m.Run)) }

@@ -1,0 +1,124 @@
+package controllers_test
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+func createSpec(s *testenv.Site, name, spec string) error {
+	objects, err := fixtures.Parse([]byte("apiVersion: controlplane.cluster.x-k8s.io/v1alpha2\nkind: KamajiControlPlane\nmetadata: {name: " + name + "}\nspec: " + spec))
+	s.Expect(err).NotTo(HaveOccurred())
+	objects[0].SetNamespace(s.Namespace)
+	return s.Client.Create(s.T.Context(), objects[0])
+}
+
+func TestSchemaFillsInDefaults(t *testing.T) {
+	s := env.NewSite(t)
+	s.Expect(createSpec(s, "demo", `{version: v1.34.3, controlPlaneEndpoint: {host: "", port: 0}}`)).To(Succeed())
+	spec := testenv.Await(s, "demo", &v1alpha2.KamajiControlPlane{}).Spec
+	s.Expect(spec.Replicas).To(HaveValue(BeEquivalentTo(2)))
+	s.Expect(spec.Registry).To(Equal("registry.k8s.io"))
+	s.Expect(spec.Network.ServiceType).To(Equal(corev1.ServiceTypeLoadBalancer))
+	s.Expect(spec.Kubelet.CGroupFS).To(Equal("systemd"))
+}
+
+func TestSchemaRefusesByName(t *testing.T) {
+	s := env.NewSite(t)
+	for spec, field := range map[string]string{
+		`{replicas: 1}`:                    "spec.version",
+		`{version: v1.34.3, replicas: -1}`: "spec.replicas",
+		`{version: v1.34.3, network: {serviceType: ClusterIP, loadBalancerConfig: {loadBalancerClass: a}}}`:    "spec.network.loadBalancerConfig.loadBalancerClass",
+		`{version: v1.34.3, network: {ingress: {hostname: a}, gateway: {name: a, namespace: a, hostname: a}}}`: "spec.network.gateway",
+		`{version: v1.34.3, addons: {konnectivity: {agent: {mode: DaemonSet, replicas: 2}}}}`:                  "spec.addons.konnectivity.agent.replicas",
+	} {
+		s.Expect(createSpec(s, "demo", spec)).To(MatchError(ContainSubstring(field + ":")))
+	}
+
+	s.Expect(createSpec(s, "demo", `{version: v1.34.3}`)).To(Succeed())
+	kcp := testenv.Await(s, "demo", &v1alpha2.KamajiControlPlane{})
+	s.Patch(kcp, `{"spec": {"dataStoreName": "default"}}`)
+	err := s.Client.Patch(t.Context(), kcp, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"dataStoreName": "other"}}`)))
+	s.Expect(err).To(MatchError(ContainSubstring("spec.dataStoreName")))
+}
+
+func TestScaleSubresourceSelectsAndScalesThePods(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
+	podLabels := labels.Set(tenant.Deployment().Spec.Template.Labels)
+
+	scale := &autoscalingv1.Scale{}
+	s.Expect(s.Client.SubResource("scale").Get(t.Context(), tenant.Plane, scale)).To(Succeed())
+	selector, err := labels.Parse(scale.Status.Selector)
+	s.Expect(err).NotTo(HaveOccurred())
+	s.Expect(selector.Empty()).To(BeFalse())
+	s.Expect(selector.Matches(podLabels)).To(BeTrue())
+
+	scale.ResourceVersion, scale.Spec.Replicas = "", 3
+	s.Expect(s.Client.SubResource("scale").Update(t.Context(), tenant.Plane, client.WithSubResourceBody(scale))).To(Succeed())
+	s.Eventually(func() int32 { return *tenant.Deployment().Spec.Replicas }).Should(BeEquivalentTo(3))
+}
+
+func TestInvalidSpecStallsAndChangesNothingUntilCorrected(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
+	before := tenant.Deployment()
+	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) {
+		kcp.Spec.Replicas = new(int32(2))
+		kcp.Spec.APIServer.ExtraArgs = []string{"--v=2", "--etcd-prefix=/someone-else"}
+	})
+	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("spec.apiServer.extraArgs[1]"))
+	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isUnknown, plane.ReasonInvalidSpec)
+	s.Expect(tenant.Deployment().Generation).To(Equal(before.Generation))
+
+	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.APIServer.ExtraArgs = nil })
+	s.Eventually(func() int32 { return *tenant.Deployment().Spec.Replicas }).Should(BeEquivalentTo(2))
+}
+
+func TestWhatKubernetesRefusesIsCarriedUp(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo")
+	tenant.Plane.Spec.Deployment.Tolerations = []corev1.Toleration{{Key: "a", Operator: "Sometimes"}}
+	tenant.Apply().Allocate(testenv.Address).ServeStore()
+	s.Expect(tenant.AwaitStall(plane.ReasonRefused)).To(ContainSubstring("tolerations[0].operator"))
+}
+
+func TestSomeoneElsesServiceIsNotTakenOver(t *testing.T) {
+	s := env.NewSite(t)
+	theirs := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "demo"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
+	s.Create(theirs)
+	s.Expect(s.Draft("demo").Apply().AwaitStall(plane.ReasonNameTaken)).To(ContainSubstring("Service demo"))
+	s.Expect(testenv.Await(s, "demo", &corev1.Service{}).ResourceVersion).To(Equal(theirs.ResourceVersion))
+}
+
+func TestUsersFlagsKeepTheirOrderAndLeaveWhenRemoved(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo")
+	theirs := []string{"--profiling=false", "--runtime-config=b=true", "--runtime-config=a=true"}
+	tenant.Plane.Spec.APIServer.ExtraArgs = theirs
+	tenant.Plane.Spec.Deployment.NodeSelector = map[string]string{"pool": "planes"}
+	pod := func() corev1.PodSpec { return tenant.Deployment().Spec.Template.Spec }
+	tenant.Apply().Allocate(testenv.Address)
+	flags := pod().InitContainers[0].Args
+	s.Expect(flags[len(flags)-3:]).To(Equal(theirs))
+
+	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) {
+		kcp.Spec.APIServer.ExtraArgs, kcp.Spec.Deployment.NodeSelector = theirs[1:], nil
+	})
+	s.Eventually(func() []string { return pod().InitContainers[0].Args }).ShouldNot(ContainElement("--profiling=false"))
+	s.Expect(pod().NodeSelector).To(BeEmpty())
+
+	s.Delete(tenant.Deployment())
+	testenv.Await(s, "demo", &appsv1.Deployment{})
+}

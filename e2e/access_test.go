@@ -1,0 +1,113 @@
+//go:build e2e && linux
+
+package e2e_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	corev1 "k8s.io/api/core/v1"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/transport/spdy"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
+)
+
+// A fixedRoute sends every connection to one place, whatever name the client verifies.
+type fixedRoute struct {
+	kube.Network
+	dial func(context.Context) (net.Conn, error)
+}
+
+func (r fixedRoute) DialContext(ctx context.Context, _, _ string) (net.Conn, error) {
+	return r.dial(ctx)
+}
+
+// routeTo reaches a Service's first port: directly in the lab, and elsewhere by a forwarded port of one of its pods.
+func routeTo(ctx context.Context, key client.ObjectKey) fixedRoute {
+	GinkgoHelper()
+	service := get(ctx, admin, key, &corev1.Service{})
+	port := service.Spec.Ports[0]
+	if external == "" {
+		return fixedRoute{dial: func(ctx context.Context) (net.Conn, error) {
+			return management.Dial(ctx, "tcp", fmt.Sprint(service.Spec.ClusterIP, ":", port.Port))
+		}}
+	}
+	pods := list(ctx, admin, &corev1.PodList{}, client.InNamespace(key.Namespace), client.MatchingLabels(service.Spec.Selector)).Items
+	url := must(kubernetes.NewForConfig(managementConfig)).CoreV1().RESTClient().Post().
+		Resource("pods").Namespace(key.Namespace).Name(pods[slices.IndexFunc(pods, kube.IsReady)].Name).SubResource("portforward").URL()
+	transport, upgrader, err := spdy.RoundTripperFor(managementConfig)
+	Expect(err).NotTo(HaveOccurred())
+	stop, ready := make(chan struct{}), make(chan struct{})
+	forwarder := must(portforward.NewOnAddresses(spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, url),
+		[]string{"127.0.0.1"}, []string{"0:" + port.TargetPort.String()}, stop, ready, io.Discard, GinkgoWriter))
+	go func() { GinkgoWriter.Println("forwarding ended:", forwarder.ForwardPorts()) }()
+	DeferCleanup(func() { close(stop) })
+	Eventually(ready).Should(BeClosed())
+	local := fmt.Sprint("127.0.0.1:", must(forwarder.GetPorts())[0].Local)
+	return fixedRoute{dial: func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", local) }}
+}
+
+// storeAs is a client of the default DataStore. Without a credential, it is the administrator's.
+func storeAs(ctx context.Context, credential *pki.Credential) *clientv3.Client {
+	GinkgoHelper()
+	store := managed.Etcd{Store: hangarv1.DefaultDataStore}
+	if credential == nil {
+		keys := must(store.ReadKeys(ctx, kube.Host{Client: admin}))
+		credential = &pki.Credential{CA: keys.CA.Bundle(), Client: must(pki.Leaf{Issuer: keys.CA, User: etcd.RootUser}.Issue(time.Now()))}
+	}
+	connection := must(etcd.Dial(routeTo(ctx, store.Key(store.Name())), store.Endpoints(), *credential))
+	DeferCleanup(func() { _ = connection.Close() })
+	return connection
+}
+
+// managerWrites are the manager's requests to change something in a namespace of the management cluster.
+func managerWrites(namespace string, since time.Time) (writes []string) {
+	GinkgoHelper()
+	for line := range strings.Lines(string(must(os.ReadFile(management.Path(lab.AuditLog))))) {
+		var event auditv1.Event
+		if !strings.Contains(line, ":hangar-system:") || json.Unmarshal([]byte(line), &event) != nil || event.ObjectRef == nil {
+			continue
+		}
+		if event.ObjectRef.Namespace == namespace && event.RequestReceivedTimestamp.After(since) && !slices.Contains([]string{"get", "list", "watch"}, event.Verb) {
+			writes = append(writes, event.Verb+" "+event.RequestURI)
+		}
+	}
+	return writes
+}
+
+func get[T client.Object](ctx context.Context, c client.Client, key client.ObjectKey, into T) T {
+	GinkgoHelper()
+	Eventually(ctx, func() error { return c.Get(ctx, key, into) }).Should(Succeed())
+	return into
+}
+
+func list[T client.ObjectList](ctx context.Context, c client.Client, into T, options ...client.ListOption) T {
+	GinkgoHelper()
+	Eventually(ctx, func() error { return c.List(ctx, into, options...) }).Should(Succeed())
+	return into
+}
+
+func patch(ctx context.Context, c client.Client, object client.Object, text string) {
+	GinkgoHelper()
+	Expect(c.Patch(ctx, object, client.RawPatch("application/merge-patch+json", []byte(text)))).To(Succeed())
+}

@@ -1,0 +1,88 @@
+//go:build e2e && linux
+
+// Package e2e_test runs Hangar on real clusters: in the lab, or in the management cluster of $E2E_KUBECONFIG.
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/e2e/lab"
+)
+
+var (
+	// external is set when the management cluster is the user's. It must have Cluster API and Hangar installed.
+	external = os.Getenv("E2E_KUBECONFIG")
+
+	theLab     = lab.Lab{Name: "e2e", Progress: os.Stdout}
+	management = theLab.Management()
+
+	managementConfig *rest.Config
+	admin            client.Client
+)
+
+func TestE2E(t *testing.T) {
+	log.SetLogger(logr.Discard())
+	RegisterFailHandler(Fail)
+	SetDefaultEventuallyTimeout(5 * time.Minute)
+	SetDefaultEventuallyPollingInterval(300 * time.Millisecond)
+	EnforceDefaultTimeoutsWhenUsingContexts()
+	RunSpecs(t, "Hangar")
+}
+
+var _ = BeforeSuite(func(ctx context.Context) {
+	var err error
+	if external != "" {
+		managementConfig, err = clientcmd.BuildConfigFromFlags("", external)
+	} else {
+		// Ginkgo runs this after an interrupt too. E2E_KEEP leaves the lab for a look with bin/lab -lab e2e.
+		if os.Getenv("E2E_KEEP") == "" {
+			DeferCleanup(theLab.Down)
+		}
+		Expect(theLab.UpWithHangar(ctx)).To(Succeed())
+		managementConfig, err = management.Config()
+	}
+	Expect(err).NotTo(HaveOccurred())
+	admin = must(lab.NewClient(managementConfig))
+	Expect(fixtures.InstallCRDs(ctx, admin, must(fixtures.HetznerCRDs())...)).To(Succeed())
+})
+
+var _ = ReportAfterEach(func(ctx SpecContext, report SpecReport) {
+	if !report.Failed() || external != "" {
+		return
+	}
+	for _, command := range []string{
+		"kubectl get pods,clusters,machines,datastores --all-namespaces",
+		"kubectl get kamajicontrolplanes --all-namespaces --output=jsonpath='{range .items[*].status.conditions[*]}{.type}={.status} {.message}{\"\\n\"}{end}'",
+		"kubectl --namespace hangar-system logs deployment/hangar-manager --tail=30 | cut -c1-300",
+		"tail -n 15 " + theLab.Dir() + "/cloud-*.log | cut -c1-300",
+	} {
+		out, err := management.Run(ctx, "sh", "-c", command)
+		fmt.Println(out, err)
+	}
+})
+
+func must[T any](value T, err error) T {
+	GinkgoHelper()
+	Expect(err).NotTo(HaveOccurred())
+	return value
+}
+
+// needsLab skips a spec that uses the lab's nodes or its audit log.
+func needsLab() {
+	if external != "" {
+		Skip("This needs the lab, and E2E_KUBECONFIG names another cluster.")
+	}
+}

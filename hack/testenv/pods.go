@@ -1,0 +1,205 @@
+package testenv
+
+import (
+	"bytes"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+var defaultStore = managed.Etcd{Store: hangarv1.DefaultDataStore}
+
+type store struct {
+	process *Process
+	port    int
+}
+
+// ServeStore runs the default DataStore, once Hangar has rendered it, as one etcd that all sites share.
+// It returns an administrator's client.
+func (s *Site) ServeStore() *clientv3.Client {
+	s.T.Helper()
+	ctx := s.T.Context()
+	if s.store == nil {
+		members, files := &appsv1.StatefulSet{}, &corev1.Secret{}
+		s.Eventually(func() error { return s.Client.Get(ctx, defaultStore.Key(defaultStore.Name()), members) }).Should(gomega.Succeed())
+		s.Expect(s.Client.Get(ctx, defaultStore.Key(defaultStore.FilesSecret()), files)).To(gomega.Succeed())
+		port := FreePort()
+		process, err := StartEtcd(ctx, filepath.Join(s.dir, "store"), port, files.Data)
+		s.Expect(err).NotTo(gomega.HaveOccurred())
+		s.store = &store{process, port}
+		s.Network.Route(strings.TrimPrefix(defaultStore.Endpoints()[0], "https://"), port)
+
+		template := members.Spec.Template
+		template.Spec.Volumes = append(template.Spec.Volumes, corev1.Volume{Name: members.Spec.VolumeClaimTemplates[0].Name})
+		for i := range managed.Members {
+			_, err := s.markReady(ctx, members.Namespace, fmt.Sprint(members.Name, "-", i), template)
+			s.Expect(err).NotTo(gomega.HaveOccurred())
+		}
+	}
+	keys, err := defaultStore.ReadKeys(ctx, kube.Host{Client: s.Client})
+	s.Expect(err).NotTo(gomega.HaveOccurred())
+	root, err := pki.Leaf{Issuer: keys.CA, User: etcd.RootUser}.Issue(time.Now())
+	s.Expect(err).NotTo(gomega.HaveOccurred())
+	admin, err := etcd.Dial(s.Network, defaultStore.Endpoints(), pki.Credential{CA: keys.CA.Bundle(), Client: root})
+	s.Expect(err).NotTo(gomega.HaveOccurred())
+	s.T.Cleanup(func() { _ = admin.Close() })
+	return admin
+}
+
+// Deployment serves the default store, and waits for the control plane's Deployment.
+func (t *Tenant) Deployment() *appsv1.Deployment {
+	t.T.Helper()
+	t.ServeStore()
+	return Await(t.Site, t.Plane.Name, &appsv1.Deployment{})
+}
+
+type pod struct {
+	object    *corev1.Pod
+	processes []*Process
+	port      int
+}
+
+// Serve allocates the usual address, runs the pod, and waits until the control plane is available.
+func (t *Tenant) Serve() *Tenant {
+	t.T.Helper()
+	t.Allocate(Address).RunPod()
+	t.AwaitCondition(clusterv1.AvailableCondition, metav1.ConditionTrue, clusterv1.AvailableReason)
+	return t
+}
+
+// RunPod plays the kubelet for the Deployment as it stands: it runs the real API server and controller manager
+// with the rendered flags and files, changing only paths and ports. The pod that ran before is stopped.
+func (t *Tenant) RunPod() {
+	t.T.Helper()
+	if _, err := os.Stat(filepath.Join(t.programs, "kube-controller-manager")); err != nil {
+		t.T.Skip("This test runs a control plane, and there is no kube-controller-manager beside kube-apiserver. With micromamba installed, there is.")
+	}
+	deployment := t.Deployment()
+	t.StopPod()
+	t.pod = &pod{port: FreePort()}
+	t.T.Cleanup(t.stopProcesses)
+	template, dir := deployment.Spec.Template, t.T.TempDir()
+	t.routeService()
+
+	apiServer := t.runContainer(dir, template.Spec, template.Spec.InitContainers, "kube-apiserver", fmt.Sprint("--secure-port=", t.pod.port))
+	t.Eventually(func() error {
+		return t.Admin().Get(t.T.Context(), client.ObjectKey{Name: metav1.NamespacePublic}, &corev1.Namespace{})
+	}).Should(gomega.Succeed(), apiServer.Log)
+	t.runContainer(dir, template.Spec, template.Spec.Containers, "kube-controller-manager", "--secure-port=0", "--leader-elect=false",
+		"--flex-volume-plugin-dir="+dir)
+
+	var err error
+	t.pod.object, err = t.markReady(t.T.Context(), t.Namespace, fmt.Sprint(deployment.Name, "-", t.pod.port), template)
+	t.Expect(err).NotTo(gomega.HaveOccurred())
+	t.ReportReplicas(1, 1)
+}
+
+// routeService leads the Service's name, and the usual address, to the pod.
+func (t *Tenant) routeService() {
+	service := Await(t.Site, t.Plane.Name, &corev1.Service{})
+	inside := plane.Identity{Namespace: t.Namespace, Name: t.Plane.Name, APIPort: service.Spec.Ports[0].Port}.ServiceEndpoint()
+	t.Network.Name(inside.Host, netip.MustParseAddr(service.Spec.ClusterIP))
+	t.Network.Route(inside.String(), t.pod.port)
+	t.Network.Route(plane.Endpoint{Host: Address, Port: inside.Port}.String(), t.pod.port)
+}
+
+// Port is where the pod's API server listens on the loopback interface.
+func (t *Tenant) Port() int { return t.pod.port }
+
+// ReportReplicas plays the Deployment controller.
+func (t *Tenant) ReportReplicas(total, ready int) {
+	t.T.Helper()
+	deployment := t.Deployment()
+	t.Patch(deployment, fmt.Sprintf(`{"status": {"observedGeneration": %d, "replicas": %d, "updatedReplicas": %[2]d, "readyReplicas": %d, "availableReplicas": %[3]d}}`,
+		deployment.Generation, total, ready), "status")
+}
+
+// StopPod ends the pod, if one runs.
+func (t *Tenant) StopPod() {
+	t.T.Helper()
+	if t.pod != nil {
+		t.stopProcesses()
+		t.Delete(t.pod.object)
+		t.ReportReplicas(0, 0)
+		t.pod = nil
+	}
+}
+
+func (t *Tenant) stopProcesses() {
+	if t.pod != nil {
+		for _, process := range t.pod.processes {
+			process.Stop()
+		}
+	}
+}
+
+func (t *Tenant) runContainer(dir string, spec corev1.PodSpec, containers []corev1.Container, name string, overrides ...string) *Process {
+	t.T.Helper()
+	container := containers[slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name })]
+	replacements := []string{"$$", "$", "$(POD_IP)", "192.0.2.99", defaultStore.Endpoints()[0], fmt.Sprint("https://127.0.0.1:", t.store.port)}
+	for _, mount := range container.VolumeMounts {
+		volume := spec.Volumes[slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
+		target := filepath.Join(dir, name, mount.Name)
+		replacements = append(replacements, "="+mount.MountPath+"/", "="+target+"/")
+		t.Expect(WriteFiles(target, t.filesOf(volume))).To(gomega.Succeed())
+	}
+	var arguments []string
+	for _, argument := range container.Args {
+		arguments = append(arguments, strings.NewReplacer(replacements...).Replace(argument))
+	}
+	process, err := Start(dir, filepath.Join(t.programs, name), slices.Concat(arguments, overrides, []string{"--bind-address=127.0.0.1"})...)
+	t.Expect(err).NotTo(gomega.HaveOccurred())
+	t.pod.processes = append(t.pod.processes, process)
+	return process
+}
+
+func (t *Tenant) filesOf(volume corev1.Volume) pki.Files {
+	files := pki.Files{}
+	if source := volume.Secret; source != nil {
+		for key, content := range t.Secret(source.SecretName).Data {
+			if len(source.Items) == 0 || slices.ContainsFunc(source.Items, func(item corev1.KeyToPath) bool { return item.Key == key }) {
+				files[key] = bytes.ReplaceAll(content, fmt.Append(nil, "127.0.0.1:", plane.APIServerPort), fmt.Append(nil, "127.0.0.1:", t.pod.port))
+			}
+		}
+	}
+	return files
+}
+
+// AdminConfig reaches the tenant's API server through its Service, as its super-administrator.
+func (t *Tenant) AdminConfig() *rest.Config {
+	t.T.Helper()
+	config, err := clientcmd.RESTConfigFromKubeConfig(t.Secret(t.Plane.Name + "-admin-kubeconfig").Data["super-admin.svc"])
+	t.Expect(err).NotTo(gomega.HaveOccurred())
+	config.Dial, config.Proxy, config.QPS, config.WarningHandler = t.Network.DialContext, fixtures.NoProxy, -1, rest.NoWarnings{}
+	return config
+}
+
+// Admin is a client for AdminConfig.
+func (t *Tenant) Admin() client.Client {
+	t.T.Helper()
+	admin, err := client.New(t.AdminConfig(), client.Options{})
+	t.Expect(err).NotTo(gomega.HaveOccurred())
+	return admin
+}

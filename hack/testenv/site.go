@@ -1,0 +1,176 @@
+package testenv
+
+import (
+	"context"
+	"flag"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/hangar-capi/hangar/controllers"
+)
+
+// Patience is how long a test waits for anything. It is long because a wait that succeeds ends early.
+const Patience = 90 * time.Second
+
+// A Site is one test's namespace, with a manager of its own.
+type Site struct {
+	*Environment
+	*gomega.WithT
+	T         *testing.T
+	Namespace string
+
+	stop     func()
+	mutex    sync.Mutex
+	requests []string
+}
+
+// NewSite makes a namespace that enforces the restricted Pod Security level, and starts a manager for it with those flags.
+func (e *Environment) NewSite(t *testing.T, flags ...string) *Site {
+	t.Helper()
+	s := &Site{Environment: e, WithT: gomega.NewWithT(t), T: t}
+	s.SetDefaultEventuallyTimeout(Patience)
+	s.SetDefaultEventuallyPollingInterval(25 * time.Millisecond)
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-", Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}}}
+	s.Create(namespace)
+	s.Namespace = namespace.Name
+	s.StartManager(flags...)
+	t.Cleanup(s.StopManager)
+	return s
+}
+
+// StartManager starts the site's manager, after stopping the one that runs.
+func (s *Site) StartManager(flags ...string) {
+	s.T.Helper()
+	s.StopManager()
+	options := controllers.Options{Network: s.Network, Now: time.Now}
+	set := flag.NewFlagSet("hangar", flag.ContinueOnError)
+	options.Flags(set)
+	s.Expect(set.Parse(append([]string{"--namespace=" + s.Namespace, "--metrics-bind-address=0", "--health-probe-bind-address=0"}, flags...))).To(gomega.Succeed())
+
+	config := rest.CopyConfig(s.manager)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return recorder{s, next} })
+	ctx, cancel := context.WithCancel(context.Background())
+	mgr, err := controllers.NewManager(ctx, config, options)
+	ended := make(chan error, 1)
+	s.stop = func() {
+		cancel()
+		s.Expect(<-ended).To(gomega.Succeed())
+	}
+	if err != nil {
+		ended <- err
+		s.StopManager()
+	}
+	go func() { ended <- mgr.Start(ctx) }()
+}
+
+// StopManager stops the site's manager, if one runs.
+func (s *Site) StopManager() {
+	if stop := s.stop; stop != nil {
+		s.stop = nil
+		stop()
+	}
+}
+
+type recorder struct {
+	site *Site
+	next http.RoundTripper
+}
+
+func (r recorder) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Query().Get("watch") == "" && strings.Contains(request.URL.Path, "/namespaces/"+r.site.Namespace+"/") {
+		r.site.mutex.Lock()
+		r.site.requests = append(r.site.requests, request.Method+" "+request.URL.Path)
+		r.site.mutex.Unlock()
+	}
+	return r.next.RoundTrip(request)
+}
+
+// TakeRequests returns the manager's requests in the namespace since the last call, without watches.
+func (s *Site) TakeRequests() []string {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	requests := s.requests
+	s.requests = nil
+	return requests
+}
+
+// TakeWrites is TakeRequests without the reads, and without events, which are sent some time after their cause.
+func (s *Site) TakeWrites() []string {
+	return slices.DeleteFunc(s.TakeRequests(), func(request string) bool {
+		return strings.HasPrefix(request, http.MethodGet) || strings.Contains(request, "/events")
+	})
+}
+
+// Passes counts the control plane reconciles that have ended in this process.
+func (s *Site) Passes() (passes int) {
+	families, err := metrics.Registry.Gather()
+	s.Expect(err).NotTo(gomega.HaveOccurred())
+	for _, family := range families {
+		for _, metric := range family.GetMetric() {
+			if family.GetName() == "controller_runtime_reconcile_total" && metric.GetLabel()[0].GetValue() == "controlplane" {
+				passes += int(metric.GetCounter().GetValue())
+			}
+		}
+	}
+	return passes
+}
+
+// Create creates objects.
+func (s *Site) Create(objects ...client.Object) {
+	s.T.Helper()
+	for _, object := range objects {
+		s.Expect(s.Client.Create(s.T.Context(), object)).To(gomega.Succeed())
+	}
+}
+
+// Delete deletes an object.
+func (s *Site) Delete(object client.Object) {
+	s.T.Helper()
+	s.Expect(s.Client.Delete(s.T.Context(), object)).To(gomega.Succeed())
+}
+
+// Key names an object in the site's namespace.
+func (s *Site) Key(name string) client.ObjectKey {
+	return client.ObjectKey{Namespace: s.Namespace, Name: name}
+}
+
+// Await returns the object of that name in the site's namespace, once it exists.
+func Await[T client.Object](s *Site, name string, into T) T {
+	s.T.Helper()
+	s.Eventually(func() error { return s.Client.Get(s.T.Context(), s.Key(name), into) }).Should(gomega.Succeed())
+	return into
+}
+
+// Edit changes an object, whoever else writes to it meanwhile.
+func Edit[T client.Object](s *Site, object T, change func(T)) {
+	s.T.Helper()
+	s.Eventually(func() error {
+		if err := s.Client.Get(s.T.Context(), client.ObjectKeyFromObject(object), object); err != nil {
+			return err
+		}
+		change(object)
+		return s.Client.Update(s.T.Context(), object)
+	}).Should(gomega.Succeed())
+}
+
+// Patch sends a merge patch to an object, or to one of its subresources.
+func (s *Site) Patch(object client.Object, patch string, subresource ...string) {
+	s.T.Helper()
+	raw := client.RawPatch("application/merge-patch+json", []byte(patch))
+	if len(subresource) > 0 {
+		s.Expect(s.Client.SubResource(subresource[0]).Patch(s.T.Context(), object, raw)).To(gomega.Succeed())
+	} else {
+		s.Expect(s.Client.Patch(s.T.Context(), object, raw)).To(gomega.Succeed())
+	}
+}

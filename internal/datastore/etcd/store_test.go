@@ -1,0 +1,196 @@
+package etcd_test
+
+import (
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+type rig struct {
+	*WithT
+	t       *testing.T
+	network *testenv.Loopback
+	store   *etcd.Store
+	root    *clientv3.Client
+}
+
+var endpoints = []string{"https://store.example:2379"}
+
+func start(t *testing.T) rig {
+	r := rig{WithT: NewWithT(t), t: t, network: &testenv.Loopback{}}
+	ca, err := pki.NewAuthority("store", time.Now())
+	r.Expect(err).NotTo(HaveOccurred())
+	files, err := pki.Renew(nil, map[string]pki.Leaf{"server": {Issuer: ca, Hosts: []string{"store.example"}}, "root": {Issuer: ca, User: etcd.RootUser}}, time.Now())
+	r.Expect(err).NotTo(HaveOccurred())
+	files["ca.crt"] = ca.Bundle()
+	port := testenv.FreePort()
+	process, err := testenv.StartEtcd(t.Context(), t.TempDir(), port, files)
+	r.Expect(err).NotTo(HaveOccurred())
+	t.Cleanup(process.Stop)
+	r.network.Route("store.example:2379", port)
+
+	r.store, err = etcd.Open(r.network, endpoints, ca, files.Pair("root"))
+	r.Expect(err).NotTo(HaveOccurred())
+	t.Cleanup(func() { _ = r.store.Close() })
+	r.Eventually(func() error { return r.store.Secure(t.Context()) }, testenv.Patience).Should(Succeed(), process.Log)
+	r.root = r.dial(pki.Credential{CA: ca.Bundle(), Client: files.Pair("root")})
+	return r
+}
+
+func (r rig) dial(credential pki.Credential) *clientv3.Client {
+	client, err := etcd.Dial(r.network, endpoints, credential)
+	r.Expect(err).NotTo(HaveOccurred())
+	r.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func tenant(name string) datastore.Tenant {
+	return datastore.Tenant{Schema: name, User: name, Key: []byte("key of " + name), Owner: types.UID(name), Name: name}
+}
+
+func (r rig) claim(tenant datastore.Tenant) (datastore.Connection, error) {
+	return r.store.Claim(r.t.Context(), tenant, nil, time.Now())
+}
+
+func (r rig) login(name string) *clientv3.Client {
+	connection, err := r.claim(tenant(name))
+	r.Expect(err).NotTo(HaveOccurred())
+	r.Expect(r.store.Prove(r.t.Context(), connection)).To(Succeed())
+	return r.dial(connection.Credential())
+}
+
+func (r rig) keys() (keys []string) {
+	reply, err := r.root.Get(r.t.Context(), "\x00", clientv3.WithFromKey())
+	r.Expect(err).NotTo(HaveOccurred())
+	for _, entry := range reply.Kvs {
+		keys = append(keys, string(entry.Key))
+	}
+	return keys
+}
+
+func TestTenantCannotReachAnothersKeys(t *testing.T) {
+	r := start(t)
+	ctx := t.Context()
+	// The victim's name continues the attacker's, and its keys come right after.
+	attacker, victim := r.login("a"), r.login("ab")
+	written, err := victim.Put(ctx, "/ab/secret", "value")
+	r.Expect(err).NotTo(HaveOccurred())
+
+	nested := func(op clientv3.Op) clientv3.Op {
+		return clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpTxn(nil, []clientv3.Op{op}, nil)}, nil)
+	}
+	for name, op := range map[string]clientv3.Op{
+		"read":                clientv3.OpGet("/ab/secret"),
+		"range":               clientv3.OpGet("/a/", clientv3.WithRange("/b")),
+		"open-ended range":    clientv3.OpGet("/a/", clientv3.WithFromKey()),
+		"write":               clientv3.OpPut("/ab/secret", "stolen"),
+		"range delete":        clientv3.OpDelete("/a", clientv3.WithPrefix()),
+		"nested read":         nested(clientv3.OpGet("/ab/secret")),
+		"nested write":        nested(clientv3.OpPut("/ab/secret", "stolen")),
+		"nested delete":       nested(clientv3.OpDelete("/ab/secret")),
+		"comparison":          clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.Value("/ab/secret"), "=", "value")}, nil, nil),
+		"claim":               clientv3.OpPut("hangar/claims/ab", "{}"),
+		"compaction's marker": clientv3.OpPut("compact_rev_key", "1"),
+	} {
+		_, err := attacker.Do(ctx, op)
+		r.Expect(err).To(MatchError(rpctypes.ErrPermissionDenied), name)
+	}
+
+	watch := <-attacker.Watch(ctx, "/a/", clientv3.WithFromKey(), clientv3.WithRev(1))
+	r.Expect(watch.Events).To(BeEmpty())
+	r.Expect(watch.Err()).To(MatchError(ContainSubstring("permission denied")))
+	_, err = attacker.Compact(ctx, written.Header.Revision)
+	r.Expect(err).To(MatchError(rpctypes.ErrPermissionDenied))
+	_, err = attacker.UserGrantRole(ctx, "a", "root")
+	r.Expect(err).To(MatchError(rpctypes.ErrPermissionDenied))
+
+	_, err = attacker.Get(ctx, "compact_rev_key")
+	r.Expect(err).NotTo(HaveOccurred())
+	intact, err := victim.Get(ctx, "/ab/secret")
+	r.Expect(err).NotTo(HaveOccurred())
+	r.Expect(string(intact.Kvs[0].Value)).To(Equal("value"))
+}
+
+func TestClaimIsRefusedWhenThePlaceIsNotTheTenants(t *testing.T) {
+	r := start(t)
+	r.login("held")
+	_, err := r.root.Put(t.Context(), "/stray/key", "")
+	r.Expect(err).NotTo(HaveOccurred())
+	for name, tt := range map[string]struct {
+		tenant datastore.Tenant
+		reason plane.Reason
+	}{
+		"another's claim":      {datastore.Tenant{Schema: "held", User: "held", Key: []byte("forged")}, plane.ReasonStorageTaken},
+		"the root user":        {datastore.Tenant{Schema: "free", User: "root"}, plane.ReasonStorageTaken},
+		"keys without a claim": {tenant("stray"), plane.ReasonStorageTaken},
+		"data that has gone":   {datastore.Tenant{Schema: "lost", User: "lost", HasData: true}, plane.ReasonDataMissing},
+	} {
+		_, err := r.claim(tt.tenant)
+		r.Expect(err).To(HaveField("Reason", tt.reason), name)
+	}
+	r.Expect(r.keys()).To(ConsistOf("hangar/claims/held", "/stray/key"))
+	users, err := r.root.UserList(t.Context())
+	r.Expect(err).NotTo(HaveOccurred())
+	r.Expect(users.Users).To(ConsistOf("root", "held"))
+}
+
+func TestReleaseErasesOnlyWhatTheOwnerHoldsNow(t *testing.T) {
+	r := start(t)
+	ctx := t.Context()
+	leaving, staying := r.login("a"), r.login("ab")
+	for client, key := range map[*clientv3.Client]string{leaving: "/a/key", staying: "/ab/key"} {
+		_, err := client.Put(ctx, key, "")
+		r.Expect(err).NotTo(HaveOccurred())
+	}
+	restored := tenant("ab")
+	restored.Owner, restored.HasData = "restored", true
+	_, err := r.claim(restored)
+	r.Expect(err).NotTo(HaveOccurred())
+
+	for _, owner := range []types.UID{"a", "a", "ab"} {
+		r.Expect(r.store.Release(ctx, owner)).To(Succeed())
+	}
+	r.Expect(r.keys()).To(ConsistOf("hangar/claims/ab", "/ab/key"))
+	_, err = leaving.Put(ctx, "/a/key", "")
+	r.Expect(err).To(HaveOccurred())
+	roles, err := r.root.RoleList(ctx)
+	r.Expect(err).NotTo(HaveOccurred())
+	r.Expect(roles.Roles).To(ConsistOf("root", "ab"))
+}
+
+func TestManyTenantsClaimAtOnce(t *testing.T) {
+	r := start(t)
+	var group errgroup.Group
+	for name := 'a'; name <= 'z'; name++ {
+		group.Go(func() error {
+			connection, err := r.claim(tenant(string(name)))
+			if err != nil {
+				return err
+			}
+			return r.store.Prove(t.Context(), connection)
+		})
+	}
+	r.Expect(group.Wait()).To(Succeed())
+	r.Expect(r.keys()).To(And(HaveLen(26), HaveEach(HavePrefix("hangar/claims/"))))
+}
+
+func TestIsolates(t *testing.T) {
+	for release, want := range map[string]bool{
+		"3.4.40": false, "3.5.32": false, "3.5.33": true, "3.6.5": false, "3.6.14": true, "3.7.0": false, "3.7.1": true, "3.8.0": true, "": false,
+	} {
+		if got := etcd.Isolates(release); got != want {
+			t.Errorf("Isolates(%q) = %v, want %v", release, got, want)
+		}
+	}
+}
