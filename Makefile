@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(GOFLAGS) -trimpath)
 
 TOOL := go run ./hack/tool
-E2E := go test ./e2e -tags e2e -count=1 -v -ginkgo.v
+E2E := go test ./e2e -tags e2e -count=1 -v -ginkgo.v -ginkgo.no-color
 
 .PHONY: help demo demo-down test e2e e2e-full dist push generate check-generated lint lab-preflight
 

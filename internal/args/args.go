@@ -51,7 +51,7 @@ func (flags Flags) With(extra []string) []string {
 	var line []string
 	for _, flag := range flags {
 		displaces := func(a argument) bool { return a.name == flag.name || slices.Contains(flag.yieldsTo, a.name) }
-		if flag.rule == addUp || flag.rule != refuseAlways && !slices.ContainsFunc(given, displaces) {
+		if flag.rule != refuseAlways && (flag.rule != giveWay || !slices.ContainsFunc(given, displaces)) {
 			line = append(line, "--"+flag.name+"="+flag.value)
 		}
 	}

@@ -1,0 +1,100 @@
+package infra
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/plane/planetest"
+)
+
+var (
+	none    plane.Endpoint
+	ours    = plane.Endpoint{Host: "192.0.2.1", Port: 6443}
+	theirs  = plane.Endpoint{Host: "api.example", Port: 443}
+	nowhere = plane.Endpoint{Host: "198.51.100.1", Port: 6443}
+
+	offered   = Own{Offer: plane.Offer{Endpoint: ours, Hosts: []string{ours.Host}}, Source: "Service"}
+	published = Own{Spec: ours, Record: plane.Record{Endpoint: ours, Source: "Service"}, Offer: offered.Offer, Source: "Service"}
+)
+
+func (o Own) with(change func(*Own)) Own {
+	change(&o)
+	return o
+}
+
+func hasServed(o *Own) { o.Record.Served = true }
+
+func plain(endpoint plane.Endpoint) *InfraCluster { return &InfraCluster{Endpoint: endpoint} }
+
+func balanced(endpoint plane.Endpoint) *InfraCluster {
+	return &InfraCluster{Endpoint: endpoint, LoadBalancerRemedy: "turn it off"}
+}
+
+func TestDecide(t *testing.T) {
+	for name, tt := range map[string]struct {
+		facts                    Facts
+		want                     plane.Endpoint
+		writeCluster, writeInfra bool
+		reason                   plane.Reason
+	}{
+		"waits for an address":       {Facts{Infra: plain(none)}, none, false, false, plane.ReasonEarlierStage},
+		"fills empty endpoints":      {Facts{Own: offered, Infra: plain(plane.Endpoint{Port: 443})}, ours, true, true, plane.ReasonPublished},
+		"writes nothing once agreed": {Facts{Own: published, Cluster: ours, Infra: plain(ours)}, ours, false, false, plane.ReasonPublished},
+		"takes the user's host":      {Facts{Own: offered, Infra: plain(theirs)}, theirs, true, false, plane.ReasonPublished},
+		"gives that host a port": {Facts{Own: offered, Cluster: plane.Endpoint{Host: theirs.Host}}, plane.Endpoint{Host: theirs.Host, Port: 6443},
+			true, false, plane.ReasonPublished},
+		"stalls on two users' hosts":          {Facts{Own: offered, Cluster: theirs, Infra: plain(nowhere)}, none, false, false, plane.ReasonEndpointConflict},
+		"follows a host that is seen late":    {Facts{Own: published, Cluster: ours, Infra: plain(theirs)}, theirs, true, false, plane.ReasonPublished},
+		"but not once workers may exist":      {Facts{Own: published.with(hasServed), Cluster: ours, Infra: plain(theirs)}, ours, false, false, plane.ReasonEndpointConflict},
+		"replaces the provider's address":     {Facts{Own: offered, Cluster: nowhere, Infra: balanced(nowhere)}, ours, true, false, plane.ReasonProviderLoadBalancerOn},
+		"though not after initialization":     {Facts{Own: published.with(hasServed), Cluster: nowhere, Infra: balanced(nowhere)}, ours, false, false, plane.ReasonEndpointConflict},
+		"restores a spec that was blanked":    {Facts{Own: published.with(func(o *Own) { o.Spec = none }), Cluster: ours}, ours, false, false, plane.ReasonPublished},
+		"does not follow a drifting Service":  {Facts{Own: published.with(func(o *Own) { o.Offer.Endpoint = nowhere }), Cluster: ours}, ours, false, false, plane.ReasonPublished},
+		"moves everything on the user's edit": {Facts{Own: published.with(hasServed).with(func(o *Own) { o.Spec = theirs }), Cluster: ours, Infra: plain(ours)}, theirs, true, true, plane.ReasonPublished},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g, plan := NewWithT(t), Decide(tt.facts)
+			g.Expect(plan.Record.Endpoint).To(Equal(tt.want))
+			g.Expect([]bool{plan.WriteCluster, plan.WriteInfra}).To(Equal([]bool{tt.writeCluster, tt.writeInfra}))
+			g.Expect(plan.Verdict.Reason).To(Equal(tt.reason))
+		})
+	}
+}
+
+func TestOnePassSettlesAndNeverOverwritesAUsersHost(t *testing.T) {
+	g, random := NewWithT(t), planetest.Random()
+	for range 5000 {
+		endpoint := func() plane.Endpoint {
+			return planetest.Pick(random, none, none, ours, theirs, nowhere, plane.Endpoint{Host: theirs.Host})
+		}
+		f := Facts{Own: planetest.Pick(random, Own{Offer: plane.Offer{Endpoint: plane.Endpoint{Port: 6443}}}, offered, published, published.with(hasServed)), Cluster: endpoint()}
+		f.Spec, f.Infra = endpoint(), planetest.Pick(random, nil, plain(endpoint()), balanced(endpoint()))
+
+		plan := Decide(f)
+		chosen := plan.Record.Endpoint
+		if plan.WriteInfra {
+			g.Expect(f.Infra.Endpoint.Host).To(BeElementOf("", chosen.Host, f.Record.Endpoint.Host), "%+v", f)
+			f.Infra.Endpoint = chosen
+		}
+		if plan.WriteCluster {
+			g.Expect(f.allocated(f.Cluster) || f.Cluster.Host == "" || f.Cluster.Host == chosen.Host || f.Cluster == f.Record.Endpoint).To(BeTrue(), "%+v", f)
+			f.Cluster = chosen
+		}
+		if f.Record = plan.Record; chosen.IsSet() {
+			f.Spec = chosen
+			g.Expect(plan.Hosts).To(ContainElement(chosen.Host))
+		}
+		again := Decide(f)
+		g.Expect(again.Record).To(Equal(plan.Record), "%+v", f)
+		g.Expect(again.WriteCluster || again.WriteInfra).To(BeFalse(), "%+v", f)
+	}
+}
+
+func TestContractVersionIsTheHighestOfTheNewestContract(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(contractVersion(map[string]string{"cluster.x-k8s.io/v1beta1": "v1beta3_v1alpha4_v1beta1"})).To(Equal("v1beta3"))
+	g.Expect(contractVersion(map[string]string{"cluster.x-k8s.io/v1beta1": "v1beta1", "cluster.x-k8s.io/v1beta2": "v1alpha1"})).To(Equal("v1alpha1"))
+	g.Expect(contractVersion(nil)).To(BeEmpty())
+}
