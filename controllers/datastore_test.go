@@ -63,10 +63,20 @@ func TestStoreWaitsForItsStorageClassAndTakesItsSettings(t *testing.T) {
 	s.Patch(store, `{"spec": {"managed": {"storageClassName": "test"}}}`)
 	awaitStoreStall(s, store, plane.ReasonInvalidSpec)
 
-	t.Log("A cluster that never reached its store can be deleted.")
+	s.Patch(store, `{"spec": {"managed": {"storageClassName": null, "image": "registry.k8s.io/etcd:3.6.5-0"}}}`)
+	awaitStoreStall(s, store, plane.ReasonDataStoreUnsafe)
+	s.Expect(inStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Generation).To(BeEquivalentTo(1))
+
+	t.Log("The store's deletion waits for its tenant, which can go although it never reached the store.")
+	s.Delete(store)
+	s.Eventually(func() []metav1.Condition {
+		s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(store), store)).To(Succeed())
+		return store.Status.Conditions
+	}).Should(ContainElement(HaveField("Message", ContainSubstring(s.Namespace+"/demo"))))
 	s.Delete(tenant.Cluster)
 	s.Delete(tenant.Plane)
 	s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key("demo"), tenant.Plane) }).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
+	s.Eventually(func() error { return s.Client.Get(t.Context(), client.ObjectKeyFromObject(store), store) }).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
 }
 
 func TestStoreSaysWhenThereIsNoDefaultStorageClass(t *testing.T) {

@@ -1,6 +1,7 @@
 package controllers_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -59,4 +60,33 @@ func TestDeletionErasesDataOnlyAtTheEndOfTheCluster(t *testing.T) {
 			s.Expect(userErr != nil).To(Equal(tt.erased), "the user")
 		})
 	}
+}
+
+func TestDataThatWasKeptComesBackWithItsControlPlaneOrGoesWithItsCluster(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo")
+	manifest := tenant.Plane.DeepCopy()
+	tenant.Apply().Allocate(testenv.Address).Deployment()
+	store, prefix := s.ServeStore(), dataPrefix(tenant)
+	_, err := store.Put(t.Context(), prefix+"marker", "")
+	s.Expect(err).NotTo(HaveOccurred())
+	read := func(key string) string {
+		reply, err := store.Get(t.Context(), key)
+		s.Expect(err).NotTo(HaveOccurred())
+		return fmt.Sprint(reply.Kvs)
+	}
+	claim := func() string { return read("hangar/claims/" + strings.Trim(prefix, "/")) }
+
+	s.Delete(tenant.Plane)
+	s.Eventually(claim).Should(ContainSubstring("heir"))
+	tenant.Own(manifest)
+	s.Eventually(func() error { return s.Client.Create(t.Context(), manifest) }).Should(Succeed())
+	s.Eventually(claim).Should(And(ContainSubstring(string(manifest.UID)), Not(ContainSubstring("heir"))))
+	s.Expect(read(prefix + "marker")).To(ContainSubstring("marker"))
+
+	s.Delete(manifest)
+	s.Eventually(claim).Should(ContainSubstring("heir"))
+	s.Delete(tenant.Cluster)
+	s.Eventually(claim).Should(Equal("[]"))
+	s.Expect(read(prefix + "marker")).To(Equal("[]"))
 }

@@ -25,6 +25,7 @@ rules:
   resources:
   - pods
   verbs:
+  - delete
   - list
   - watch
 - apiGroups:
@@ -95,6 +96,7 @@ rules:
   - create
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - hangar.cluster.x-k8s.io

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,10 +24,7 @@ func (r *Reconciler) release(ctx context.Context, kcp *v1alpha2.KamajiControlPla
 		return reconcile.Result{}, nil
 	}
 	id, _ := plane.Identify(kcp, cluster) // deletion reads nothing from the record, so a damaged one does not stop it
-	erase, err := r.isEndOfCluster(ctx, kcp)
-	if erase {
-		err = r.Engine.Release(ctx, id)
-	}
+	err := r.settleData(ctx, kcp, id)
 	if err == nil {
 		err = client.IgnoreNotFound(r.edit(ctx, kcp, func(kcp *v1alpha2.KamajiControlPlane) { controllerutil.RemoveFinalizer(kcp, v1alpha2.Finalizer) }))
 	}
@@ -35,31 +33,40 @@ func (r *Reconciler) release(ctx context.Context, kcp *v1alpha2.KamajiControlPla
 	}
 
 	why := plane.Judge(err, plane.Verdict{})
-	why.Message = "The data cannot be erased yet. " + why.Message + " To give up and leave it in the store, remove the finalizer " + v1alpha2.Finalizer + "."
+	why.Message = "The deletion needs the DataStore. " + why.Message + " To give up and leave the data there, remove the finalizer " + v1alpha2.Finalizer + "."
 	if err := r.report(ctx, kcp, status.Deleting(kcp, why)); err != nil {
 		return reconcile.Result{}, err
 	}
 	return r.next(client.ObjectKeyFromObject(kcp), status.Report{Upkeep: why}), nil
 }
 
-// isEndOfCluster tells the deletion of a cluster from a move, and from a slip that took only the control plane.
-// The data depends on the answer, so it does not come from the cache.
-func (r *Reconciler) isEndOfCluster(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) (bool, error) {
+// settleData tells the deletion of a cluster from a move, and from a slip that took only the control plane.
+func (r *Reconciler) settleData(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, id plane.Identity) error {
 	if _, moving := kcp.Annotations[clusterctlv1.DeleteForMoveAnnotation]; moving {
-		return false, nil
+		return nil
 	}
 	// The label outlasts the owner reference, which a restore drops.
-	name := ownerName(kcp)
-	if name == "" {
-		name = kcp.Labels[clusterv1.ClusterNameLabel]
+	id.Cluster = cmp.Or(ownerName(kcp), kcp.Labels[clusterv1.ClusterNameLabel])
+	livesOn, err := r.clusterLivesOn(ctx, id)
+	switch {
+	case err != nil:
+		return err
+	case livesOn:
+		return r.Engine.Leave(ctx, id)
+	default:
+		return r.Engine.Release(ctx, id)
 	}
-	if name == "" {
-		return true, nil
+}
+
+// clusterLivesOn does not ask the cache, since the data depends on the answer.
+func (r *Reconciler) clusterLivesOn(ctx context.Context, id plane.Identity) (bool, error) {
+	if id.Cluster == "" {
+		return false, nil
 	}
-	cluster, err := kube.Fresh[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: kcp.Namespace, Name: name})
+	cluster, err := kube.Fresh[clusterv1.Cluster](ctx, r.Host, id.Key(id.Cluster))
 	if err != nil || cluster == nil || !cluster.DeletionTimestamp.IsZero() {
-		return err == nil, err
+		return false, err
 	}
-	namespace, err := kube.Fresh[corev1.Namespace](ctx, r.Host, types.NamespacedName{Name: kcp.Namespace})
-	return namespace != nil && !namespace.DeletionTimestamp.IsZero(), err
+	namespace, err := kube.Fresh[corev1.Namespace](ctx, r.Host, types.NamespacedName{Name: id.Namespace})
+	return namespace != nil && namespace.DeletionTimestamp.IsZero(), err
 }

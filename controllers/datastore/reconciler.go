@@ -10,9 +10,12 @@ import (
 	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/controllers/announce"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
@@ -45,13 +48,18 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if store == nil || !store.DeletionTimestamp.IsZero() {
+	if store == nil {
 		r.Stores.Forget(ctx, request.Name)
 		r.pace.Forget(request.NamespacedName)
 		return reconcile.Result{}, nil
 	}
 	if theirs := store.Labels[clusterv1.WatchLabel]; theirs != "" && r.WatchFilter != "" && theirs != r.WatchFilter {
 		return reconcile.Result{}, nil
+	}
+
+	users, err := r.hold(ctx, store)
+	if err != nil || !store.DeletionTimestamp.IsZero() && len(users) == 0 {
+		return reconcile.Result{}, err
 	}
 
 	members := managed.For(store)
@@ -62,7 +70,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	} else if !applied.IsDone() {
 		serving = applied
 	}
-	if err := r.report(ctx, store, status.OfDataStore(store, ready, applied, serving)); err != nil {
+	if err := r.report(ctx, store, status.OfDataStore(store, ready, applied, serving, users)); err != nil {
 		return reconcile.Result{}, err
 	}
 
@@ -75,7 +83,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{RequeueAfter: checkEvery}, nil
 }
 
-// secure does what must come before the first tenant's login is issued.
+// secure does what must come before the first tenant's login is issued, and then clears up.
 func (r *Reconciler) secure(ctx context.Context, store *hangarv1.DataStore) error {
 	etcd, err := r.Stores.Etcd(ctx, store)
 	if err != nil {
@@ -84,7 +92,39 @@ func (r *Reconciler) secure(ctx context.Context, store *hangarv1.DataStore) erro
 	if err := etcd.Secure(ctx); err != nil {
 		return err
 	}
-	return managed.For(store).MarkFormed(ctx, r.Host)
+	if err := managed.For(store).MarkFormed(ctx, r.Host); err != nil {
+		return err
+	}
+	if err := r.Stores.Sweep(ctx, catalog.Store{Store: etcd, UID: store.UID}); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot erase the data of a deleted Cluster yet")
+	}
+	return nil
+}
+
+// hold keeps the finalizer on a store until it is deleted and unused. Once it is deleted, hold names its users.
+func (r *Reconciler) hold(ctx context.Context, store *hangarv1.DataStore) (users []string, err error) {
+	before, change := store.DeepCopy(), controllerutil.AddFinalizer
+	if !store.DeletionTimestamp.IsZero() {
+		// Past the cache, which may hold only this manager's share of them.
+		var all v1alpha2.KamajiControlPlaneList
+		if err := r.Host.Live.List(ctx, &all); err != nil {
+			return nil, fmt.Errorf("listing control planes: %w", err)
+		}
+		for _, kcp := range all.Items {
+			if plane.DataStoreName(&kcp) == store.Name {
+				users = append(users, client.ObjectKeyFromObject(&kcp).String())
+			}
+		}
+		change = controllerutil.RemoveFinalizer
+	}
+	if len(users) > 0 || !change(store, hangarv1.Finalizer) {
+		return users, nil
+	}
+	if err := r.Host.Client.Patch(ctx, store, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+		return nil, client.IgnoreNotFound(fmt.Errorf("writing the finalizer: %w", err))
+	}
+	r.written.Note(store)
+	return nil, nil
 }
 
 func (r *Reconciler) report(ctx context.Context, store *hangarv1.DataStore, now hangarv1.DataStoreStatus) error {

@@ -160,7 +160,7 @@ func (l Lab) install(ctx context.Context) error {
 		_, _ = fmt.Fprintf(l.Progress, "  installing %s\n", strings.Join(missing, ", "))
 		for _, arguments := range [][]string{{"update"}, slices.Concat([]string{"install", "--yes", "--no-remove", "--no-install-recommends"}, missing)} {
 			apt := exec.CommandContext(ctx, "apt-get", arguments...)
-			apt.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive")
+			apt.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive", "SYSTEMD_OFFLINE=1") // the packages start no service
 			if _, err := toolbox.Output(apt); err != nil {
 				return err
 			}

@@ -19,6 +19,18 @@ type Store interface {
 	Prove(ctx context.Context, connection Connection) error
 	// Release erases the data and the login of every claim that the owner holds.
 	Release(ctx context.Context, owner types.UID) error
+	// Leave keeps the owner's data for a Cluster that lives on without its control plane.
+	Leave(ctx context.Context, owner types.UID, heir Heir) error
+	// Left lists the owners that have left, and whose data no control plane has claimed since.
+	Left(ctx context.Context) (map[types.UID]Heir, error)
+}
+
+// An Heir is the Cluster for which data is kept. When it goes, so does the data.
+type Heir struct {
+	Namespace string `json:"namespace"`
+	Cluster   string `json:"cluster"`
+	// DataStore is the object through which the data was left, since only its management cluster knows that Cluster.
+	DataStore types.UID `json:"dataStore"`
 }
 
 // A Tenant asks a store for a place.

@@ -23,6 +23,8 @@ type Engine interface {
 	Observe(ctx context.Context, id plane.Identity) State
 	// Release erases the control plane's data.
 	Release(ctx context.Context, id plane.Identity) error
+	// Leave keeps the data of a deleted control plane for as long as its Cluster lives.
+	Leave(ctx context.Context, id plane.Identity) error
 }
 
 // State is how a control plane stands.

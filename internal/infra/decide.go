@@ -25,7 +25,7 @@ type Facts struct {
 	Own
 	Cluster plane.Endpoint
 	// Infra is nil if the Cluster has no InfraCluster, or it could not be read.
-	Infra *InfraCluster
+	Infra *Object
 }
 
 // A Plan is the endpoint, and where it is yet to be written.

@@ -26,10 +26,10 @@ func (o Own) with(change func(*Own)) Own {
 
 func hasServed(o *Own) { o.Record.Served = true }
 
-func plain(endpoint plane.Endpoint) *InfraCluster { return &InfraCluster{Endpoint: endpoint} }
+func plain(endpoint plane.Endpoint) *Object { return &Object{Endpoint: endpoint} }
 
-func balanced(endpoint plane.Endpoint) *InfraCluster {
-	return &InfraCluster{Endpoint: endpoint, LoadBalancerRemedy: "turn it off"}
+func balanced(endpoint plane.Endpoint) *Object {
+	return &Object{Endpoint: endpoint, LoadBalancerRemedy: "turn it off"}
 }
 
 func TestDecide(t *testing.T) {

@@ -23,8 +23,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// An InfraCluster is what Hangar reads from a provider's object.
-type InfraCluster struct {
+// An Object is what Hangar reads from an InfraCluster.
+type Object struct {
 	Kind     schema.GroupKind
 	Name     string
 	Endpoint plane.Endpoint
@@ -34,12 +34,12 @@ type InfraCluster struct {
 	object *unstructured.Unstructured
 }
 
-func (i *InfraCluster) String() string { return i.Kind.Kind + " " + i.Name }
+func (i *Object) String() string { return i.Kind.Kind + " " + i.Name }
 
-func view(object *unstructured.Unstructured) *InfraCluster {
+func view(object *unstructured.Unstructured) *Object {
 	host, _, _ := unstructured.NestedString(object.Object, "spec", "controlPlaneEndpoint", "host")
 	port, _, _ := unstructured.NestedInt64(object.Object, "spec", "controlPlaneEndpoint", "port")
-	infra := &InfraCluster{
+	infra := &Object{
 		Kind: object.GroupVersionKind().GroupKind(), Name: object.GetName(), object: object,
 		Endpoint: plane.Endpoint{Host: host, Port: int32(min(max(port, 0), 65535))},
 	}
@@ -83,7 +83,7 @@ type Publisher struct {
 }
 
 // read returns a Cluster's InfraCluster, or nil if it names none.
-func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh bool) (*InfraCluster, error) {
+func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh bool) (*Object, error) {
 	ref := cluster.Spec.InfrastructureRef
 	if !ref.IsDefined() {
 		return nil, nil

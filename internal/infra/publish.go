@@ -40,7 +40,7 @@ func (o Own) differsFrom(record plane.Record) bool {
 	return record.Endpoint.IsSet() && (o.Spec != record.Endpoint || o.Record.Endpoint != record.Endpoint || o.Record.Source != record.Source)
 }
 
-func (r *Publisher) plan(ctx context.Context, cluster *clusterv1.Cluster, own Own, fresh bool) (Plan, *InfraCluster) {
+func (r *Publisher) plan(ctx context.Context, cluster *clusterv1.Cluster, own Own, fresh bool) (Plan, *Object) {
 	infra, err := r.read(ctx, cluster, fresh)
 	onCluster := plane.Endpoint{Host: cluster.Spec.ControlPlaneEndpoint.Host, Port: cluster.Spec.ControlPlaneEndpoint.Port}
 	plan := Decide(Facts{Own: own, Cluster: onCluster, Infra: infra})
@@ -81,7 +81,7 @@ func (r *Publisher) publishFresh(ctx context.Context, key client.ObjectKey, own 
 	return plan, nil
 }
 
-func (r *Publisher) writeInfra(ctx context.Context, ref clusterv1.ContractVersionedObjectReference, infra *InfraCluster, endpoint plane.Endpoint) error {
+func (r *Publisher) writeInfra(ctx context.Context, ref clusterv1.ContractVersionedObjectReference, infra *Object, endpoint plane.Endpoint) error {
 	object := infra.object.DeepCopy()
 	err := errors.Join(
 		unstructured.SetNestedField(object.Object, endpoint.Host, "spec", "controlPlaneEndpoint", "host"),

@@ -79,7 +79,7 @@ func parseKeyFiles(files pki.Files) (Keys, error) {
 	if keys.FrontProxy, err = pki.ParseAuthority(files.Pair(frontProxyEntry)); err != nil {
 		return Keys{}, fmt.Errorf("its entries %s.crt and .key are damaged: %w", frontProxyEntry, err)
 	}
-	damaged := ""
+	var damaged string
 	switch {
 	case !bytes.Contains(keys.TokenKey.Cert, []byte("PUBLIC KEY")):
 		damaged = tokenKeyEntry + ".crt"

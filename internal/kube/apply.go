@@ -64,7 +64,7 @@ func Sync[P client.Object](ctx context.Context, h Host, like P, render func(curr
 
 	err = applyIntent(ctx, h, intent)
 	if exists && h.TakeOver && changesImmutableField(err) {
-		if err = remove(ctx, h, current); err == nil {
+		if err = Delete(ctx, h, current); err == nil {
 			err = applyIntent(ctx, h, intent)
 		}
 	}

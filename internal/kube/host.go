@@ -103,10 +103,11 @@ func Prune(ctx context.Context, h Host, like client.Object) error {
 	if !exists || object.GetLabels()[plane.OwnerLabel] != like.GetLabels()[plane.OwnerLabel] || object.GetDeletionTimestamp() != nil {
 		return err
 	}
-	return remove(ctx, h, object)
+	return Delete(ctx, h, object)
 }
 
-func remove(ctx context.Context, h Host, object client.Object) error {
+// Delete deletes an object as it was read, and not a later one of the same name.
+func Delete(ctx context.Context, h Host, object client.Object) error {
 	if err := h.Client.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting %s %s: %w", kindOf(object), object.GetName(), err)
 	}

@@ -47,6 +47,7 @@ const (
 	ReasonDataStoreUnreachable Reason = "DataStoreUnreachable"
 	ReasonDataStoreUnsafe      Reason = "DataStoreUnsafe"
 	ReasonStorageTaken         Reason = "StorageTaken"
+	ReasonInUse                Reason = "InUse"
 	ReasonDataMissing          Reason = "DataMissing"
 )
 

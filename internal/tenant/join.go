@@ -20,8 +20,10 @@ const (
 	// AdminGroup is the group of the administrator's certificate.
 	AdminGroup = "kubeadm:cluster-admins"
 	nodeGroup  = "system:nodes"
+)
 
-	// KubeadmConfig and KubeletConfig are the ConfigMaps that a joining worker reads.
+// The ConfigMaps that a joining worker reads.
+const (
 	KubeadmConfig = "kubeadm-config"
 	KubeletConfig = "kubelet-config"
 )

@@ -34,6 +34,8 @@ func Deployment(p *plane.Plane, in Inputs) *appsv1.Deployment {
 		Replicas:             &p.Replicas,
 		Selector:             &metav1.LabelSelector{MatchLabels: p.Selector()},
 		RevisionHistoryLimit: new(int32(2)),
+		// A program that dies on a bad flag looks ready for a moment. The old pods stay until the new ones have lasted.
+		MinReadySeconds: 5,
 		Strategy: appsv1.DeploymentStrategy{
 			Type:          appsv1.RollingUpdateDeploymentStrategyType,
 			RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromString("100%")), MaxUnavailable: new(intstr.FromInt32(0))},

@@ -13,6 +13,9 @@ const (
 	// StorageNamespace holds the managed stores. It outlives an uninstall of the provider.
 	StorageNamespace = "hangar-storage"
 
+	// Finalizer holds a DataStore for as long as a control plane uses it.
+	Finalizer = "hangar.cluster.x-k8s.io/in-use"
+
 	// ReadyCondition is true while the store answers requests and keeps its tenants apart.
 	ReadyCondition = "Ready"
 	// StalledCondition is true while a person must act.

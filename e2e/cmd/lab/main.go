@@ -33,7 +33,7 @@ func main() {
 	log.SetLogger(zap.New())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	l := lab.Lab{Name: *name, Progress: os.Stdout}
-	err := run(ctx, l, l.Node(*node), flag.Args())
+	err := run(ctx, l, l.Node(*node))
 	stop()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && flag.Arg(0) == "run" {
 		os.Exit(exit.ExitCode())
@@ -43,8 +43,8 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, l lab.Lab, node lab.Node, arguments []string) error {
-	switch command := append(arguments, "", ""); command[0] {
+func run(ctx context.Context, l lab.Lab, node lab.Node) error {
+	switch flag.Arg(0) {
 	case "demo":
 		return orDown(l, demo(ctx, l))
 	case "up":
@@ -55,17 +55,17 @@ func run(ctx context.Context, l lab.Lab, node lab.Node, arguments []string) erro
 		if !node.IsRunning() {
 			return fmt.Errorf("lab %s has no running node %s", l.Name, node.Name)
 		}
-		cmd := node.Command(ctx, arguments[1:]...)
+		cmd := node.Command(ctx, flag.Args()[1:]...)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 		return cmd.Run()
 
 	// The lab starts these itself.
 	case "node-start":
-		return l.Node(command[1]).Start()
+		return l.Node(flag.Arg(1)).Start()
 	case "node-init":
-		return l.Node(command[1]).Init()
+		return l.Node(flag.Arg(1)).Init()
 	case "cloud":
-		if command[1] == l.Second().Name {
+		if flag.Arg(1) == l.Second().Name {
 			return cloud.Run(ctx, l, l.Second())
 		}
 		return cloud.Run(ctx, l, l.Management())

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -32,6 +33,12 @@ type Catalog struct {
 	open  map[string]connection
 }
 
+// A Store is a ready DataStore.
+type Store struct {
+	datastore.Store
+	UID types.UID
+}
+
 type connection struct {
 	store *etcd.Store
 	ca    string
@@ -42,24 +49,25 @@ type connection struct {
 func New(host kube.Host) *Catalog { return &Catalog{host: host, open: map[string]connection{}} }
 
 // Ready returns the store of that name if it is ready, and otherwise a verdict with the store's own reason.
-func (c *Catalog) Ready(ctx context.Context, name string) (datastore.Store, error) {
+func (c *Catalog) Ready(ctx context.Context, name string) (Store, error) {
 	store, err := kube.Fetch[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
 	if err != nil {
-		return nil, err
+		return Store{}, err
 	}
 	if store == nil {
-		return nil, plane.Stall(plane.ReasonDataStoreNotFound, "DataStore %s does not exist. Create it, or restore it if it held this cluster's data.", name)
+		return Store{}, plane.Stall(plane.ReasonDataStoreNotFound, "DataStore %s does not exist. Create it, or restore it if it held this cluster's data.", name)
 	}
 	ready := meta.FindStatusCondition(store.Status.Conditions, hangarv1.ReadyCondition)
 	switch {
 	case ready == nil:
-		return nil, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s is being set up.", name)
+		return Store{}, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s is being set up.", name)
 	case ready.Status == metav1.ConditionTrue:
-		return c.Etcd(ctx, store)
+		opened, err := c.Etcd(ctx, store)
+		return Store{Store: opened, UID: store.UID}, err
 	case meta.IsStatusConditionTrue(store.Status.Conditions, hangarv1.StalledCondition):
-		return nil, plane.Stall(plane.Reason(ready.Reason), "DataStore %s is not ready. %s", name, ready.Message)
+		return Store{}, plane.Stall(plane.Reason(ready.Reason), "DataStore %s is not ready. %s", name, ready.Message)
 	default:
-		return nil, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s is not ready. %s", name, ready.Message)
+		return Store{}, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s is not ready. %s", name, ready.Message)
 	}
 }
 
@@ -130,12 +138,28 @@ func (c *Catalog) Start(ctx context.Context) error {
 	return nil
 }
 
-// HoldsNothing says whether a store is absent or has never been ready, and so has no claim to release.
+// HoldsNothing says whether a store has never been ready, and so has no claim to release. Its volumes outlive its object.
 func (c *Catalog) HoldsNothing(ctx context.Context, name string) (bool, error) {
-	store, err := kube.Fresh[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
-	if err != nil || store == nil {
-		return err == nil, err
-	}
-	formed, err := managed.For(store).HasFormed(ctx, c.host)
+	formed, err := managed.Etcd{Store: name}.HasFormed(ctx, c.host)
 	return !formed, err
+}
+
+// Sweep erases the data that was kept for Clusters which have gone since.
+func (c *Catalog) Sweep(ctx context.Context, store Store) error {
+	left, err := store.Left(ctx)
+	for owner, heir := range left {
+		if err != nil || heir.DataStore != store.UID {
+			continue
+		}
+		// The cache spares the request for a Cluster that it holds. A manager for one namespace cannot ask it about others.
+		key := types.NamespacedName{Namespace: heir.Namespace, Name: heir.Cluster}
+		cluster, _ := kube.Cached[clusterv1.Cluster](ctx, c.host, key)
+		if cluster == nil {
+			cluster, err = kube.Fresh[clusterv1.Cluster](ctx, c.host, key)
+		}
+		if cluster == nil && err == nil {
+			err = store.Release(ctx, owner)
+		}
+	}
+	return err
 }

@@ -36,6 +36,8 @@ type claim struct {
 	Name   string     `json:"name"`
 	User   string     `json:"user"`
 	Stage  claimStage `json:"stage"`
+	// Heir is set once the owner has been deleted without its Cluster.
+	Heir datastore.Heir `json:"heir,omitzero"`
 }
 
 type claimStage string
@@ -131,15 +133,46 @@ func (s *Store) grant(ctx context.Context, tenant datastore.Tenant) error {
 
 // Release implements datastore.Store.
 func (s *Store) Release(ctx context.Context, owner types.UID) error {
+	return s.eachClaim(ctx, func(ctx context.Context, schema string, held claim, revision int64) error {
+		if held.Owner != owner {
+			return nil
+		}
+		return s.erase(ctx, schema, held, revision)
+	})
+}
+
+// Leave implements datastore.Store.
+func (s *Store) Leave(ctx context.Context, owner types.UID, heir datastore.Heir) error {
+	return s.eachClaim(ctx, func(ctx context.Context, schema string, held claim, revision int64) (err error) {
+		if held.Owner == owner && held.Heir != heir {
+			held.Heir = heir
+			_, err = s.writeClaim(ctx, schema, held, revision)
+		}
+		return err
+	})
+}
+
+// Left implements datastore.Store.
+func (s *Store) Left(ctx context.Context) (map[types.UID]datastore.Heir, error) {
+	left := map[types.UID]datastore.Heir{}
+	return left, s.eachClaim(ctx, func(_ context.Context, _ string, held claim, _ int64) error {
+		if held.Heir.Cluster != "" {
+			left[held.Owner] = held.Heir
+		}
+		return nil
+	})
+}
+
+// eachClaim passes over the claims that it cannot read, which this Hangar did not write.
+func (s *Store) eachClaim(ctx context.Context, visit func(ctx context.Context, schema string, held claim, revision int64) error) error {
 	return s.attempt(ctx, func(ctx context.Context) error {
 		claims, err := s.client.Get(ctx, claimPrefix, clientv3.WithPrefix())
 		if err != nil {
 			return fmt.Errorf("listing claims: %w", err)
 		}
 		for _, entry := range claims.Kvs {
-			// A claim that cannot be read was not written for this owner by this Hangar.
-			if held, err := parseClaim(entry.Value); err == nil && held.Owner == owner {
-				if err := s.erase(ctx, strings.TrimPrefix(string(entry.Key), claimPrefix), held, entry.ModRevision); err != nil {
+			if held, err := parseClaim(entry.Value); err == nil {
+				if err := visit(ctx, strings.TrimPrefix(string(entry.Key), claimPrefix), held, entry.ModRevision); err != nil {
 					return err
 				}
 			}

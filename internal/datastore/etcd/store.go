@@ -59,8 +59,7 @@ func (s *Store) Secure(ctx context.Context) error {
 			return fmt.Errorf("asking for its version: %w", err)
 		}
 		if !Isolates(status.Version) {
-			return plane.Stall(plane.ReasonDataStoreUnsafe,
-				"etcd %s lets one tenant reach another's data. Use 3.5.33, 3.6.14, 3.7.1, or a later patch of one of them.", status.Version)
+			return Unsafe(status.Version)
 		}
 		if auth.Enabled {
 			return nil
@@ -85,6 +84,12 @@ func Isolates(release string) bool {
 		return parsed.AtLeast(version.MajorMinor(3, parsed.Minor()).WithPatch(patch))
 	}
 	return parsed.AtLeast(version.MajorMinor(3, 8))
+}
+
+// Unsafe is the verdict on a release that does not.
+func Unsafe(release string) plane.Verdict {
+	return plane.Stall(plane.ReasonDataStoreUnsafe,
+		"etcd %s lets one tenant reach another's data. Use 3.5.33, 3.6.14, 3.7.1, or a later patch of one of them.", release)
 }
 
 // addLogin makes a user that has the role, and no password: it logs in by its certificate's common name.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -14,11 +15,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
+
+// imageTag finds a release in an image's name. One that names none is asked for its version once it runs.
+var imageTag = regexp.MustCompile(`:v?(3\.\d+\.\d+)[^/]*$`)
 
 var smallestVolume, defaultVolume = resource.MustParse("1Gi"), resource.MustParse("10Gi")
 
@@ -39,9 +44,30 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	if err != nil {
 		return err
 	}
-	for _, object := range append(e.fixtures(), e.statefulSet(l)) {
+	for _, object := range e.fixtures() {
 		if _, err := kube.Apply(ctx, h, object); err != nil {
 			return err
+		}
+	}
+	members, err := kube.Apply(ctx, h, e.statefulSet(l))
+	if err != nil {
+		return err
+	}
+	return e.replaceStuck(ctx, h, members)
+}
+
+// replaceStuck deletes the members that cannot run with an outdated template. A StatefulSet replaces one pod and waits
+// for it to be ready, which takes a quorum, so a corrected image or placement would never reach the other two.
+func (e Etcd) replaceStuck(ctx context.Context, h kube.Host, members *appsv1.StatefulSet) error {
+	pods, err := kube.PodsOf(ctx, h, members.Namespace, e.Store)
+	if err != nil || members.Status.ObservedGeneration != members.Generation {
+		return err
+	}
+	for _, pod := range pods {
+		if _, stuck := kube.PodTrouble([]corev1.Pod{pod}); stuck && pod.Labels[appsv1.StatefulSetRevisionLabel] != members.Status.UpdateRevision {
+			if err := kube.Delete(ctx, h, &pod); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -54,6 +80,10 @@ func (e Etcd) lay(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, m
 		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.size must be at least %s.", &smallestVolume)
 	}
 	l := layout{spec: spec, image: cmp.Or(spec.Image, mirror.EtcdImage()), size: size, capacity: size}
+
+	if tag := imageTag.FindStringSubmatch(l.image); tag != nil && !etcd.Isolates(tag[1]) {
+		return layout{}, plane.Stall(plane.ReasonDataStoreUnsafe, "spec.managed.image: %s", etcd.Unsafe(tag[1]))
+	}
 
 	running, err := kube.Fetch[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
 	if err != nil {

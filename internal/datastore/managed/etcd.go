@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// Members is the size of a managed etcd, and Quorum is how many of them must be up.
+	// Members is the size of a managed etcd.
 	Members = 3
-	Quorum  = Members/2 + 1
+	// Quorum is how many of them must be up.
+	Quorum = Members/2 + 1
 
 	// ClientPort serves tenants and Hangar.
 	ClientPort  = 2379

@@ -7,6 +7,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -41,11 +42,23 @@ func (e *Engine) claim(ctx context.Context, p *plane.Plane, keys keyring.Keys, p
 
 // Release implements engine.Engine. It needs nothing but the store: the Secrets may have gone already.
 func (e *Engine) Release(ctx context.Context, id plane.Identity) error {
+	return e.withStore(ctx, id, func(store catalog.Store) error { return store.Release(ctx, id.UID) })
+}
+
+// Leave implements engine.Engine.
+func (e *Engine) Leave(ctx context.Context, id plane.Identity) error {
+	return e.withStore(ctx, id, func(store catalog.Store) error {
+		return store.Leave(ctx, id.UID, datastore.Heir{Namespace: id.Namespace, Cluster: id.Cluster, DataStore: store.UID})
+	})
+}
+
+// withStore does nothing if the control plane cannot have data in its store.
+func (e *Engine) withStore(ctx context.Context, id plane.Identity, use func(catalog.Store) error) error {
 	store, err := e.Stores.Ready(ctx, id.DataStore)
 	if err == nil {
-		return store.Release(ctx, id.UID)
+		return use(store)
 	}
-	if absent, lookErr := e.Stores.HoldsNothing(ctx, id.DataStore); lookErr == nil && absent {
+	if empty, lookErr := e.Stores.HoldsNothing(ctx, id.DataStore); lookErr == nil && empty {
 		return nil
 	}
 	return err

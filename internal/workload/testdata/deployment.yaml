@@ -12,6 +12,7 @@ metadata:
     name: demo-cp
     uid: plane-uid
 spec:
+  minReadySeconds: 5
   replicas: 2
   revisionHistoryLimit: 2
   selector:
