@@ -32,10 +32,11 @@ dist: ## Build the image and clusterctl's files into dist/. Takes IMAGE and ARCH
 push: ## Build, and publish the image as IMAGE.
 	go run ./hack/dist -image='$(IMAGE)' -arch='$(ARCH)' -push
 
-generate: ## Write the deep copies, the CRDs and the manager's role.
+generate: ## Write the deep copies, the CRDs, the manager's role and the providers page.
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
 	$(TOOL) controller-gen rbac:roleName=hangar-manager paths=./controllers/... output:rbac:dir=config/rbac
 	go run ./hack/trimcrds config/crd/bases/*.yaml
+	go run ./hack/docs docs
 
 check-generated: generate ## Fail if a generated file, or go.mod, is not as committed.
 	go mod tidy -diff

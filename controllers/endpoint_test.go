@@ -1,6 +1,8 @@
 package controllers_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -8,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/cert"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/hack/testenv"
@@ -74,7 +77,7 @@ func TestHetznersOwnLoadBalancerIsNamedAndLeftAlone(t *testing.T) {
 	s.Expect(unstructured.SetNestedField(tenant.Infra.Object, true, "spec", "controlPlaneLoadBalancer", "enabled")).To(Succeed())
 	tenant.Apply().Allocate(testenv.Address)
 
-	s.Expect(tenant.AwaitStall(plane.ReasonProviderLoadBalancerOn)).To(ContainSubstring("spec.controlPlaneLoadBalancer.enabled: false"))
+	s.Expect(tenant.AwaitStall(plane.ReasonProviderLoadBalancerOn)).To(ContainSubstring("`spec.controlPlaneLoadBalancer.enabled: false`"))
 	s.Expect(tenant.Endpoints()).To(Equal([]plane.Endpoint{allocated, allocated, {}}))
 	tenant.Deployment()
 }
@@ -91,4 +94,31 @@ func TestInfraClusterThatComesLateGetsTheEndpoint(t *testing.T) {
 	tenant.Infra = infra
 	s.Create(infra)
 	s.Eventually(tenant.Endpoints).Should(HaveEach(allocated))
+}
+
+func TestApplyingTheManifestAgainMovesNothingAndStartsNoFight(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
+	tenant.Deployment()
+	tenant.Allocate("192.0.2.77")
+	s.Expect(tenant.AwaitStall(plane.ReasonAddressDrifted)).To(And(ContainSubstring("192.0.2.77"), ContainSubstring(testenv.Address)))
+	s.Expect(servedHosts(tenant)).To(ContainElements("192.0.2.77", testenv.Address))
+
+	s.TakeRequests()
+	for _, object := range []client.Object{tenant.Plane, tenant.Infra} {
+		s.Patch(object, `{"spec": {"controlPlaneEndpoint": {"host": "", "port": 443}}}`)
+		s.Eventually(tenant.Endpoints).Should(HaveEach(allocated))
+	}
+	tenant.Reconcile(5)
+	s.Expect(slices.DeleteFunc(s.TakeWrites(), func(write string) bool { return strings.HasSuffix(write, "/status") })).
+		To(ConsistOf(HaveSuffix("/kamajicontrolplanes/demo"), HaveSuffix("/hetznerclusters/demo")))
+	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
+}
+
+func TestClusterWithoutInfrastructureGetsTheEndpoint(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo")
+	tenant.Infra, tenant.Cluster.Spec.InfrastructureRef = nil, clusterv1.ContractVersionedObjectReference{}
+	tenant.Apply().Allocate(testenv.Address).AwaitCondition(v1alpha2.EndpointPublishedCondition, isTrue, plane.ReasonPublished)
+	s.Expect(tenant.Endpoints()).To(HaveEach(allocated))
 }

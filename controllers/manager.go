@@ -73,7 +73,7 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 	mgr, err := manager.New(config, manager.Options{
 		Scheme:                 scheme,
 		Cache:                  caches,
-		Client:                 client.Options{FieldOwner: kube.FieldManager},
+		Client:                 client.Options{FieldOwner: kube.FieldManager, Cache: &client.CacheOptions{Unstructured: true}},
 		Metrics:                metricsserver.Options{BindAddress: options.MetricsAddress},
 		HealthProbeBindAddress: options.HealthAddress,
 
@@ -105,9 +105,11 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	// Names are checked per process, and one process may run a manager after another has stopped.
 	workers := controller.Options{MaxConcurrentReconciles: options.Concurrency, SkipNameValidation: new(true), ReconciliationTimeout: 2 * time.Minute}
 
+	kinds := &kube.Kinds{Cache: mgr.GetCache()}
 	controlPlanes := &controlplane.Reconciler{
+		Publisher: &infra.Publisher{Host: host, Kinds: kinds}, Kinds: kinds,
 		Host: host, Follower: follower, Events: events, Mirror: mirror, Resync: options.Resync, Now: options.Now,
-		Engine: &builtin.Engine{Host: host, Keyring: keyring.Keyring{Host: host, Follower: follower}, Stores: stores, Now: options.Now},
+		Engine: &builtin.Engine{Host: host, Kinds: kinds, Keyring: keyring.Keyring{Host: host, Follower: follower}, Stores: stores, Now: options.Now},
 	}
 	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, WatchFilter: options.WatchFilter, Now: options.Now}
 	return errors.Join(kube.IndexPods(ctx, mgr.GetFieldIndexer()), mgr.Add(stores), controlPlanes.Setup(ctx, mgr, workers), dataStores.Setup(mgr, workers))
@@ -118,7 +120,7 @@ func cacheOptions(options Options) (cache.Options, error) {
 	if err != nil {
 		return cache.Options{}, err
 	}
-	byObject[infra.CRD()] = cache.ByObject{Transform: kube.DropAnnotations}
+	byObject[kube.CRD()] = cache.ByObject{Transform: kube.DropAnnotations}
 	if options.WatchFilter != "" {
 		byObject[&v1alpha2.KamajiControlPlane{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{clusterv1.WatchLabel: options.WatchFilter})}
 	}

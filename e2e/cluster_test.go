@@ -182,3 +182,15 @@ func (c *cluster) delete(ctx context.Context) {
 	Expect(client.IgnoreNotFound(admin.Delete(ctx, owner))).To(Succeed())
 	Eventually(ctx, func() error { return admin.Get(ctx, c.key(""), owner) }).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
 }
+
+// route leads an address in the load balancers' range to the control plane's pods, as a user's own forwarding would.
+func (c *cluster) route(ctx context.Context, address string) {
+	GinkgoHelper()
+	Expect(admin.Create(ctx, &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: "forwarding"},
+		Spec: corev1.ServiceSpec{
+			ExternalIPs: []string{address}, Selector: map[string]string{plane.PodLabel: c.Name},
+			Ports: []corev1.ServicePort{{Name: "api", Port: plane.APIServerPort}, {Name: "tunnel", Port: plane.KonnectivityPort}},
+		},
+	})).To(Succeed())
+}

@@ -16,6 +16,9 @@ type Network struct {
 	// +kubebuilder:validation:Enum=ClusterIP;NodePort;LoadBalancer
 	ServiceType corev1.ServiceType `json:"serviceType,omitempty"`
 
+	// EndpointStrategy says how the endpoint and the InfraCluster meet. Unset means Auto, which looks its kind up.
+	EndpointStrategy EndpointStrategy `json:"endpointStrategy,omitempty"`
+
 	// ServiceAddress is published in place of the Service's own address.
 	// +kubebuilder:validation:MaxLength=253
 	ServiceAddress string `json:"serviceAddress,omitempty"`
@@ -50,6 +53,24 @@ type Network struct {
 	// Gateway exposes the API server and the tunnel through TLSRoutes.
 	Gateway *Gateway `json:"gateway,omitempty"`
 }
+
+// An EndpointStrategy says how the endpoint and the InfraCluster meet.
+// +kubebuilder:validation:Enum=Auto;Patch;PatchAndProvision;ClusterOnly;Adopt
+type EndpointStrategy string
+
+// The strategies.
+const (
+	// StrategyAuto takes the strategy from the InfraCluster's kind, and Patch for a kind that is not known.
+	StrategyAuto EndpointStrategy = "Auto"
+	// StrategyPatch writes the endpoint to the InfraCluster, if its host is empty.
+	StrategyPatch EndpointStrategy = "Patch"
+	// StrategyPatchAndProvision also marks it provisioned, if it has the annotation cluster.x-k8s.io/managed-by.
+	StrategyPatchAndProvision EndpointStrategy = "PatchAndProvision"
+	// StrategyClusterOnly leaves the InfraCluster alone.
+	StrategyClusterOnly EndpointStrategy = "ClusterOnly"
+	// StrategyAdopt takes the InfraCluster's endpoint as the cluster's.
+	StrategyAdopt EndpointStrategy = "Adopt"
+)
 
 // ServicePort is a further port of the Service.
 type ServicePort struct {

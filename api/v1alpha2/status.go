@@ -14,6 +14,10 @@ const (
 	WorkersCanJoinCondition        = "WorkersCanJoin"
 )
 
+// ReachableFromPodsCondition says whether the cluster's own pods and tunnel agents have a way to the API server.
+// The cluster is available without it.
+const ReachableFromPodsCondition = "ReachableFromPods"
+
 // Conditions that sum up the stages. Cluster API defines the others: Available, Paused, Deleting and so on.
 const (
 	// ReconcilingCondition is true while Hangar is at work and needs no help.

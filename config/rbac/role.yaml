@@ -89,6 +89,25 @@ rules:
   - create
   - patch
 - apiGroups:
+  - gateway.networking.k8s.io
+  resources:
+  - gateways
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - gateway.networking.k8s.io
+  resources:
+  - tlsroutes
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
   - hangar.cluster.x-k8s.io
   resources:
   - datastores
@@ -106,9 +125,21 @@ rules:
   - patch
 - apiGroups:
   - infrastructure.cluster.x-k8s.io
+  - vmware.infrastructure.cluster.x-k8s.io
   resources:
   - '*'
   verbs:
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - ingresses
+  verbs:
+  - create
+  - delete
   - get
   - list
   - patch

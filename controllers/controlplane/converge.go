@@ -32,19 +32,22 @@ func (r *Reconciler) converge(ctx context.Context, kcp *v1alpha2.KamajiControlPl
 	}
 
 	offer, exposed := r.Engine.Expose(ctx, p)
-	own := infra.Own{Spec: plane.Endpoint(kcp.Spec.ControlPlaneEndpoint), Record: p.Record, Offer: offer, Source: p.Source()}
-	plan := r.publisher.Publish(ctx, cluster, own, func(record plane.Record) error { return r.keep(ctx, kcp, record) })
+	own := infra.Own{
+		Spec: plane.Endpoint(kcp.Spec.ControlPlaneEndpoint), Record: p.Record.Advertising(p.Spec.Network.AdvertiseAddress),
+		Offer: offer, Source: p.Source(), Strategy: p.Spec.Network.EndpointStrategy,
+	}
+	plan := r.Publisher.Publish(ctx, cluster, own, func(record plane.Record) error { return r.keep(ctx, kcp, record) })
 	p.Record, own.Record = plan.Record, plan.Record
 
 	// The finalizer comes before the claim on the datastore, which only the finalizer can give back.
 	if err := r.keep(ctx, kcp, p.Record); err != nil {
 		return r.observe(ctx, p.Identity, plane.Judge(err, plane.Verdict{}))
 	}
-	state := r.Engine.Run(ctx, p, plane.Reach{Endpoint: p.Record.Endpoint, Hosts: plan.Hosts, Offer: offer})
+	state := r.Engine.Run(ctx, p, plane.Reach{Endpoint: p.Record.Endpoint, Hosts: plan.Hosts, Offer: offer, Advertised: p.Spec.Network.AdvertiseAddress})
 	report := status.Report{
 		Allocated: infra.Allocation(own, exposed), Published: plan.Verdict,
 		Certificates: state.Certificates, DataStore: state.DataStore, Upkeep: state.Workload,
-		Pods: state.Pods, Record: p.Record,
+		FromPods: state.FromPods, DependsOnDNS: state.DependsOnDNS, Pods: state.Pods, Record: p.Record,
 	}
 	r.prove(ctx, p.Identity, state, &report)
 	if report.Join.IsDone() && !plan.OnCluster && !p.Record.Served {

@@ -35,10 +35,7 @@ func (r *Reconciler) prove(ctx context.Context, id plane.Identity, state engine.
 		return
 	}
 	if state.Furnish != nil {
-		var furnished engine.Furnished
-		if furnished, err = state.Furnish(ctx, c); furnished.Backends.State > report.Upkeep.State {
-			report.Upkeep = furnished.Backends
-		}
+		err = state.Furnish(ctx, c)
 	}
 	switch {
 	case id.Record.Served && err != nil:

@@ -22,23 +22,24 @@ import (
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
-// stalledPause is how soon a stalled control plane is tried again, since not every remedy can be watched.
-const stalledPause = 30 * time.Second
+// unwatchedPause is how soon a pass follows one that depended on what cannot be watched: a person's remedy, or DNS.
+const unwatchedPause = 30 * time.Second
 
 // Reconciler reconciles control planes.
 type Reconciler struct {
-	Host     kube.Host
-	Engine   engine.Engine
-	Follower *kube.Follower
-	Events   events.EventRecorder
-	Mirror   plane.Mirror
+	Host      kube.Host
+	Engine    engine.Engine
+	Publisher *infra.Publisher
+	Kinds     *kube.Kinds
+	Follower  *kube.Follower
+	Events    events.EventRecorder
+	Mirror    plane.Mirror
 	// Resync is how often a settled control plane's tenant is checked for drift.
 	Resync time.Duration
 	Now    func() time.Time
 
-	publisher *infra.Publisher
-	pace      readiness.Pace
-	written   kube.Writes
+	pace    readiness.Pace
+	written kube.Writes
 }
 
 // Reconcile makes one pass.
@@ -87,13 +88,17 @@ func (r *Reconciler) ownerOrNil(ctx context.Context, kcp *v1alpha2.KamajiControl
 
 // next schedules the pass that no watch would bring about.
 func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconcile.Result {
-	if retrying, found := report.First(plane.Retrying); found {
+	retrying, found := report.First(plane.Retrying)
+	if !found && report.FromPods.State == plane.Retrying {
+		retrying, found = report.FromPods, true
+	}
+	if found {
 		return reconcile.Result{RequeueAfter: r.pace.Pause(key, retrying.Reason, r.Now())}
 	}
 	r.pace.Forget(key)
 	pause := r.Resync
-	if _, found := report.First(plane.Stalled); found {
-		pause = min(pause, stalledPause)
+	if _, found := report.First(plane.Stalled); found || report.DependsOnDNS {
+		pause = min(pause, unwatchedPause)
 	}
 	return reconcile.Result{RequeueAfter: wait.Jitter(pause, 0.2)}
 }

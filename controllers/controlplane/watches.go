@@ -9,8 +9,10 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/contract"
@@ -28,27 +30,32 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kamajicontrolplanes,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kamajicontrolplanes/status,verbs=patch
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=clusters,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io,resources=*,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io;vmware.infrastructure.cluster.x-k8s.io,resources=*,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=list;watch
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=datastores,verbs=get;list;watch;create
 // +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get
 // +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch
+// +kubebuilder:rbac:groups=networking.k8s.io,resources=ingresses,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=gateway.networking.k8s.io,resources=tlsroutes,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=gateway.networking.k8s.io,resources=gateways,verbs=get;list;watch
 // +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;list;watch;create;patch
 
 const (
 	// infraIndex finds Clusters by their InfraCluster's CRD, and by that with its name.
 	infraIndex = "infrastructure"
-	// dataStoreIndex finds control planes by their DataStore.
-	dataStoreIndex = "dataStore"
+	// dependencyIndex finds control planes by their DataStore and their Gateway.
+	dependencyIndex = "dependency"
 )
 
 // Setup adds the controller to a manager.
@@ -61,19 +68,27 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 		For(&v1alpha2.KamajiControlPlane{}, builder.WithPredicates(onUpdate(notOnlyStatus))).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(byControlPlaneRef), builder.WithPredicates(onUpdate(clusterChanged))).
 		Watches(&hangarv1.DataStore{}, handler.EnqueueRequestsFromMapFunc(r.byDataStore)).
-		WatchesMetadata(infra.CRD(), handler.EnqueueRequestsFromMapFunc(r.byInfraCRD)).
+		WatchesMetadata(kube.CRD(), handler.EnqueueRequestsFromMapFunc(r.byCRD)).
 		Watches(&corev1.Service{}, owned).
+		Watches(&networkingv1.Ingress{}, owned).
 		Watches(&corev1.Secret{}, owned).
 		Watches(&corev1.Pod{}, owned).
 		Watches(&appsv1.Deployment{}, owned).
 		Watches(&policyv1.PodDisruptionBudget{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(r.Follower).
 		Build(r)
-	r.publisher = &infra.Publisher{Host: r.Host, Cache: mgr.GetCache(), Watch: func(informer cache.Informer) error {
-		return built.Watch(&source.Informer{
-			Informer: informer, Handler: handler.EnqueueRequestsFromMapFunc(r.byInfraCluster), Predicates: []predicate.Predicate{onUpdate(infra.Changed)},
-		})
-	}}
+	r.Kinds.OnFirstUse = func(kind schema.GroupKind, informer cache.Informer) error {
+		events := &source.Informer{Informer: informer}
+		switch kind {
+		case expose.RouteKind:
+			events.Handler = owned
+		case expose.GatewayKind:
+			events.Handler, events.Predicates = handler.EnqueueRequestsFromMapFunc(r.byGateway), []predicate.Predicate{predicate.GenerationChangedPredicate{}}
+		default:
+			events.Handler, events.Predicates = handler.EnqueueRequestsFromMapFunc(r.byInfraCluster), []predicate.Predicate{onUpdate(infra.Changed)}
+		}
+		return built.Watch(events)
+	}
 	return err
 }
 
@@ -84,9 +99,13 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 			ref := cluster.Spec.InfrastructureRef
 			return []string{infra.CRDName(ref), infra.CRDName(ref) + "/" + ref.Name}
 		}),
-		indexer.IndexField(ctx, &v1alpha2.KamajiControlPlane{}, dataStoreIndex, func(object client.Object) []string {
+		indexer.IndexField(ctx, &v1alpha2.KamajiControlPlane{}, dependencyIndex, func(object client.Object) []string {
 			kcp, _ := object.(*v1alpha2.KamajiControlPlane)
-			return []string{plane.DataStoreName(kcp)}
+			dependencies := []string{"DataStore/" + plane.DataStoreName(kcp)}
+			if gateway := kcp.Spec.Network.Gateway; gateway != nil {
+				dependencies = append(dependencies, "Gateway", "Gateway/"+gateway.Namespace+"/"+gateway.Name)
+			}
+			return dependencies
 		}))
 }
 
@@ -120,7 +139,7 @@ func request(namespace, name string) []reconcile.Request {
 }
 
 func byOwnerLabel(_ context.Context, object client.Object) []reconcile.Request {
-	if object.GetNamespace() == hangarv1.StorageNamespace {
+	if object.GetNamespace() == hangarv1.StorageNamespace || object.GetLabels()[plane.OwnerLabel] == "" {
 		return nil
 	}
 	return request(object.GetNamespace(), object.GetLabels()[plane.OwnerLabel])
@@ -134,19 +153,30 @@ func byControlPlaneRef(_ context.Context, object client.Object) []reconcile.Requ
 	return request(cluster.Namespace, cluster.Spec.ControlPlaneRef.Name)
 }
 
-func (r *Reconciler) byDataStore(ctx context.Context, store client.Object) (requests []reconcile.Request) {
+func (r *Reconciler) byDataStore(ctx context.Context, store client.Object) []reconcile.Request {
+	return r.byDependency(ctx, "DataStore/"+store.GetName())
+}
+
+func (r *Reconciler) byGateway(ctx context.Context, gateway client.Object) []reconcile.Request {
+	return r.byDependency(ctx, "Gateway/"+client.ObjectKeyFromObject(gateway).String())
+}
+
+func (r *Reconciler) byCRD(ctx context.Context, crd client.Object) []reconcile.Request {
+	if strings.HasSuffix(crd.GetName(), "."+expose.RouteKind.Group) {
+		return r.byDependency(ctx, "Gateway")
+	}
+	return r.byClusters(ctx, client.MatchingFields{infraIndex: crd.GetName()})
+}
+
+func (r *Reconciler) byDependency(ctx context.Context, dependency string) (requests []reconcile.Request) {
 	var users v1alpha2.KamajiControlPlaneList
-	if err := r.Host.Client.List(ctx, &users, client.MatchingFields{dataStoreIndex: store.GetName()}, client.UnsafeDisableDeepCopy); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot list the control planes of a DataStore", "dataStore", store.GetName())
+	if err := r.Host.Client.List(ctx, &users, client.MatchingFields{dependencyIndex: dependency}, client.UnsafeDisableDeepCopy); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list control planes by what they depend on", "dependency", dependency)
 	}
 	for i := range users.Items {
 		requests = append(requests, request(users.Items[i].Namespace, users.Items[i].Name)...)
 	}
 	return requests
-}
-
-func (r *Reconciler) byInfraCRD(ctx context.Context, crd client.Object) []reconcile.Request {
-	return r.byClusters(ctx, client.MatchingFields{infraIndex: crd.GetName()})
 }
 
 func (r *Reconciler) byInfraCluster(ctx context.Context, object client.Object) []reconcile.Request {

@@ -92,6 +92,10 @@ func (c *cloud) balance(ctx context.Context, service *corev1.Service) error {
 	}
 	before := service.DeepCopy()
 	service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: address.String()}}
+	if _, nameOnly := service.Annotations[lab.NameOnly]; nameOnly {
+		// kube-proxy serves no address that the status does not list, so the name leads to the cluster IP.
+		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{Hostname: lab.NameOf(netip.MustParseAddr(service.Spec.ClusterIP))}}
+	}
 	return c.client.Status().Patch(ctx, service, client.MergeFrom(before))
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"net/http"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"sync"
@@ -65,7 +66,7 @@ func (s *Site) StartManager(flags ...string) {
 	ended := make(chan error, 1)
 	s.stop = func() {
 		cancel()
-		s.Expect(<-ended).To(gomega.Succeed())
+		s.Expect(<-ended).To(gomega.Succeed(), goroutines)
 	}
 	if err != nil {
 		ended <- err
@@ -80,6 +81,13 @@ func (s *Site) StopManager() {
 		s.stop = nil
 		stop()
 	}
+}
+
+// goroutines shows what a manager that does not stop is waiting for.
+func goroutines() string {
+	var text strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&text, 1) // a Builder never fails
+	return text.String()
 }
 
 type recorder struct {

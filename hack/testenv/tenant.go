@@ -52,7 +52,9 @@ func (t *Tenant) Apply() *Tenant {
 		t.Cluster.Spec.InfrastructureRef = clusterv1.ContractVersionedObjectReference{
 			APIGroup: t.Infra.GroupVersionKind().Group, Kind: t.Infra.GetKind(), Name: t.Infra.GetName(),
 		}
-		t.Create(t.Infra)
+		if t.Infra.GetUID() == "" {
+			t.Create(t.Infra)
+		}
 	}
 	t.Create(t.Cluster)
 	t.Own(t.Plane)

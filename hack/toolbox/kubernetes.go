@@ -14,10 +14,20 @@ const KubernetesVersion = "v1.34.3"
 // Kubernetes installs that release's programs from conda-forge, and returns the folder that holds them.
 func Kubernetes(ctx context.Context, version string) (string, error) {
 	bare := strings.TrimPrefix(version, "v")
-	dir, err := Once(filepath.Join("kubernetes", version), func(dir string) error {
-		_, err := Output(exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet",
-			"--prefix", filepath.Join(dir, "env"), "--override-channels", "--channel", "conda-forge",
-			"kubernetes-server="+bare, "kubernetes-client="+bare))
+	return conda(ctx, filepath.Join("kubernetes", version), "kubernetes-server="+bare, "kubernetes-client="+bare)
+}
+
+// Traefik installs a real Gateway controller from conda-forge, and returns where it is.
+func Traefik(ctx context.Context) (string, error) {
+	const version = "3.7.1"
+	dir, err := conda(ctx, "traefik-"+version, "traefik="+version)
+	return filepath.Join(dir, "traefik"), err
+}
+
+func conda(ctx context.Context, name string, packages ...string) (string, error) {
+	dir, err := Once(name, func(dir string) error {
+		_, err := Output(exec.CommandContext(ctx, "micromamba", append([]string{"create", "--yes", "--quiet",
+			"--prefix", filepath.Join(dir, "env"), "--override-channels", "--channel", "conda-forge"}, packages...)...))
 		return err
 	})
 	return filepath.Join(dir, "env", "bin"), err

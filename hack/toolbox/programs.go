@@ -91,7 +91,12 @@ func coreDNSMain() string {
 
 // ClusterAPISource returns the folder of Cluster API's module, which holds its CRDs and manifests.
 func ClusterAPISource(ctx context.Context) (string, error) {
-	out, err := Output(Go(ctx, os.TempDir(), "mod", "download", "-json", "sigs.k8s.io/cluster-api@"+ClusterAPIVersion))
+	return ModuleSource(ctx, "sigs.k8s.io/cluster-api@"+ClusterAPIVersion)
+}
+
+// ModuleSource returns the folder of a module. Without a version, it is the one that Hangar depends on.
+func ModuleSource(ctx context.Context, name string) (string, error) {
+	out, err := Output(Go(ctx, "", "mod", "download", "-json", name))
 	if err != nil {
 		return "", err
 	}

@@ -40,11 +40,10 @@ type State struct {
 	// Admin may do anything in the tenant. It is nil until it has been issued.
 	Admin *pki.Credential
 	// Furnish, if set, is to be called once the API server answers. Workers cannot join until it has succeeded.
-	Furnish func(ctx context.Context, c *tenant.Client) (Furnished, error)
-}
+	Furnish func(ctx context.Context, c *tenant.Client) error
 
-// Furnished is the outcome of the part of furnishing that joining does not depend on.
-type Furnished struct {
-	// Backends says whether pods can reach the API server through the kubernetes Service.
-	Backends plane.Verdict
+	// FromPods says whether the tenant's pods have a way to the API server.
+	FromPods plane.Verdict
+	// DependsOnDNS is true if what Furnish writes can change with no event.
+	DependsOnDNS bool
 }

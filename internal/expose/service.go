@@ -1,7 +1,8 @@
-// Package expose renders what makes a control plane reachable, and reads the address that it got.
+// Package expose renders what makes a control plane reachable, and reads the address that it got. It does no I/O.
 package expose
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -12,28 +13,97 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
+// Kubernetes' default range of node ports.
+const firstNodePort, lastNodePort = 30000, 32767
+
 // Service fronts a control plane's pods. It holds the address, so it outlives a control plane that is deleted alone.
 func Service(p *plane.Plane) *corev1.Service {
 	network := p.Spec.Network
-	meta := p.LastingMeta(p.Name)
-	meta.Labels, meta.Annotations = kube.Merge(network.ServiceLabels, meta.Labels), network.ServiceAnnotations
-
-	port := func(name string, port, target int32) corev1.ServicePort {
-		return corev1.ServicePort{Name: name, Protocol: corev1.ProtocolTCP, Port: port, TargetPort: intstr.FromInt32(target)}
+	service := &corev1.Service{ObjectMeta: p.LastingMeta(p.Name), Spec: corev1.ServiceSpec{Type: network.ServiceType, Selector: p.Selector(), Ports: ports(p)}}
+	service.Labels, service.Annotations = kube.Merge(network.ServiceLabels, service.Labels), network.ServiceAnnotations
+	if config := network.LoadBalancerConfig; config != nil {
+		service.Spec.LoadBalancerClass, service.Spec.LoadBalancerSourceRanges = config.LoadBalancerClass, config.LoadBalancerSourceRanges
 	}
-	ports := []corev1.ServicePort{port("kube-apiserver", p.APIPort, plane.APIServerPort)}
-	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
-		ports = append(ports, port("konnectivity-server", tunnel.Server.Port, plane.KonnectivityPort))
+	if slices.ContainsFunc(p.Network.Services, func(services netip.Prefix) bool { return services.Addr().Is6() }) {
+		service.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
 	}
-	return &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Type: network.ServiceType, Selector: p.Selector(), Ports: ports}}
+	return service
 }
 
-// Offer reads the address of a Service: its first IP of the primary family, else any IP, else its name.
+func ports(p *plane.Plane) []corev1.ServicePort {
+	network := p.Spec.Network
+	// A port that can be a node port is one, as in Kamaji. Otherwise Kubernetes picks one.
+	port := func(name string, number, target, published int32) corev1.ServicePort {
+		port := corev1.ServicePort{Name: name, Protocol: corev1.ProtocolTCP, Port: number, TargetPort: intstr.FromInt32(target)}
+		if network.ServiceType == corev1.ServiceTypeNodePort {
+			if port.NodePort = published; number >= firstNodePort && number <= lastNodePort {
+				port.NodePort = number
+			}
+		}
+		return port
+	}
+	// A Service that is made again asks for the node port that workers already use.
+	var published int32
+	if p.Record.Source == p.Source() && !p.Routed.IsSet() {
+		published = p.Record.Endpoint.Port
+	}
+	all := []corev1.ServicePort{port(plane.APIPortName, p.APIPort, plane.APIServerPort, published)}
+	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
+		all = append(all, port(plane.TunnelPortName, tunnel.Server.Port, plane.KonnectivityPort, 0))
+	}
+	for _, extra := range network.AdditionalServicePorts {
+		all = append(all, corev1.ServicePort{
+			Name: extra.Name, Protocol: cmp.Or(extra.Protocol, corev1.ProtocolTCP), AppProtocol: extra.AppProtocol, Port: extra.Port,
+			TargetPort: cmp.Or(extra.TargetPort, intstr.FromInt32(extra.Port)),
+		})
+	}
+	return all
+}
+
+// Offer gives the first of these that exists: the routed hostname, serviceAddress, and the Service's own address.
 func Offer(p *plane.Plane, service *corev1.Service) (plane.Offer, plane.Verdict) {
-	offer := plane.Offer{Endpoint: plane.Endpoint{Port: p.APIPort}, Hosts: addresses(service)}
-	if len(offer.Hosts) == 0 {
+	offer := plane.Offer{
+		Direct:  addresses(p, service),
+		APIPort: outerPort(service, plane.APIPortName), TunnelPort: outerPort(service, plane.TunnelPortName),
+		Internal: service.Spec.Type == corev1.ServiceTypeClusterIP && p.Spec.Network.ServiceAddress == "",
+		Shared:   p.Routed.IsSet(),
+	}
+	offer.Endpoint.Port = offer.APIPort
+	switch {
+	case offer.Shared:
+		offer.Endpoint = p.Routed
+	case len(offer.Direct) > 0:
+		offer.Endpoint.Host = offer.Direct[0]
+	case service.Spec.Type == corev1.ServiceTypeNodePort:
+		return offer, plane.Stall(plane.ReasonServiceAddressNeeded,
+			"A NodePort Service has no address of its own. Set spec.network.serviceAddress to an address that leads to this cluster's nodes.")
+	default:
 		return offer, plane.Wait(plane.ReasonWaitingForLoadBalancer,
 			"Service %s has no load balancer address yet. If none comes, check that this cluster has a load balancer controller, and read the Service's events.", service.Name)
+	}
+	return offer, plane.Succeed(plane.ReasonAllocated, "Service %s is reached at %s.", service.Name, offer.Endpoint)
+}
+
+func outerPort(service *corev1.Service, name string) int32 {
+	for _, port := range service.Spec.Ports {
+		if port.Name == name && service.Spec.Type == corev1.ServiceTypeNodePort {
+			return port.NodePort
+		} else if port.Name == name {
+			return port.Port
+		}
+	}
+	return 0
+}
+
+// addresses puts serviceAddress first, then the IPs of the tenant's primary family, then other IPs, then names.
+func addresses(p *plane.Plane, service *corev1.Service) (hosts []string) {
+	switch service.Spec.Type {
+	case corev1.ServiceTypeClusterIP:
+		hosts = slices.Clone(service.Spec.ClusterIPs)
+	case corev1.ServiceTypeLoadBalancer:
+		for _, ingress := range service.Status.LoadBalancer.Ingress {
+			hosts = append(hosts, ingress.IP, ingress.Hostname)
+		}
 	}
 	rank := func(host string) int {
 		ip, err := netip.ParseAddr(host)
@@ -46,18 +116,6 @@ func Offer(p *plane.Plane, service *corev1.Service) (plane.Offer, plane.Verdict)
 			return 0
 		}
 	}
-	slices.SortStableFunc(offer.Hosts, func(a, b string) int { return rank(a) - rank(b) })
-	offer.Endpoint.Host = offer.Hosts[0]
-	return offer, plane.Succeed(plane.ReasonAllocated, "Service %s has the address %s.", service.Name, offer.Endpoint.Host)
-}
-
-func addresses(service *corev1.Service) []string {
-	if service.Spec.Type != corev1.ServiceTypeLoadBalancer {
-		return slices.Clone(service.Spec.ClusterIPs)
-	}
-	var hosts []string
-	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		hosts = append(hosts, ingress.IP, ingress.Hostname)
-	}
-	return slices.DeleteFunc(hosts, func(host string) bool { return plane.CheckHost(host) != nil })
+	slices.SortStableFunc(hosts, func(a, b string) int { return rank(a) - rank(b) })
+	return slices.DeleteFunc(slices.Insert(hosts, 0, p.Spec.Network.ServiceAddress), func(host string) bool { return plane.CheckHost(host) != nil })
 }

@@ -7,8 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
+
+// sourceAdopted is the source of an endpoint that came from the InfraCluster.
+const sourceAdopted = "InfraCluster"
 
 // Own is what the control plane itself says about its endpoint.
 type Own struct {
@@ -18,6 +22,8 @@ type Own struct {
 	Offer  plane.Offer
 	// Source names the part of the spec that the offer came from.
 	Source string
+	// Strategy is the user's choice, if any.
+	Strategy v1alpha2.EndpointStrategy
 }
 
 // Facts are all that the decision depends on.
@@ -34,6 +40,8 @@ type Plan struct {
 	Record plane.Record
 
 	WriteCluster, WriteInfra bool
+	// Provision sets the InfraCluster's provisioned flag.
+	Provision bool
 	// OnCluster is true if, after those writes, workers are sent to the endpoint.
 	OnCluster bool
 	// Hosts go into the serving certificate.
@@ -52,45 +60,86 @@ func (m mention) String() string { return fmt.Sprintf("%s has %s", m.where, m.En
 
 // Decide settles the endpoint.
 func Decide(f Facts) Plan {
+	offered := f.Offer.Hosts()
+	if f.strategy() == v1alpha2.StrategyAdopt {
+		f.Source, f.Offer.Endpoint = sourceAdopted, f.adopted()
+	}
 	record, conflict := choose(f)
-	plan := Plan{Record: record, Hosts: hosts(f, record)}
+	plan := Plan{Record: record, Hosts: hosts(f, record, offered)}
 	endpoint := record.Endpoint
 	switch {
 	case len(conflict) > 0:
 		plan.Verdict = disagreement(conflict)
+		return plan
+	case !endpoint.IsSet() && f.Source == sourceAdopted:
+		plan.Verdict = plane.Wait(plane.ReasonWaitingForInfraCluster, "The strategy is Adopt, and the Cluster has no InfraCluster with an endpoint yet.")
 		return plan
 	case !endpoint.IsSet():
 		plan.Verdict = plane.Skip(plane.ReasonEarlierStage, "There is no address to publish yet.")
 		return plan
 	}
 
-	replaceable := func(e plane.Endpoint) bool {
-		return !e.IsSet() || e == plane.Endpoint{Host: endpoint.Host} || record.Published(e)
-	}
 	// An address that the provider allocated for control plane machines leads nowhere, and until now no worker has used it.
-	plan.OnCluster = replaceable(f.Cluster) || f.allocated(f.Cluster) && !record.Served
+	plan.OnCluster = replaceable(f.Cluster, record) || f.allocated(f.Cluster) && !record.Served
 	plan.WriteCluster = plan.OnCluster && f.Cluster != endpoint
-	conflict = []mention{{"the control plane", endpoint}}
-	if !plan.OnCluster {
-		conflict = append(conflict, mention{"the Cluster", f.Cluster})
-	}
-
 	plan.Verdict = plane.Succeed(plane.ReasonPublished, "The endpoint is %s.", endpoint)
-	switch infra := f.Infra; {
-	case infra == nil:
-	case infra.LoadBalancerRemedy != "":
-		plan.Verdict = plane.Stall(plane.ReasonProviderLoadBalancerOn,
-			"%s has its own load balancer on, which leads nowhere. Workers are sent to %s all the same. To correct it, %s.", infra, endpoint, infra.LoadBalancerRemedy)
-	case replaceable(infra.Endpoint):
+	switch {
+	case !plan.OnCluster:
 		// The InfraCluster's endpoint releases workers, so it waits until the Cluster's is right.
-		plan.WriteInfra = plan.OnCluster && infra.Endpoint != endpoint
-	default:
-		conflict = append(conflict, mention{infra.String(), infra.Endpoint})
-	}
-	if len(conflict) > 1 {
-		plan.Verdict = disagreement(conflict)
+		plan.Verdict = disagreement([]mention{{"the control plane", endpoint}, {"the Cluster", f.Cluster}})
+	case f.Infra != nil && f.strategy() != v1alpha2.StrategyClusterOnly:
+		planInfra(f, &plan)
 	}
 	return plan
+}
+
+// replaceable says whether the endpoint may be written where that one stands: nothing of anyone else's is lost.
+func replaceable(e plane.Endpoint, record plane.Record) bool {
+	return !e.IsSet() || e == plane.Endpoint{Host: record.Endpoint.Host} || record.Published(e)
+}
+
+// planInfra applies the strategy, and the precondition and guard of the kind, which hold under any strategy that writes.
+func planInfra(f Facts, plan *Plan) {
+	infra, endpoint, provider := f.Infra, plan.Record.Endpoint, Providers[f.Infra.Kind]
+	adopting, isFree := f.strategy() == v1alpha2.StrategyAdopt, replaceable(infra.Endpoint, plan.Record)
+	switch {
+	case adopting && isFree:
+	case !adopting && infra.LoadBalancerRemedy != "" && (!provider.KeepsHost || !isFree):
+		plan.Verdict = plane.Stall(plane.ReasonProviderLoadBalancerOn,
+			"%s has its own load balancer on, which leads nowhere. Workers are sent to %s all the same. Create it with %s, "+
+				"or accept the idle load balancer with spec.network.endpointStrategy: ClusterOnly.", infra, endpoint, infra.LoadBalancerRemedy)
+	case !isFree && f.allocated(infra.Endpoint):
+		plan.Verdict.Message += fmt.Sprintf(" %s keeps its own address, %s, which workers do not use.", infra, infra.Endpoint.Host)
+	case !isFree:
+		plan.Verdict = disagreement([]mention{{"the control plane", endpoint}, {infra.String(), infra.Endpoint}})
+	case provider.PatchWhenProvisioned && !infra.Provisioned && infra.Endpoint != endpoint:
+		plan.Verdict = plane.Wait(plane.ReasonWaitingForInfraCluster,
+			"The Cluster has the endpoint %s. %s gets it once it is ready, if its host is still empty then.", endpoint, infra)
+	default:
+		plan.WriteInfra = infra.Endpoint != endpoint
+		plan.Provision = f.strategy() == v1alpha2.StrategyPatchAndProvision && infra.ManagedExternally && !infra.Provisioned
+		if infra.LoadBalancerRemedy != "" {
+			plan.Verdict.Message += fmt.Sprintf(" %s also makes an idle load balancer, unless it has %s.", infra, infra.LoadBalancerRemedy)
+		}
+	}
+}
+
+func (f Facts) strategy() v1alpha2.EndpointStrategy {
+	if f.Strategy != "" && f.Strategy != v1alpha2.StrategyAuto || f.Infra == nil {
+		return f.Strategy
+	}
+	return Providers[f.Infra.Kind].Strategy()
+}
+
+// adopted is the InfraCluster's endpoint, if it has a usable one.
+func (f Facts) adopted() plane.Endpoint {
+	if f.Infra == nil || plane.CheckHost(f.Infra.Endpoint.Host) != nil {
+		return plane.Endpoint{Port: f.Offer.Endpoint.Port}
+	}
+	if port := cmp.Or(f.Infra.Endpoint.Port, f.Offer.Endpoint.Port); port != 0 {
+		return plane.Endpoint{Host: f.Infra.Endpoint.Host, Port: port}
+	}
+	return plane.Endpoint{}
 }
 
 // choose applies the order of precedence. It returns the mentions that disagree, if that keeps it from choosing.
@@ -103,7 +152,7 @@ func choose(f Facts) (plane.Record, []mention) {
 		return plane.Endpoint{Host: e.Host, Port: cmp.Or(e.Port, f.Offer.Endpoint.Port)}
 	}
 	// The spec and the record are written together, so a difference between them is the user's edit.
-	if published.IsSet() && f.Spec.IsSet() && complete(f.Spec) != published {
+	if published.IsSet() && f.Spec.IsSet() && complete(f.Spec) != published && complete(f.Spec).Port != 0 {
 		return record.MovedTo(complete(f.Spec), plane.SourceUser), nil
 	}
 
@@ -112,6 +161,9 @@ func choose(f Facts) (plane.Record, []mention) {
 		agreed, ok := agree(theirs)
 		if !ok {
 			return record, theirs
+		}
+		if complete(agreed).Port == 0 {
+			return record, nil // the Service has yet to say which port it has
 		}
 		return record.MovedTo(complete(agreed), plane.SourceUser), nil
 	}
@@ -132,12 +184,17 @@ func (f Facts) usersMentions() []mention {
 	if f.Infra != nil && !f.allocated(f.Infra.Endpoint) {
 		mentions = append(mentions, mention{f.Infra.String(), f.Infra.Endpoint})
 	}
-	return slices.DeleteFunc(mentions, func(m mention) bool { return !m.IsSet() || f.Record.Published(m.Endpoint) })
+	return slices.DeleteFunc(mentions, func(m mention) bool {
+		return !m.IsSet() || f.Record.Published(m.Endpoint) || f.Source == sourceAdopted && m.Host == f.Offer.Endpoint.Host
+	})
 }
 
 // allocated says whether the endpoint is the one that the provider gave its own load balancer.
 func (f Facts) allocated(e plane.Endpoint) bool {
-	return e.IsSet() && f.Infra != nil && f.Infra.LoadBalancerRemedy != "" && f.Infra.Endpoint.Host == e.Host
+	if !e.IsSet() || f.Infra == nil || f.Infra.Endpoint.Host != e.Host || f.strategy() == v1alpha2.StrategyAdopt {
+		return false
+	}
+	return f.Infra.LoadBalancerRemedy != "" || Providers[f.Infra.Kind].NoSwitch || f.strategy() == v1alpha2.StrategyClusterOnly
 }
 
 func agree(mentions []mention) (agreed plane.Endpoint, ok bool) {
@@ -156,8 +213,8 @@ func disagreement(mentions []mention) plane.Verdict {
 		"The endpoints disagree: %s. Hangar overwrites none of them. Make them the same.", strings.Join(plane.Strings(mentions), ", and "))
 }
 
-func hosts(f Facts, record plane.Record) []string {
-	all := append([]string{record.Endpoint.Host, f.Cluster.Host}, f.Offer.Hosts...)
+func hosts(f Facts, record plane.Record, offered []string) []string {
+	all := slices.Concat([]string{record.Endpoint.Host, f.Cluster.Host}, offered, record.Advertised)
 	if f.Infra != nil {
 		all = append(all, f.Infra.Endpoint.Host)
 	}
@@ -171,7 +228,10 @@ func hosts(f Facts, record plane.Record) []string {
 // Allocation is the verdict on the address, given the engine's. A published endpoint does not follow its Service.
 func Allocation(own Own, engines plane.Verdict) plane.Verdict {
 	published := own.Record.Endpoint
-	if engines.IsDone() && published.IsSet() && own.Record.Source == own.Source && !slices.Contains(own.Offer.Hosts, published.Host) {
+	if engines.Reason == plane.ReasonServiceAddressNeeded && published.IsSet() && (own.Record.Source == plane.SourceUser || own.Record.Source == sourceAdopted) {
+		return plane.Succeed(plane.ReasonAllocated, "The node port is reached through %s.", published)
+	}
+	if engines.IsDone() && published.IsSet() && own.Record.Source == own.Source && !slices.Contains(own.Offer.Hosts(), published.Host) {
 		return plane.Stall(plane.ReasonAddressDrifted,
 			"The Service now has the address %s, but %s was published and workers use it. Give the Service its address back, "+
 				"or set spec.controlPlaneEndpoint.host to the new one and replace the workers.", own.Offer.Endpoint.Host, published.Host)

@@ -1,10 +1,12 @@
 package infra
 
 import (
+	"fmt"
 	"testing"
 
 	. "github.com/onsi/gomega"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/plane/planetest"
 )
@@ -15,7 +17,7 @@ var (
 	theirs  = plane.Endpoint{Host: "api.example", Port: 443}
 	nowhere = plane.Endpoint{Host: "198.51.100.1", Port: 6443}
 
-	offered   = Own{Offer: plane.Offer{Endpoint: ours, Hosts: []string{ours.Host}}, Source: "Service"}
+	offered   = Own{Offer: plane.Offer{Endpoint: ours}, Source: "Service"}
 	published = Own{Spec: ours, Record: plane.Record{Endpoint: ours, Source: "Service"}, Offer: offered.Offer, Source: "Service"}
 )
 
@@ -71,8 +73,15 @@ func TestOnePassSettlesAndNeverOverwritesAUsersHost(t *testing.T) {
 		}
 		f := Facts{Own: planetest.Pick(random, Own{Offer: plane.Offer{Endpoint: plane.Endpoint{Port: 6443}}}, offered, published, published.with(hasServed)), Cluster: endpoint()}
 		f.Spec, f.Infra = endpoint(), planetest.Pick(random, nil, plain(endpoint()), balanced(endpoint()))
+		f.Strategy = planetest.Pick[v1alpha2.EndpointStrategy](random, "Auto", "Auto", "Patch", "PatchAndProvision", "ClusterOnly", "Adopt")
+		if f.Infra != nil {
+			f.Infra.Kind = kind(planetest.Pick(random, "OtherCluster", "CloudStackCluster", "KubevirtCluster", "HarvesterCluster"))
+			f.Infra.Provisioned, f.Infra.ManagedExternally = random.IntN(2) == 0, random.IntN(2) == 0
+		}
 
 		plan := Decide(f)
+		g.Expect(!plan.Provision || f.Infra.ManagedExternally).To(BeTrue(), "%+v", f)
+		g.Expect(plan.WriteInfra && (f.Strategy == "Adopt" || f.Strategy == "ClusterOnly" || f.Infra.Kind.Kind == "CloudStackCluster" && !f.Infra.Provisioned)).To(BeFalse(), "%+v", f)
 		chosen := plan.Record.Endpoint
 		if plan.WriteInfra {
 			g.Expect(f.Infra.Endpoint.Host).To(BeElementOf("", chosen.Host, f.Record.Endpoint.Host), "%+v", f)
@@ -94,7 +103,8 @@ func TestOnePassSettlesAndNeverOverwritesAUsersHost(t *testing.T) {
 
 func TestContractVersionIsTheHighestOfTheNewestContract(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(contractVersion(map[string]string{"cluster.x-k8s.io/v1beta1": "v1beta3_v1alpha4_v1beta1"})).To(Equal("v1beta3"))
-	g.Expect(contractVersion(map[string]string{"cluster.x-k8s.io/v1beta1": "v1beta1", "cluster.x-k8s.io/v1beta2": "v1alpha1"})).To(Equal("v1alpha1"))
-	g.Expect(contractVersion(nil)).To(BeEmpty())
+	g.Expect(fmt.Sprint(contractVersion(map[string]string{"cluster.x-k8s.io/v1beta1": "v1beta3_v1alpha4_v1beta1"}))).To(Equal("v1beta3[status ready]"))
+	g.Expect(fmt.Sprint(contractVersion(map[string]string{"cluster.x-k8s.io/v1beta1": "v1beta1", "cluster.x-k8s.io/v1beta2": "v1alpha1"}))).
+		To(Equal("v1alpha1[status initialization provisioned]"))
+	g.Expect(fmt.Sprint(contractVersion(nil))).To(Equal("[]"))
 }

@@ -5,18 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/version"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/annotations"
 	"sigs.k8s.io/cluster-api/util/contract"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -28,32 +25,40 @@ type Object struct {
 	Kind     schema.GroupKind
 	Name     string
 	Endpoint plane.Endpoint
+	// Provisioned is the provider's flag, and ManagedExternally says that the provider has been told to stand down.
+	Provisioned, ManagedExternally bool
 	// LoadBalancerRemedy is set while the provider's own load balancer is on.
 	LoadBalancerRemedy string
 
 	object *unstructured.Unstructured
+	// flag is the path of Provisioned, which depends on the contract.
+	flag []string
 }
 
 func (i *Object) String() string { return i.Kind.Kind + " " + i.Name }
 
-func view(object *unstructured.Unstructured) *Object {
+type provisionedFlag struct {
+	contract string
+	path     []string
+}
+
+// provisionedFlags are, for each contract from the newest, where an InfraCluster says that it is provisioned.
+var provisionedFlags = []provisionedFlag{
+	{"v1beta2", []string{"status", "initialization", "provisioned"}},
+	{"v1beta1", []string{"status", "ready"}},
+}
+
+func view(object *unstructured.Unstructured, flag []string) *Object {
 	host, _, _ := unstructured.NestedString(object.Object, "spec", "controlPlaneEndpoint", "host")
 	port, _, _ := unstructured.NestedInt64(object.Object, "spec", "controlPlaneEndpoint", "port")
 	infra := &Object{
-		Kind: object.GroupVersionKind().GroupKind(), Name: object.GetName(), object: object,
-		Endpoint: plane.Endpoint{Host: host, Port: int32(min(max(port, 0), 65535))},
+		Kind: object.GroupVersionKind().GroupKind(), Name: object.GetName(), object: object, flag: flag,
+		Endpoint:          plane.Endpoint{Host: host, Port: int32(min(max(port, 0), 65535))},
+		ManagedExternally: annotations.IsExternallyManaged(object),
 	}
-	if balancer := providers[infra.Kind].loadBalancer; balancer != nil && balancer.isOn(object.Object) {
-		infra.LoadBalancerRemedy = balancer.remedy
-	}
+	infra.Provisioned, _, _ = unstructured.NestedBool(object.Object, flag...)
+	infra.LoadBalancerRemedy = Providers[infra.Kind].remedy(object)
 	return infra
-}
-
-// CRD is an empty object for reading and watching the metadata of CRDs.
-func CRD() *metav1.PartialObjectMetadata {
-	crd := &metav1.PartialObjectMetadata{}
-	crd.SetGroupVersionKind(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"))
-	return crd
 }
 
 // CRDName is the name that Cluster API's contract gives the CRD of a reference.
@@ -61,25 +66,22 @@ func CRDName(ref clusterv1.ContractVersionedObjectReference) string {
 	return contract.CalculateCRDName(ref.APIGroup, ref.Kind)
 }
 
-// contractVersion is the API version that a CRD's labels offer for the newest contract.
-func contractVersion(labels map[string]string) string {
-	for _, contract := range []string{"v1beta2", "v1beta1"} {
-		if versions := labels[clusterv1.GroupVersion.Group+"/"+contract]; versions != "" {
-			return slices.MaxFunc(strings.Split(versions, "_"), version.CompareKubeAwareVersionStrings)
+// contractVersion is the API version that a CRD's labels offer for the newest contract, and that contract's flag.
+func contractVersion(labels map[string]string) (apiVersion string, flag []string) {
+	for _, candidate := range provisionedFlags {
+		if versions := labels[clusterv1.GroupVersion.Group+"/"+candidate.contract]; versions != "" {
+			return slices.MaxFunc(strings.Split(versions, "_"), version.CompareKubeAwareVersionStrings), candidate.path
 		}
 	}
-	return ""
+	return "", nil
 }
 
-// A Publisher reads and writes InfraClusters of any kind, and watches each kind from its first use.
+// A Publisher reads and writes InfraClusters of any kind.
 type Publisher struct {
 	Host  kube.Host
-	Cache cache.Cache
-	// Watch is called once for each kind's informer.
-	Watch func(cache.Informer) error
+	Kinds *kube.Kinds
 
-	mutex   sync.Mutex
-	watched map[cache.Informer]bool
+	refusals refusals
 }
 
 // read returns a Cluster's InfraCluster, or nil if it names none.
@@ -88,13 +90,14 @@ func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh 
 	if !ref.IsDefined() {
 		return nil, nil
 	}
-	crd := CRD()
-	if err := r.Cache.Get(ctx, types.NamespacedName{Name: CRDName(ref)}, crd); apierrors.IsNotFound(err) {
-		return nil, plane.Wait(plane.ReasonInfraKindUnknown, "The CRD %s is not installed. Install the provider of %s.", CRDName(ref), ref.Kind)
-	} else if err != nil {
-		return nil, fmt.Errorf("reading CRD %s: %w", CRDName(ref), err)
+	crd, err := r.Kinds.CRD(ctx, CRDName(ref))
+	if err != nil {
+		return nil, err
 	}
-	apiVersion := contractVersion(crd.Labels)
+	if crd == nil {
+		return nil, plane.Wait(plane.ReasonInfraKindUnknown, "The CRD %s is not installed. Install the provider of %s.", CRDName(ref), ref.Kind)
+	}
+	apiVersion, flag := contractVersion(crd.Labels)
 	if apiVersion == "" {
 		return nil, plane.Stall(plane.ReasonInfraKindUnknown,
 			"The CRD %s has no label cluster.x-k8s.io/v1beta2 or cluster.x-k8s.io/v1beta1 to say which of its versions to use. Add one.", crd.Name)
@@ -102,11 +105,11 @@ func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh 
 
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(schema.GroupVersionKind{Group: ref.APIGroup, Version: apiVersion, Kind: ref.Kind})
-	synced, err := r.watch(ctx, object)
+	synced, err := r.Kinds.Watch(ctx, object)
 	if err != nil {
 		return nil, err
 	}
-	reader := client.Reader(r.Cache)
+	reader := client.Reader(r.Host.Client)
 	if fresh || !synced {
 		reader = r.Host.Live
 	}
@@ -118,32 +121,12 @@ func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh 
 	case err != nil:
 		return nil, fmt.Errorf("reading %s %s: %w", ref.Kind, ref.Name, err)
 	}
-	return view(object), nil
-}
-
-// watch never waits for the informer, which would not sync while a permission is missing.
-func (r *Publisher) watch(ctx context.Context, object *unstructured.Unstructured) (synced bool, err error) {
-	informer, err := r.Cache.GetInformer(ctx, object, cache.BlockUntilSynced(false))
-	if err != nil {
-		return false, fmt.Errorf("watching %s: %w", object.GetKind(), err)
-	}
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	if !r.watched[informer] {
-		if err := r.Watch(informer); err != nil {
-			return false, fmt.Errorf("watching %s: %w", object.GetKind(), err)
-		}
-		if r.watched == nil {
-			r.watched = map[cache.Informer]bool{}
-		}
-		r.watched[informer] = true
-	}
-	return informer.HasSynced(), nil
+	return view(object, flag), nil
 }
 
 func forbidden(ref clusterv1.ContractVersionedObjectReference) plane.Verdict {
 	return plane.Stall(plane.ReasonInfraForbidden,
-		"Hangar may not use %s %s. Grant its service account get, list, watch and patch on %s.", ref.Kind, ref.Name, CRDName(ref))
+		"Hangar may not use %s %s. Grant its service account get, list, watch and patch on %s and its status.", ref.Kind, ref.Name, CRDName(ref))
 }
 
 // Changed says whether an update to an InfraCluster touches anything that Hangar reads.
@@ -153,7 +136,9 @@ func Changed(before, after client.Object) bool {
 	if !ok || !alsoOK {
 		return true
 	}
-	was, is := view(first), view(second)
-	was.object, is.object = nil, nil
-	return *was != *is
+	return slices.ContainsFunc(provisionedFlags, func(flag provisionedFlag) bool {
+		was, is := view(first, flag.path), view(second, flag.path)
+		return was.Endpoint != is.Endpoint || was.Provisioned != is.Provisioned ||
+			was.ManagedExternally != is.ManagedExternally || was.LoadBalancerRemedy != is.LoadBalancerRemedy
+	})
 }

@@ -1,33 +1,63 @@
 package infra
 
 import (
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
 
-// A provider says how one kind of InfraCluster takes an endpoint. The zero value is a plain patch.
-type provider struct {
-	// loadBalancer is the switch of the provider's own load balancer.
-	loadBalancer *setting
-}
+const (
+	provision   = v1alpha2.StrategyPatchAndProvision
+	clusterOnly = v1alpha2.StrategyClusterOnly
 
-// A setting is a switch in an InfraCluster.
-type setting struct {
-	// isOn reads the object.
-	isOn func(object map[string]any) bool
-	// remedy tells the user how to turn it off.
-	remedy string
-}
+	preset = "Write the endpoint into it at creation, and have the Service take that address."
+	locked = "Its webhook locks the endpoint once it is set."
+)
 
-var providers = map[schema.GroupKind]provider{
-	kind("HetznerCluster"): {loadBalancer: &setting{
-		// The default of true applies only inside a block that is present, so an absent field is off.
-		isOn: func(object map[string]any) bool {
-			enabled, _, _ := unstructured.NestedBool(object, "spec", "controlPlaneLoadBalancer", "enabled")
-			return enabled
-		},
-		remedy: "create it with spec.controlPlaneLoadBalancer.enabled: false",
+var managedBy = []Setting{annotated(clusterv1.ManagedByAnnotation)}
+
+// Providers has a row for each kind that Hangar knows. make generate turns it into docs/providers.md.
+var Providers = map[schema.GroupKind]Provider{
+	kind("AWSCluster"): {Off: []Setting{is("spec.controlPlaneLoadBalancer.loadBalancerType", "disabled")}, StandsDown: true,
+		Note: locked + " Give no port in advance, since that locks it too."},
+	kind("AzureCluster"): {Off: []Setting{is("spec.controlPlaneEnabled", false)}, StandsDown: true,
+		Note: locked + " A port given in advance must be the Service's."},
+	kind("ByoCluster"): {},
+	kind("CloudStackCluster"): {NoSwitch: true, PatchWhenProvisioned: true, // an earlier patch breaks a NAT network for good
+		Note: locked + " See the [CloudStack guide](cloudstack.md)."},
+	kind("DevCluster"):    {strategy: provision, Off: managedBy, KeepsHost: true, Note: "The in-memory backend cannot be used."},
+	kind("DockerCluster"): {strategy: provision, Off: managedBy, KeepsHost: true},
+	kind("GCPCluster"): {strategy: provision, Off: managedBy,
+		Note: "With the annotation, the network must exist, and each Machine needs a failure domain."},
+	kind("HarvesterCluster"): {strategy: clusterOnly, NoSwitch: true},
+	// The default of true applies only inside a block that is present.
+	kind("HetznerCluster"): {Off: []Setting{isOrAbsent("spec.controlPlaneLoadBalancer.enabled", false)}, StandsDown: true,
+		Note: "It needs an annotation too: see the [Hetzner guide](hetzner.md)."},
+	kind("IBMPowerVSCluster"): {Off: []Setting{isOrAbsent("spec.topology", "VirtualIP")}, StandsDown: true},
+	kind("IBMVPCCluster"): {strategy: clusterOnly, NoSwitch: true,
+		Note: "The provider insists on a load balancer of its own. No working recipe is known."},
+	kind("IonosCloudCluster"): {Off: []Setting{absent("spec.loadBalancerProviderRef")}},
+	kind("KubevirtCluster"):   {strategy: provision, Off: managedBy, KeepsHost: true},
+	kind("LXCCluster"):        {Off: []Setting{present("spec.loadBalancer.external")}},
+	kind("LinodeCluster"):     {Note: preset + " Set `spec.network.loadBalancerType: external` too."},
+	kind("Metal3Cluster"):     {Note: preset},
+	kind("MetalStackCluster"): {Note: preset},
+	kind("NutanixCluster"):    {Note: "Do not use `PatchAndProvision`: the provider skips work if it finds itself ready."},
+	kind("OCICluster"):        {Off: []Setting{annotated("cluster.x-k8s.io/skip-apiserver-lb-management")}, StandsDown: true},
+	kind("ONECluster"):        {Off: []Setting{absent("spec.virtualRouter")}},
+	kind("OpenStackCluster"): {StandsDown: true, Note: locked, Off: []Setting{
+		is("spec.apiServer.enableFloatingIP", false).in("v1beta2"), isOrAbsent("spec.apiServer.managedLoadBalancer.enabled", false).in("v1beta2"),
+		is("spec.disableAPIServerFloatingIP", true).in("v1beta1"), isOrAbsent("spec.apiServerLoadBalancer.enabled", false).in("v1beta1"),
 	}},
+	kind("OscCluster"):        {Off: []Setting{lists("spec.network.disable", "loadbalancer")}},
+	kind("PacketCluster"):     {strategy: provision, Off: managedBy},
+	kind("ProxmoxCluster"):    {Note: "Set `spec.externalManagedControlPlane: true`, or its webhook demands an endpoint."},
+	kind("RemoteCluster"):     {},
+	kind("ScalewayCluster"):   {Note: preset + " Or use `ClusterOnly`. Its load balancer is made either way."},
+	kind("TinkerbellCluster"): {},
+	kind("VSphereCluster"):    {},
+	{Group: "vmware.infrastructure.cluster.x-k8s.io", Kind: "VSphereCluster"}: {Note: preset + " Or use `ClusterOnly`."},
 }
 
 func kind(name string) schema.GroupKind {

@@ -22,9 +22,15 @@ const lockAttempts = 5
 // Publish settles the endpoint and writes it where it is missing: through keep to the control plane, then to the Cluster,
 // then to the InfraCluster. The plan that it returns says what holds now.
 func (r *Publisher) Publish(ctx context.Context, cluster *clusterv1.Cluster, own Own, keep func(plane.Record) error) Plan {
-	plan, _ := r.plan(ctx, cluster, own, false)
-	if !plan.WriteCluster && !plan.WriteInfra && !own.differsFrom(plan.Record) {
-		return plan
+	plan, infra := r.plan(ctx, cluster, own, false)
+	if !plan.WriteCluster && !own.differsFrom(plan.Record) {
+		if !plan.WriteInfra && !plan.Provision {
+			return plan
+		}
+		if refusal, stands := r.refusals.recall(infra, plan.Record.Endpoint); stands {
+			plan.Verdict = refusal
+			return plan
+		}
 	}
 	var err error
 	for range lockAttempts {
@@ -75,13 +81,21 @@ func (r *Publisher) publishFresh(ctx context.Context, key client.ObjectKey, own 
 			return plan, kube.Explain(err, cluster)
 		}
 	}
+	written := infra
 	if plan.WriteInfra {
-		return plan, r.writeInfra(ctx, cluster.Spec.InfrastructureRef, infra, endpoint)
+		written, err = r.writeEndpoint(ctx, infra, endpoint)
 	}
-	return plan, nil
+	if plan.Provision && err == nil {
+		err = r.provision(ctx, written)
+	}
+	if refusal := plane.Judge(err, plane.Verdict{}); refusal.State == plane.Stalled {
+		r.refusals.note(infra, endpoint, refusal)
+	}
+	return plan, err
 }
 
-func (r *Publisher) writeInfra(ctx context.Context, ref clusterv1.ContractVersionedObjectReference, infra *Object, endpoint plane.Endpoint) error {
+// writeEndpoint reads the endpoint back, since a schema prunes what it does not know without a word.
+func (r *Publisher) writeEndpoint(ctx context.Context, infra *Object, endpoint plane.Endpoint) (*Object, error) {
 	object := infra.object.DeepCopy()
 	err := errors.Join(
 		unstructured.SetNestedField(object.Object, endpoint.Host, "spec", "controlPlaneEndpoint", "host"),
@@ -89,16 +103,41 @@ func (r *Publisher) writeInfra(ctx context.Context, ref clusterv1.ContractVersio
 	if err == nil {
 		err = r.Host.Client.Patch(ctx, object, client.MergeFromWithOptions(infra.object, client.MergeFromWithOptimisticLock{}))
 	}
-	switch {
-	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot patch resource"):
-		return forbidden(ref)
-	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
-		return plane.Stall(plane.ReasonInfraRefused, "%s refused the endpoint %s: %v", infra, endpoint, err)
-	case err != nil:
-		return fmt.Errorf("writing the endpoint to %s: %w", infra, err)
-	case view(object).Endpoint != endpoint:
-		return plane.Stall(plane.ReasonEndpointNotStored,
-			"%s took the endpoint %s but did not keep it: its schema or a webhook drops spec.controlPlaneEndpoint.", infra, endpoint)
+	written := view(object, infra.flag)
+	if err == nil && written.Endpoint != endpoint {
+		return nil, plane.Stall(plane.ReasonEndpointNotStored, "%s took the endpoint %s but did not keep it: its schema or a webhook drops spec.controlPlaneEndpoint. %s",
+			infra, endpoint, leaveAlone)
 	}
-	return nil
+	return written, explain(err, infra, "the endpoint "+endpoint.String())
+}
+
+func (r *Publisher) provision(ctx context.Context, infra *Object) error {
+	object, name := infra.object.DeepCopy(), strings.Join(infra.flag, ".")
+	err := unstructured.SetNestedField(object.Object, true, infra.flag...)
+	patch := client.MergeFromWithOptions(infra.object, client.MergeFromWithOptimisticLock{})
+	if err == nil {
+		err = r.Host.Client.Status().Patch(ctx, object, patch)
+	}
+	if apierrors.IsNotFound(err) { // a kind with no status subresource
+		err = r.Host.Client.Patch(ctx, object, patch)
+	}
+	if err == nil && !view(object, infra.flag).Provisioned {
+		return plane.Stall(plane.ReasonEndpointNotStored, "%s took %s but did not keep it. Check the contract label of its CRD.", infra, name)
+	}
+	return explain(err, infra, name)
+}
+
+const leaveAlone = "If the provider can do without it, set spec.network.endpointStrategy: ClusterOnly."
+
+func explain(err error, infra *Object, what string) error {
+	switch {
+	case err == nil:
+		return nil
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot patch resource"):
+		return forbidden(clusterv1.ContractVersionedObjectReference{APIGroup: infra.Kind.Group, Kind: infra.Kind.Kind, Name: infra.Name})
+	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+		return plane.Stall(plane.ReasonInfraRefused, "%s refused %s (%v). %s", infra, what, err, leaveAlone)
+	default:
+		return fmt.Errorf("writing %s to %s: %w", what, infra, err)
+	}
 }

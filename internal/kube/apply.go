@@ -122,7 +122,7 @@ func intentOf(object client.Object, c client.Client) (*unstructured.Unstructured
 	if err != nil {
 		return nil, err
 	}
-	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object.DeepCopyObject())
 	if err != nil {
 		return nil, fmt.Errorf("encoding %s %s: %w", kind.Kind, object.GetName(), err)
 	}

@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -28,6 +29,7 @@ func OwnObjectsOnly() (map[client.Object]cache.ByObject, error) {
 		&corev1.Service{}:               {Label: ours},
 		&corev1.PersistentVolumeClaim{}: {Label: ours},
 		&corev1.Pod{}:                   {Label: ours, Transform: keepPodStatus},
+		&networkingv1.Ingress{}:         {Label: ours},
 		&appsv1.Deployment{}:            {Label: ours},
 		&appsv1.StatefulSet{}:           {Label: ours},
 		&policyv1.PodDisruptionBudget{}: {Label: ours},

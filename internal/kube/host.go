@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -93,6 +95,9 @@ func read(ctx context.Context, reader client.Reader, key types.NamespacedName, i
 // blank makes an empty object of the same type.
 func blank[P client.Object](like P) P {
 	object, _ := reflect.TypeAssert[P](reflect.New(reflect.TypeOf(like).Elem()))
+	if untyped, ok := any(object).(*unstructured.Unstructured); ok {
+		untyped.SetGroupVersionKind(like.GetObjectKind().GroupVersionKind())
+	}
 	return object
 }
 
@@ -125,4 +130,6 @@ func Explain(err error, object client.Object) error {
 	return fmt.Errorf("writing %s %s: %w", kindOf(object), object.GetName(), err)
 }
 
-func kindOf(object client.Object) string { return reflect.TypeOf(object).Elem().Name() }
+func kindOf(object client.Object) string {
+	return cmp.Or(object.GetObjectKind().GroupVersionKind().Kind, reflect.TypeOf(object).Elem().Name())
+}

@@ -1,9 +1,10 @@
 package plane
 
 import (
+	"net/netip"
+	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -39,8 +40,27 @@ func checkExposure(p *Plane, endpoint v1alpha2.APIEndpoint, path *field.Path) (p
 			problems = append(problems, field.Invalid(path.Child("certSANs").Index(i), name, err.Error()))
 		}
 	}
-	return append(problems, checkMetadata(p.Identity, network.ServiceLabels, network.ServiceAnnotations,
-		path.Child("serviceLabels"), path.Child("serviceAnnotations"))...)
+	if err := CheckHost(network.ServiceAddress); network.ServiceAddress != "" && err != nil {
+		problems = append(problems, field.Invalid(path.Child("serviceAddress"), network.ServiceAddress, err.Error()))
+	}
+	if ip, err := netip.ParseAddr(network.AdvertiseAddress); network.AdvertiseAddress != "" && (err != nil || ip.Zone() != "" || !ip.IsGlobalUnicast()) {
+		problems = append(problems, field.Invalid(path.Child("advertiseAddress"), network.AdvertiseAddress, "must be an IP address that other machines can reach"))
+	}
+	for i, block := range orZero(network.LoadBalancerConfig).LoadBalancerSourceRanges {
+		if _, err := netip.ParsePrefix(strings.TrimSpace(block)); err != nil {
+			problems = append(problems, field.Invalid(path.Child("loadBalancerConfig", "loadBalancerSourceRanges").Index(i), block, "must be a range, such as 192.0.2.0/24"))
+		}
+	}
+	for i, port := range network.AdditionalServicePorts {
+		if port.Name == APIPortName || port.Name == TunnelPortName || port.Port == p.APIPort {
+			problems = append(problems, field.Invalid(path.Child("additionalServicePorts").Index(i), port.Name, "has the name or the number of one of Hangar's ports"))
+		}
+	}
+	ingress, gateway := orZero(network.Ingress), orZero(network.Gateway)
+	return slices.Concat(problems,
+		checkMetadata(p.Identity, network.ServiceLabels, network.ServiceAnnotations, path.Child("serviceLabels"), path.Child("serviceAnnotations")),
+		checkMetadata(p.Identity, ingress.ExtraLabels, ingress.ExtraAnnotations, path.Child("ingress", "extraLabels"), path.Child("ingress", "extraAnnotations")),
+		checkMetadata(p.Identity, gateway.ExtraLabels, gateway.ExtraAnnotations, path.Child("gateway", "extraLabels"), path.Child("gateway", "extraAnnotations")))
 }
 
 // checkMetadata checks labels and annotations that the user wants on one of the control plane's objects.
@@ -56,7 +76,7 @@ func checkMetadata(id Identity, labels, annotations map[string]string, labelPath
 
 // checkSupported refuses the fields that have no effect, so that none is ignored.
 func checkSupported(spec v1alpha2.Settings, path *field.Path) (problems field.ErrorList) {
-	network, deployment, tunnel := spec.Network, spec.Deployment, orZero(spec.Addons.Konnectivity)
+	deployment, tunnel := spec.Deployment, orZero(spec.Addons.Konnectivity)
 	for _, setting := range []struct {
 		name  string
 		isSet bool
@@ -72,13 +92,6 @@ func checkSupported(spec v1alpha2.Settings, path *field.Path) (problems field.Er
 		{"scheduler.extraVolumeMounts", len(spec.Scheduler.ExtraVolumeMounts) > 0},
 		{"scheduler.probes", spec.Scheduler.Probes != nil},
 		{"kubelet.configurationJSONPatches", len(spec.Kubelet.ConfigurationJSONPatches) > 0},
-		{"network.serviceType: NodePort", network.ServiceType == corev1.ServiceTypeNodePort},
-		{"network.serviceAddress", network.ServiceAddress != ""},
-		{"network.advertiseAddress", network.AdvertiseAddress != ""},
-		{"network.additionalServicePorts", len(network.AdditionalServicePorts) > 0},
-		{"network.loadBalancerConfig", network.LoadBalancerConfig != nil},
-		{"network.ingress", network.Ingress != nil},
-		{"network.gateway", network.Gateway != nil},
 		{"addons.konnectivity.server.securityContext", tunnel.Server.SecurityContext != nil},
 		{"addons.konnectivity.agent.mode: Deployment", tunnel.Agent.Mode == "Deployment"},
 		{"deployment.serviceAccountName", deployment.ServiceAccountName != ""},

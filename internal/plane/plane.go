@@ -22,6 +22,12 @@ const (
 	KonnectivityPort = 8132
 )
 
+// The names of the Service's ports, which are Kamaji's.
+const (
+	APIPortName    = "kube-apiserver"
+	TunnelPortName = "konnectivity-server"
+)
+
 // KonnectivityAudience is the audience of the agents' tokens, and the user name of the server that reviews them.
 const KonnectivityAudience = "system:konnectivity-server"
 
@@ -39,6 +45,8 @@ type Plane struct {
 	Replicas int32
 	Network  Network
 	Images   Images
+	// Routed is the hostname of the Ingress or the Gateway, if there is one.
+	Routed Endpoint
 
 	// Spec has its defaults filled in. What the fields above hold is to be taken from them.
 	Spec v1alpha2.Settings
@@ -60,6 +68,12 @@ func Resolve(id Identity, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.C
 		problems = append(problems, field.Invalid(path.Child("version"), kcp.Spec.Version, err.Error()))
 	}
 	p.Images = resolveImages(p.Spec, p.Version, mirror)
+
+	if name, hostname := routedHostname(p.Spec.Network); name != "" {
+		if p.Routed, err = ParseRouted(hostname); err != nil {
+			problems = append(problems, field.Invalid(path.Child("network", name, "hostname"), hostname, err.Error()))
+		}
+	}
 
 	problems = append(problems, checkNames(id)...)
 	problems = append(problems, checkImages(p.Spec, path)...)
@@ -83,7 +97,22 @@ func withDefaults(from v1alpha2.Settings) v1alpha2.Settings {
 }
 
 // Source names the part of the spec that decides the endpoint. A published endpoint moves only when this changes.
-func (p *Plane) Source() string { return fmt.Sprintf("%s:%d", p.Spec.Network.ServiceType, p.APIPort) }
+func (p *Plane) Source() string {
+	if p.Routed.IsSet() {
+		return "Hostname " + p.Routed.String()
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s:%d %s", p.Spec.Network.ServiceType, p.APIPort, p.Spec.Network.ServiceAddress))
+}
+
+func routedHostname(network v1alpha2.Network) (field, hostname string) {
+	switch {
+	case network.Ingress != nil:
+		return "ingress", network.Ingress.Hostname
+	case network.Gateway != nil:
+		return "gateway", network.Gateway.Hostname
+	}
+	return "", ""
+}
 
 // Refuse is the verdict on a spec that has problems.
 func Refuse(problems field.ErrorList) Verdict {

@@ -27,6 +27,11 @@ func TestResolveRefusesByName(t *testing.T) {
 		{spec: `network: {serviceLabels: {kamaji.clastix.io/name: other}}`, want: "spec.network.serviceLabels[kamaji.clastix.io/name]"},
 		{spec: `network: {serviceAnnotations: {"a b": c}}`, want: "spec.network.serviceAnnotations"},
 		{spec: `addons: {konnectivity: {server: {port: 6443}}}`, want: "spec.addons.konnectivity.server.port"},
+		{spec: `network: {ingress: {hostname: "a.example:https"}}`, want: "spec.network.ingress.hostname"},
+		{spec: `network: {gateway: {name: a, namespace: a, hostname: 192.0.2.1}}`, want: "spec.network.gateway.hostname"},
+		{spec: `network: {serviceAddress: "192.0.2.1:6443"}`, want: "spec.network.serviceAddress"},
+		{spec: `network: {advertiseAddress: a.example}`, want: "spec.network.advertiseAddress"},
+		{spec: `network: {loadBalancerConfig: {loadBalancerSourceRanges: [192.0.2.1]}}`, want: "loadBalancerSourceRanges[0]"},
 		{spec: `dataStoreSchema: mine`, want: "spec.dataStoreSchema"},
 		{network: `services: {cidrBlocks: [10.0.0.0/33]}`, want: "Cluster.spec.clusterNetwork.services.cidrBlocks[0]"},
 		{network: `services: {cidrBlocks: [10.0.0.0/29]}`, want: "at least 16 addresses"},
@@ -94,4 +99,24 @@ func TestRecordSurvivesItsAnnotationAndStaysBounded(t *testing.T) {
 		_, err := plane.ReadRecord(map[string]string{v1alpha2.RecordAnnotation: text})
 		g.Expect(err).To(HaveField("Reason", plane.ReasonUnreadableRecord))
 	}
+}
+
+func TestRoutedHostnameIsANameAndAPortOrRefused(t *testing.T) {
+	g, random := NewWithT(t), planetest.Random()
+	accepted := 0
+	for range 3000 {
+		var text string
+		for range 1 + random.IntN(4) {
+			text += planetest.Pick(random, "api", "API.example", ".", ":", ":443", ":65535", "0", "-", "192.0.2.1", "[::1]", "/", " ")
+		}
+		endpoint, err := plane.ParseRouted(text)
+		if err != nil {
+			continue
+		}
+		accepted++
+		g.Expect(plane.IsName(endpoint.Host)).To(BeTrue(), text)
+		g.Expect(endpoint.Port).To(And(BeNumerically(">", 0), BeNumerically("<=", 65535)), text)
+		g.Expect(plane.ParseRouted(endpoint.String())).To(Equal(endpoint), text)
+	}
+	g.Expect(accepted).To(BeNumerically(">", 100))
 }

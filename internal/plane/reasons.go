@@ -18,6 +18,10 @@ const (
 const (
 	ReasonAllocated              Reason = "Allocated"
 	ReasonWaitingForLoadBalancer Reason = "WaitingForLoadBalancer"
+	ReasonServiceAddressNeeded   Reason = "ServiceAddressNeeded"
+	ReasonGatewayAPIMissing      Reason = "GatewayAPIMissing"
+	ReasonWaitingForGateway      Reason = "WaitingForGateway"
+	ReasonRouteRejected          Reason = "RouteRejected"
 	ReasonAddressDrifted         Reason = "AddressDrifted"
 	ReasonPublished              Reason = "Published"
 	ReasonEndpointConflict       Reason = "EndpointConflict"
@@ -77,5 +81,10 @@ const (
 	ReasonTenantWriteFailed Reason = "TenantWriteFailed"
 	ReasonWaitingForSigner  Reason = "WaitingForSigner"
 	ReasonNotOnCluster      Reason = "EndpointNotOnCluster"
-	ReasonNoBackend         Reason = "NoServiceBackend"
+)
+
+// Reasons of ReachableFromPods.
+const (
+	ReasonBackendsKnown          Reason = "BackendsKnown"
+	ReasonAdvertiseAddressNeeded Reason = "AdvertiseAddressNeeded"
 )

@@ -26,6 +26,9 @@ type Record struct {
 	// Former endpoints stay in the certificate, for the workers that joined through them.
 	Former []Endpoint `json:"former,omitempty"`
 
+	// Advertised are the present and former values of advertiseAddress, which stay in the certificate likewise.
+	Advertised []string `json:"advertised,omitempty"`
+
 	// Served means that workers may exist. From then on, no key and no storage is made anew.
 	Served bool `json:"served,omitempty"`
 	// Ran is the newest Kubernetes version whose API server has started.
@@ -79,5 +82,13 @@ func (r Record) MovedTo(endpoint Endpoint, source string) Record {
 		r.Former = former[max(0, len(former)-maxFormerEndpoints):]
 	}
 	r.Endpoint, r.Source = endpoint, source
+	return r
+}
+
+// Advertising returns the record with that advertiseAddress in it, if there is one.
+func (r Record) Advertising(address string) Record {
+	if address != "" && !slices.Contains(r.Advertised, address) {
+		r.Advertised = append(slices.Clone(r.Advertised[max(0, len(r.Advertised)-maxFormerEndpoints):]), address)
+	}
 	return r
 }

@@ -74,6 +74,9 @@ func Changes(before, after []metav1.Condition) (events []Event) {
 			// These repeat a stage, or the Deployment's own events.
 		case clusterv1.AvailableCondition, clusterv1.PausedCondition, clusterv1.DeletingCondition, clusterv1.RollingOutCondition:
 			isNews = (now.Status == metav1.ConditionTrue) != (was.Status == metav1.ConditionTrue)
+		case v1alpha2.ReachableFromPodsCondition:
+			// That it works from the start is no news.
+			isNews = now.Status != metav1.ConditionUnknown && now.Reason != was.Reason && (now.Status == metav1.ConditionFalse || was.Reason != "" && was.Status == metav1.ConditionFalse)
 		case v1alpha2.StalledCondition:
 			isNews = now.Status != was.Status || now.Status == metav1.ConditionTrue && now.Reason != was.Reason
 		default:
@@ -82,7 +85,7 @@ func Changes(before, after []metav1.Condition) (events []Event) {
 		if !isNews {
 			continue
 		}
-		lost := now.Type == clusterv1.AvailableCondition && now.Status != metav1.ConditionTrue
+		lost := (now.Type == clusterv1.AvailableCondition || now.Type == v1alpha2.ReachableFromPodsCondition) && now.Status != metav1.ConditionTrue
 		events = append(events, Event{
 			Condition: now.Type, Reason: now.Reason,
 			Note:      shorten(strings.TrimSpace(now.Type+" is "+string(now.Status)+". "+now.Message), longestNote),

@@ -17,6 +17,10 @@ type Report struct {
 
 	// Upkeep is the outcome of work that the cluster can serve without, such as a rollout. Nothing failed if it is Unknown.
 	Upkeep plane.Verdict
+	// FromPods has a condition of its own and counts towards no other: only the user knows what the workers can reach.
+	FromPods plane.Verdict
+	// DependsOnDNS asks for the next pass sooner.
+	DependsOnDNS bool
 	// Pods is nil if they could not be looked at.
 	Pods   *plane.Pods
 	Record plane.Record

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -27,6 +28,7 @@ func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlan
 	for _, stage := range r.stages() {
 		conditions.Set(stage.condition, stage.Verdict)
 	}
+	conditions.Set(v1alpha2.ReachableFromPodsCondition, cmp.Or(r.FromPods, plane.Skip(plane.ReasonEarlierStage, "This needs the endpoint.")))
 	conditions.Set(clusterv1.AvailableCondition, availability(r))
 	if r.Pods != nil {
 		countPods(&status, *r.Pods, r.Record)

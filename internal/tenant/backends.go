@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -14,32 +15,65 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// Backends renders where pods are sent when they call the kubernetes Service: the addresses behind the endpoint.
-// If there are none, the error says why, and the backends that were written last should stay.
-func Backends(ctx context.Context, network kube.Network, p *plane.Plane, reach plane.Reach) ([]client.Object, error) {
-	primary := p.Network.Services[0].Addr()
-	usable := func(addresses []netip.Addr) []netip.Addr {
-		return slices.DeleteFunc(addresses, func(ip netip.Addr) bool { return ip.Is4() != primary.Is4() || !ip.IsGlobalUnicast() })
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
+const lookupTimeout = 2 * time.Second
 
-	addresses, lookupErr := resolve(ctx, network, reach.Endpoint.Host)
-	if addresses = usable(addresses); len(addresses) > 0 {
-		return backends(addresses, reach.Endpoint.Port), nil
-	}
-	// The endpoint is a name that does not resolve here, or of the other family. The Service's own address may do.
-	for _, host := range reach.Offer.Hosts {
-		if ip, err := netip.ParseAddr(host); err == nil && len(usable([]netip.Addr{ip})) > 0 {
-			return backends([]netip.Addr{ip}, reach.Offer.Endpoint.Port), nil
+// Backends renders where pods are sent when they call the kubernetes Service, and says whether they will get through.
+// With no objects, the backends that were written last stay.
+func Backends(ctx context.Context, network kube.Network, p *plane.Plane, reach plane.Reach) ([]client.Object, plane.Verdict) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	primary := p.Network.Services[0]
+	verdict := plane.Wait(plane.ReasonAdvertiseAddressNeeded,
+		"No address of the API server is routable and in the IP family of the service range %s. Set spec.network.advertiseAddress to one that is.", primary)
+	for _, candidate := range backendCandidates(reach) {
+		addresses, err := resolve(ctx, network, candidate.Host)
+		if err != nil {
+			verdict = plane.Retry(plane.ReasonNoSuchHost, "The kubernetes Service keeps its last backends, if it has any, until %s resolves.", candidate.Host)
+		}
+		addresses = slices.DeleteFunc(addresses, func(ip netip.Addr) bool { return ip.Is4() != primary.Addr().Is4() || !ip.IsGlobalUnicast() })
+		if len(addresses) > 0 {
+			return backends(addresses, candidate.Port), sharedAddressVerdict(reach,
+				plane.Succeed(plane.ReasonBackendsKnown, "The kubernetes Service leads to %s.", candidate))
 		}
 	}
-	if lookupErr != nil {
-		return nil, plane.Retry(plane.ReasonNoSuchHost, "Pods cannot reach the API server through the kubernetes Service until %s resolves.", reach.Endpoint.Host)
+	return nil, sharedAddressVerdict(reach, verdict)
+}
+
+// DependsOnDNS says whether the backends can change without any object changing.
+func DependsOnDNS(reach plane.Reach) bool {
+	candidates := backendCandidates(reach)
+	return len(candidates) > 0 && plane.IsName(candidates[0].Host)
+}
+
+// backendCandidates are the ways to the API server that need no server name, best first.
+func backendCandidates(reach plane.Reach) (candidates []plane.Endpoint) {
+	offer := reach.Offer
+	if reach.Advertised != "" {
+		return []plane.Endpoint{reach.Inside()}
 	}
-	return nil, plane.Stall(plane.ReasonNoBackend,
-		"Pods cannot reach the API server through the kubernetes Service: %s has no routable address in the IP family of the service range %s.",
-		reach.Endpoint.Host, p.Network.Services[0])
+	if !offer.Shared {
+		candidates = append(candidates, reach.Endpoint)
+	}
+	// A cluster IP is a last resort behind a shared address, and must not replace a name's last good answer.
+	if offer.Shared || !offer.Internal || !plane.IsName(reach.Endpoint.Host) {
+		for _, host := range offer.Direct {
+			candidates = append(candidates, plane.Endpoint{Host: host, Port: offer.APIPort})
+		}
+	}
+	return candidates
+}
+
+func sharedAddressVerdict(reach plane.Reach, otherwise plane.Verdict) plane.Verdict {
+	offer := reach.Offer
+	if !offer.Shared || reach.Advertised != "" || len(offer.Direct) > 0 && !offer.Internal {
+		return otherwise
+	}
+	who := "Pods send no server name when they call the kubernetes Service"
+	if offer.TunnelPort != 0 && offer.SharedTunnelPort == 0 {
+		who += ", and an Ingress does not carry the tunnel"
+	}
+	return plane.Wait(plane.ReasonAdvertiseAddressNeeded,
+		"%s, so %s cannot route them. Set spec.network.advertiseAddress to an IP address at which workers reach port %d of the Service.", who, offer.Endpoint.Host, offer.APIPort)
 }
 
 func resolve(ctx context.Context, network kube.Network, host string) ([]netip.Addr, error) {

@@ -41,7 +41,7 @@ func agentFlags(server plane.Endpoint, healthHost string) args.Flags {
 	}
 }
 
-func konnectivityAgent(p *plane.Plane, endpoint plane.Endpoint) []client.Object {
+func konnectivityAgent(p *plane.Plane, server plane.Endpoint) []client.Object {
 	tunnel := cmp.Or(p.Spec.Addons.Konnectivity, &v1alpha2.Konnectivity{})
 	agent := tunnel.Agent
 	hostNetwork, healthHost := ptr.Deref(agent.HostNetwork, true), ""
@@ -62,7 +62,7 @@ func konnectivityAgent(p *plane.Plane, endpoint plane.Endpoint) []client.Object 
 			Tolerations: agent.Tolerations,
 			Containers: []corev1.Container{{
 				Name: plane.KonnectivityAgent, Image: p.Images.KonnectivityAgent, Command: []string{"/proxy-agent"},
-				Args:            agentFlags(plane.Endpoint{Host: endpoint.Host, Port: tunnel.Server.Port}, healthHost).With(agent.ExtraArgs),
+				Args:            agentFlags(server, healthHost).With(agent.ExtraArgs),
 				Resources:       kube.Resources(corev1.ResourceRequirements{}, "10m", "32Mi"),
 				SecurityContext: kube.Confined(),
 				VolumeMounts:    []corev1.VolumeMount{{Name: "token", MountPath: agentTokenDir, ReadOnly: true}},

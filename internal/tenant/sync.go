@@ -32,18 +32,18 @@ func Check(p *plane.Plane) field.ErrorList {
 
 // Render gives everything but the backends of the kubernetes Service.
 func Render(p *plane.Plane, reach plane.Reach, ca []byte) (Contents, error) {
-	configs, err := joinConfigs(p, reach.Endpoint, ca)
+	configs, err := joinConfigs(p, reach.Inside(), ca)
 	if err != nil {
 		return Contents{}, err
 	}
-	proxy, err := kubeProxy(p, reach.Endpoint)
+	proxy, err := kubeProxy(p, reach.Inside())
 	if err != nil {
 		return Contents{}, err
 	}
 	contents := Contents{Wanted: append(configs, joinRights()...)}
 	contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
 	contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
-	contents.add(p.Spec.Addons.Konnectivity != nil, konnectivityAgent(p, reach.Endpoint))
+	contents.add(p.Spec.Addons.Konnectivity != nil, konnectivityAgent(p, reach.Tunnel()))
 	return contents, nil
 }
 

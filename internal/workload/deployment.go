@@ -23,9 +23,9 @@ const (
 
 // Inputs are the results of earlier steps that the pods depend on. All are known before the first pod is made.
 type Inputs struct {
-	Endpoint plane.Endpoint
-	Files    pki.Files
-	Storage  datastore.Connection
+	Reach   plane.Reach
+	Files   pki.Files
+	Storage datastore.Connection
 }
 
 // Deployment renders the control plane's pods.

@@ -90,7 +90,7 @@ func servingHosts(p *plane.Plane, reach plane.Reach) []string {
 // restartDigest covers what the programs read only as they start. The serving certificate is not in it: the API server
 // reloads that, so an address that a load balancer adds later restarts nothing. What the user asks of it takes effect at once.
 func restartDigest(p *plane.Plane, in Inputs) string {
-	parts := [][]byte{fmt.Appendf(nil, "%q", append([]string{in.Endpoint.Host}, p.Spec.Network.CertSANs...))}
+	parts := [][]byte{fmt.Appendf(nil, "%q", append(slices.Compact([]string{in.Reach.Endpoint.Host, in.Reach.Inside().Host, in.Reach.Tunnel().Host}), p.Spec.Network.CertSANs...))}
 	for _, name := range []string{caFile, frontProxyCAFile, tokenPublicFile, encryptionFile, kubeletClientPair + ".crt", controllerManagerConf, schedulerConf, konnectivityConf} {
 		parts = append(parts, in.Files[name])
 	}

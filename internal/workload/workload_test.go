@@ -12,8 +12,8 @@ import (
 )
 
 var inputs = workload.Inputs{
-	Endpoint: plane.Endpoint{Host: "192.0.2.1", Port: 6443},
-	Storage:  datastore.Connection{Endpoints: []string{"https://store.example:2379"}, Prefix: "/schema"},
+	Reach:   plane.Reach{Endpoint: plane.Endpoint{Host: "192.0.2.1", Port: 6443}},
+	Storage: datastore.Connection{Endpoints: []string{"https://store.example:2379"}, Prefix: "/schema"},
 }
 
 // A change to this file's pod template restarts every tenant when the manager is upgraded.

@@ -3758,6 +3758,16 @@ spec:
                       type: string
                     maxItems: 8
                     type: array
+                  endpointStrategy:
+                    description: EndpointStrategy says how the endpoint and the InfraCluster
+                      meet. Unset means Auto, which looks its kind up.
+                    enum:
+                    - Auto
+                    - Patch
+                    - PatchAndProvision
+                    - ClusterOnly
+                    - Adopt
+                    type: string
                   gateway:
                     description: Gateway exposes the API server and the tunnel through
                       TLSRoutes.

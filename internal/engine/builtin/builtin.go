@@ -9,10 +9,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/engine"
-	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -23,6 +23,7 @@ import (
 // Engine implements engine.Engine.
 type Engine struct {
 	Host    kube.Host
+	Kinds   *kube.Kinds
 	Keyring keyring.Keyring
 	Stores  *catalog.Catalog
 	Now     func() time.Time
@@ -31,15 +32,6 @@ type Engine struct {
 // Check implements engine.Engine.
 func (e *Engine) Check(p *plane.Plane) field.ErrorList {
 	return slices.Concat(workload.Check(p), tenant.Check(p))
-}
-
-// Expose implements engine.Engine.
-func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict) {
-	service, err := kube.Apply(ctx, e.Host, expose.Service(p))
-	if err != nil {
-		return plane.Offer{Endpoint: plane.Endpoint{Port: p.APIPort}}, plane.Judge(err, plane.Verdict{})
-	}
-	return expose.Offer(p, service)
 }
 
 // Run implements engine.Engine. Keys and storage do not wait for the endpoint, so they are ready when it comes.
@@ -53,12 +45,13 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach) eng
 	}
 	state.CA, state.Storage = keys.CA.Pin(), keys.StorageID
 
-	in := workload.Inputs{Endpoint: reach.Endpoint}
+	in := workload.Inputs{Reach: reach}
 	in.Storage, err = e.claim(ctx, p, keys, state.Pods == nil || state.Pods.Ready == 0)
 	state.DataStore = plane.Judge(err, plane.Succeed(plane.ReasonClaimed, "DataStore %s keeps the data under %s.", p.DataStore, in.Storage.Prefix))
 
-	if !reach.Endpoint.IsSet() {
-		state.Certificates = plane.Skip(plane.ReasonEarlierStage, "The certificates need the endpoint.")
+	// Without the Service, its addresses and ports would drop out of the certificate and the add-ons.
+	if !reach.Endpoint.IsSet() || reach.Offer.APIPort == 0 {
+		state.Certificates = plane.Skip(plane.ReasonEarlierStage, "The certificates need the Service and the endpoint.")
 		return state
 	}
 	in.Files, err = e.issue(ctx, p, reach, keys, &state)
@@ -67,10 +60,18 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach) eng
 	if state.Certificates.IsDone() && state.DataStore.IsDone() {
 		state.Workload = plane.Judge(e.deploy(ctx, p, in, &state), plane.Succeed(plane.ReasonServing, ""))
 	}
+	var backends []client.Object
+	backends, state.FromPods = tenant.Backends(ctx, e.Host.Network, p, reach)
+	state.DependsOnDNS = tenant.DependsOnDNS(reach)
 	// The add-ons and the workers' configuration follow an upgrade, and never lead it.
 	if pods := state.Pods; !p.Record.Served || pods != nil && len(pods.Versions) == 1 && pods.Versions[p.Version.Text] > 0 {
-		state.Furnish = func(ctx context.Context, c *tenant.Client) (engine.Furnished, error) {
-			return e.furnish(ctx, c, p, reach, keys.CA.Bundle())
+		state.Furnish = func(ctx context.Context, c *tenant.Client) error {
+			contents, err := tenant.Render(p, reach, keys.CA.Bundle())
+			if err != nil {
+				return err
+			}
+			contents.Wanted = append(contents.Wanted, backends...)
+			return c.Sync(ctx, contents)
 		}
 	}
 	return state
@@ -86,16 +87,6 @@ func (e *Engine) deploy(ctx context.Context, p *plane.Plane, in workload.Inputs,
 	}
 	_, err = kube.Apply(ctx, e.Host, workload.Budget(p))
 	return err
-}
-
-func (e *Engine) furnish(ctx context.Context, c *tenant.Client, p *plane.Plane, reach plane.Reach, ca []byte) (engine.Furnished, error) {
-	contents, err := tenant.Render(p, reach, ca)
-	if err != nil {
-		return engine.Furnished{}, err
-	}
-	backends, err := tenant.Backends(ctx, e.Host.Network, p, reach)
-	contents.Wanted = append(contents.Wanted, backends...)
-	return engine.Furnished{Backends: plane.Judge(err, plane.Verdict{})}, c.Sync(ctx, contents)
 }
 
 // Observe implements engine.Engine. What it cannot read, it leaves out.

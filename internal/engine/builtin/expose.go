@@ -1,0 +1,119 @@
+package builtin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/cluster-api/util/contract"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/hangar-capi/hangar/internal/expose"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// Expose implements engine.Engine. A hostname is offered at once, whether or not its route works yet.
+func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict) {
+	service, err := kube.Apply(ctx, e.Host, expose.Service(p))
+	if err != nil {
+		return plane.Offer{}, plane.Judge(err, plane.Verdict{})
+	}
+	offer, verdict := expose.Offer(p, service)
+	return offer, plane.Judge(cmp.Or(e.syncIngress(ctx, p), e.syncRoutes(ctx, p, &offer)), verdict)
+}
+
+func (e *Engine) syncIngress(ctx context.Context, p *plane.Plane) error {
+	if p.Spec.Network.Ingress == nil {
+		return kube.Prune(ctx, e.Host, &networkingv1.Ingress{ObjectMeta: p.Meta(p.Name)})
+	}
+	_, err := kube.Apply(ctx, e.Host, expose.Ingress(p))
+	return err
+}
+
+func (e *Engine) syncRoutes(ctx context.Context, p *plane.Plane, offer *plane.Offer) error {
+	var routes []*gatewayv1.TLSRoute
+	if p.Spec.Network.Gateway != nil {
+		listeners, err := e.listeners(ctx, p)
+		if routes, offer.SharedTunnelPort = expose.Routes(p, listeners); err != nil {
+			return err
+		}
+	}
+	like, err := e.optional(ctx, expose.RouteKind)
+	if like == nil && err == nil && len(routes) > 0 {
+		return plane.Stall(plane.ReasonGatewayAPIMissing, "spec.network.gateway needs Gateway API's TLSRoute CRD. Install it; Hangar needs no restart.")
+	}
+	if like == nil {
+		return err
+	}
+	var outcomes []error
+	for i, name := range expose.RouteNames(p.Identity) {
+		if i < len(routes) {
+			outcomes = append(outcomes, e.applyRoute(ctx, routes[i], like.GroupVersionKind()))
+			continue
+		}
+		like.SetNamespace(p.Namespace)
+		like.SetName(name)
+		like.SetLabels(p.Labels())
+		outcomes = append(outcomes, kube.Prune(ctx, e.Host, like))
+	}
+	return cmp.Or(outcomes...)
+}
+
+// applyRoute writes the route in whichever version the cluster serves.
+func (e *Engine) applyRoute(ctx context.Context, route *gatewayv1.TLSRoute, served schema.GroupVersionKind) error {
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(route)
+	if err != nil {
+		return fmt.Errorf("encoding TLSRoute %s: %w", route.Name, err)
+	}
+	object := &unstructured.Unstructured{Object: fields}
+	object.SetGroupVersionKind(served)
+	if object, err = kube.Apply(ctx, e.Host, object); err != nil {
+		return err
+	}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, route); err != nil {
+		return fmt.Errorf("reading TLSRoute %s: %w", route.Name, err)
+	}
+	return expose.Acceptance(route)
+}
+
+// listeners returns those of the control plane's Gateway, and none while it does not exist.
+func (e *Engine) listeners(ctx context.Context, p *plane.Plane) ([]gatewayv1.Listener, error) {
+	object, err := e.optional(ctx, expose.GatewayKind)
+	if object == nil {
+		return nil, err
+	}
+	key := client.ObjectKey{Namespace: p.Spec.Network.Gateway.Namespace, Name: p.Spec.Network.Gateway.Name}
+	// A manager for one namespace does not cache the Gateway's.
+	if err = e.Host.Client.Get(ctx, key, object); client.IgnoreNotFound(err) != nil {
+		err = e.Host.Live.Get(ctx, key, object)
+	}
+	var gateway gatewayv1.Gateway
+	if err = errors.Join(client.IgnoreNotFound(err), runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &gateway)); err != nil {
+		return nil, fmt.Errorf("reading Gateway %s: %w", key, err)
+	}
+	return gateway.Spec.Listeners, nil
+}
+
+// optional watches a kind, and returns an empty object in its preferred version. It returns nil if the kind is not installed.
+func (e *Engine) optional(ctx context.Context, kind schema.GroupKind) (*unstructured.Unstructured, error) {
+	if crd, err := e.Kinds.CRD(ctx, contract.CalculateCRDName(kind.Group, kind.Kind)); crd == nil {
+		return nil, err
+	}
+	mapping, err := e.Host.Client.RESTMapper().RESTMapping(kind)
+	if err != nil {
+		return nil, fmt.Errorf("finding the version of %s: %w", kind.Kind, err)
+	}
+	object := &unstructured.Unstructured{}
+	object.SetGroupVersionKind(mapping.GroupVersionKind)
+	if _, err := e.Kinds.Watch(ctx, object); err != nil {
+		return nil, err
+	}
+	return object, nil
+}
