@@ -4,6 +4,8 @@ package main
 import (
 	"flag"
 	"fmt"
+	"log/slog"
+	"net"
 	"os"
 	"time"
 
@@ -15,16 +17,37 @@ import (
 
 	"github.com/hangar-capi/hangar/controllers"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/talos/trustd"
 )
 
 func main() {
+	run := runManager
+	if len(os.Args) > 1 && os.Args[1] == "trustd" {
+		run = runTrustd
+	}
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "hangar:", err)
 		os.Exit(1)
 	}
 }
 
-func run() error {
+// runTrustd is the sidecar that signs Talos workers' certificates.
+func runTrustd() error {
+	flags := flag.NewFlagSet("hangar trustd", flag.ExitOnError)
+	dir := flags.String("dir", "", "The folder with the OS CA, the token and the serving certificate.")
+	address := flags.String("listen", fmt.Sprint(":", plane.TrustdPort), "Where to serve.")
+	if err := flags.Parse(os.Args[2:]); err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", *address)
+	if err != nil {
+		return err
+	}
+	return trustd.Serve(signals.SetupSignalHandler(), listener, os.DirFS(*dir), slog.Default())
+}
+
+func runManager() error {
 	options := controllers.Options{Network: kube.SystemNetwork(), Now: time.Now}
 	options.Flags(flag.CommandLine)
 	var logging zap.Options

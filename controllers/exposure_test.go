@@ -128,6 +128,15 @@ func TestNodePortNamesWhatItLacksAndKeepsItsPorts(t *testing.T) {
 	s.Expect(testenv.Await(s, "demo", &corev1.Service{}).Spec.Ports[0].NodePort).To(Equal(endpoint.Port))
 }
 
+func TestNodePortIsTheOneInTheUsersEndpoint(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo")
+	tenant.Plane.Spec.Network = v1alpha2.Network{ServiceType: corev1.ServiceTypeNodePort}
+	tenant.Plane.Spec.ControlPlaneEndpoint = v1alpha2.APIEndpoint{Host: "nodes.example", Port: 30043}
+	tenant.Apply().AwaitCondition(v1alpha2.EndpointAllocatedCondition, isTrue, plane.ReasonAllocated)
+	s.Eventually(func() int32 { return testenv.Await(s, "demo", &corev1.Service{}).Spec.Ports[0].NodePort }).Should(BeEquivalentTo(30043))
+}
+
 func TestIngress(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo")

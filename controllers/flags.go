@@ -22,6 +22,7 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 	flags.StringVar(&o.WatchFilter, "watch-filter", "", "Reconcile only the control planes whose label cluster.x-k8s.io/watch-filter has this value.")
 	flags.IntVar(&o.Concurrency, "max-concurrent-reconciles", 20, "How many control planes are worked on at a time.")
 	flags.DurationVar(&o.Resync, "resync-period", 5*time.Minute, "How often each cluster is checked for drift in Hangar's objects inside it.")
+	flags.StringVar(&o.SidecarImage, "sidecar-image", "", "Hangar's image, for the trustd sidecar. The default is the image of the manager's own pod.")
 	flags.StringVar(&o.ImageMirror, "image-mirror", "", "A registry, with an optional path, that replaces the registry of every default image.")
 }
 

@@ -22,3 +22,10 @@ var (
 )
 
 func TestMain(m *testing.M) { os.Exit(testenv.Run(&env, m.Run)) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

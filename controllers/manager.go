@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -18,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
@@ -25,6 +28,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/controllers/controlplane"
 	"github.com/hangar-capi/hangar/controllers/datastore"
+	"github.com/hangar-capi/hangar/controllers/gate"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/engine/builtin"
 	"github.com/hangar-capi/hangar/internal/infra"
@@ -44,6 +48,7 @@ type Options struct {
 	Concurrency             int
 	Resync                  time.Duration
 	ImageMirror             string
+	SidecarImage            string
 
 	// Network reaches tenants and datastores.
 	Network kube.Network
@@ -109,10 +114,30 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	controlPlanes := &controlplane.Reconciler{
 		Publisher: &infra.Publisher{Host: host, Kinds: kinds}, Kinds: kinds,
 		Host: host, Follower: follower, Events: events, Mirror: mirror, Resync: options.Resync, Now: options.Now,
-		Engine: &builtin.Engine{Host: host, Kinds: kinds, Keyring: keyring.Keyring{Host: host, Follower: follower}, Stores: stores, Now: options.Now},
+		Engine: &builtin.Engine{Host: host, Kinds: kinds, Keyring: keyring.Keyring{Host: host, Follower: follower}, Stores: stores, OwnImage: ownImage(ctx, host, options), Now: options.Now},
 	}
 	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, WatchFilter: options.WatchFilter, Now: options.Now}
-	return errors.Join(kube.IndexPods(ctx, mgr.GetFieldIndexer()), mgr.Add(stores), controlPlanes.Setup(ctx, mgr, workers), dataStores.Setup(mgr, workers))
+	gates := &gate.Reconciler{Host: host, Now: options.Now}
+	return errors.Join(kube.IndexPods(ctx, mgr.GetFieldIndexer()), mgr.Add(stores), controlPlanes.Setup(ctx, mgr, workers), dataStores.Setup(mgr, workers),
+		gates.Setup(ctx, mgr, workers))
+}
+
+// ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod it is empty.
+func ownImage(ctx context.Context, host kube.Host, options Options) string {
+	key := client.ObjectKey{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
+	if options.SidecarImage != "" || key.Name == "" {
+		return options.SidecarImage
+	}
+	var pod corev1.Pod
+	if err := host.Live.Get(ctx, key, &pod); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot read the manager's own pod, so Talos workers cannot be served")
+	}
+	for _, container := range pod.Spec.Containers {
+		if container.Name == "manager" {
+			return container.Image
+		}
+	}
+	return ""
 }
 
 func cacheOptions(options Options) (cache.Options, error) {
@@ -121,6 +146,7 @@ func cacheOptions(options Options) (cache.Options, error) {
 		return cache.Options{}, err
 	}
 	byObject[kube.CRD()] = cache.ByObject{Transform: kube.DropAnnotations}
+	byObject[&clusterv1.Machine{}] = cache.ByObject{Transform: gate.Slim}
 	if options.WatchFilter != "" {
 		byObject[&v1alpha2.KamajiControlPlane{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{clusterv1.WatchLabel: options.WatchFilter})}
 	}

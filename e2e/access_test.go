@@ -75,7 +75,7 @@ func storeAs(ctx context.Context, credential *pki.Credential) *clientv3.Client {
 		keys := must(store.ReadKeys(ctx, kube.Host{Client: admin}))
 		credential = &pki.Credential{CA: keys.CA.Bundle(), Client: must(pki.Leaf{Issuer: keys.CA, User: etcd.RootUser}.Issue(time.Now()))}
 	}
-	connection := must(etcd.Dial(routeTo(ctx, store.Key(store.Name())), store.Endpoints(), *credential))
+	connection := must(etcd.Dial(routeTo(ctx, store.Key(store.Name())), []string{store.Address().URL()}, *credential))
 	DeferCleanup(func() { _ = connection.Close() })
 	return connection
 }

@@ -15,7 +15,13 @@ type Addons struct {
 
 	// Konnectivity tunnels the API server's calls to kubelets, webhooks and aggregated APIs.
 	Konnectivity *Konnectivity `json:"konnectivity,omitempty"`
+
+	// Talos serves Talos workers: it keeps their secrets bundle and their token, and signs their certificates on port 50001.
+	Talos *Talos `json:"talos,omitempty"`
 }
+
+// Talos has no settings. Its presence turns it on.
+type Talos struct{}
 
 // AddonImage overrides where an add-on's image comes from.
 type AddonImage struct {

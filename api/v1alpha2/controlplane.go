@@ -119,6 +119,13 @@ type Settings struct {
 	// +optional
 	Addons Addons `json:"addons,omitempty,omitzero"`
 
+	// Readiness says how the checks that prove the control plane ready are retried.
+	// +optional
+	Readiness Readiness `json:"readiness,omitempty,omitzero"`
+
+	// RemediationGate holds MachineHealthCheck back until the pods that workers depend on are running.
+	RemediationGate *RemediationGate `json:"remediationGate,omitempty"`
+
 	// Deployment configures the control plane's pods.
 	// +optional
 	Deployment Deployment `json:"deployment,omitempty,omitzero"`

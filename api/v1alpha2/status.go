@@ -14,9 +14,15 @@ const (
 	WorkersCanJoinCondition        = "WorkersCanJoin"
 )
 
-// ReachableFromPodsCondition says whether the cluster's own pods and tunnel agents have a way to the API server.
-// The cluster is available without it.
-const ReachableFromPodsCondition = "ReachableFromPods"
+// Conditions that a control plane can be available without.
+const (
+	// EndpointReachableCondition says whether the endpoint answers as this cluster, seen from the management cluster.
+	EndpointReachableCondition = "EndpointReachable"
+	// ReachableFromPodsCondition says whether the cluster's own pods and tunnel agents have a way to the API server.
+	ReachableFromPodsCondition = "ReachableFromPods"
+	// RemediationGateOpenCondition is present while spec.remediationGate is.
+	RemediationGateOpenCondition = "RemediationGateOpen"
+)
 
 // Conditions that sum up the stages. Cluster API defines the others: Available, Paused, Deleting and so on.
 const (
@@ -48,6 +54,10 @@ type KamajiControlPlaneStatus struct {
 	// Initialization tells Cluster API when workers may be started.
 	// +optional
 	Initialization Initialization `json:"initialization,omitempty,omitzero"`
+
+	// Readiness counts the failed attempts of each check.
+	// +optional
+	Readiness ReadinessStatus `json:"readiness,omitempty,omitzero"`
 
 	// Ready is true while the Available condition is.
 	// +optional

@@ -34,6 +34,9 @@ spec:
         command: [/hangar]
         args:
         - --leader-elect
+        env:
+        - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
         ports:
         - {name: metrics, containerPort: 8080}
         - {name: health, containerPort: 8081}

@@ -26,6 +26,7 @@ rules:
   - pods
   verbs:
   - delete
+  - get
   - list
   - watch
 - apiGroups:
@@ -63,6 +64,21 @@ rules:
   - clusters
   verbs:
   - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinehealthchecks
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machines
+  verbs:
   - list
   - patch
   - watch

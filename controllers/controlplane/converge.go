@@ -6,82 +6,115 @@ import (
 	"slices"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/engine"
+	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
-// converge resolves, exposes, publishes, runs and proves. A step that waits holds up only what needs its result.
+// A pass is one reconcile of one control plane.
+type pass struct {
+	*Reconciler
+	kcp      *v1alpha2.KamajiControlPlane
+	id       plane.Identity
+	attempts *readiness.Attempts
+}
+
+// converge reports what it saw, whatever failed.
 func (r *Reconciler) converge(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) status.Report {
 	id, err := plane.Identify(kcp, cluster)
 	if err != nil {
 		return status.Blocked(plane.Judge(err, plane.Verdict{}))
 	}
+	this := &pass{Reconciler: r, kcp: kcp, id: id, attempts: readiness.Resume(kcp, id, r.Now)}
+	report := this.resolveAndRun(ctx, cluster)
+	report.Policy, report.Attempts = id.Policy, this.attempts.Status(kcp.Generation)
+	return report
+}
+
+func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) status.Report {
 	if cluster == nil {
-		return r.observe(ctx, id, plane.Wait(plane.ReasonWaitingForCluster, "Waiting for a Cluster whose spec.controlPlaneRef names this control plane."))
+		return s.observe(ctx, plane.Wait(plane.ReasonWaitingForCluster, "Waiting for a Cluster whose spec.controlPlaneRef names this control plane."))
 	}
-	p, problems := plane.Resolve(id, kcp, cluster, r.Mirror)
+	p, problems := plane.Resolve(s.id, s.kcp, cluster, s.Mirror)
 	if len(problems) == 0 {
-		problems = r.Engine.Check(p)
+		problems = s.Engine.Check(p)
 	}
 	if len(problems) > 0 {
-		return r.observe(ctx, id, plane.Refuse(problems))
+		return s.observe(ctx, plane.Refuse(problems))
 	}
+	return s.run(ctx, p, cluster)
+}
 
-	offer, exposed := r.Engine.Expose(ctx, p)
+// run exposes, publishes, runs and proves. A step that waits holds up only what needs its result.
+func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Cluster) status.Report {
+	offer, exposed := s.Engine.Expose(ctx, p)
+	network := p.Spec.Network
 	own := infra.Own{
-		Spec: plane.Endpoint(kcp.Spec.ControlPlaneEndpoint), Record: p.Record.Advertising(p.Spec.Network.AdvertiseAddress),
-		Offer: offer, Source: p.Source(), Strategy: p.Spec.Network.EndpointStrategy,
+		Spec: plane.Endpoint(s.kcp.Spec.ControlPlaneEndpoint), Record: p.Record.Advertising(network.AdvertiseAddress),
+		Offer: offer, Source: p.Source(), Strategy: network.EndpointStrategy,
+		Unprepared: s.Engine.Prepare(ctx, p) != nil, // Run meets the same error, and reports it
 	}
-	plan := r.Publisher.Publish(ctx, cluster, own, func(record plane.Record) error { return r.keep(ctx, kcp, record) })
-	p.Record, own.Record = plan.Record, plan.Record
+	plan := s.Publisher.Publish(ctx, cluster, own, func(record plane.Record) error { return s.keep(ctx, s.kcp, record) })
+	p.Record, own.Record, s.id.Record = plan.Record, plan.Record, plan.Record
 
 	// The finalizer comes before the claim on the datastore, which only the finalizer can give back.
-	if err := r.keep(ctx, kcp, p.Record); err != nil {
-		return r.observe(ctx, p.Identity, plane.Judge(err, plane.Verdict{}))
+	if err := s.keep(ctx, s.kcp, p.Record); err != nil {
+		return s.observe(ctx, plane.Judge(err, plane.Verdict{}))
 	}
-	state := r.Engine.Run(ctx, p, plane.Reach{Endpoint: p.Record.Endpoint, Hosts: plan.Hosts, Offer: offer, Advertised: p.Spec.Network.AdvertiseAddress})
+	state := s.Engine.Run(ctx, p, plane.Reach{Endpoint: p.Record.Endpoint, Hosts: plan.Hosts, Offer: offer, Advertised: network.AdvertiseAddress}, s.attempts)
 	report := status.Report{
 		Allocated: infra.Allocation(own, exposed), Published: plan.Verdict,
 		Certificates: state.Certificates, DataStore: state.DataStore, Upkeep: state.Workload,
 		FromPods: state.FromPods, DependsOnDNS: state.DependsOnDNS, Pods: state.Pods, Record: p.Record,
 	}
-	r.prove(ctx, p.Identity, state, &report)
-	if report.Join.IsDone() && !plan.OnCluster && !p.Record.Served {
-		report.Join = plane.Wait(plane.ReasonNotOnCluster, "The Cluster's endpoint is not this control plane's, so workers would be sent elsewhere.")
-	}
-
-	// Having served is recorded before it is reported, since workers start on the report.
-	record := served(p.Record, state, report)
-	if err := r.keep(ctx, kcp, record); err != nil {
-		report.Upkeep = plane.Judge(err, plane.Verdict{})
-		return report
-	}
-	report.Record = record
+	seen := s.prove(ctx, state, plan.OnCluster, &report)
+	s.record(ctx, served(p.Record, state, seen, report), seen, &report)
 	return report
 }
 
 // observe reports on a control plane that cannot be acted on, and that may be serving all the same.
-func (r *Reconciler) observe(ctx context.Context, id plane.Identity, why plane.Verdict) status.Report {
-	state := r.Engine.Observe(ctx, id)
+func (s *pass) observe(ctx context.Context, why plane.Verdict) status.Report {
+	state := s.Engine.Observe(ctx, s.id)
 	report := status.Blocked(why)
-	report.Pods, report.Record = state.Pods, id.Record
-	if id.Record.Served {
-		r.prove(ctx, id, state, &report)
+	report.Pods, report.Record = state.Pods, s.id.Record
+	if s.id.Record.Served {
+		seen := s.prove(ctx, state, true, &report)
+		if s.kcp.Spec.RemediationGate != nil {
+			s.record(ctx, s.id.Record, seen, &report)
+		}
 	}
 	return report
 }
 
+// record writes down what the pass has found before it is reported, since workers start on the report.
+func (s *pass) record(ctx context.Context, record plane.Record, seen sighting, report *status.Report) {
+	record.Gate, report.Gate = gate.Advance(s.kcp.Spec.RemediationGate, record, seen.gate, s.Now())
+	if record.Served && !s.id.Record.Served && report.Gate != nil {
+		// Initialization starts the health checks' clocks, so Machines that exist are held first. A failure does not delay it.
+		if _, err := gate.Keep(ctx, s.Host, s.id.Key(s.id.Cluster), gate.Of(s.kcp, record, s.Now()), s.Now()); err != nil {
+			log.FromContext(ctx).Error(err, "Cannot hold every Machine before initialization")
+		}
+	}
+	if err := s.keep(ctx, s.kcp, record); err != nil {
+		report.Upkeep, report.Gate = plane.Judge(err, plane.Verdict{}), nil
+		return
+	}
+	report.Record = record
+}
+
 // served adds to the record what must never change once workers may exist.
-func served(record plane.Record, state engine.State, report status.Report) plane.Record {
+func served(record plane.Record, state engine.State, seen sighting, report status.Report) plane.Record {
 	if record.Served = record.Served || report.Available(); !record.Served {
 		return record
 	}
-	if report.Available() && state.CA != "" {
-		record.CA, record.Storage = state.CA, state.Storage
+	if seen.furnished {
+		record.CA, record.Storage, record.Talos = state.CA, state.Storage, state.Talos
 	}
 	if state.Pods != nil {
 		record.Ran = slices.MaxFunc(slices.AppendSeq([]string{record.Ran}, maps.Keys(state.Pods.Versions)), plane.CompareVersions)

@@ -4,50 +4,107 @@ import (
 	"context"
 	"time"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/engine"
+	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/tenant"
 )
 
-// tenantTimeout bounds all of a pass's requests to its tenant together.
-const tenantTimeout = 20 * time.Second
+const (
+	// tenantTimeout bounds all of a pass's requests to its tenant together.
+	tenantTimeout = 20 * time.Second
+	// An endpoint that nothing waits for gets less time to answer, since the rest of the pass waits for that.
+	requiredTimeout, optionalTimeout = 5 * time.Second, 2 * time.Second
+)
 
-// prove fills in the last two stages, through the in-cluster Service.
-func (r *Reconciler) prove(ctx context.Context, id plane.Identity, state engine.State, report *status.Report) {
+// A sighting is what a visit to the tenant found beside the verdicts.
+type sighting struct {
+	furnished bool
+	// gate is the verdict on the gate's pods. It is Unknown if they were not looked for.
+	gate plane.Verdict
+}
+
+// prove fills in the verdicts that need the tenant's API server. All but the endpoint's are proven through the in-cluster Service.
+func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, report *status.Report) (seen sighting) {
 	report.Join = plane.Skip(plane.ReasonEarlierStage, "The API server has to answer first.")
 	if verdict, found := withoutAsking(state); found {
 		report.APIServer = verdict
-		return
+		return seen
 	}
-	c, err := tenant.Connect(r.Host.Network, id.ServiceEndpoint(), *state.Admin)
+	c, err := tenant.Connect(s.Host.Network, s.id.ServiceEndpoint(), *state.Admin)
 	if err != nil {
 		report.APIServer = plane.Judge(err, plane.Verdict{})
-		return
+		return seen
 	}
 	defer c.Close()
 	ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
 	defer cancel()
+	s.attempts.PodsReadySince(state.Pods.ReadySince)
 
-	report.APIServer = plane.Judge(readiness.APIServer(ctx, c), plane.Succeed(plane.ReasonAnswering, "The API server answers at %s.", c.Endpoint))
-	if !report.APIServer.IsDone() {
-		return
+	err = s.attempts.Run(v1alpha2.APIServerReadyCondition, c.Endpoint.String(), func() error { return readiness.APIServer(ctx, c) })
+	if report.APIServer = plane.Judge(err, plane.Succeed(plane.ReasonAnswering, "The API server answers at %s.", c.Endpoint)); err != nil {
+		return seen
 	}
-	if state.Furnish != nil {
-		err = state.Furnish(ctx, c)
+	served, required := s.id.Record.Served, s.id.Policy.RequireEndpoint
+	if required {
+		report.Reachable = s.reach(ctx, c)
 	}
 	switch {
-	case id.Record.Served && err != nil:
-		// What joining needs was there before. A tenant's webhook that refuses an add-on does not take that away.
-		report.Upkeep = plane.Judge(err, plane.Verdict{})
-		fallthrough
-	case id.Record.Served:
-		err = readiness.LaterJoin(ctx, c)
-	case err == nil:
-		err = readiness.FirstJoin(ctx, c, r.Now())
+	case !served && !onCluster:
+		report.Join = plane.Wait(plane.ReasonNotOnCluster, "The Cluster's endpoint is not this control plane's, so workers would be sent elsewhere.")
+	case !served && required && !report.Reachable.IsDone():
+		report.Join = plane.Skip(plane.ReasonEarlierStage, "The endpoint has to answer first, since spec.readiness.requireEndpoint is on.")
+	default:
+		seen.furnished = s.join(ctx, c, state, report)
 	}
+	if !served && !report.Join.IsDone() {
+		return seen
+	}
+	if wanted := s.kcp.Spec.RemediationGate; wanted != nil && s.id.Record.Gate.Opened.IsZero() {
+		seen.gate = gate.Look(ctx, c, wanted.Pods)
+	}
+	if !required {
+		report.Reachable = s.reach(ctx, c)
+	}
+	return seen
+}
+
+func (s *pass) join(ctx context.Context, c *tenant.Client, state engine.State, report *status.Report) (furnished bool) {
+	err := s.attempts.Run(v1alpha2.WorkersCanJoinCondition, c.Endpoint.String(), func() (err error) {
+		if state.Furnish != nil {
+			err = state.Furnish(ctx, c)
+			furnished = err == nil
+		}
+		if !s.id.Record.Served {
+			if err != nil {
+				return err
+			}
+			return readiness.FirstJoin(ctx, c, s.Now())
+		}
+		// What joining needs was there before. A tenant's webhook that refuses an add-on does not take that away.
+		report.Upkeep = plane.Judge(err, report.Upkeep)
+		return readiness.LaterJoin(ctx, c)
+	})
 	report.Join = plane.Judge(err, plane.Succeed(plane.ReasonJoinProven, "A worker can find the cluster and read its configuration."))
+	return furnished
+}
+
+// reach counts its attempts only if the endpoint is required: workers may well reach an address that the manager cannot.
+func (s *pass) reach(ctx context.Context, c *tenant.Client) plane.Verdict {
+	endpoint := s.id.Record.Endpoint
+	if !endpoint.IsSet() {
+		return plane.Skip(plane.ReasonEarlierStage, "There is no endpoint.")
+	}
+	answers := plane.Succeed(plane.ReasonAnswering, "%s answers as this cluster.", endpoint)
+	if !s.id.Policy.RequireEndpoint {
+		return plane.Judge(readiness.Endpoint(ctx, c, endpoint, optionalTimeout), answers)
+	}
+	return plane.Judge(s.attempts.Run(v1alpha2.EndpointReachableCondition, endpoint.String(), func() error {
+		return readiness.Endpoint(ctx, c, endpoint, requiredTimeout)
+	}), answers)
 }
 
 // withoutAsking gives the verdict on an API server that cannot be expected to answer.

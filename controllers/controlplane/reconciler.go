@@ -2,6 +2,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -22,8 +23,12 @@ import (
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
-// unwatchedPause is how soon a pass follows one that depended on what cannot be watched: a person's remedy, or DNS.
-const unwatchedPause = 30 * time.Second
+// The longest pauses after a pass that depended on what cannot be watched.
+const (
+	gatePause      = 3 * time.Second  // pods in the tenant
+	asidePause     = 15 * time.Second // an address that does not answer
+	unwatchedPause = 30 * time.Second // a person's remedy, or DNS
+)
 
 // Reconciler reconciles control planes.
 type Reconciler struct {
@@ -75,7 +80,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 // ownerOrNil finds the owning Cluster by its name, which unlike its UID survives a restore.
 func (r *Reconciler) ownerOrNil(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) (*clusterv1.Cluster, error) {
-	name := ownerName(kcp)
+	name := plane.OwnerName(kcp)
 	if name == "" {
 		return nil, nil
 	}
@@ -88,12 +93,21 @@ func (r *Reconciler) ownerOrNil(ctx context.Context, kcp *v1alpha2.KamajiControl
 
 // next schedules the pass that no watch would bring about.
 func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconcile.Result {
-	retrying, found := report.First(plane.Retrying)
-	if !found && report.FromPods.State == plane.Retrying {
-		retrying, found = report.FromPods, true
+	interval := cmp.Or(report.Policy.Interval, plane.DefaultInterval)
+	retry := func(verdict plane.Verdict, longest time.Duration) reconcile.Result {
+		return reconcile.Result{RequeueAfter: r.pace.Pause(key, verdict.Reason, r.Now(), longest)}
 	}
-	if found {
-		return reconcile.Result{RequeueAfter: r.pace.Pause(key, retrying.Reason, r.Now())}
+	if retrying, found := report.First(plane.Retrying); found {
+		return retry(retrying, interval)
+	}
+	if report.Gate != nil && report.Gate.State == plane.Retrying {
+		return reconcile.Result{RequeueAfter: gatePause}
+	}
+	// These two may fail for good in a sound cluster, so they are allowed to slow down further.
+	for _, aside := range []plane.Verdict{report.Reachable, report.FromPods} {
+		if aside.State == plane.Retrying {
+			return retry(aside, min(r.Resync, max(interval, asidePause)))
+		}
 	}
 	r.pace.Forget(key)
 	pause := r.Resync

@@ -1,7 +1,6 @@
 package controlplane
 
 import (
-	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,8 +44,7 @@ func (r *Reconciler) settleData(ctx context.Context, kcp *v1alpha2.KamajiControl
 	if _, moving := kcp.Annotations[clusterctlv1.DeleteForMoveAnnotation]; moving {
 		return nil
 	}
-	// The label outlasts the owner reference, which a restore drops.
-	id.Cluster = cmp.Or(ownerName(kcp), kcp.Labels[clusterv1.ClusterNameLabel])
+	id.Cluster = plane.ClusterName(kcp)
 	livesOn, err := r.clusterLivesOn(ctx, id)
 	switch {
 	case err != nil:

@@ -43,7 +43,7 @@ import (
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=list;watch
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=datastores,verbs=get;list;watch;create
 // +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;patch
-// +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch
+// +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get
 // +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups=networking.k8s.io,resources=ingresses,verbs=get;list;watch;create;patch;delete
@@ -107,15 +107,6 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 			}
 			return dependencies
 		}))
-}
-
-func ownerName(kcp *v1alpha2.KamajiControlPlane) string {
-	for _, owner := range kcp.OwnerReferences {
-		if owner.Kind == clusterv1.ClusterKind && strings.HasPrefix(owner.APIVersion, clusterv1.GroupVersion.Group+"/") {
-			return owner.Name
-		}
-	}
-	return ""
 }
 
 func onUpdate(matters func(before, after client.Object) bool) predicate.Predicate {

@@ -76,7 +76,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 	for _, verdict := range []plane.Verdict{applied, serving} {
 		if verdict.State == plane.Retrying {
-			return reconcile.Result{RequeueAfter: r.pace.Pause(request.NamespacedName, verdict.Reason, r.Now())}, nil
+			return reconcile.Result{RequeueAfter: r.pace.Pause(request.NamespacedName, verdict.Reason, r.Now(), plane.DefaultInterval)}, nil
 		}
 	}
 	r.pace.Forget(request.NamespacedName)

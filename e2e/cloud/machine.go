@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/internal/kube"
 )
 
 const (
@@ -54,7 +55,9 @@ func (c *cloud) reconcileMachine(ctx context.Context, request reconcile.Request)
 		if err := c.client.Patch(ctx, infra, client.MergeFrom(before)); err != nil {
 			return reconcile.Result{}, err
 		}
-		if err := c.boot(ctx, node, machine); err != nil {
+		if _, dead := machine.Annotations[lab.Dead]; dead {
+			log.FromContext(ctx).Info("This server never boots")
+		} else if err := c.boot(ctx, node, machine); err != nil {
 			return reconcile.Result{}, err
 		}
 		if err := errors.Join(
@@ -63,7 +66,7 @@ func (c *cloud) reconcileMachine(ctx context.Context, request reconcile.Request)
 			return reconcile.Result{}, err
 		}
 	}
-	if machine.Status.NodeRef.IsDefined() {
+	if machine.Status.NodeRef.IsDefined() || !node.IsRunning() {
 		return reconcile.Result{}, nil
 	}
 	if err := c.initialize(ctx, node, machine); err != nil {
@@ -137,13 +140,31 @@ func (c *cloud) initialize(ctx context.Context, node lab.Node, machine *clusterv
 			err = errors.Join(err, node.Route(ctx, other.Spec.PodCIDR, peer), peer.Route(ctx, joined.Spec.PodCIDR, node))
 		}
 	}
+	if err == nil {
+		err = awaitCloudController(ctx, tenant, machine.Annotations[lab.CloudController])
+	}
+	if err != nil {
+		return err
+	}
 	addresses := fmt.Sprintf(`{"status": {"addresses": [{"type": "InternalIP", "address": %q}, {"type": "Hostname", "address": %q}]}}`, node.Address(), node.Name)
-	if err = errors.Join(err, tenant.Status().Patch(ctx, joined, mergePatch(addresses))); err != nil {
+	if err := tenant.Status().Patch(ctx, joined, mergePatch(addresses)); err != nil {
 		return err
 	}
 	joined.Spec.ProviderID = providerID(node)
 	joined.Spec.Taints = slices.DeleteFunc(joined.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == uninitialized })
 	return tenant.Update(ctx, joined)
+}
+
+// awaitCloudController fails until the tenant has a Ready pod of that app, if one is named.
+func awaitCloudController(ctx context.Context, tenant client.Client, app string) error {
+	if app == "" {
+		return nil
+	}
+	var pods corev1.PodList
+	if err := tenant.List(ctx, &pods, client.MatchingLabels{"app": app}); err != nil || slices.ContainsFunc(pods.Items, kube.IsReady) {
+		return err
+	}
+	return errors.New("the cloud controller's pod is not running")
 }
 
 func (c *cloud) secretValue(ctx context.Context, namespace, name string) ([]byte, error) {

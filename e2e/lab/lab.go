@@ -22,6 +22,16 @@ import (
 // Gateway is the bridge's address, and the nodes' name server.
 const Gateway = "172.30.0.1"
 
+// Annotations that steer the lab's cloud.
+const (
+	// NameOnly gives a Service a load balancer with a name and no IP address.
+	NameOnly = "lab.test/name-only"
+	// Dead gives a Machine a server that never boots.
+	Dead = "lab.test/dead"
+	// CloudController withholds a Machine's provider ID from its Node until a pod with that app label is Ready.
+	CloudController = "lab.test/cloud-controller"
+)
+
 // A Lab is one private network and its nodes. Labs of different names do not meet.
 type Lab struct {
 	Name string

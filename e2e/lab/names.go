@@ -14,9 +14,6 @@ import (
 
 const zone = ".lab.test"
 
-// NameOnly is an annotation that asks the lab's cloud for a load balancer with a name and no IP address.
-const NameOnly = "lab.test/name-only"
-
 // NameOf gives an address a name that resolves in the lab. Further labels may be put in front of it.
 func NameOf(address netip.Addr) string {
 	return "ip-" + strings.ReplaceAll(address.String(), ".", "-") + zone

@@ -15,6 +15,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -49,7 +50,7 @@ func (s *Site) ServeStore() *clientv3.Client {
 		process, err := StartEtcd(ctx, filepath.Join(s.dir, "store"), port, files.Data)
 		s.Expect(err).NotTo(gomega.HaveOccurred())
 		s.store = &store{process, port}
-		s.Network.Route(strings.TrimPrefix(defaultStore.Endpoints()[0], "https://"), port)
+		s.RouteStore(s.store.port)
 
 		template := members.Spec.Template
 		template.Spec.Volumes = append(template.Spec.Volumes, corev1.Volume{Name: members.Spec.VolumeClaimTemplates[0].Name})
@@ -62,10 +63,20 @@ func (s *Site) ServeStore() *clientv3.Client {
 	s.Expect(err).NotTo(gomega.HaveOccurred())
 	root, err := pki.Leaf{Issuer: keys.CA, User: etcd.RootUser}.Issue(time.Now())
 	s.Expect(err).NotTo(gomega.HaveOccurred())
-	admin, err := etcd.Dial(s.Network, defaultStore.Endpoints(), pki.Credential{CA: keys.CA.Bundle(), Client: root})
+	admin, err := etcd.Dial(s.Network, []string{defaultStore.Address().URL()}, pki.Credential{CA: keys.CA.Bundle(), Client: root})
 	s.Expect(err).NotTo(gomega.HaveOccurred())
 	s.T.Cleanup(func() { _ = admin.Close() })
 	return admin
+}
+
+// RouteStore leads the default DataStore's address to a port, and returns the port that etcd listens on. Zero leads nowhere.
+func (s *Site) RouteStore(port int) int {
+	address := defaultStore.Address()
+	s.Network.Name(address.Host, netip.MustParseAddr("10.0.0.2"))
+	if s.Network.Route(address.String(), port); port == 0 {
+		s.Network.Unroute(address.String())
+	}
+	return s.store.port
 }
 
 // Deployment serves the default store, and waits for the control plane's Deployment.
@@ -104,25 +115,25 @@ func (t *Tenant) RunPod() {
 	t.routeService()
 
 	apiServer := t.runContainer(dir, template.Spec, template.Spec.InitContainers, "kube-apiserver", fmt.Sprint("--secure-port=", t.pod.port))
+	probe, err := discovery.NewDiscoveryClientForConfig(t.AdminConfig())
+	t.Expect(err).NotTo(gomega.HaveOccurred())
 	t.Eventually(func() error {
-		return t.Admin().Get(t.T.Context(), client.ObjectKey{Name: metav1.NamespacePublic}, &corev1.Namespace{})
+		return probe.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(t.T.Context()).Error()
 	}).Should(gomega.Succeed(), apiServer.Log)
 	t.runContainer(dir, template.Spec, template.Spec.Containers, "kube-controller-manager", "--secure-port=0", "--leader-elect=false",
 		"--flex-volume-plugin-dir="+dir)
 
-	var err error
 	t.pod.object, err = t.markReady(t.T.Context(), t.Namespace, fmt.Sprint(deployment.Name, "-", t.pod.port), template)
 	t.Expect(err).NotTo(gomega.HaveOccurred())
 	t.ReportReplicas(1, 1)
 }
 
-// routeService leads the Service's name, and the usual address, to the pod.
+// routeService leads the Service's name to the pod. The endpoint leads nowhere unless a test routes it.
 func (t *Tenant) routeService() {
 	service := Await(t.Site, t.Plane.Name, &corev1.Service{})
 	inside := plane.Identity{Namespace: t.Namespace, Name: t.Plane.Name, APIPort: service.Spec.Ports[0].Port}.ServiceEndpoint()
 	t.Network.Name(inside.Host, netip.MustParseAddr(service.Spec.ClusterIP))
 	t.Network.Route(inside.String(), t.pod.port)
-	t.Network.Route(plane.Endpoint{Host: Address, Port: inside.Port}.String(), t.pod.port)
 }
 
 // Port is where the pod's API server listens on the loopback interface.
@@ -158,7 +169,7 @@ func (t *Tenant) stopProcesses() {
 func (t *Tenant) runContainer(dir string, spec corev1.PodSpec, containers []corev1.Container, name string, overrides ...string) *Process {
 	t.T.Helper()
 	container := containers[slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name })]
-	replacements := []string{"$$", "$", "$(POD_IP)", "192.0.2.99", defaultStore.Endpoints()[0], fmt.Sprint("https://127.0.0.1:", t.store.port)}
+	replacements := []string{"$$", "$", "$(POD_IP)", "192.0.2.99", defaultStore.Address().URL(), fmt.Sprint("https://127.0.0.1:", t.store.port)}
 	for _, mount := range container.VolumeMounts {
 		volume := spec.Volumes[slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
 		target := filepath.Join(dir, name, mount.Name)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,6 +32,8 @@ type Site struct {
 	T         *testing.T
 	Namespace string
 
+	// ahead is how far the manager's clock has been moved.
+	ahead    atomic.Int64
 	stop     func()
 	mutex    sync.Mutex
 	requests []string
@@ -54,7 +57,7 @@ func (e *Environment) NewSite(t *testing.T, flags ...string) *Site {
 func (s *Site) StartManager(flags ...string) {
 	s.T.Helper()
 	s.StopManager()
-	options := controllers.Options{Network: s.Network, Now: time.Now}
+	options := controllers.Options{Network: s.Network, Now: s.Now}
 	set := flag.NewFlagSet("hangar", flag.ContinueOnError)
 	options.Flags(set)
 	s.Expect(set.Parse(append([]string{"--namespace=" + s.Namespace, "--metrics-bind-address=0", "--health-probe-bind-address=0"}, flags...))).To(gomega.Succeed())
@@ -74,6 +77,12 @@ func (s *Site) StartManager(flags ...string) {
 	}
 	go func() { ended <- mgr.Start(ctx) }()
 }
+
+// Now is the time on the manager's clock.
+func (s *Site) Now() time.Time { return time.Now().Add(time.Duration(s.ahead.Load())) }
+
+// Advance moves the manager's clock. It does not wake the manager.
+func (s *Site) Advance(by time.Duration) { s.ahead.Add(int64(by)) }
 
 // StopManager stops the site's manager, if one runs.
 func (s *Site) StopManager() {

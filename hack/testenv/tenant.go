@@ -15,6 +15,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -58,6 +59,7 @@ func (t *Tenant) Apply() *Tenant {
 	}
 	t.Create(t.Cluster)
 	t.Own(t.Plane)
+	t.Plane.Labels = kube.Merge(t.Plane.Labels, map[string]string{clusterv1.ClusterNameLabel: t.Cluster.Name})
 	t.Create(t.Plane)
 	return t
 }

@@ -137,7 +137,7 @@ func (e *Environment) markReady(ctx context.Context, namespace, name string, tem
 	if err := e.Client.Create(ctx, pod); err != nil {
 		return nil, err
 	}
-	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
 	for _, container := range pod.Spec.InitContainers {
 		pod.Status.InitContainerStatuses = append(pod.Status.InitContainerStatuses, corev1.ContainerStatus{Name: container.Name, Ready: true, Started: new(true)})
 	}

@@ -12,7 +12,7 @@ import (
 
 // borrowed are the fields whose types come from Kubernetes. Their own description stays.
 var borrowed = sets.New("affinity", "tolerations", "topologySpreadConstraints", "resources", "securityContext", "strategy",
-	"extraInitContainers", "extraContainers", "extraVolumes", "extraVolumeMounts", "conditions")
+	"extraInitContainers", "extraContainers", "extraVolumes", "extraVolumeMounts", "conditions", "selector")
 
 func main() {
 	for _, file := range os.Args[1:] {

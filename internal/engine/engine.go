@@ -8,6 +8,7 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/tenant"
 )
 
@@ -17,8 +18,10 @@ type Engine interface {
 	Check(p *plane.Plane) field.ErrorList
 	// Expose asks for an address, and reports it.
 	Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict)
+	// Prepare makes what must exist before the InfraCluster is given the endpoint.
+	Prepare(ctx context.Context, p *plane.Plane) error
 	// Run does all that it can so far. The endpoint may still be unset.
-	Run(ctx context.Context, p *plane.Plane, reach plane.Reach) State
+	Run(ctx context.Context, p *plane.Plane, reach plane.Reach, attempts *readiness.Attempts) State
 	// Observe looks without changing anything, for a control plane whose spec cannot be acted on.
 	Observe(ctx context.Context, id plane.Identity) State
 	// Release erases the control plane's data.
@@ -35,8 +38,9 @@ type State struct {
 	// Pods is nil if they could not be looked at.
 	Pods *plane.Pods
 
-	// CA and Storage identify the keys in use, for the record.
+	// CA, Storage and Talos identify the keys in use, for the record.
 	CA, Storage string
+	Talos       plane.TalosRecord
 	// Admin may do anything in the tenant. It is nil until it has been issued.
 	Admin *pki.Credential
 	// Furnish, if set, is to be called once the API server answers. Workers cannot join until it has succeeded.

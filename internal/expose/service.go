@@ -13,8 +13,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// Kubernetes' default range of node ports.
-const firstNodePort, lastNodePort = 30000, 32767
+// isNodePort goes by Kubernetes' default range.
+func isNodePort(port int32) bool { return port >= 30000 && port <= 32767 }
 
 // Service fronts a control plane's pods. It holds the address, so it outlives a control plane that is deleted alone.
 func Service(p *plane.Plane) *corev1.Service {
@@ -36,20 +36,23 @@ func ports(p *plane.Plane) []corev1.ServicePort {
 	port := func(name string, number, target, published int32) corev1.ServicePort {
 		port := corev1.ServicePort{Name: name, Protocol: corev1.ProtocolTCP, Port: number, TargetPort: intstr.FromInt32(target)}
 		if network.ServiceType == corev1.ServiceTypeNodePort {
-			if port.NodePort = published; number >= firstNodePort && number <= lastNodePort {
+			if port.NodePort = published; isNodePort(number) {
 				port.NodePort = number
 			}
 		}
 		return port
 	}
-	// A Service that is made again asks for the node port that workers already use.
+	// The Service asks for the node port in the endpoint, which matters if the user wrote it or the Service is made again.
 	var published int32
-	if p.Record.Source == p.Source() && !p.Routed.IsSet() {
-		published = p.Record.Endpoint.Port
+	if port := p.Record.Endpoint.Port; !p.Routed.IsSet() && (p.Record.Source == p.Source() || p.Record.Source == plane.SourceUser && isNodePort(port)) {
+		published = port
 	}
 	all := []corev1.ServicePort{port(plane.APIPortName, p.APIPort, plane.APIServerPort, published)}
 	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
 		all = append(all, port(plane.TunnelPortName, tunnel.Server.Port, plane.KonnectivityPort, 0))
+	}
+	if p.RunsTrustd() {
+		all = append(all, port("talos-trustd", plane.TrustdPort, plane.TrustdPort, 0))
 	}
 	for _, extra := range network.AdditionalServicePorts {
 		all = append(all, corev1.ServicePort{

@@ -22,6 +22,8 @@ type Own struct {
 	Offer  plane.Offer
 	// Source names the part of the spec that the offer came from.
 	Source string
+	// Unprepared, if set, keeps the InfraCluster from being written, which would release workers too early.
+	Unprepared bool
 	// Strategy is the user's choice, if any.
 	Strategy v1alpha2.EndpointStrategy
 }
@@ -32,6 +34,8 @@ type Facts struct {
 	Cluster plane.Endpoint
 	// Infra is nil if the Cluster has no InfraCluster, or it could not be read.
 	Infra *Object
+	// Unreadable says that there may be one, so a host on the Cluster may be a copy of the provider's.
+	Unreadable bool
 }
 
 // A Plan is the endpoint, and where it is yet to be written.
@@ -79,8 +83,9 @@ func Decide(f Facts) Plan {
 		return plan
 	}
 
-	// An address that the provider allocated for control plane machines leads nowhere, and until now no worker has used it.
-	plan.OnCluster = replaceable(f.Cluster, record) || f.allocated(f.Cluster) && !record.Served
+	// An address that the provider allocated for control plane machines leads nowhere. It is replaced while no worker can
+	// have used it: before initialization, or if workers were started on ours, and Cluster API has since refilled a blank.
+	plan.OnCluster = replaceable(f.Cluster, record) || f.allocated(f.Cluster) && (!record.Served || record.CA != "")
 	plan.WriteCluster = plan.OnCluster && f.Cluster != endpoint
 	plan.Verdict = plane.Succeed(plane.ReasonPublished, "The endpoint is %s.", endpoint)
 	switch {
@@ -95,13 +100,16 @@ func Decide(f Facts) Plan {
 
 // replaceable says whether the endpoint may be written where that one stands: nothing of anyone else's is lost.
 func replaceable(e plane.Endpoint, record plane.Record) bool {
-	return !e.IsSet() || e == plane.Endpoint{Host: record.Endpoint.Host} || record.Published(e)
+	return !e.IsSet() || e == plane.Endpoint{Host: record.Endpoint.Host} || e == record.Endpoint || record.Moving && record.Published(e)
 }
 
 // planInfra applies the strategy, and the precondition and guard of the kind, which hold under any strategy that writes.
 func planInfra(f Facts, plan *Plan) {
 	infra, endpoint, provider := f.Infra, plan.Record.Endpoint, Providers[f.Infra.Kind]
 	adopting, isFree := f.strategy() == v1alpha2.StrategyAdopt, replaceable(infra.Endpoint, plan.Record)
+	if provider.NoSwitch && !adopting && infra.Endpoint.IsSet() {
+		isFree = infra.Endpoint == endpoint
+	}
 	switch {
 	case adopting && isFree:
 	case !adopting && infra.LoadBalancerRemedy != "" && (!provider.KeepsHost || !isFree):
@@ -115,9 +123,11 @@ func planInfra(f Facts, plan *Plan) {
 	case provider.PatchWhenProvisioned && !infra.Provisioned && infra.Endpoint != endpoint:
 		plan.Verdict = plane.Wait(plane.ReasonWaitingForInfraCluster,
 			"The Cluster has the endpoint %s. %s gets it once it is ready, if its host is still empty then.", endpoint, infra)
+	case f.Unprepared && infra.Endpoint != endpoint:
+		plan.Verdict = plane.Skip(plane.ReasonEarlierStage, "The Cluster has the endpoint %s. %s gets it once the keys that workers need exist.", endpoint, infra)
 	default:
 		plan.WriteInfra = infra.Endpoint != endpoint
-		plan.Provision = f.strategy() == v1alpha2.StrategyPatchAndProvision && infra.ManagedExternally && !infra.Provisioned
+		plan.Provision = f.strategy() == v1alpha2.StrategyPatchAndProvision && infra.ManagedExternally && !infra.Provisioned && !f.Unprepared
 		if infra.LoadBalancerRemedy != "" {
 			plan.Verdict.Message += fmt.Sprintf(" %s also makes an idle load balancer, unless it has %s.", infra, infra.LoadBalancerRemedy)
 		}
@@ -154,6 +164,10 @@ func choose(f Facts) (plane.Record, []mention) {
 	// The spec and the record are written together, so a difference between them is the user's edit.
 	if published.IsSet() && f.Spec.IsSet() && complete(f.Spec) != published && complete(f.Spec).Port != 0 {
 		return record.MovedTo(complete(f.Spec), plane.SourceUser), nil
+	}
+
+	if f.Unreadable && f.Cluster.IsSet() && f.Cluster.Host != f.Spec.Host && !record.Published(f.Cluster) {
+		return record, nil
 	}
 
 	// Until workers may exist, a host that the user wrote wins over one that was allocated, even if it is seen later.
@@ -229,7 +243,7 @@ func hosts(f Facts, record plane.Record, offered []string) []string {
 func Allocation(own Own, engines plane.Verdict) plane.Verdict {
 	published := own.Record.Endpoint
 	if engines.Reason == plane.ReasonServiceAddressNeeded && published.IsSet() && (own.Record.Source == plane.SourceUser || own.Record.Source == sourceAdopted) {
-		return plane.Succeed(plane.ReasonAllocated, "The node port is reached through %s.", published)
+		return plane.Succeed(plane.ReasonAllocated, "The Service has the node port %d, to which %s must lead.", own.Offer.APIPort, published)
 	}
 	if engines.IsDone() && published.IsSet() && own.Record.Source == own.Source && !slices.Contains(own.Offer.Hosts(), published.Host) {
 		return plane.Stall(plane.ReasonAddressDrifted,

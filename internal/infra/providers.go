@@ -40,7 +40,7 @@ var Providers = map[schema.GroupKind]Provider{
 	kind("IonosCloudCluster"): {Off: []Setting{absent("spec.loadBalancerProviderRef")}},
 	kind("KubevirtCluster"):   {strategy: provision, Off: managedBy, KeepsHost: true},
 	kind("LXCCluster"):        {Off: []Setting{present("spec.loadBalancer.external")}},
-	kind("LinodeCluster"):     {Note: preset + " Set `spec.network.loadBalancerType: external` too."},
+	kind("LinodeCluster"):     {Off: []Setting{is("spec.network.loadBalancerType", "external")}, Note: preset},
 	kind("Metal3Cluster"):     {Note: preset},
 	kind("MetalStackCluster"): {Note: preset},
 	kind("NutanixCluster"):    {Note: "Do not use `PatchAndProvision`: the provider skips work if it finds itself ready."},

@@ -167,6 +167,11 @@ func checkPublishing(s *testenv.Site, name string, object *unstructured.Unstruct
 		return s.Client.Patch(s.T.Context(), object, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"controlPlaneEndpoint": {"port": 1}}}`)), client.DryRunAll)
 	}).Should(MatchError(ContainSubstring("immutable")))
 	s.Patch(tenant.Plane, `{"spec": {"controlPlaneEndpoint": {"host": "moved.example"}}}`)
+	if strings.HasPrefix(name, "cloudstack") {
+		s.Expect(tenant.AwaitCondition(published, metav1.ConditionTrue, plane.ReasonPublished)).To(ContainSubstring("keeps its own address"))
+		s.Expect(infraWrites()).To(BeEmpty(), "only an empty host is patched")
+		return
+	}
 	s.Expect(tenant.AwaitStall(plane.ReasonInfraRefused)).To(And(ContainSubstring(object.GetKind()), ContainSubstring("immutable"), ContainSubstring("ClusterOnly")))
 	s.Expect(infraWrites()).To(HaveLen(1), "a refused write is not repeated")
 }

@@ -25,6 +25,7 @@ func (r *Publisher) Publish(ctx context.Context, cluster *clusterv1.Cluster, own
 	plan, infra := r.plan(ctx, cluster, own, false)
 	if !plan.WriteCluster && !own.differsFrom(plan.Record) {
 		if !plan.WriteInfra && !plan.Provision {
+			plan.Record.Moving = plan.Record.Moving && !plan.Verdict.IsDone()
 			return plan
 		}
 		if refusal, stands := r.refusals.recall(infra, plan.Record.Endpoint); stands {
@@ -33,10 +34,14 @@ func (r *Publisher) Publish(ctx context.Context, cluster *clusterv1.Cluster, own
 		}
 	}
 	var err error
+	known := plan.Hosts
 	for range lockAttempts {
 		if plan, err = r.publishFresh(ctx, client.ObjectKeyFromObject(cluster), &own, keep); !apierrors.IsConflict(err) {
 			break
 		}
+	}
+	if plan.Hosts == nil {
+		plan.Hosts = known // a failed write must not take names out of the certificate
 	}
 	plan.Record, plan.Verdict = own.Record, plane.Judge(err, plan.Verdict)
 	return plan
@@ -49,7 +54,7 @@ func (o Own) differsFrom(record plane.Record) bool {
 func (r *Publisher) plan(ctx context.Context, cluster *clusterv1.Cluster, own Own, fresh bool) (Plan, *Object) {
 	infra, err := r.read(ctx, cluster, fresh)
 	onCluster := plane.Endpoint{Host: cluster.Spec.ControlPlaneEndpoint.Host, Port: cluster.Spec.ControlPlaneEndpoint.Port}
-	plan := Decide(Facts{Own: own, Cluster: onCluster, Infra: infra})
+	plan := Decide(Facts{Own: own, Cluster: onCluster, Infra: infra, Unreadable: err != nil && plane.Judge(err, plane.Verdict{}).State != plane.Waiting})
 	if plan.Verdict.State != plane.Stalled {
 		plan.Verdict = plane.Judge(err, plan.Verdict)
 	}

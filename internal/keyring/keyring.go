@@ -20,15 +20,23 @@ type Keyring struct {
 }
 
 // Open returns the control plane's keys.
-func (k Keyring) Open(ctx context.Context, id plane.Identity, now time.Time) (Keys, error) {
-	caSecret, err := k.once(ctx, id, id.CASecret(), func() (pki.Files, error) {
-		ca, err := pki.NewAuthority("kubernetes", now)
-		return pki.Files{corev1.TLSCertKey: ca.Bundle(), corev1.TLSPrivateKeyKey: ca.Pair().Key}, err
+func (k Keyring) Open(ctx context.Context, p *plane.Plane, now time.Time) (Keys, error) {
+	id := p.Identity
+	bundle, err := k.OpenTalos(ctx, p, now)
+	if err != nil {
+		return Keys{}, err
+	}
+	caSecret, err := k.once(ctx, id, id.CASecret(), clusterv1.ClusterSecretType, id.Record.Served, func() (pki.Files, error) {
+		if bundle != nil {
+			return caFiles(bundle.Kubernetes), nil
+		}
+		ca, err := pki.NewAuthority(caName, now)
+		return caFiles(ca.Pair()), err
 	})
 	if err != nil {
 		return Keys{}, err
 	}
-	keySecret, err := k.once(ctx, id, id.KeysSecret(), func() (pki.Files, error) { return newKeyFiles(now) })
+	keySecret, err := k.once(ctx, id, id.KeysSecret(), clusterv1.ClusterSecretType, id.Record.Served, func() (pki.Files, error) { return newKeyFiles(now) })
 	if err != nil {
 		return Keys{}, err
 	}
@@ -37,10 +45,25 @@ func (k Keyring) Open(ctx context.Context, id plane.Identity, now time.Time) (Ke
 	if err != nil {
 		return Keys{}, plane.Stall(plane.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", keySecret.Name, err)
 	}
-	if keys.CA, err = pki.ParseAuthority(pki.Files(caSecret.Data).Pair("tls")); err != nil {
-		return Keys{}, plane.Stall(plane.ReasonKeysInvalid, "Secret %s must hold a CA in tls.crt and tls.key: %v.", caSecret.Name, err)
+	if keys.CA, err = parseCA(caSecret); err != nil {
+		return Keys{}, err
 	}
+	keys.Talos = bundle
 	return keys, checkRecord(id, keys)
+}
+
+const caName = "kubernetes"
+
+func caFiles(ca pki.Pair) pki.Files {
+	return pki.Files{corev1.TLSCertKey: ca.Cert, corev1.TLSPrivateKeyKey: ca.Key}
+}
+
+func parseCA(secret *corev1.Secret) (pki.Authority, error) {
+	ca, err := pki.ParseAuthority(pki.Files(secret.Data).Pair("tls"))
+	if err != nil {
+		return ca, plane.Stall(plane.ReasonKeysInvalid, "Secret %s must hold a CA in tls.crt and tls.key: %v.", secret.Name, err)
+	}
+	return ca, nil
 }
 
 // checkRecord refuses keys that are not the ones which the control plane served with.
@@ -54,8 +77,10 @@ func checkRecord(id plane.Identity, keys Keys) error {
 	return nil
 }
 
-// once returns a Secret, whoever made it. It is created and never applied, so that nothing can replace a key.
-func (k Keyring) once(ctx context.Context, id plane.Identity, name string, generate func() (pki.Files, error)) (*corev1.Secret, error) {
+// once returns a Secret, whoever made it, and makes it unless workers may be using a lost one.
+// It is created and never applied, so that nothing can replace a key.
+func (k Keyring) once(ctx context.Context, id plane.Identity, name string, kind corev1.SecretType, inUse bool,
+	generate func() (pki.Files, error)) (*corev1.Secret, error) {
 	meta := id.LastingMeta(name)
 	secret, err := k.Follower.Secret(ctx, k.Host, id.Key(id.Name), id.Key(name))
 	switch {
@@ -65,13 +90,13 @@ func (k Keyring) once(ctx context.Context, id plane.Identity, name string, gener
 		return secret, kube.Reown(ctx, k.Host, secret, meta.OwnerReferences)
 	case secret != nil:
 		return secret, nil
-	case id.Record.Served:
+	case inUse:
 		k.Follower.Follow(id.Key(id.Name), id.Key(name))
 		return nil, plane.Stall(plane.ReasonKeysMissing,
 			"Secret %s is missing. This cluster has served, so Hangar makes no new key. Restore the Secret from a backup.", name)
 	}
 
-	secret = &corev1.Secret{ObjectMeta: meta, Type: clusterv1.ClusterSecretType}
+	secret = &corev1.Secret{ObjectMeta: meta, Type: kind}
 	if secret.Data, err = generate(); err != nil {
 		return nil, err
 	}

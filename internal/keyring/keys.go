@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/talos"
 )
 
 // The entries of the keys Secret.
@@ -41,6 +42,8 @@ type Keys struct {
 	// StorageID names the tenant's data, and ClaimKey proves that it is this tenant's.
 	StorageID string
 	ClaimKey  []byte
+	// Talos is nil unless Talos workers are served.
+	Talos *talos.Bundle
 }
 
 // newKeyFiles makes the content of the keys Secret: all the keys but the CA.

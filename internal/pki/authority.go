@@ -4,6 +4,7 @@ package pki
 import (
 	"crypto"
 	"crypto/ecdsa"
+	"crypto/ed25519"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/rsa"
@@ -41,18 +42,49 @@ type Authority struct {
 
 // NewAuthority makes a self-signed authority.
 func NewAuthority(name string, now time.Time) (Authority, error) {
-	pair, err := sign(&x509.Certificate{
-		Subject:               pkix.Name{CommonName: name},
+	pair, err := sign(authorityTemplate(pkix.Name{CommonName: name}, now), nil)
+	if err != nil {
+		return Authority{}, err
+	}
+	return ParseAuthority(pair)
+}
+
+// NewEd25519Authority makes a self-signed authority of an organization, as Talos does.
+func NewEd25519Authority(organization string, now time.Time) (Pair, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return Pair{}, fmt.Errorf("generating a key: %w", err)
+	}
+	template := authorityTemplate(pkix.Name{Organization: []string{organization}}, now)
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	key, keyErr := x509.MarshalPKCS8PrivateKey(private)
+	return Pair{Cert: encode(der), Key: pem.EncodeToMemory(&pem.Block{Type: keyutil.PrivateKeyBlockType, Bytes: key})}, errors.Join(err, keyErr)
+}
+
+func authorityTemplate(subject pkix.Name, now time.Time) *x509.Certificate {
+	return &x509.Certificate{
+		Subject:               subject,
 		NotBefore:             now.Add(-clockSkew),
 		NotAfter:              now.Add(authorityLife),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		IsCA:                  true,
 		BasicConstraintsValid: true,
-	}, nil)
-	if err != nil {
-		return Authority{}, err
 	}
-	return ParseAuthority(pair)
+}
+
+// SignServer answers a request with a certificate that can only serve. It drops the organizations, which may grant roles.
+func (a Authority) SignServer(request *x509.CertificateRequest, now time.Time, life time.Duration) ([]byte, error) {
+	subject := request.Subject
+	subject.Organization = nil
+	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
+		Subject: subject, DNSNames: request.DNSNames, IPAddresses: request.IPAddresses,
+		NotBefore: now.Add(-clockSkew), NotAfter: now.Add(life),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}, BasicConstraintsValid: true,
+	}, a.Trusted[0], request.PublicKey, a.key)
+	if err != nil {
+		return nil, fmt.Errorf("signing a request: %w", err)
+	}
+	return encode(der), nil
 }
 
 // ParseAuthority reads an authority whose first certificate belongs to the key.

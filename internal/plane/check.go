@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -63,6 +64,25 @@ func checkExposure(p *Plane, endpoint v1alpha2.APIEndpoint, path *field.Path) (p
 		checkMetadata(p.Identity, gateway.ExtraLabels, gateway.ExtraAnnotations, path.Child("gateway", "extraLabels"), path.Child("gateway", "extraAnnotations")))
 }
 
+func checkBootstrap(p *Plane, path *field.Path) (problems field.ErrorList) {
+	for i, pods := range orZero(p.Spec.RemediationGate).Pods {
+		problems = append(problems, metavalidation.ValidateLabelSelector(&pods.Selector, metavalidation.LabelSelectorValidationOptions{},
+			path.Child("remediationGate", "pods").Index(i).Child("selector"))...)
+	}
+	if p.Spec.Addons.Talos != nil && (p.Routed.IsSet() || p.Spec.Network.ServiceType == corev1.ServiceTypeNodePort) {
+		problems = append(problems, field.Forbidden(path.Child("addons", "talos"),
+			"needs port 50001 on the endpoint's own address, which serviceType NodePort, an ingress and a gateway cannot give"))
+	}
+	return problems
+}
+
+func checkPodMetadata(p *Plane, path *field.Path) field.ErrorList {
+	check := func(name string, metadata v1alpha2.Metadata) field.ErrorList {
+		return checkMetadata(p.Identity, metadata.Labels, metadata.Annotations, path.Child(name, "labels"), path.Child(name, "annotations"))
+	}
+	return append(check("additionalMetadata", p.Spec.Deployment.AdditionalMetadata), check("podAdditionalMetadata", p.Spec.Deployment.PodAdditionalMetadata)...)
+}
+
 // checkMetadata checks labels and annotations that the user wants on one of the control plane's objects.
 func checkMetadata(id Identity, labels, annotations map[string]string, labelPath, annotationPath *field.Path) field.ErrorList {
 	problems := append(metavalidation.ValidateLabels(labels, labelPath), apivalidation.ValidateAnnotations(annotations, annotationPath)...)
@@ -85,23 +105,8 @@ func checkSupported(spec v1alpha2.Settings, path *field.Path) (problems field.Er
 		{"dataStoreUsername", spec.DataStoreUsername != ""},
 		{"dataStoreOverrides", len(spec.DataStoreOverrides) > 0},
 		{"kine", !equality.Semantic.DeepEqual(spec.Kine, v1alpha2.Kine{})},
-		{"apiServer.extraVolumeMounts", len(spec.APIServer.ExtraVolumeMounts) > 0},
-		{"apiServer.probes", spec.APIServer.Probes != nil},
-		{"controllerManager.extraVolumeMounts", len(spec.ControllerManager.ExtraVolumeMounts) > 0},
-		{"controllerManager.probes", spec.ControllerManager.Probes != nil},
-		{"scheduler.extraVolumeMounts", len(spec.Scheduler.ExtraVolumeMounts) > 0},
-		{"scheduler.probes", spec.Scheduler.Probes != nil},
 		{"kubelet.configurationJSONPatches", len(spec.Kubelet.ConfigurationJSONPatches) > 0},
-		{"addons.konnectivity.server.securityContext", tunnel.Server.SecurityContext != nil},
 		{"addons.konnectivity.agent.mode: Deployment", tunnel.Agent.Mode == "Deployment"},
-		{"deployment.serviceAccountName", deployment.ServiceAccountName != ""},
-		{"deployment.strategy", deployment.Strategy != nil},
-		{"deployment.additionalMetadata", !equality.Semantic.DeepEqual(deployment.AdditionalMetadata, v1alpha2.Metadata{})},
-		{"deployment.podAdditionalMetadata", !equality.Semantic.DeepEqual(deployment.PodAdditionalMetadata, v1alpha2.Metadata{})},
-		{"deployment.extraInitContainers", len(deployment.ExtraInitContainers) > 0},
-		{"deployment.extraContainers", len(deployment.ExtraContainers) > 0},
-		{"deployment.extraVolumes", len(deployment.ExtraVolumes) > 0},
-		{"deployment.probes", deployment.Probes != nil},
 		{"deployment.externalClusterReference", deployment.ExternalClusterReference != nil},
 	} {
 		if setting.isSet {

@@ -1,7 +1,9 @@
 package plane
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -33,6 +35,7 @@ type Identity struct {
 	APIPort   int32
 	DataStore string
 	Record    Record
+	Policy    Policy
 }
 
 // Identify reads a control plane's identity. The Cluster may be nil.
@@ -40,7 +43,7 @@ func Identify(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (Ide
 	record, err := ReadRecord(kcp.Annotations)
 	id := Identity{
 		Namespace: kcp.Namespace, Name: kcp.Name, UID: kcp.UID,
-		APIPort: defaultAPIPort, DataStore: DataStoreName(kcp), Record: record,
+		APIPort: defaultAPIPort, DataStore: DataStoreName(kcp), Record: record, Policy: policyOf(kcp.Spec.Settings),
 	}
 	if cluster == nil {
 		return id, err
@@ -54,6 +57,21 @@ func Identify(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (Ide
 		id.Record.Served = true
 	}
 	return id, err
+}
+
+// OwnerName is the name of the Cluster that owns a control plane, if one does.
+func OwnerName(kcp metav1.Object) string {
+	for _, owner := range kcp.GetOwnerReferences() {
+		if owner.Kind == clusterv1.ClusterKind && strings.HasPrefix(owner.APIVersion, clusterv1.GroupVersion.Group+"/") {
+			return owner.Name
+		}
+	}
+	return ""
+}
+
+// ClusterName falls back on the label, which outlasts the owner reference in a restore.
+func ClusterName(kcp metav1.Object) string {
+	return cmp.Or(OwnerName(kcp), kcp.GetLabels()[clusterv1.ClusterNameLabel])
 }
 
 // DataStoreName is the DataStore that a control plane uses.
@@ -113,6 +131,15 @@ func (id Identity) AdminSecret() string { return id.Name + "-admin-kubeconfig" }
 
 // KeysSecret holds every key but the CA that is made only once.
 func (id Identity) KeysSecret() string { return id.Name + "-hangar-keys" }
+
+// TalosSecret holds the secrets bundle, under the name that Talos's bootstrap provider reads.
+func (id Identity) TalosSecret() string { return id.Cluster + "-talos" }
+
+// TalosConfigSecret holds an administrator's configuration for talosctl.
+func (id Identity) TalosConfigSecret() string { return id.Cluster + "-talosconfig" }
+
+// TrustdSecret holds what the trustd sidecar mounts.
+func (id Identity) TrustdSecret() string { return id.Name + "-hangar-trustd" }
 
 // FilesSecret holds what the pods mount. All of it can be made again.
 func (id Identity) FilesSecret() string { return id.Name + "-hangar-pki" }

@@ -20,6 +20,8 @@ import (
 const (
 	APIServerPort    = 6443
 	KonnectivityPort = 8132
+	// TrustdPort is fixed in Talos, on the Service too.
+	TrustdPort = 50001
 )
 
 // The names of the Service's ports, which are Kamaji's.
@@ -78,6 +80,8 @@ func Resolve(id Identity, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.C
 	problems = append(problems, checkNames(id)...)
 	problems = append(problems, checkImages(p.Spec, path)...)
 	problems = append(problems, checkExposure(p, kcp.Spec.ControlPlaneEndpoint, path)...)
+	problems = append(problems, checkBootstrap(p, path)...)
+	problems = append(problems, checkPodMetadata(p, path.Child("deployment"))...)
 	problems = append(problems, checkSupported(p.Spec, path)...)
 	return p, problems
 }
@@ -94,6 +98,12 @@ func withDefaults(from v1alpha2.Settings) v1alpha2.Settings {
 		tunnel.Agent.Mode = cmp.Or(tunnel.Agent.Mode, "DaemonSet")
 	}
 	return spec
+}
+
+// RunsTrustd says whether Hangar signs Talos workers' certificates. A user who brings a signer takes its port.
+func (p *Plane) RunsTrustd() bool {
+	return p.Spec.Addons.Talos != nil &&
+		!slices.ContainsFunc(p.Spec.Network.AdditionalServicePorts, func(port v1alpha2.ServicePort) bool { return port.Port == TrustdPort })
 }
 
 // Source names the part of the spec that decides the endpoint. A published endpoint moves only when this changes.

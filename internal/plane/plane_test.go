@@ -3,6 +3,10 @@ package plane_test
 import (
 	"fmt"
 	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -32,6 +36,10 @@ func TestResolveRefusesByName(t *testing.T) {
 		{spec: `network: {serviceAddress: "192.0.2.1:6443"}`, want: "spec.network.serviceAddress"},
 		{spec: `network: {advertiseAddress: a.example}`, want: "spec.network.advertiseAddress"},
 		{spec: `network: {loadBalancerConfig: {loadBalancerSourceRanges: [192.0.2.1]}}`, want: "loadBalancerSourceRanges[0]"},
+		{spec: `{addons: {talos: {}}, network: {serviceType: NodePort}}`, want: "spec.addons.talos"},
+		{spec: `{addons: {talos: {}}, network: {ingress: {hostname: a.example}}}`, want: "spec.addons.talos"},
+		{spec: `remediationGate: {pods: [{namespace: a, selector: {matchExpressions: [{key: a, operator: Is}]}}]}`, want: "spec.remediationGate.pods[0].selector"},
+		{spec: `deployment: {podAdditionalMetadata: {labels: {kamaji.clastix.io/name: other}}}`, want: "spec.deployment.podAdditionalMetadata.labels"},
 		{spec: `dataStoreSchema: mine`, want: "spec.dataStoreSchema"},
 		{network: `services: {cidrBlocks: [10.0.0.0/33]}`, want: "Cluster.spec.clusterNetwork.services.cidrBlocks[0]"},
 		{network: `services: {cidrBlocks: [10.0.0.0/29]}`, want: "at least 16 addresses"},
@@ -119,4 +127,18 @@ func TestRoutedHostnameIsANameAndAPortOrRefused(t *testing.T) {
 		g.Expect(plane.ParseRouted(endpoint.String())).To(Equal(endpoint), text)
 	}
 	g.Expect(accepted).To(BeNumerically(">", 100))
+}
+
+func TestEveryReasonThatIsNotASuccessIsInTheManual(t *testing.T) {
+	g := NewWithT(t)
+	source, err := os.ReadFile("reasons.go")
+	g.Expect(err).NotTo(HaveOccurred())
+	manual, err := os.ReadFile("../../docs/troubleshooting.md")
+	g.Expect(err).NotTo(HaveOccurred())
+	successes := strings.Fields("Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady")
+	reasons := regexp.MustCompile(`Reason = "(\w+)"`).FindAllStringSubmatch(string(source), -1)
+	g.Expect(reasons).NotTo(BeEmpty())
+	for _, reason := range reasons {
+		g.Expect(slices.Contains(successes, reason[1]) || strings.Contains(string(manual), "`"+reason[1]+"`")).To(BeTrue(), reason[1])
+	}
 }

@@ -1,5 +1,7 @@
 package plane
 
+import "time"
+
 // Pods is what was seen of a control plane's pods.
 type Pods struct {
 	// Wanted is the number asked of the Deployment.
@@ -9,6 +11,8 @@ type Pods struct {
 	RollingOut bool
 	// Versions counts the API servers that have started, by version.
 	Versions map[string]int32
+	// ReadySince is when the longest-serving of the ready pods became ready.
+	ReadySince time.Time
 	// Trouble is what keeps a pod from running. Its state is Unknown if nothing does.
 	Trouble Verdict
 }

@@ -43,16 +43,15 @@ const (
 
 // Reasons of DataStoreReady, and of a DataStore's Ready.
 const (
-	ReasonClaimed              Reason = "Claimed"
-	ReasonServing              Reason = "Serving"
-	ReasonDataStoreNotFound    Reason = "DataStoreNotFound"
-	ReasonWaitingForDataStore  Reason = "WaitingForDataStore"
-	ReasonNoStorageClass       Reason = "NoStorageClass"
-	ReasonDataStoreUnreachable Reason = "DataStoreUnreachable"
-	ReasonDataStoreUnsafe      Reason = "DataStoreUnsafe"
-	ReasonStorageTaken         Reason = "StorageTaken"
-	ReasonInUse                Reason = "InUse"
-	ReasonDataMissing          Reason = "DataMissing"
+	ReasonClaimed             Reason = "Claimed"
+	ReasonServing             Reason = "Serving"
+	ReasonDataStoreNotFound   Reason = "DataStoreNotFound"
+	ReasonWaitingForDataStore Reason = "WaitingForDataStore"
+	ReasonNoStorageClass      Reason = "NoStorageClass"
+	ReasonDataStoreUnsafe     Reason = "DataStoreUnsafe"
+	ReasonStorageTaken        Reason = "StorageTaken"
+	ReasonInUse               Reason = "InUse"
+	ReasonDataMissing         Reason = "DataMissing"
 )
 
 // Reasons of APIServerReady. Those about pods apply to a DataStore too.
@@ -72,6 +71,8 @@ const (
 	ReasonConnectionRefused Reason = "ConnectionRefused"
 	ReasonTimedOut          Reason = "TimedOut"
 	ReasonWrongCertificate  Reason = "WrongCertificate"
+	ReasonWrongCluster      Reason = "WrongCluster"
+	ReasonAttemptsExhausted Reason = "AttemptsExhausted"
 	ReasonNotReady          Reason = "NotReady"
 )
 
@@ -87,4 +88,11 @@ const (
 const (
 	ReasonBackendsKnown          Reason = "BackendsKnown"
 	ReasonAdvertiseAddressNeeded Reason = "AdvertiseAddressNeeded"
+)
+
+// Reasons of RemediationGateOpen.
+const (
+	ReasonWaitingForPods Reason = "WaitingForPods"
+	ReasonPodsReady      Reason = "PodsReady"
+	ReasonMaxHoldReached Reason = "MaxHoldReached"
 )

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
@@ -26,6 +27,8 @@ type Record struct {
 	// Former endpoints stay in the certificate, for the workers that joined through them.
 	Former []Endpoint `json:"former,omitempty"`
 
+	// Moving lets a former endpoint be overwritten on the other objects. Once they have followed, one that reappears is the user's.
+	Moving bool `json:"moving,omitempty"`
 	// Advertised are the present and former values of advertiseAddress, which stay in the certificate likewise.
 	Advertised []string `json:"advertised,omitempty"`
 
@@ -36,6 +39,25 @@ type Record struct {
 	// CA is the pin of the cluster's CA, and Storage is the identifier of its data.
 	CA      string `json:"ca,omitempty"`
 	Storage string `json:"storage,omitempty"`
+	// Talos identifies the bundle that Talos workers were last served with.
+	Talos TalosRecord `json:"talos,omitzero"`
+
+	Gate GateRecord `json:"gate,omitzero"`
+}
+
+// A TalosRecord holds the pin of the OS CA, and the public half of the workers' token.
+type TalosRecord struct {
+	CA      string `json:"ca"`
+	TokenID string `json:"tokenID"`
+}
+
+// A GateRecord is the history of the remediation gate.
+type GateRecord struct {
+	// Since is when the maximum hold began to run.
+	Since time.Time `json:"since,omitzero"`
+	// Opened is never cleared. Forced says that the pods had not come by then.
+	Opened time.Time `json:"opened,omitzero"`
+	Forced bool      `json:"forced,omitempty"`
 }
 
 type storedRecord struct {
@@ -79,7 +101,7 @@ func (r Record) MovedTo(endpoint Endpoint, source string) Record {
 	if r.Endpoint.IsSet() && r.Endpoint != endpoint {
 		former := slices.DeleteFunc(slices.Clone(r.Former), func(e Endpoint) bool { return e == endpoint })
 		former = append(former, r.Endpoint)
-		r.Former = former[max(0, len(former)-maxFormerEndpoints):]
+		r.Former, r.Moving = former[max(0, len(former)-maxFormerEndpoints):], true
 	}
 	r.Endpoint, r.Source = endpoint, source
 	return r

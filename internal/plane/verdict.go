@@ -3,6 +3,7 @@ package plane
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // State is how far a step has come.
@@ -67,4 +68,12 @@ func Judge(err error, success Verdict) Verdict {
 		return verdict
 	}
 	return Retry(ReasonRequestFailed, "%v", err)
+}
+
+// Shorten cuts a message down to that many bytes.
+func Shorten(text string, limit int) string {
+	if len(text) > limit {
+		text = text[:limit-3] + "..."
+	}
+	return strings.ToValidUTF8(text, "")
 }

@@ -9,10 +9,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-const (
-	shortestPause = 100 * time.Millisecond
-	longestPause  = 5 * time.Second
-)
+const shortestPause = 100 * time.Millisecond
 
 // A Pace times the retries of many objects. The zero value is ready for use.
 type Pace struct {
@@ -27,7 +24,7 @@ type wait struct {
 
 // Pause is how long to wait before trying again: a quarter of the time that the reason has lasted, within bounds.
 // So a wait that ends soon is seen at once, and a long one costs little.
-func (p *Pace) Pause(key types.NamespacedName, reason plane.Reason, now time.Time) time.Duration {
+func (p *Pace) Pause(key types.NamespacedName, reason plane.Reason, now time.Time, longest time.Duration) time.Duration {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	if p.waits == nil {
@@ -36,7 +33,7 @@ func (p *Pace) Pause(key types.NamespacedName, reason plane.Reason, now time.Tim
 	if p.waits[key].reason != reason {
 		p.waits[key] = wait{reason, now}
 	}
-	return min(max(now.Sub(p.waits[key].since)/4, shortestPause), longestPause)
+	return min(max(now.Sub(p.waits[key].since)/4, shortestPause), longest)
 }
 
 // Forget ends an object's wait.

@@ -3,16 +3,18 @@ package readiness
 
 import (
 	"context"
-	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/url"
 	"strings"
-	"syscall"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tenant"
 )
@@ -21,6 +23,40 @@ import (
 func APIServer(ctx context.Context, c *tenant.Client) error {
 	_, err := get(ctx, c, "/readyz", "")
 	return err
+}
+
+// Endpoint asks whether the public address leads to the same API server as the client does.
+// The certificate does not settle that: clusters may share a CA.
+func Endpoint(ctx context.Context, inside *tenant.Client, endpoint plane.Endpoint, timeout time.Duration) error {
+	outside, err := inside.At(endpoint)
+	if err != nil {
+		return err
+	}
+	defer outside.Close()
+	want, err := identity(ctx, inside)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	got, err := identity(ctx, outside)
+	if err == nil && got != want {
+		return plane.Retry(plane.ReasonWrongCluster, "%s answers as another cluster that has the same CA.", endpoint)
+	}
+	return err
+}
+
+// identity is the UID of kube-system, which each cluster makes for itself.
+func identity(ctx context.Context, c *tenant.Client) (types.UID, error) {
+	body, err := get(ctx, c, "/api/v1/namespaces/"+metav1.NamespaceSystem, "")
+	if err != nil {
+		return "", err
+	}
+	var namespace metav1.PartialObjectMetadata
+	if json.Unmarshal(body, &namespace) != nil || namespace.UID == "" {
+		return "", plane.Retry(plane.ReasonNotReady, "%s does not answer as an API server.", c.Endpoint)
+	}
+	return namespace.UID, nil
 }
 
 // get returns the body of a successful reply, and otherwise a verdict. The token is optional.
@@ -34,11 +70,11 @@ func get(ctx context.Context, c *tenant.Client, path, token string) ([]byte, err
 	}
 	response, err := c.Do(request)
 	if err != nil {
-		return nil, Describe(c.Endpoint, err)
+		return nil, kube.Describe(c.Endpoint, err)
 	}
 	body, err := io.ReadAll(response.Body)
 	if err = errors.Join(err, response.Body.Close()); err != nil {
-		return nil, Describe(c.Endpoint, err)
+		return nil, kube.Describe(c.Endpoint, err)
 	}
 	if response.StatusCode != http.StatusOK {
 		return nil, plane.Retry(plane.ReasonNotReady, "%s answers %s with %d %s%s.",
@@ -61,30 +97,4 @@ func failedChecks(report string) string {
 		return ""
 	}
 	return ", failing " + strings.Join(names, ", ")
-}
-
-// Describe says why a request got no answer. It leaves out what differs between tries, such as the local port.
-func Describe(endpoint plane.Endpoint, err error) plane.Verdict {
-	if _, ok := errors.AsType[*net.DNSError](err); ok {
-		return plane.Retry(plane.ReasonNoSuchHost, "The name %s does not resolve.", endpoint.Host)
-	}
-	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		cause, _, _ := strings.Cut(failure.Err.Error(), ": current time")
-		return plane.Retry(plane.ReasonWrongCertificate, "%s answers with a certificate that is not this cluster's (%s).", endpoint, cause)
-	}
-	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
-		return plane.Retry(plane.ReasonTimedOut, "%s does not answer in time.", endpoint)
-	}
-	for _, refusal := range []error{syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EHOSTUNREACH, syscall.ENETUNREACH, io.EOF} {
-		if errors.Is(err, refusal) {
-			return plane.Retry(plane.ReasonConnectionRefused, "%s refuses the connection (%v).", endpoint, refusal)
-		}
-	}
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		err = failure.Err
-	}
-	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		err = failure.Err
-	}
-	return plane.Retry(plane.ReasonRequestFailed, "A request to %s failed: %v", endpoint, err)
 }

@@ -43,15 +43,8 @@ func (c *Conditions) Flag(condition string, isTrue bool, reason plane.Reason, me
 
 func (c *Conditions) put(condition string, status metav1.ConditionStatus, reason plane.Reason, message string) {
 	meta.SetStatusCondition(&c.List, metav1.Condition{
-		Type: condition, Status: status, Reason: string(reason), Message: shorten(message, longestMessage), ObservedGeneration: c.Generation,
+		Type: condition, Status: status, Reason: string(reason), Message: plane.Shorten(message, longestMessage), ObservedGeneration: c.Generation,
 	})
-}
-
-func shorten(text string, limit int) string {
-	if len(text) > limit {
-		text = text[:limit-3] + "..."
-	}
-	return strings.ToValidUTF8(text, "")
 }
 
 // An Event tells of one condition's change.
@@ -88,7 +81,7 @@ func Changes(before, after []metav1.Condition) (events []Event) {
 		lost := (now.Type == clusterv1.AvailableCondition || now.Type == v1alpha2.ReachableFromPodsCondition) && now.Status != metav1.ConditionTrue
 		events = append(events, Event{
 			Condition: now.Type, Reason: now.Reason,
-			Note:      shorten(strings.TrimSpace(now.Type+" is "+string(now.Status)+". "+now.Message), longestNote),
+			Note:      plane.Shorten(strings.TrimSpace(now.Type+" is "+string(now.Status)+". "+now.Message), longestNote),
 			IsWarning: lost || stalled != nil && stalled.Status == metav1.ConditionTrue && stalled.Reason == now.Reason,
 		})
 	}

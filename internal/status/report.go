@@ -17,8 +17,13 @@ type Report struct {
 
 	// Upkeep is the outcome of work that the cluster can serve without, such as a rollout. Nothing failed if it is Unknown.
 	Upkeep plane.Verdict
-	// FromPods has a condition of its own and counts towards no other: only the user knows what the workers can reach.
-	FromPods plane.Verdict
+	// These three have conditions of their own. Reachable counts towards the others only if it is required,
+	// and the rest never: a tool that waits for the control plane may be what installs the gate's pods.
+	Reachable, FromPods plane.Verdict
+	// Gate is nil if there is none.
+	Gate     *plane.Verdict
+	Policy   plane.Policy
+	Attempts v1alpha2.ReadinessStatus
 	// DependsOnDNS asks for the next pass sooner.
 	DependsOnDNS bool
 	// Pods is nil if they could not be looked at.
@@ -50,7 +55,11 @@ func (r Report) stages() []stage {
 
 // First returns the earliest verdict that is in one of those states.
 func (r Report) First(states ...plane.State) (plane.Verdict, bool) {
-	for _, verdict := range []plane.Verdict{r.Spec, r.Allocated, r.Published, r.Certificates, r.DataStore, r.APIServer, r.Join, r.Upkeep} {
+	var required plane.Verdict
+	if r.Policy.RequireEndpoint {
+		required = r.Reachable
+	}
+	for _, verdict := range []plane.Verdict{r.Spec, r.Allocated, r.Published, r.Certificates, r.DataStore, r.APIServer, required, r.Join, r.Upkeep} {
 		if slices.Contains(states, verdict.State) {
 			return verdict, true
 		}

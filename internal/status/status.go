@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -28,6 +29,13 @@ func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlan
 	for _, stage := range r.stages() {
 		conditions.Set(stage.condition, stage.Verdict)
 	}
+	status.Readiness = r.Attempts
+	if r.Gate != nil {
+		conditions.Set(v1alpha2.RemediationGateOpenCondition, *r.Gate)
+	} else if kcp.Spec.RemediationGate == nil {
+		meta.RemoveStatusCondition(&conditions.List, v1alpha2.RemediationGateOpenCondition)
+	}
+	conditions.Set(v1alpha2.EndpointReachableCondition, cmp.Or(r.Reachable, plane.Skip(plane.ReasonEarlierStage, "The API server has to answer first.")))
 	conditions.Set(v1alpha2.ReachableFromPodsCondition, cmp.Or(r.FromPods, plane.Skip(plane.ReasonEarlierStage, "This needs the endpoint.")))
 	conditions.Set(clusterv1.AvailableCondition, availability(r))
 	if r.Pods != nil {
@@ -91,7 +99,7 @@ func setProgress(conditions *Conditions, r Report) {
 	}
 	conditions.Flag(v1alpha2.StalledCondition, false, reasonNotStalled, "")
 
-	if r.APIServer.Reason == plane.ReasonSleeping {
+	if r.APIServer.Reason == plane.ReasonSleeping && r.Record.Served {
 		r.APIServer = plane.Verdict{} // asleep is what was asked for
 	}
 	waiting, found := r.First(plane.Waiting, plane.Retrying)

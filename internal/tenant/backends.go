@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -15,18 +14,14 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-const lookupTimeout = 2 * time.Second
-
 // Backends renders where pods are sent when they call the kubernetes Service, and says whether they will get through.
 // With no objects, the backends that were written last stay.
 func Backends(ctx context.Context, network kube.Network, p *plane.Plane, reach plane.Reach) ([]client.Object, plane.Verdict) {
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
 	primary := p.Network.Services[0]
 	verdict := plane.Wait(plane.ReasonAdvertiseAddressNeeded,
 		"No address of the API server is routable and in the IP family of the service range %s. Set spec.network.advertiseAddress to one that is.", primary)
 	for _, candidate := range backendCandidates(reach) {
-		addresses, err := resolve(ctx, network, candidate.Host)
+		addresses, err := kube.Resolve(ctx, network, candidate.Host)
 		if err != nil {
 			verdict = plane.Retry(plane.ReasonNoSuchHost, "The kubernetes Service keeps its last backends, if it has any, until %s resolves.", candidate.Host)
 		}
@@ -74,18 +69,6 @@ func sharedAddressVerdict(reach plane.Reach, otherwise plane.Verdict) plane.Verd
 	}
 	return plane.Wait(plane.ReasonAdvertiseAddressNeeded,
 		"%s, so %s cannot route them. Set spec.network.advertiseAddress to an IP address at which workers reach port %d of the Service.", who, offer.Endpoint.Host, offer.APIPort)
-}
-
-func resolve(ctx context.Context, network kube.Network, host string) ([]netip.Addr, error) {
-	if ip, err := netip.ParseAddr(host); err == nil {
-		return []netip.Addr{ip}, nil
-	}
-	addresses, err := network.LookupNetIP(ctx, "ip", host)
-	for i := range addresses {
-		addresses[i] = addresses[i].Unmap()
-	}
-	slices.SortFunc(addresses, netip.Addr.Compare)
-	return slices.Compact(addresses), err
 }
 
 //nolint:staticcheck // Some clients still read Endpoints, and an API server that keeps its own backends writes both kinds.

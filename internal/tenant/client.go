@@ -30,10 +30,10 @@ type Client struct {
 	// Endpoint is the address that the client dials.
 	Endpoint plane.Endpoint
 
-	network   kube.Network
-	ca        []byte
-	transport *http.Transport
-	http      *http.Client
+	network    kube.Network
+	credential pki.Credential
+	transport  *http.Transport
+	http       *http.Client
 }
 
 // Connect prepares a client. It dials on first use.
@@ -47,7 +47,7 @@ func Connect(network kube.Network, endpoint plane.Endpoint, credential pki.Crede
 		TLSHandshakeTimeout: requestTimeout, IdleConnTimeout: requestTimeout, MaxResponseHeaderBytes: 64 << 10,
 	}
 	return &Client{
-		Endpoint: endpoint, network: network, ca: credential.CA, transport: transport,
+		Endpoint: endpoint, network: network, credential: credential, transport: transport,
 		http: &http.Client{
 			Transport: bounded{transport}, Timeout: requestTimeout,
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -57,7 +57,12 @@ func Connect(network kube.Network, endpoint plane.Endpoint, credential pki.Crede
 
 // Anonymous returns a second client for the same server, with no certificate of its own.
 func (c *Client) Anonymous() (*Client, error) {
-	return Connect(c.network, c.Endpoint, pki.Credential{CA: c.ca})
+	return Connect(c.network, c.Endpoint, pki.Credential{CA: c.credential.CA})
+}
+
+// At returns a second client with the same credential, for another address.
+func (c *Client) At(endpoint plane.Endpoint) (*Client, error) {
+	return Connect(c.network, endpoint, c.credential)
 }
 
 // Close ends the client's connections.
@@ -84,7 +89,7 @@ var builtinKinds = func() meta.RESTMapper {
 			mapper.Add(schema.GroupVersionKind{Group: group, Version: "v1", Kind: kind}, scope)
 		}
 	}
-	add(meta.RESTScopeNamespace, "", "ConfigMap", "Secret", "Service", "ServiceAccount", "Endpoints")
+	add(meta.RESTScopeNamespace, "", "ConfigMap", "Secret", "Pod", "Service", "ServiceAccount", "Endpoints")
 	add(meta.RESTScopeNamespace, "apps", "Deployment", "DaemonSet")
 	add(meta.RESTScopeNamespace, "discovery.k8s.io", "EndpointSlice")
 	add(meta.RESTScopeNamespace, "rbac.authorization.k8s.io", "Role", "RoleBinding")

@@ -30,8 +30,8 @@ func Check(p *plane.Plane) field.ErrorList {
 	return slices.Concat(checkKubeProxy(p), checkAgent(p))
 }
 
-// Render gives everything but the backends of the kubernetes Service.
-func Render(p *plane.Plane, reach plane.Reach, ca []byte) (Contents, error) {
+// Render gives everything but the backends of the kubernetes Service. The token is empty unless Talos workers are served.
+func Render(p *plane.Plane, reach plane.Reach, ca []byte, talosToken string) (Contents, error) {
 	configs, err := joinConfigs(p, reach.Inside(), ca)
 	if err != nil {
 		return Contents{}, err
@@ -44,6 +44,7 @@ func Render(p *plane.Plane, reach plane.Reach, ca []byte) (Contents, error) {
 	contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
 	contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
 	contents.add(p.Spec.Addons.Konnectivity != nil, konnectivityAgent(p, reach.Tunnel()))
+	contents.addTalos(p.Record.Talos.TokenID, talosToken)
 	return contents, nil
 }
 

@@ -15,7 +15,7 @@ import (
 
 func render(t *testing.T, spec, network string) tenant.Contents {
 	t.Helper()
-	contents, err := tenant.Render(planetest.Valid(t, spec, network), plane.Reach{Endpoint: plane.Endpoint{Host: "192.0.2.1", Port: 6443}, Offer: plane.Offer{TunnelPort: 8132}}, []byte("the CA"))
+	contents, err := tenant.Render(planetest.Valid(t, spec, network), plane.Reach{Endpoint: plane.Endpoint{Host: "192.0.2.1", Port: 6443}, Offer: plane.Offer{TunnelPort: 8132}}, []byte("the CA"), "")
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	return contents
 }

@@ -1,8 +1,13 @@
 package workload
 
 import (
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -11,6 +16,8 @@ import (
 
 // APIServerContainer is the name of the API server's container.
 const APIServerContainer = "kube-apiserver"
+
+const trustdContainer = "trustd"
 
 // apiServer is a native sidecar. The other programs start once it answers, so none of them exits while waiting for it.
 func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
@@ -30,7 +37,7 @@ func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
 	c.ReadinessProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/readyz", 2, 3)
 	// A restart does not mend a datastore.
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/livez?exclude=etcd", 10, 12)
-	return c
+	return customize(c, p, p.Spec.APIServer)
 }
 
 func controllerManager(p *plane.Plane) corev1.Container {
@@ -38,7 +45,7 @@ func controllerManager(p *plane.Plane) corev1.Container {
 	c.Resources = kube.Resources(p.Spec.ControllerManager.Resources, "10m", "64Mi")
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(pkiVolume, pkiDir), readOnly(controllerManagerVolume, kubeconfigDir)}
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, controllerManagerPort, "/healthz", 10, 12)
-	return c
+	return customize(c, p, p.Spec.ControllerManager)
 }
 
 func scheduler(p *plane.Plane) corev1.Container {
@@ -46,19 +53,57 @@ func scheduler(p *plane.Plane) corev1.Container {
 	c.Resources = kube.Resources(p.Spec.Scheduler.Resources, "5m", "32Mi")
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(schedulerVolume, kubeconfigDir)}
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, schedulerPort, "/healthz", 10, 12)
-	return c
+	return customize(c, p, p.Spec.Scheduler)
 }
 
 func konnectivityServer(p *plane.Plane) corev1.Container {
 	server := p.Spec.Addons.Konnectivity.Server
 	c := program("konnectivity-server", p.Images.KonnectivityServer, konnectivityFlags().With(server.ExtraArgs))
-	c.Command = []string{"/proxy-server"}
+	c.Command, c.SecurityContext = []string{"/proxy-server"}, cmp.Or(server.SecurityContext, c.SecurityContext)
 	c.Resources = kube.Resources(server.Resources, "5m", "32Mi")
 	c.Ports = []corev1.ContainerPort{{Name: "agents", Protocol: corev1.ProtocolTCP, ContainerPort: plane.KonnectivityPort}}
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(konnectivityVolume, kubeconfigDir), tunnelMount()}
 	// Its /readyz fails until an agent connects, which would keep the first worker out.
 	c.LivenessProbe = probe(corev1.URISchemeHTTP, konnectivityHealth, "/healthz", 10, 12)
 	return c
+}
+
+// trustd has no readiness probe: a fault in it must not take the API server out of the Service.
+func trustd(image string) corev1.Container {
+	c := program(trustdContainer, image, []string{"trustd", "--dir=" + trustdDir})
+	c.Command, c.ImagePullPolicy = []string{"/hangar"}, corev1.PullIfNotPresent
+	c.Resources = kube.Resources(corev1.ResourceRequirements{}, "5m", "16Mi")
+	c.Ports = []corev1.ContainerPort{{Name: "trustd", Protocol: corev1.ProtocolTCP, ContainerPort: plane.TrustdPort}}
+	c.VolumeMounts = []corev1.VolumeMount{readOnly(trustdVolume, trustdDir)}
+	return c
+}
+
+// customize adds the user's mounts, and lays the component's probe timings over the Deployment's, and those over ours.
+func customize(c corev1.Container, p *plane.Plane, component v1alpha2.Component) corev1.Container {
+	c.VolumeMounts = append(c.VolumeMounts, component.ExtraVolumeMounts...)
+	for _, timings := range []*v1alpha2.Probes{p.Spec.Deployment.Probes, component.Probes} {
+		if timings != nil {
+			c.StartupProbe = retime(cmp.Or(c.StartupProbe, c.LivenessProbe), timings.Startup, c.StartupProbe)
+			c.ReadinessProbe = retime(cmp.Or(c.ReadinessProbe, c.LivenessProbe), timings.Readiness, c.ReadinessProbe)
+			c.LivenessProbe = retime(c.LivenessProbe, timings.Liveness, c.LivenessProbe)
+		}
+	}
+	return c
+}
+
+// retime returns a copy of the probe with the timing, or the fallback if there is no timing.
+func retime(probe *corev1.Probe, timing *v1alpha2.ProbeTiming, fallback *corev1.Probe) *corev1.Probe {
+	if timing == nil {
+		return fallback
+	}
+	return &corev1.Probe{
+		ProbeHandler:        probe.ProbeHandler,
+		InitialDelaySeconds: ptr.Deref(timing.InitialDelaySeconds, probe.InitialDelaySeconds),
+		TimeoutSeconds:      ptr.Deref(timing.TimeoutSeconds, probe.TimeoutSeconds),
+		PeriodSeconds:       ptr.Deref(timing.PeriodSeconds, probe.PeriodSeconds),
+		SuccessThreshold:    ptr.Deref(timing.SuccessThreshold, probe.SuccessThreshold),
+		FailureThreshold:    ptr.Deref(timing.FailureThreshold, probe.FailureThreshold),
+	}
 }
 
 func program(name, image string, arguments []string) corev1.Container {

@@ -2,6 +2,11 @@
 package workload
 
 import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -19,6 +24,8 @@ const (
 	VersionAnnotation = "hangar.cluster.x-k8s.io/version"
 	// inputsAnnotation replaces the pods when a file that they read only once changes.
 	inputsAnnotation = "hangar.cluster.x-k8s.io/inputs"
+	// templateAnnotation is a digest of the pod template without the sidecar that runs Hangar's own image.
+	templateAnnotation = "hangar.cluster.x-k8s.io/template"
 )
 
 // Inputs are the results of earlier steps that the pods depend on. All are known before the first pod is made.
@@ -26,36 +33,62 @@ type Inputs struct {
 	Reach   plane.Reach
 	Files   pki.Files
 	Storage datastore.Connection
+	// OwnImage is the manager's image.
+	OwnImage string
 }
 
-// Deployment renders the control plane's pods.
-func Deployment(p *plane.Plane, in Inputs) *appsv1.Deployment {
-	return &appsv1.Deployment{ObjectMeta: p.Meta(p.Name), Spec: appsv1.DeploymentSpec{
+// Deployment renders the control plane's pods. The current Deployment is blank if there is none.
+func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.Deployment, error) {
+	wanted := p.Spec.Deployment
+	deployment := &appsv1.Deployment{ObjectMeta: p.Meta(p.Name), Spec: appsv1.DeploymentSpec{
 		Replicas:             &p.Replicas,
 		Selector:             &metav1.LabelSelector{MatchLabels: p.Selector()},
 		RevisionHistoryLimit: new(int32(2)),
 		// A program that dies on a bad flag looks ready for a moment. The old pods stay until the new ones have lasted.
 		MinReadySeconds: 5,
-		Strategy: appsv1.DeploymentStrategy{
+		Strategy: *cmp.Or(wanted.Strategy, &appsv1.DeploymentStrategy{
 			Type:          appsv1.RollingUpdateDeploymentStrategyType,
 			RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromString("100%")), MaxUnavailable: new(intstr.FromInt32(0))},
-		},
+		}),
 		Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{
-				Labels:      p.Labels(),
-				Annotations: map[string]string{VersionAnnotation: p.Version.Text, inputsAnnotation: restartDigest(p, in)},
+				Labels:      kube.Merge(wanted.PodAdditionalMetadata.Labels, p.Labels()),
+				Annotations: kube.Merge(wanted.PodAdditionalMetadata.Annotations, map[string]string{VersionAnnotation: p.Version.Text, inputsAnnotation: restartDigest(p, in)}),
 			},
 			Spec: podSpec(p, in),
 		},
 	}}
+	deployment.Labels, deployment.Annotations = kube.Merge(wanted.AdditionalMetadata.Labels, deployment.Labels), wanted.AdditionalMetadata.Annotations
+	if !p.RunsTrustd() {
+		return deployment, nil
+	}
+	return deployment, addTrustd(deployment, in.OwnImage, current)
+}
+
+// addTrustd keeps the sidecar's image for as long as nothing else replaces the pods, so that a new Hangar restarts no tenant.
+func addTrustd(deployment *appsv1.Deployment, image string, current *appsv1.Deployment) error {
+	rest, err := json.Marshal(deployment.Spec.Template)
+	if err != nil {
+		return fmt.Errorf("encoding the pod template: %w", err)
+	}
+	digest := kube.Digest(rest)
+	deployment.Annotations = kube.Merge(deployment.Annotations, map[string]string{templateAnnotation: digest})
+	for _, running := range current.Spec.Template.Spec.Containers {
+		if running.Name == trustdContainer && current.Annotations[templateAnnotation] == digest {
+			image = running.Image
+		}
+	}
+	deployment.Spec.Template.Spec.Containers = append(deployment.Spec.Template.Spec.Containers, trustd(image))
+	return nil
 }
 
 func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 	wanted := p.Spec.Deployment
 	pod := corev1.PodSpec{
-		InitContainers:                []corev1.Container{apiServer(p, in.Storage)},
+		InitContainers:                append(slices.Clone(wanted.ExtraInitContainers), apiServer(p, in.Storage)),
 		Containers:                    []corev1.Container{controllerManager(p), scheduler(p)},
 		Volumes:                       volumes(p),
+		ServiceAccountName:            wanted.ServiceAccountName,
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
 		TerminationGracePeriodSeconds: new(int64(60)),
@@ -67,6 +100,7 @@ func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 	if p.Spec.Addons.Konnectivity != nil {
 		pod.Containers = append(pod.Containers, konnectivityServer(p))
 	}
+	pod.Containers = append(pod.Containers, wanted.ExtraContainers...)
 	if wanted.RuntimeClassName != "" {
 		pod.RuntimeClassName = &wanted.RuntimeClassName
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// The pods' volumes. All but the datastore's have Kamaji's names, because users' sidecars mount them.
+// The pods' volumes. Those that Kamaji has too have Kamaji's names, because users' sidecars mount them.
 const (
 	pkiVolume               = "etc-kubernetes-pki"
 	storageVolume           = "hangar-datastore"
@@ -14,6 +14,7 @@ const (
 	schedulerVolume         = "scheduler-kubeconfig"
 	konnectivityVolume      = "konnectivity-server-kubeconfig"
 	egressVolume            = "egress-selector-configuration"
+	trustdVolume            = "hangar-trustd"
 	tunnelVolume            = "konnectivity-uds"
 )
 
@@ -23,6 +24,7 @@ const (
 	storageDir    = "/etc/hangar/datastore"
 	kubeconfigDir = "/etc/hangar/client"
 	egressDir     = "/etc/hangar/egress"
+	trustdDir     = "/etc/hangar/trustd"
 	tunnelDir     = "/run/konnectivity"
 	tunnelSocket  = tunnelDir + "/konnectivity-server.socket"
 )
@@ -50,7 +52,10 @@ func volumes(p *plane.Plane) []corev1.Volume {
 			files(egressVolume, egressFile),
 			corev1.Volume{Name: tunnelVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}})
 	}
-	return all
+	if p.RunsTrustd() {
+		all = append(all, corev1.Volume{Name: trustdVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.TrustdSecret()}}})
+	}
+	return append(all, p.Spec.Deployment.ExtraVolumes...)
 }
 
 func readOnly(volume, path string) corev1.VolumeMount {

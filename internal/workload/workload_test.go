@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -16,20 +17,27 @@ var inputs = workload.Inputs{
 	Storage: datastore.Connection{Endpoints: []string{"https://store.example:2379"}, Prefix: "/schema"},
 }
 
+func render(t *testing.T, spec string) *appsv1.Deployment {
+	t.Helper()
+	deployment, err := workload.Deployment(planetest.Valid(t, spec, ""), inputs, &appsv1.Deployment{})
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+	return deployment
+}
+
 // A change to this file's pod template restarts every tenant when the manager is upgraded.
 func TestDeploymentIsAsReleased(t *testing.T) {
-	planetest.Golden(t, "deployment", workload.Deployment(planetest.Valid(t, `addons: {konnectivity: {}}`, ""), inputs))
+	planetest.Golden(t, "deployment", render(t, `addons: {konnectivity: {}}`))
 }
 
 func TestSchedulingAndResourcesReachThePod(t *testing.T) {
 	g := NewWithT(t)
-	pod := workload.Deployment(planetest.Valid(t, `
+	pod := render(t, `
 scheduler: {resources: {limits: {memory: 1Gi}}}
 deployment:
   runtimeClassName: gvisor
   tolerations: [{key: dedicated}]
   affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}}
-  topologySpreadConstraints: [{topologyKey: zone}]`, ""), inputs).Spec.Template.Spec
+  topologySpreadConstraints: [{topologyKey: zone}]`).Spec.Template.Spec
 
 	g.Expect(pod.RuntimeClassName).To(HaveValue(Equal("gvisor")))
 	g.Expect(pod.Tolerations).To(ConsistOf(HaveField("Key", "dedicated")))
@@ -41,9 +49,9 @@ deployment:
 
 func TestScalingKeepsThePodsAndANewNameReplacesThem(t *testing.T) {
 	g := NewWithT(t)
-	template := workload.Deployment(planetest.Valid(t, `addons: {konnectivity: {}}`, ""), inputs).Spec.Template
-	g.Expect(workload.Deployment(planetest.Valid(t, `{replicas: 5, addons: {konnectivity: {}}}`, ""), inputs).Spec.Template).To(Equal(template))
-	g.Expect(workload.Deployment(planetest.Valid(t, `{network: {certSANs: [a.example]}, addons: {konnectivity: {}}}`, ""), inputs).Spec.Template).NotTo(Equal(template))
+	template := render(t, `addons: {konnectivity: {}}`).Spec.Template
+	g.Expect(render(t, `{replicas: 5, addons: {konnectivity: {}}}`).Spec.Template).To(Equal(template))
+	g.Expect(render(t, `{network: {certSANs: [a.example]}, addons: {konnectivity: {}}}`).Spec.Template).NotTo(Equal(template))
 }
 
 func TestCheckNamesTheArgument(t *testing.T) {
@@ -56,4 +64,33 @@ func TestCheckNamesTheArgument(t *testing.T) {
 	} {
 		NewWithT(t).Expect(workload.Check(planetest.Valid(t, spec, ""))).To(ConsistOf(MatchError(ContainSubstring(want))))
 	}
+}
+
+func TestUsersAdditionsReachThePod(t *testing.T) {
+	g := NewWithT(t)
+	deployment := render(t, `
+apiServer: {extraVolumeMounts: [{name: audit, mountPath: /audit}], probes: {liveness: {periodSeconds: 7}}}
+addons: {konnectivity: {server: {securityContext: {runAsUser: 7}}}}
+deployment:
+  serviceAccountName: planes
+  strategy: {type: Recreate}
+  additionalMetadata: {labels: {a: b}}
+  podAdditionalMetadata: {annotations: {c: d}}
+  extraVolumes: [{name: audit}]
+  extraInitContainers: [{name: first}]
+  probes: {liveness: {periodSeconds: 3, timeoutSeconds: 9}, readiness: {failureThreshold: 2}}`)
+	pod := deployment.Spec.Template.Spec
+	apiServer, scheduler := pod.InitContainers[1], pod.Containers[1]
+
+	g.Expect(deployment.Spec.Strategy).To(Equal(appsv1.DeploymentStrategy{Type: "Recreate"}))
+	g.Expect(deployment.Labels).To(HaveKey("a"))
+	g.Expect(deployment.Spec.Template.Annotations).To(HaveKey("c"))
+	g.Expect(pod.ServiceAccountName).To(Equal("planes"))
+	g.Expect(pod.InitContainers[0].Name).To(Equal("first"))
+	g.Expect(pod.Volumes).To(ContainElement(HaveField("Name", "audit")))
+	g.Expect(pod.Containers[2].SecurityContext.RunAsUser).To(HaveValue(BeEquivalentTo(7)))
+	g.Expect(apiServer.VolumeMounts).To(ContainElement(HaveField("MountPath", "/audit")))
+	g.Expect([]int32{apiServer.LivenessProbe.PeriodSeconds, apiServer.LivenessProbe.TimeoutSeconds, apiServer.StartupProbe.FailureThreshold}).To(Equal([]int32{7, 9, 600}))
+	g.Expect([]int32{scheduler.LivenessProbe.PeriodSeconds, scheduler.ReadinessProbe.FailureThreshold}).To(Equal([]int32{3, 2}))
+	g.Expect(scheduler.StartupProbe).To(BeNil())
 }

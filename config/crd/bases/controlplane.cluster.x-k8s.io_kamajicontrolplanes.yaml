@@ -309,6 +309,11 @@ spec:
                           Kubernetes version.
                         type: string
                     type: object
+                  talos:
+                    description: 'Talos serves Talos workers: it keeps their secrets
+                      bundle and their token, and signs their certificates on port
+                      50001.'
+                    type: object
                 type: object
               admissionControllers:
                 description: AdmissionControllers are enabled on top of Kubernetes'
@@ -3901,12 +3906,98 @@ spec:
                 - fieldPath: .gateway
                   message: cannot be set together with ingress
                   rule: '!has(self.ingress) || !has(self.gateway)'
+              readiness:
+                description: Readiness says how the checks that prove the control
+                  plane ready are retried.
+                properties:
+                  intervalSeconds:
+                    description: IntervalSeconds is the time between counted attempts,
+                      5 unless set. A watched change is acted on at once all the same.
+                    format: int32
+                    maximum: 3600
+                    minimum: 1
+                    type: integer
+                  maxAttempts:
+                    description: |-
+                      MaxAttempts is how many times in a row one check may fail before the control plane is Stalled.
+                      0 never gives up, and 1 fails fast.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  requireEndpoint:
+                    description: |-
+                      RequireEndpoint holds initialization back until the endpoint answers as this cluster.
+                      Unset means true with the strategy Adopt, and otherwise false.
+                    type: boolean
+                type: object
               registry:
                 default: registry.k8s.io
                 description: Registry is where the images of the API server, controller
                   manager and scheduler come from.
                 maxLength: 255
                 type: string
+              remediationGate:
+                description: RemediationGate holds MachineHealthCheck back until the
+                  pods that workers depend on are running.
+                properties:
+                  maxHoldSeconds:
+                    default: 3600
+                    description: MaxHoldSeconds after initialization, the gate opens
+                      anyway.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  pods:
+                    description: Pods must each match a Ready pod in the cluster before
+                      the gate opens.
+                    items:
+                      description: A PodSelector selects pods in one namespace of
+                        the cluster.
+                      properties:
+                        namespace:
+                          pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                          type: string
+                        selector:
+                          description: |-
+                            A label selector is a label query over a set of resources. The result of matchLabels and
+                            matchExpressions are ANDed. An empty label selector matches all objects. A null
+                            label selector matches no objects.
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                      required:
+                      - namespace
+                      - selector
+                      type: object
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - pods
+                type: object
               replicas:
                 default: 2
                 description: Replicas is the number of pods. Each holds every component.
@@ -4149,6 +4240,49 @@ spec:
                   this status describes.
                 format: int64
                 type: integer
+              readiness:
+                description: Readiness counts the failed attempts of each check.
+                properties:
+                  failures:
+                    description: Failures has an entry for each failing check.
+                    items:
+                      description: A CheckFailure is one check's run of failed attempts.
+                      properties:
+                        attempts:
+                          description: Attempts is how many have failed in a row.
+                          format: int32
+                          type: integer
+                        check:
+                          description: Check is the condition that the check proves.
+                          type: string
+                        lastAttempt:
+                          description: LastAttempt is when the latest one did, and
+                            LastError is why.
+                          format: date-time
+                          type: string
+                        lastError:
+                          type: string
+                      required:
+                      - attempts
+                      - check
+                      - lastAttempt
+                      - lastError
+                      type: object
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - check
+                    x-kubernetes-list-type: map
+                  generation:
+                    description: Generation is that of the spec that the counts belong
+                      to.
+                    format: int64
+                    type: integer
+                  retry:
+                    description: Retry is the value that the retry annotation had
+                      then.
+                    type: string
+                type: object
               ready:
                 description: Ready is true while the Available condition is.
                 type: boolean

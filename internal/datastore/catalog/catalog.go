@@ -103,7 +103,7 @@ func (c *Catalog) Etcd(ctx context.Context, store *hangarv1.DataStore) (*etcd.St
 	if err != nil {
 		return nil, err
 	}
-	opened, err := etcd.Open(c.host.Network, members.Endpoints(), keys.CA, root)
+	opened, err := etcd.Open(c.host.Network, members.Address(), keys.CA, root)
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,9 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -13,6 +15,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
 
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -21,7 +24,7 @@ import (
 
 const (
 	// requestTimeout bounds each operation of a Store.
-	requestTimeout = 10 * time.Second
+	requestTimeout = 5 * time.Second
 	// longestRedial replaces gRPC's two minutes, so that a store that is back is used at once.
 	longestRedial = 2 * time.Second
 )
@@ -57,16 +60,41 @@ func Dial(network kube.Network, endpoints []string, credential pki.Credential) (
 // attempt runs an operation that is safe to repeat, under a deadline. etcd turns down every request
 // that is under way while any user or role changes, so that answer is never final.
 func (s *Store) attempt(ctx context.Context, operation func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	limited, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := operation(ctx)
-	for errors.Is(err, rpctypes.ErrAuthOldRevision) && ctx.Err() == nil {
-		err = operation(ctx)
+	// etcd's client would wait out the deadline for a connection that has already failed.
+	if s.client.ActiveConnection().GetState() == connectivity.TransientFailure {
+		if err := s.handshake(limited); err != nil {
+			return err
+		}
+	}
+	err := operation(limited)
+	for errors.Is(err, rpctypes.ErrAuthOldRevision) && limited.Err() == nil {
+		err = operation(limited)
 	}
 	if _, isVerdict := errors.AsType[plane.Verdict](err); err == nil || isVerdict {
 		return err
 	}
-	return plane.Retry(plane.ReasonDataStoreUnreachable, "etcd at %s: %v", s.endpoints[0], err)
+	if limited.Err() == nil {
+		return plane.Retry(plane.ReasonNotReady, "etcd at %s fails: %v.", s.address, err)
+	}
+	limited, cancel = context.WithTimeout(ctx, longestRedial)
+	defer cancel()
+	return cmp.Or(s.handshake(limited), error(plane.Retry(plane.ReasonTimedOut, "etcd at %s takes connections, but does not answer in time. It may have lost its quorum.", s.address)))
+}
+
+// handshake finds out why there is no connection, which etcd's client does not tell.
+func (s *Store) handshake(ctx context.Context) error {
+	connection, err := s.network.DialContext(ctx, "tcp", s.address.String())
+	if err == nil {
+		secured := tls.Client(connection, s.tls)
+		err = secured.HandshakeContext(ctx)
+		_ = secured.Close() // only the handshake was of interest
+	}
+	if err != nil {
+		return kube.Describe(s.address, err)
+	}
+	return nil
 }
 
 // ignoring drops the errors which say that the work is already done.

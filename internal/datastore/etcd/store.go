@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"sync"
@@ -27,7 +28,9 @@ var firstIsolating = map[uint]uint{5: 33, 6: 14, 7: 1}
 type Store struct {
 	client    *clientv3.Client
 	network   kube.Network
+	address   plane.Endpoint
 	endpoints []string
+	tls       *tls.Config
 	// issuer signs the tenants' client certificates.
 	issuer pki.Authority
 
@@ -36,12 +39,16 @@ type Store struct {
 }
 
 // Open prepares a store. The issuer must be an authority that etcd trusts.
-func Open(network kube.Network, endpoints []string, issuer pki.Authority, root pki.Pair) (*Store, error) {
-	client, err := Dial(network, endpoints, pki.Credential{CA: issuer.Bundle(), Client: root})
-	if err != nil {
+func Open(network kube.Network, address plane.Endpoint, issuer pki.Authority, root pki.Pair) (*Store, error) {
+	credential := pki.Credential{CA: issuer.Bundle(), Client: root}
+	s := &Store{network: network, address: address, endpoints: []string{address.URL()}, issuer: issuer}
+	var err error
+	if s.tls, err = credential.TLS(); err != nil {
 		return nil, err
 	}
-	return &Store{client: client, network: network, endpoints: endpoints, issuer: issuer}, nil
+	s.tls.ServerName, s.tls.NextProtos = address.Host, []string{"h2"}
+	s.client, err = Dial(network, s.endpoints, credential)
+	return s, err
 }
 
 // Close ends the connection.

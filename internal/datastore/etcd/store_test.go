@@ -40,7 +40,7 @@ func start(t *testing.T) rig {
 	t.Cleanup(process.Stop)
 	r.network.Route("store.example:2379", port)
 
-	r.store, err = etcd.Open(r.network, endpoints, ca, files.Pair("root"))
+	r.store, err = etcd.Open(r.network, plane.Endpoint{Host: "store.example", Port: 2379}, ca, files.Pair("root"))
 	r.Expect(err).NotTo(HaveOccurred())
 	t.Cleanup(func() { _ = r.store.Close() })
 	r.Eventually(func() error { return r.store.Secure(t.Context()) }, testenv.Patience).Should(Succeed(), process.Log)

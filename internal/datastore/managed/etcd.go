@@ -35,9 +35,9 @@ func For(store *hangarv1.DataStore) Etcd { return Etcd{Store: store.Name, UID: s
 // Name is the name of the StatefulSet, and of the Service that clients dial.
 func (e Etcd) Name() string { return e.Store + "-etcd" }
 
-// Endpoints are the addresses that clients dial.
-func (e Etcd) Endpoints() []string {
-	return []string{plane.Endpoint{Host: serviceHost(e.Name()), Port: ClientPort}.URL()}
+// Address is what clients dial.
+func (e Etcd) Address() plane.Endpoint {
+	return plane.Endpoint{Host: serviceHost(e.Name()), Port: ClientPort}
 }
 
 // KeysSecret holds the store's CAs. It is made once, and has no owner.

@@ -11,11 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/tenant"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
@@ -26,27 +28,40 @@ type Engine struct {
 	Kinds   *kube.Kinds
 	Keyring keyring.Keyring
 	Stores  *catalog.Catalog
-	Now     func() time.Time
+	// OwnImage is the manager's image, which holds trustd too.
+	OwnImage string
+	Now      func() time.Time
 }
 
 // Check implements engine.Engine.
 func (e *Engine) Check(p *plane.Plane) field.ErrorList {
-	return slices.Concat(workload.Check(p), tenant.Check(p))
+	problems := slices.Concat(workload.Check(p), tenant.Check(p))
+	if p.RunsTrustd() && e.OwnImage == "" {
+		problems = append(problems, field.Forbidden(field.NewPath("spec", "addons", "talos"), "the manager does not know its own image: start it with --sidecar-image"))
+	}
+	return problems
 }
 
 // Run implements engine.Engine. Keys and storage do not wait for the endpoint, so they are ready when it comes.
-func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach) engine.State {
+func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, attempts *readiness.Attempts) engine.State {
 	state := e.Observe(ctx, p.Identity)
-	keys, err := e.Keyring.Open(ctx, p.Identity, e.Now())
+	keys, err := e.Keyring.Open(ctx, p, e.Now())
 	if err != nil {
 		state.Certificates = plane.Judge(err, plane.Verdict{})
 		state.DataStore = plane.Skip(plane.ReasonEarlierStage, "The storage identity is kept with the keys.")
 		return state
 	}
 	state.CA, state.Storage = keys.CA.Pin(), keys.StorageID
+	var talosToken string
+	if bundle := keys.Talos; bundle != nil {
+		talosToken, state.Talos = bundle.JoinToken, bundle.Record()
+	}
 
-	in := workload.Inputs{Reach: reach}
-	in.Storage, err = e.claim(ctx, p, keys, state.Pods == nil || state.Pods.Ready == 0)
+	in := workload.Inputs{Reach: reach, OwnImage: e.OwnImage}
+	err = attempts.Run(v1alpha2.DataStoreReadyCondition, "DataStore "+p.DataStore, func() (err error) {
+		in.Storage, err = e.claim(ctx, p, keys, state.Pods == nil || state.Pods.Ready == 0)
+		return err
+	})
 	state.DataStore = plane.Judge(err, plane.Succeed(plane.ReasonClaimed, "DataStore %s keeps the data under %s.", p.DataStore, in.Storage.Prefix))
 
 	// Without the Service, its addresses and ports would drop out of the certificate and the add-ons.
@@ -54,7 +69,9 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach) eng
 		state.Certificates = plane.Skip(plane.ReasonEarlierStage, "The certificates need the Service and the endpoint.")
 		return state
 	}
-	in.Files, err = e.issue(ctx, p, reach, keys, &state)
+	if in.Files, err = e.issue(ctx, p, reach, keys, &state); err == nil {
+		err = e.issueTalos(ctx, p, reach, keys.Talos)
+	}
 	state.Certificates = plane.Judge(err, plane.Succeed(plane.ReasonIssued, "The certificates and kubeconfigs are up to date."))
 
 	if state.Certificates.IsDone() && state.DataStore.IsDone() {
@@ -62,11 +79,11 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach) eng
 	}
 	var backends []client.Object
 	backends, state.FromPods = tenant.Backends(ctx, e.Host.Network, p, reach)
-	state.DependsOnDNS = tenant.DependsOnDNS(reach)
+	state.DependsOnDNS = tenant.DependsOnDNS(reach) || p.RunsTrustd() && plane.IsName(reach.Endpoint.Host)
 	// The add-ons and the workers' configuration follow an upgrade, and never lead it.
 	if pods := state.Pods; !p.Record.Served || pods != nil && len(pods.Versions) == 1 && pods.Versions[p.Version.Text] > 0 {
 		state.Furnish = func(ctx context.Context, c *tenant.Client) error {
-			contents, err := tenant.Render(p, reach, keys.CA.Bundle())
+			contents, err := tenant.Render(p, reach, keys.CA.Bundle(), talosToken)
 			if err != nil {
 				return err
 			}
@@ -78,7 +95,9 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach) eng
 }
 
 func (e *Engine) deploy(ctx context.Context, p *plane.Plane, in workload.Inputs, state *engine.State) error {
-	deployment, err := kube.Apply(ctx, e.Host, workload.Deployment(p, in))
+	deployment, err := kube.Sync(ctx, e.Host, &appsv1.Deployment{ObjectMeta: p.Meta(p.Name)}, func(current *appsv1.Deployment) (*appsv1.Deployment, error) {
+		return workload.Deployment(p, in, current)
+	})
 	if err != nil {
 		return err
 	}

@@ -28,6 +28,9 @@ func (e *Engine) pods(ctx context.Context, id plane.Identity, deployment *appsv1
 	seen.RollingOut = status.ObservedGeneration < deployment.Generation || status.UpdatedReplicas < status.Replicas
 
 	for _, pod := range pods {
+		if since, ready := kube.ReadySince(pod); ready && (seen.ReadySince.IsZero() || since.Before(seen.ReadySince)) {
+			seen.ReadySince = since
+		}
 		for _, container := range pod.Status.InitContainerStatuses {
 			// A pod on its way out still serves, and so still counts.
 			if container.Name == workload.APIServerContainer && ptr.Deref(container.Started, false) {

@@ -1,0 +1,119 @@
+// Package gate holds and releases each Cluster's Machines. It never calls a tenant, so that no slow one can make it miss a timeout.
+package gate
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/gate"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machines,verbs=list;watch;patch
+// +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinehealthchecks,verbs=list;watch
+
+// Reconciler reconciles Clusters, which outlive their control planes, so that the Machines of a deleted one are released too.
+type Reconciler struct {
+	Host kube.Host
+	Now  func() time.Time
+}
+
+// Reconcile makes one pass.
+func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	cluster, err := kube.Cached[clusterv1.Cluster](ctx, r.Host, request.NamespacedName)
+	if cluster == nil || cluster.Spec.ControlPlaneRef.Kind != v1alpha2.Kind {
+		return reconcile.Result{}, err
+	}
+	now := r.Now()
+	g, ours, err := r.gateOf(ctx, cluster, now)
+	if !ours {
+		return reconcile.Result{}, err
+	}
+	next, err := gate.Keep(ctx, r.Host, request.NamespacedName, g, now)
+	if apierrors.IsConflict(err) {
+		return reconcile.Result{RequeueAfter: 100 * time.Millisecond}, nil
+	}
+	if err != nil || next.IsZero() {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: next.Sub(now)}, nil
+}
+
+// gateOf returns the Cluster's gate, unless it is paused or another manager's.
+func (r *Reconciler) gateOf(ctx context.Context, cluster *clusterv1.Cluster, now time.Time) (g gate.Gate, ours bool, err error) {
+	key := types.NamespacedName{Namespace: cluster.Namespace, Name: cluster.Spec.ControlPlaneRef.Name}
+	kcp, err := kube.Cached[v1alpha2.KamajiControlPlane](ctx, r.Host, key)
+	if err != nil || annotations.IsPaused(cluster, cluster) || kcp != nil && annotations.HasPaused(kcp) {
+		return g, false, err
+	}
+	if kcp != nil {
+		// With a damaged record the gate counts as closed. The control plane's own conditions report the damage.
+		record, _ := plane.ReadRecord(kcp.Annotations)
+		return gate.Of(kcp, record, now), true, nil
+	}
+	// It has gone, or the cache holds only this manager's share. That is worth a request only if a Machine is held.
+	machines, err := gate.MachinesOf(ctx, r.Host, client.ObjectKeyFromObject(cluster))
+	if !slices.ContainsFunc(machines, gate.IsHeld) {
+		return g, false, err
+	}
+	kcp, err = kube.Fresh[v1alpha2.KamajiControlPlane](ctx, r.Host, key)
+	return g, kcp == nil && err == nil, err
+}
+
+// Setup adds the controller to a manager.
+func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options controller.Options) error {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &clusterv1.Machine{}, gate.ClusterIndex, func(machine client.Object) []string {
+		return []string{clusterName(machine)}
+	}); err != nil {
+		return err
+	}
+	byCluster := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
+		return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: object.GetNamespace(), Name: clusterName(object)}}}
+	})
+	specChanged := builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
+	return builder.ControllerManagedBy(mgr).Named("gate").WithOptions(options).
+		For(&clusterv1.Cluster{}, specChanged).
+		Watches(&v1alpha2.KamajiControlPlane{}, byCluster, specChanged).
+		Watches(&clusterv1.MachineHealthCheck{}, byCluster, specChanged).
+		Watches(&clusterv1.Machine{}, byCluster).
+		Complete(r)
+}
+
+func clusterName(object client.Object) string {
+	switch object := object.(type) {
+	case *clusterv1.Machine:
+		return object.Spec.ClusterName
+	case *clusterv1.MachineHealthCheck:
+		return object.Spec.ClusterName
+	default:
+		return plane.ClusterName(object)
+	}
+}
+
+// Slim keeps of a cached Machine only what the gate reads.
+func Slim(object any) (any, error) {
+	if machine, ok := object.(*clusterv1.Machine); ok {
+		for i := range machine.Status.Conditions {
+			machine.Status.Conditions[i].Message = ""
+		}
+		machine.ManagedFields = nil
+		machine.Spec = clusterv1.MachineSpec{ClusterName: machine.Spec.ClusterName}
+		machine.Status = clusterv1.MachineStatus{NodeRef: machine.Status.NodeRef, Conditions: machine.Status.Conditions}
+	}
+	return object, nil
+}
