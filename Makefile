@@ -32,15 +32,16 @@ dist: ## Build the image and clusterctl's files into dist/. Takes IMAGE and ARCH
 push: ## Build, and publish the image as IMAGE.
 	go run ./hack/dist -image='$(IMAGE)' -arch='$(ARCH)' -push
 
-generate: ## Write the deep copies, the CRDs, the manager's role and the providers page.
+generate: ## Write the deep copies, the CRDs, the manager's role, the chart's copies of them, and two pages.
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
 	$(TOOL) controller-gen rbac:roleName=hangar-manager paths=./controllers/... output:rbac:dir=config/rbac
-	go run ./hack/trimcrds config/crd/bases/*.yaml
-	go run ./hack/docs docs
+	go run ./hack/finishcrds config/crd/bases/*.yaml
+	cp config/crd/bases/*.yaml $(addprefix config/rbac/,role.yaml manager.yaml kubeadm-bootstrap.yaml) charts/hangar/generated/
+	go run ./hack/docs .
 
 check-generated: generate ## Fail if a generated file, or go.mod, is not as committed.
 	go mod tidy -diff
-	@changed=$$(git status --porcelain -- '*zz_generated*' config docs); test -z "$$changed" || { echo "Run make generate, and commit:"; echo "$$changed"; exit 1; }
+	@changed=$$(git status --porcelain -- '*zz_generated*' config charts docs); test -z "$$changed" || { echo "Run make generate, and commit:"; echo "$$changed"; exit 1; }
 
 lint: ## Run go vet and golangci-lint.
 	go vet -tags e2e ./...

@@ -4,10 +4,14 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -22,14 +26,46 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 	flags.StringVar(&o.WatchFilter, "watch-filter", "", "Reconcile only the control planes whose label cluster.x-k8s.io/watch-filter has this value.")
 	flags.IntVar(&o.Concurrency, "max-concurrent-reconciles", 20, "How many control planes are worked on at a time.")
 	flags.DurationVar(&o.Resync, "resync-period", 5*time.Minute, "How often each cluster is checked for drift in Hangar's objects inside it.")
+	flags.StringVar(&o.DefaultEngine, "default-engine", string(v1alpha2.EngineBuiltin), "The engine of a new control plane that names none: Builtin or Kamaji.")
+	flags.Func("feature-gates", "Kamaji's provider's feature gates, as Name=true,Name=false.", o.setFeatureGates)
+	flags.String("dynamic-infrastructure-clusters", "", "Accepted for Kamaji's provider's sake. Every kind is served without it.")
 	flags.StringVar(&o.SidecarImage, "sidecar-image", "", "Hangar's image, for the trustd sidecar. The default is the image of the manager's own pod.")
-	flags.StringVar(&o.ImageMirror, "image-mirror", "", "A registry, with an optional path, that replaces the registry of every default image.")
+	flags.Func("image-mirror", "A registry, with an optional path, that replaces the registry of every default image.", func(text string) error {
+		o.ImageMirror = strings.TrimSpace(text) // clusterctl's variables cannot default to nothing
+		return nil
+	})
+}
+
+// The feature gates have the names that Kamaji's provider gives them.
+const (
+	gateHosting       = "ExternalClusterReference"
+	gateForeignSecret = "ExternalClusterReferenceCrossNamespace"
+	gateSkipInfra     = "SkipInfraClusterPatch"
+	gateAnyKind       = "DynamicInfrastructureClusterPatch" // always on
+)
+
+func (o *Options) setFeatureGates(text string) error {
+	known := []string{gateHosting, gateForeignSecret, gateSkipInfra, gateAnyKind}
+	if o.FeatureGates == nil {
+		o.FeatureGates = map[string]bool{}
+	}
+	for _, pair := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }) {
+		name, value, _ := strings.Cut(pair, "=")
+		isOn, err := strconv.ParseBool(value)
+		if err != nil || !slices.Contains(known, name) {
+			return fmt.Errorf("%q is not one of %s, with =true or =false", pair, strings.Join(known, ", "))
+		}
+		o.FeatureGates[name] = isOn
+	}
+	return nil
 }
 
 func (o *Options) check() error {
 	switch {
 	case o.Concurrency < 1:
 		return errors.New("--max-concurrent-reconciles must be at least 1")
+	case o.DefaultEngine != string(v1alpha2.EngineBuiltin) && o.DefaultEngine != string(v1alpha2.EngineKamaji):
+		return fmt.Errorf("--default-engine must be Builtin or Kamaji, not %q", o.DefaultEngine)
 	case o.Resync < time.Second:
 		return errors.New("--resync-period must be at least 1s")
 	case o.ImageMirror != "" && !plane.IsRepository(o.ImageMirror):

@@ -78,6 +78,7 @@ func TestGateHoldsUntilItsPodsAreReadyAndThenForATimeout(t *testing.T) {
 
 	condemned := newMachine(s, "condemned", nil)
 	s.Eventually(spared(s)).Should(ContainElement("condemned"))
+	s.Patch(newMachine(s, "adopted", map[string]string{v1alpha2.HoldAnnotation: ""}), `{"metadata": {"annotations": {"cluster.x-k8s.io/skip-remediation": "mine now"}}}`)
 	s.Patch(condemned, `{"metadata": {"annotations": {"cluster.x-k8s.io/remediate-machine": ""}}}`)
 	s.Eventually(spared(s)).ShouldNot(ContainElement("condemned"))
 
@@ -86,7 +87,7 @@ func TestGateHoldsUntilItsPodsAreReadyAndThenForATimeout(t *testing.T) {
 	runInTenant(tenant, "default", "cni")
 	tenant.AwaitCondition(gateOpen, isTrue, plane.ReasonPodsReady)
 	s.Patch(joining, `{"status": {"nodeRef": {"name": "joining"}}}`, "status")
-	s.Eventually(spared(s)).Should(ConsistOf("dead", "theirs"))
+	s.Eventually(spared(s)).Should(ConsistOf("dead", "theirs", "adopted"))
 
 	t.Log("It stays open without its pod, and without the status, which a move loses.")
 	s.Expect(tenant.Admin().Delete(t.Context(), cloud)).To(Succeed())
@@ -95,11 +96,11 @@ func TestGateHoldsUntilItsPodsAreReadyAndThenForATimeout(t *testing.T) {
 	s.Advance(500 * time.Second)
 	s.StartManager()
 	tenant.AwaitCondition(gateOpen, isTrue, plane.ReasonPodsReady)
-	s.Expect(spared(s)()).To(ConsistOf("dead", "theirs"))
+	s.Expect(spared(s)()).To(ConsistOf("dead", "theirs", "adopted"))
 
 	s.Advance(100 * time.Second)
 	tenant.Reconcile(1)
-	s.Eventually(spared(s)).Should(ConsistOf("theirs"))
+	s.Eventually(spared(s)).Should(ConsistOf("theirs", "adopted"))
 }
 
 func TestGateOpensAtItsMaximumHoldEvenIfTheTenantIsDown(t *testing.T) {

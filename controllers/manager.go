@@ -8,8 +8,10 @@ import (
 	"os"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
@@ -20,7 +22,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
@@ -31,6 +32,7 @@ import (
 	"github.com/hangar-capi/hangar/controllers/gate"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/engine/builtin"
+	"github.com/hangar-capi/hangar/internal/engine/kamaji"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -48,6 +50,8 @@ type Options struct {
 	Concurrency             int
 	Resync                  time.Duration
 	ImageMirror             string
+	DefaultEngine           string
+	FeatureGates            map[string]bool
 	SidecarImage            string
 
 	// Network reaches tenants and datastores.
@@ -105,6 +109,10 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		return err
 	}
 	host := kube.Host{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Network: options.Network}
+	image, err := ownImage(ctx, host, options)
+	if err != nil {
+		return err
+	}
 	stores, follower := catalog.New(host), kube.NewFollower(core.RESTClient())
 	events, mirror := mgr.GetEventRecorder(kube.FieldManager), plane.Mirror(options.ImageMirror)
 	// Names are checked per process, and one process may run a manager after another has stopped.
@@ -112,9 +120,16 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 
 	kinds := &kube.Kinds{Cache: mgr.GetCache()}
 	controlPlanes := &controlplane.Reconciler{
-		Publisher: &infra.Publisher{Host: host, Kinds: kinds}, Kinds: kinds,
+		Publisher: &infra.Publisher{Host: host, Kinds: kinds, ClustersOnly: options.FeatureGates[gateSkipInfra]}, Kinds: kinds,
 		Host: host, Follower: follower, Events: events, Mirror: mirror, Resync: options.Resync, Now: options.Now,
-		Engine: &builtin.Engine{Host: host, Kinds: kinds, Keyring: keyring.Keyring{Host: host, Follower: follower}, Stores: stores, OwnImage: ownImage(ctx, host, options), Now: options.Now},
+		Engines: controlplane.Engines{
+			Default: v1alpha2.Engine(options.DefaultEngine),
+			Builtin: &builtin.Engine{Host: host, Kinds: kinds, Keyring: keyring.Keyring{Host: host, Follower: follower}, Stores: stores, OwnImage: image, Now: options.Now},
+			Kamaji: &kamaji.Engine{
+				Host: host, Kinds: kinds, Follower: follower,
+				AllowHosting: options.FeatureGates[gateHosting], AllowForeignSecret: options.FeatureGates[gateForeignSecret],
+			},
+		},
 	}
 	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, WatchFilter: options.WatchFilter, Now: options.Now}
 	gates := &gate.Reconciler{Host: host, Now: options.Now}
@@ -123,21 +138,21 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 }
 
 // ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod it is empty.
-func ownImage(ctx context.Context, host kube.Host, options Options) string {
+func ownImage(ctx context.Context, host kube.Host, options Options) (string, error) {
 	key := client.ObjectKey{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
 	if options.SidecarImage != "" || key.Name == "" {
-		return options.SidecarImage
+		return options.SidecarImage, nil
 	}
 	var pod corev1.Pod
 	if err := host.Live.Get(ctx, key, &pod); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot read the manager's own pod, so Talos workers cannot be served")
+		return "", fmt.Errorf("reading the manager's own pod: %w", err)
 	}
 	for _, container := range pod.Spec.Containers {
 		if container.Name == "manager" {
-			return container.Image
+			return container.Image, nil
 		}
 	}
-	return ""
+	return "", nil
 }
 
 func cacheOptions(options Options) (cache.Options, error) {
@@ -147,6 +162,9 @@ func cacheOptions(options Options) (cache.Options, error) {
 	}
 	byObject[kube.CRD()] = cache.ByObject{Transform: kube.DropAnnotations}
 	byObject[&clusterv1.Machine{}] = cache.ByObject{Transform: gate.Slim}
+	byObject[&coordinationv1.Lease{}] = cache.ByObject{
+		Field: fields.OneTermEqualSelector("metadata.name", kamaji.ProviderLease), Namespaces: map[string]cache.Config{cache.AllNamespaces: {}},
+	}
 	if options.WatchFilter != "" {
 		byObject[&v1alpha2.KamajiControlPlane{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{clusterv1.WatchLabel: options.WatchFilter})}
 	}

@@ -106,9 +106,7 @@ func TestDataStoreThatIsDownHoldsTheStartBackUntilItReturns(t *testing.T) {
 	s.Expect(fluxSees(tenant)).To(Equal(kstatus.InProgressStatus), "before Hangar has seen it")
 	s.StartManager()
 	tenant.Allocate(testenv.Address)
-	s.Eventually(func() []metav1.Condition { return tenant.Current().Status.Conditions }).Should(ContainElement(
-		And(HaveField("Type", v1alpha2.DataStoreReadyCondition), HaveField("Message", ContainSubstring("default-etcd.hangar-storage.svc:2379 refuses")))))
-	awaitHeldBack(tenant, v1alpha2.DataStoreReadyCondition, plane.ReasonWaitingForDataStore)
+	s.Expect(awaitHeldBack(tenant, v1alpha2.DataStoreReadyCondition, plane.ReasonConnectionRefused)).To(ContainSubstring("default-etcd.hangar-storage.svc:2379"))
 
 	s.RouteStore(etcdPort)
 	serveAsIs(tenant)

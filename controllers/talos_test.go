@@ -87,12 +87,18 @@ func TestBundleAndClusterEndpointComeBeforeTheInfraCluster(t *testing.T) {
 	}).Should(Succeed())
 
 	t.Log("A new manager keeps the sidecar's image until the next rollout.")
+	tenant.ReportReplicas(1, 1)
 	s.StartManager(sidecarImage + "2")
 	tenant.Reconcile(2)
 	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
 	s.Expect(lastContainer(tenant).Image).To(HaveSuffix(":1"))
 	s.Patch(tenant.Plane, `{"spec": {"apiServer": {"extraArgs": ["--v=2"]}}}`)
 	s.Eventually(func() string { return lastContainer(tenant).Image }).Should(HaveSuffix(":2"))
+
+	t.Log("Pods that do not serve get a corrected image at once.")
+	tenant.ReportReplicas(1, 0)
+	s.StartManager(sidecarImage + "3")
+	s.Eventually(func() string { return lastContainer(tenant).Image }).Should(HaveSuffix(":3"))
 }
 
 func TestBundleWithAnotherCAStallsAndHoldsTheInfraClusterBack(t *testing.T) {

@@ -3,6 +3,8 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
   name: ${CLUSTER_NAME}
+  labels:
+    cluster.x-k8s.io/cluster-name: ${CLUSTER_NAME}
 spec:
   clusterNetwork:
     pods:
@@ -36,8 +38,12 @@ spec:
     preferredAddressTypes: [InternalIP, ExternalIP, Hostname]
   addons:
     coreDNS: {}
-    kubeProxy: {}
     konnectivity: {}
+  # No worker is remediated while these two are still being pulled.
+  remediationGate:
+    pods:
+    - {namespace: kube-system, selector: {matchLabels: {app.kubernetes.io/name: hcloud-cloud-controller-manager}}}
+    - {namespace: kube-system, selector: {matchLabels: {k8s-app: cilium}}}
 ---
 # The annotation and enabled: false cannot be added later. Hangar fills in the endpoint.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
@@ -105,3 +111,61 @@ spec:
         nodeRegistration:
           kubeletExtraArgs:
           - {name: cloud-provider, value: external}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: ${CLUSTER_NAME}-health
+spec:
+  clusterName: ${CLUSTER_NAME}
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/cluster-name: ${CLUSTER_NAME}
+  checks:
+    nodeStartupTimeoutSeconds: 600
+    unhealthyNodeConditions:
+    - {type: Ready, status: "False", timeoutSeconds: 300}
+    - {type: Ready, status: Unknown, timeoutSeconds: 300}
+---
+# Cilium replaces kube-proxy, so it needs the endpoint, which Hangar has written to the Cluster.
+apiVersion: addons.cluster.x-k8s.io/v1alpha1
+kind: HelmChartProxy
+metadata:
+  name: ${CLUSTER_NAME}-cilium
+spec:
+  clusterSelector:
+    matchLabels:
+      cluster.x-k8s.io/cluster-name: ${CLUSTER_NAME}
+  repoURL: https://helm.cilium.io
+  chartName: cilium
+  releaseName: cilium
+  namespace: kube-system
+  valuesTemplate: |
+    kubeProxyReplacement: true
+    k8sServiceHost: "{{ .Cluster.spec.controlPlaneEndpoint.host }}"
+    k8sServicePort: {{ .Cluster.spec.controlPlaneEndpoint.port }}
+    ipam: {mode: kubernetes}
+    operator:
+      replicas: 1
+      tolerations: [{operator: Exists}]
+---
+# The provider copies the Secret named hetzner into the new cluster.
+apiVersion: addons.cluster.x-k8s.io/v1alpha1
+kind: HelmChartProxy
+metadata:
+  name: ${CLUSTER_NAME}-cloud-controller
+spec:
+  clusterSelector:
+    matchLabels:
+      cluster.x-k8s.io/cluster-name: ${CLUSTER_NAME}
+  repoURL: https://charts.hetzner.cloud
+  chartName: hcloud-cloud-controller-manager
+  releaseName: cloud-controller
+  namespace: kube-system
+  valuesTemplate: |
+    env:
+      HCLOUD_TOKEN:
+        valueFrom:
+          secretKeyRef: {name: hetzner, key: hcloud}
+    additionalTolerations:
+    - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}

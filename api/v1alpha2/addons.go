@@ -39,6 +39,10 @@ type CoreDNS struct {
 	// DNSServiceIPs means the same as network.dnsServiceIPs. If both are set, they must agree.
 	// +kubebuilder:validation:MaxItems=8
 	DNSServiceIPs []string `json:"dnsServiceIPs,omitempty"`
+
+	// ExtraConfig holds server blocks that are added to the Corefile.
+	// +kubebuilder:validation:MaxLength=65536
+	ExtraConfig string `json:"extraConfig,omitempty"`
 }
 
 // KubeProxy configures kube-proxy.

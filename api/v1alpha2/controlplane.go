@@ -7,6 +7,8 @@ import (
 // KamajiControlPlane is a Kubernetes control plane that runs as pods in the management cluster.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
+// +kubebuilder:metadata:annotations="tilt.dev/down-policy=keep"
 // +kubebuilder:resource:shortName=ktcp,categories=cluster-api;kamaji
 // +kubebuilder:metadata:labels="cluster.x-k8s.io/v1beta2=v1alpha2"
 // +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io="
@@ -63,6 +65,10 @@ type APIEndpoint struct {
 
 // Settings is the part of the spec that a Template holds too.
 type Settings struct {
+	// Engine is what runs the control plane: Hangar itself, or an installed Kamaji. Unset means Kamaji if the control
+	// plane already has a TenantControlPlane, and otherwise the manager's default. It cannot be changed.
+	Engine Engine `json:"engine,omitempty"`
+
 	// Registry is where the images of the API server, controller manager and scheduler come from.
 	// +kubebuilder:default="registry.k8s.io"
 	// +kubebuilder:validation:MaxLength=255
@@ -130,6 +136,16 @@ type Settings struct {
 	// +optional
 	Deployment Deployment `json:"deployment,omitempty,omitzero"`
 }
+
+// An Engine runs control planes.
+// +kubebuilder:validation:Enum=Builtin;Kamaji
+type Engine string
+
+// The engines.
+const (
+	EngineBuiltin Engine = "Builtin"
+	EngineKamaji  Engine = "Kamaji"
+)
 
 // DataStoreOverride keeps one resource in another DataStore.
 type DataStoreOverride struct {

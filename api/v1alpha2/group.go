@@ -1,4 +1,4 @@
-// Package v1alpha2 holds KamajiControlPlane and its Template.
+// Package v1alpha2 holds KamajiControlPlane and its Template. The CRDs serve the same schema as v1alpha1 too.
 //
 // +kubebuilder:object:generate=true
 // +groupName=controlplane.cluster.x-k8s.io

@@ -36,6 +36,9 @@ const (
 	// Finalizer holds a control plane until its data has been removed.
 	Finalizer = "hangar.cluster.x-k8s.io/control-plane"
 
+	// KubeconfigKeyAnnotation picks the key of the administrators' Secret that Cluster API gets as its kubeconfig.
+	KubeconfigKeyAnnotation = "kamaji.clastix.io/kubeconfig-secret-key"
+
 	// RecordAnnotation holds, as versioned JSON, the facts that must outlive the object's status.
 	RecordAnnotation = "hangar.cluster.x-k8s.io/record"
 )
@@ -62,6 +65,9 @@ type KamajiControlPlaneStatus struct {
 	// Ready is true while the Available condition is.
 	// +optional
 	Ready bool `json:"ready"`
+
+	// Initialized repeats initialization.controlPlaneInitialized, for tools that were written for v1alpha1.
+	Initialized bool `json:"initialized,omitempty"`
 
 	// Replicas counts the pods.
 	Replicas *int32 `json:"replicas,omitempty"`

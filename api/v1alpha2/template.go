@@ -7,6 +7,8 @@ import (
 // KamajiControlPlaneTemplate is the pattern from which a ClusterClass makes control planes.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
+// +kubebuilder:metadata:annotations="tilt.dev/down-policy=keep"
 // +kubebuilder:resource:shortName=ktcpt,categories=cluster-api;kamaji
 // +kubebuilder:metadata:labels="cluster.x-k8s.io/v1beta2=v1alpha2"
 // +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io="

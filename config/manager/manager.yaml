@@ -34,6 +34,9 @@ spec:
         command: [/hangar]
         args:
         - --leader-elect
+        - --default-engine=${HANGAR_DEFAULT_ENGINE:=Builtin}
+        - --image-mirror=${HANGAR_IMAGE_MIRROR:= }
+        - --feature-gates=ExternalClusterReference=${CACPPK_EXTERNAL_CLUSTER_REFERENCE:=false},ExternalClusterReferenceCrossNamespace=${CACPPK_EXTERNAL_CLUSTER_REFERENCE_CROSS_NAMESPACE:=false},SkipInfraClusterPatch=${CACPPK_SKIP_INFRA_CLUSTER_PATCH:=false}
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

@@ -1,6 +1,7 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  namespace: hangar-system
   name: hangar-manager
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -9,11 +10,12 @@ metadata:
   name: hangar-manager
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hangar-manager}
 subjects:
-- {kind: ServiceAccount, name: hangar-manager}
+- {kind: ServiceAccount, name: hangar-manager, namespace: hangar-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  namespace: hangar-system
   name: hangar-leader-election
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
@@ -22,7 +24,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  namespace: hangar-system
   name: hangar-leader-election
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: hangar-leader-election}
 subjects:
-- {kind: ServiceAccount, name: hangar-manager}
+- {kind: ServiceAccount, name: hangar-manager, namespace: hangar-system}

@@ -98,6 +98,15 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - kamaji.controlplane.cluster.x-k8s.io
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - events.k8s.io
   resources:
   - events
@@ -145,6 +154,16 @@ rules:
   resources:
   - '*'
   verbs:
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - kamaji.clastix.io
+  resources:
+  - tenantcontrolplanes
+  verbs:
+  - create
   - get
   - list
   - patch

@@ -23,6 +23,8 @@ type pass struct {
 	kcp      *v1alpha2.KamajiControlPlane
 	id       plane.Identity
 	attempts *readiness.Attempts
+	// engine is nil while it is not known which one runs the control plane.
+	engine engine.Engine
 }
 
 // converge reports what it saw, whatever failed.
@@ -41,9 +43,13 @@ func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) st
 	if cluster == nil {
 		return s.observe(ctx, plane.Wait(plane.ReasonWaitingForCluster, "Waiting for a Cluster whose spec.controlPlaneRef names this control plane."))
 	}
+	var err error
+	if s.engine, err = s.Engines.choose(ctx, s.kcp, &s.id); err != nil {
+		return s.observe(ctx, plane.Judge(err, plane.Verdict{}))
+	}
 	p, problems := plane.Resolve(s.id, s.kcp, cluster, s.Mirror)
 	if len(problems) == 0 {
-		problems = s.Engine.Check(p)
+		problems = s.engine.Check(p)
 	}
 	if len(problems) > 0 {
 		return s.observe(ctx, plane.Refuse(problems))
@@ -53,25 +59,32 @@ func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) st
 
 // run exposes, publishes, runs and proves. A step that waits holds up only what needs its result.
 func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Cluster) status.Report {
-	offer, exposed := s.Engine.Expose(ctx, p)
+	// What is made in another cluster has no owner reference to go by, so there the finalizer comes first of all.
+	if p.Hosting != nil {
+		if err := s.keep(ctx, p.Record); err != nil {
+			return s.observe(ctx, plane.Judge(err, plane.Verdict{}))
+		}
+	}
+	offer, exposed := s.engine.Expose(ctx, p)
+	keeper, isKeeper := s.engine.(engine.Keeper)
 	network := p.Spec.Network
 	own := infra.Own{
 		Spec: plane.Endpoint(s.kcp.Spec.ControlPlaneEndpoint), Record: p.Record.Advertising(network.AdvertiseAddress),
 		Offer: offer, Source: p.Source(), Strategy: network.EndpointStrategy,
-		Unprepared: s.Engine.Prepare(ctx, p) != nil, // Run meets the same error, and reports it
+		Unprepared: isKeeper && keeper.Prepare(ctx, p) != nil, // Run meets the same error, and reports it
 	}
-	plan := s.Publisher.Publish(ctx, cluster, own, func(record plane.Record) error { return s.keep(ctx, s.kcp, record) })
+	plan := s.Publisher.Publish(ctx, cluster, own, func(record plane.Record) error { return s.keep(ctx, record) })
 	p.Record, own.Record, s.id.Record = plan.Record, plan.Record, plan.Record
 
 	// The finalizer comes before the claim on the datastore, which only the finalizer can give back.
-	if err := s.keep(ctx, s.kcp, p.Record); err != nil {
+	if err := s.keep(ctx, p.Record); err != nil {
 		return s.observe(ctx, plane.Judge(err, plane.Verdict{}))
 	}
-	state := s.Engine.Run(ctx, p, plane.Reach{Endpoint: p.Record.Endpoint, Hosts: plan.Hosts, Offer: offer, Advertised: network.AdvertiseAddress}, s.attempts)
+	state := s.engine.Run(ctx, p, plane.Reach{Endpoint: p.Record.Endpoint, Hosts: plan.Hosts, Offer: offer, Advertised: network.AdvertiseAddress}, s.attempts)
 	report := status.Report{
 		Allocated: infra.Allocation(own, exposed), Published: plan.Verdict,
 		Certificates: state.Certificates, DataStore: state.DataStore, Upkeep: state.Workload,
-		FromPods: state.FromPods, DependsOnDNS: state.DependsOnDNS, Pods: state.Pods, Record: p.Record,
+		FromPods: state.FromPods, Unwatched: state.Unwatched, Pods: state.Pods, Record: p.Record,
 	}
 	seen := s.prove(ctx, state, plan.OnCluster, &report)
 	s.record(ctx, served(p.Record, state, seen, report), seen, &report)
@@ -80,9 +93,12 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 
 // observe reports on a control plane that cannot be acted on, and that may be serving all the same.
 func (s *pass) observe(ctx context.Context, why plane.Verdict) status.Report {
-	state := s.Engine.Observe(ctx, s.id)
 	report := status.Blocked(why)
-	report.Pods, report.Record = state.Pods, s.id.Record
+	if report.Record = s.id.Record; s.engine == nil {
+		return report
+	}
+	state := s.engine.Observe(ctx, s.id)
+	report.Pods = state.Pods
 	if s.id.Record.Served {
 		seen := s.prove(ctx, state, true, &report)
 		if s.kcp.Spec.RemediationGate != nil {
@@ -101,7 +117,7 @@ func (s *pass) record(ctx context.Context, record plane.Record, seen sighting, r
 			log.FromContext(ctx).Error(err, "Cannot hold every Machine before initialization")
 		}
 	}
-	if err := s.keep(ctx, s.kcp, record); err != nil {
+	if err := s.keep(ctx, record); err != nil {
 		report.Upkeep, report.Gate = plane.Judge(err, plane.Verdict{}), nil
 		return
 	}

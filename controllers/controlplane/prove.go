@@ -34,7 +34,7 @@ func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, re
 		report.APIServer = verdict
 		return seen
 	}
-	c, err := tenant.Connect(s.Host.Network, s.id.ServiceEndpoint(), *state.Admin)
+	c, err := tenant.Connect(s.Host.Network, state.Access, *state.Admin)
 	if err != nil {
 		report.APIServer = plane.Judge(err, plane.Verdict{})
 		return seen

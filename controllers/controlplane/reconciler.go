@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/events"
@@ -15,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/engine"
+	"github.com/hangar-capi/hangar/internal/engine/kamaji"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -33,7 +34,7 @@ const (
 // Reconciler reconciles control planes.
 type Reconciler struct {
 	Host      kube.Host
-	Engine    engine.Engine
+	Engines   Engines
 	Publisher *infra.Publisher
 	Kinds     *kube.Kinds
 	Follower  *kube.Follower
@@ -57,6 +58,14 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		r.pace.Forget(request.NamespacedName)
 		r.Follower.Forget(request.NamespacedName)
 		return reconcile.Result{}, nil
+	}
+	// Two providers would fight over every field, the status included, so Hangar says this only in an event.
+	if lease, left, err := kamaji.ProviderLeads(ctx, r.Host.Client, r.Now()); err != nil {
+		return reconcile.Result{}, err
+	} else if lease != nil {
+		r.Events.Eventf(kcp, nil, corev1.EventTypeWarning, string(plane.ReasonOtherProvider), "StandDown",
+			"Kamaji's provider holds the lease %s/%s. Hangar does nothing until that provider is stopped.", lease.Namespace, lease.Name)
+		return reconcile.Result{RequeueAfter: left + time.Second}, nil
 	}
 	cluster, err := r.ownerOrNil(ctx, kcp)
 	if err != nil {
@@ -111,7 +120,7 @@ func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconc
 	}
 	r.pace.Forget(key)
 	pause := r.Resync
-	if _, found := report.First(plane.Stalled); found || report.DependsOnDNS {
+	if _, found := report.First(plane.Stalled); found || report.Unwatched {
 		pause = min(pause, unwatchedPause)
 	}
 	return reconcile.Result{RequeueAfter: wait.Jitter(pause, 0.2)}

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/status"
@@ -19,20 +21,23 @@ import (
 
 // release lets a deleted control plane go. Its objects follow by their owner references.
 func (r *Reconciler) release(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (reconcile.Result, error) {
-	if !controllerutil.ContainsFinalizer(kcp, v1alpha2.Finalizer) {
+	id, _ := plane.Identify(kcp, cluster) // deletion reads nothing from the record, so a damaged one does not stop it
+	engines := []engine.Engine{r.Engines.Builtin, r.Engines.Kamaji}
+	holder := slices.IndexFunc(engines, func(e engine.Engine) bool { return controllerutil.ContainsFinalizer(kcp, e.Finalizer(id)) })
+	if holder < 0 {
 		return reconcile.Result{}, nil
 	}
-	id, _ := plane.Identify(kcp, cluster) // deletion reads nothing from the record, so a damaged one does not stop it
-	err := r.settleData(ctx, kcp, id)
+	finalizer := engines[holder].Finalizer(id)
+	err := r.settleData(ctx, engines[holder], kcp, id)
 	if err == nil {
-		err = client.IgnoreNotFound(r.edit(ctx, kcp, func(kcp *v1alpha2.KamajiControlPlane) { controllerutil.RemoveFinalizer(kcp, v1alpha2.Finalizer) }))
+		err = client.IgnoreNotFound(r.edit(ctx, kcp, func(kcp *v1alpha2.KamajiControlPlane) { controllerutil.RemoveFinalizer(kcp, finalizer) }))
 	}
 	if err == nil {
 		return reconcile.Result{}, nil
 	}
 
 	why := plane.Judge(err, plane.Verdict{})
-	why.Message = "The deletion needs the DataStore. " + why.Message + " To give up and leave the data there, remove the finalizer " + v1alpha2.Finalizer + "."
+	why.Message = "The deletion cannot reach the data. " + why.Message + " To give up and leave the data there, remove the finalizer " + finalizer + "."
 	if err := r.report(ctx, kcp, status.Deleting(kcp, why)); err != nil {
 		return reconcile.Result{}, err
 	}
@@ -40,19 +45,19 @@ func (r *Reconciler) release(ctx context.Context, kcp *v1alpha2.KamajiControlPla
 }
 
 // settleData tells the deletion of a cluster from a move, and from a slip that took only the control plane.
-func (r *Reconciler) settleData(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, id plane.Identity) error {
+func (r *Reconciler) settleData(ctx context.Context, e engine.Engine, kcp *v1alpha2.KamajiControlPlane, id plane.Identity) error {
 	if _, moving := kcp.Annotations[clusterctlv1.DeleteForMoveAnnotation]; moving {
 		return nil
 	}
 	id.Cluster = plane.ClusterName(kcp)
 	livesOn, err := r.clusterLivesOn(ctx, id)
-	switch {
+	switch keeper, canKeep := e.(engine.Keeper); {
 	case err != nil:
 		return err
-	case livesOn:
-		return r.Engine.Leave(ctx, id)
+	case livesOn && canKeep:
+		return keeper.Leave(ctx, id)
 	default:
-		return r.Engine.Release(ctx, id)
+		return e.Release(ctx, id)
 	}
 }
 

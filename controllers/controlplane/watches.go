@@ -30,6 +30,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/engine/kamaji"
 	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -54,7 +55,7 @@ import (
 const (
 	// infraIndex finds Clusters by their InfraCluster's CRD, and by that with its name.
 	infraIndex = "infrastructure"
-	// dependencyIndex finds control planes by their DataStore and their Gateway.
+	// dependencyIndex finds control planes by their DataStore, their Gateway, and whether Kamaji may run them.
 	dependencyIndex = "dependency"
 )
 
@@ -82,6 +83,8 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 		switch kind {
 		case expose.RouteKind:
 			events.Handler = owned
+		case kamaji.Kind.GroupKind():
+			events.Handler = handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), &v1alpha2.KamajiControlPlane{})
 		case expose.GatewayKind:
 			events.Handler, events.Predicates = handler.EnqueueRequestsFromMapFunc(r.byGateway), []predicate.Predicate{predicate.GenerationChangedPredicate{}}
 		default:
@@ -105,6 +108,9 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 			if gateway := kcp.Spec.Network.Gateway; gateway != nil {
 				dependencies = append(dependencies, "Gateway", "Gateway/"+gateway.Namespace+"/"+gateway.Name)
 			}
+			if record, _ := plane.ReadRecord(kcp.Annotations); record.Engine != v1alpha2.EngineBuiltin {
+				dependencies = append(dependencies, "Kamaji")
+			}
 			return dependencies
 		}))
 }
@@ -115,6 +121,7 @@ func onUpdate(matters func(before, after client.Object) bool) predicate.Predicat
 
 func notOnlyStatus(before, after client.Object) bool {
 	return before.GetGeneration() != after.GetGeneration() || before.GetUID() != after.GetUID() ||
+		!maps.Equal(before.GetLabels(), after.GetLabels()) ||
 		!maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
 		!slices.Equal(before.GetFinalizers(), after.GetFinalizers()) ||
 		!equality.Semantic.DeepEqual(before.GetOwnerReferences(), after.GetOwnerReferences())
@@ -153,6 +160,9 @@ func (r *Reconciler) byGateway(ctx context.Context, gateway client.Object) []rec
 }
 
 func (r *Reconciler) byCRD(ctx context.Context, crd client.Object) []reconcile.Request {
+	if crd.GetName() == kamaji.CRDName {
+		return r.byDependency(ctx, "Kamaji")
+	}
 	if strings.HasSuffix(crd.GetName(), "."+expose.RouteKind.Group) {
 		return r.byDependency(ctx, "Gateway")
 	}

@@ -18,16 +18,18 @@ import (
 )
 
 // keep writes the record, its endpoint and the finalizer to the control plane, unless they are there.
-func (r *Reconciler) keep(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, record plane.Record) error {
+func (s *pass) keep(ctx context.Context, record plane.Record) error {
 	encoded, err := record.Encode()
 	if err != nil {
 		return err
 	}
-	return r.edit(ctx, kcp, func(kcp *v1alpha2.KamajiControlPlane) {
-		controllerutil.AddFinalizer(kcp, v1alpha2.Finalizer)
+	return s.edit(ctx, s.kcp, func(kcp *v1alpha2.KamajiControlPlane) {
+		if finalizer := s.engine.Finalizer(s.id); finalizer != "" {
+			controllerutil.AddFinalizer(kcp, finalizer)
+		}
 		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
-		// The data is on this cluster's volumes, which a move would leave behind.
-		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, clusterctlv1.BlockMoveAnnotation, "The data is in a DataStore of this management cluster.")
+		// A move would leave behind the built-in engine's volumes, or Kamaji's TenantControlPlane and its keys.
+		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, clusterctlv1.BlockMoveAnnotation, "A move would leave the cluster's data behind.")
 		if record.Endpoint.IsSet() {
 			kcp.Spec.ControlPlaneEndpoint = v1alpha2.APIEndpoint(record.Endpoint)
 		}

@@ -1,4 +1,4 @@
-// Command docs writes the pages that are generated from code: docs FOLDER.
+// Command docs writes the pages that are generated from code: docs CHECKOUT.
 package main
 
 import (
@@ -21,10 +21,16 @@ var providersHead string
 
 func main() {
 	if len(os.Args) != 2 {
-		fmt.Fprintln(os.Stderr, "usage: docs FOLDER")
+		fmt.Fprintln(os.Stderr, "usage: docs CHECKOUT")
 		os.Exit(2)
 	}
-	if err := os.WriteFile(filepath.Join(os.Args[1], "providers.md"), []byte(providers()), 0o644); err != nil {
+	api, err := reference(filepath.Join(os.Args[1], "config", "crd", "bases"))
+	for name, page := range map[string]string{"providers.md": providers(), "api.md": api} {
+		if err == nil {
+			err = os.WriteFile(filepath.Join(os.Args[1], "docs", name), []byte(page), 0o644)
+		}
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "docs:", err)
 		os.Exit(1)
 	}

@@ -66,6 +66,9 @@ func (r Release) Build(ctx context.Context) error {
 	if err := r.writeRepository(); err != nil {
 		return fmt.Errorf("writing the manifests: %w", err)
 	}
+	if err := r.writeChart(); err != nil {
+		return fmt.Errorf("packing the chart: %w", err)
+	}
 	if err := r.writeImage(ctx); err != nil {
 		return fmt.Errorf("building the image: %w", err)
 	}

@@ -66,3 +66,8 @@ func TestServers(ctx context.Context) (apiServer, etcd string, err error) {
 	}
 	return in(strings.TrimSpace(dir))
 }
+
+// Deployers installs Helm and Tilt from conda-forge, and returns the folder that holds them.
+func Deployers(ctx context.Context) (string, error) {
+	return conda(ctx, "helm-4.2.0-tilt-0.36.3", "kubernetes-helm=4.2.0", "tilt=0.36.3")
+}

@@ -108,3 +108,13 @@ func Lists(extra []string, name, item string) bool {
 		return a.name == name && slices.Contains(strings.Split(a.value, ","), item)
 	})
 }
+
+// Value is the last value that the user gave a flag, if any.
+func Value(extra []string, name string) (value string) {
+	for _, given := range parseArguments(extra) {
+		if given.name == name {
+			value = given.value
+		}
+	}
+	return value
+}

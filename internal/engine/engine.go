@@ -16,16 +16,22 @@ import (
 type Engine interface {
 	// Check refuses what the engine cannot serve.
 	Check(p *plane.Plane) field.ErrorList
+	// Finalizer is what holds a deleted control plane until Release has run. It is empty if nothing needs releasing.
+	Finalizer(id plane.Identity) string
 	// Expose asks for an address, and reports it.
 	Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict)
-	// Prepare makes what must exist before the InfraCluster is given the endpoint.
-	Prepare(ctx context.Context, p *plane.Plane) error
 	// Run does all that it can so far. The endpoint may still be unset.
 	Run(ctx context.Context, p *plane.Plane, reach plane.Reach, attempts *readiness.Attempts) State
 	// Observe looks without changing anything, for a control plane whose spec cannot be acted on.
 	Observe(ctx context.Context, id plane.Identity) State
 	// Release erases the control plane's data.
 	Release(ctx context.Context, id plane.Identity) error
+}
+
+// A Keeper is an Engine that holds the keys and the data itself.
+type Keeper interface {
+	// Prepare makes the keys that must exist before the InfraCluster is given the endpoint.
+	Prepare(ctx context.Context, p *plane.Plane) error
 	// Leave keeps the data of a deleted control plane for as long as its Cluster lives.
 	Leave(ctx context.Context, id plane.Identity) error
 }
@@ -41,6 +47,8 @@ type State struct {
 	// CA, Storage and Talos identify the keys in use, for the record.
 	CA, Storage string
 	Talos       plane.TalosRecord
+	// Access is where Hangar itself reaches the API server.
+	Access plane.Endpoint
 	// Admin may do anything in the tenant. It is nil until it has been issued.
 	Admin *pki.Credential
 	// Furnish, if set, is to be called once the API server answers. Workers cannot join until it has succeeded.
@@ -48,6 +56,6 @@ type State struct {
 
 	// FromPods says whether the tenant's pods have a way to the API server.
 	FromPods plane.Verdict
-	// DependsOnDNS is true if what Furnish writes can change with no event.
-	DependsOnDNS bool
+	// Unwatched is true if the state can change with no event, as with DNS or another cluster.
+	Unwatched bool
 }

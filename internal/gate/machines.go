@@ -32,7 +32,8 @@ func (g Gate) Holds(machine *clusterv1.Machine, checks []clusterv1.MachineHealth
 	if g.Opened.IsZero() {
 		return true, g.Deadline
 	}
-	if machine.CreationTimestamp.After(g.Opened) {
+	// A move makes every Machine anew, with its annotations.
+	if machine.CreationTimestamp.After(g.Opened) && !IsHeld(*machine) {
 		return false, time.Time{}
 	}
 	var longest time.Duration
@@ -119,7 +120,9 @@ func annotate(ctx context.Context, h kube.Host, machine *clusterv1.Machine, hold
 		metav1.SetMetaDataAnnotation(&machine.ObjectMeta, clusterv1.MachineSkipRemediationAnnotation, "")
 		metav1.SetMetaDataAnnotation(&machine.ObjectMeta, v1alpha2.HoldAnnotation, "")
 	case !hold && IsHeld(*machine):
-		delete(machine.Annotations, clusterv1.MachineSkipRemediationAnnotation)
+		if machine.Annotations[clusterv1.MachineSkipRemediationAnnotation] == "" { // a value is a user's
+			delete(machine.Annotations, clusterv1.MachineSkipRemediationAnnotation)
+		}
 		delete(machine.Annotations, v1alpha2.HoldAnnotation)
 	default:
 		return nil

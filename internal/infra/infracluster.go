@@ -80,6 +80,8 @@ func contractVersion(labels map[string]string) (apiVersion string, flag []string
 type Publisher struct {
 	Host  kube.Host
 	Kinds *kube.Kinds
+	// ClustersOnly leaves every InfraCluster unread and unwritten.
+	ClustersOnly bool
 
 	refusals refusals
 }
@@ -87,7 +89,7 @@ type Publisher struct {
 // read returns a Cluster's InfraCluster, or nil if it names none.
 func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh bool) (*Object, error) {
 	ref := cluster.Spec.InfrastructureRef
-	if !ref.IsDefined() {
+	if !ref.IsDefined() || r.ClustersOnly {
 		return nil, nil
 	}
 	crd, err := r.Kinds.CRD(ctx, CRDName(ref))

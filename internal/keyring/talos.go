@@ -40,6 +40,8 @@ func (k Keyring) OpenTalos(ctx context.Context, p *plane.Plane, now time.Time) (
 	switch {
 	case err != nil:
 		return nil, plane.Stall(plane.ReasonKeysInvalid, "Secret %s does not hold a Talos bundle that can be used: %v.", secret.Name, err)
+	case ca == nil && !isAuthority(bundle.Kubernetes):
+		return nil, plane.Stall(plane.ReasonKeysInvalid, "Secret %s has no CA with its key in certs.k8s, and there is no Secret %s.", secret.Name, p.CASecret())
 	case ca != nil && !bundle.Trusts(*ca):
 		return nil, plane.Stall(plane.ReasonKeysChanged, "Secrets %s and %s hold different Kubernetes CAs, and Hangar changes neither. "+
 			"If no Talos worker has joined, delete %[1]s and the Machines.", secret.Name, p.CASecret())
@@ -47,6 +49,11 @@ func (k Keyring) OpenTalos(ctx context.Context, p *plane.Plane, now time.Time) (
 		return nil, plane.Stall(plane.ReasonKeysChanged, "Secret %s holds another OS CA than the one that workers trust. Put that one back.", secret.Name)
 	}
 	return bundle, nil
+}
+
+func isAuthority(pair pki.Pair) bool {
+	_, err := pki.ParseAuthority(pair)
+	return err == nil
 }
 
 func (k Keyring) existingCA(ctx context.Context, id plane.Identity) (*pki.Authority, error) {

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -89,28 +88,6 @@ func checkMetadata(id Identity, labels, annotations map[string]string, labelPath
 	for key, ours := range id.Labels() {
 		if theirs, ok := labels[key]; ok && theirs != ours {
 			problems = append(problems, field.Forbidden(labelPath.Key(key), "Hangar sets this label"))
-		}
-	}
-	return problems
-}
-
-// checkSupported refuses the fields that have no effect, so that none is ignored.
-func checkSupported(spec v1alpha2.Settings, path *field.Path) (problems field.ErrorList) {
-	deployment, tunnel := spec.Deployment, orZero(spec.Addons.Konnectivity)
-	for _, setting := range []struct {
-		name  string
-		isSet bool
-	}{
-		{"dataStoreSchema", spec.DataStoreSchema != ""},
-		{"dataStoreUsername", spec.DataStoreUsername != ""},
-		{"dataStoreOverrides", len(spec.DataStoreOverrides) > 0},
-		{"kine", !equality.Semantic.DeepEqual(spec.Kine, v1alpha2.Kine{})},
-		{"kubelet.configurationJSONPatches", len(spec.Kubelet.ConfigurationJSONPatches) > 0},
-		{"addons.konnectivity.agent.mode: Deployment", tunnel.Agent.Mode == "Deployment"},
-		{"deployment.externalClusterReference", deployment.ExternalClusterReference != nil},
-	} {
-		if setting.isSet {
-			problems = append(problems, field.Forbidden(path.Child(setting.name), "this version of Hangar does not support it"))
 		}
 	}
 	return problems

@@ -34,8 +34,10 @@ type Identity struct {
 	// APIPort is the Service's port for the API server.
 	APIPort   int32
 	DataStore string
-	Record    Record
-	Policy    Policy
+	// Hosting is set if the pods run in another cluster.
+	Hosting *v1alpha2.ExternalClusterReference
+	Record  Record
+	Policy  Policy
 }
 
 // Identify reads a control plane's identity. The Cluster may be nil.
@@ -44,6 +46,7 @@ func Identify(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (Ide
 	id := Identity{
 		Namespace: kcp.Namespace, Name: kcp.Name, UID: kcp.UID,
 		APIPort: defaultAPIPort, DataStore: DataStoreName(kcp), Record: record, Policy: policyOf(kcp.Spec.Settings),
+		Hosting: kcp.Spec.Deployment.ExternalClusterReference,
 	}
 	if cluster == nil {
 		return id, err
@@ -140,6 +143,9 @@ func (id Identity) TalosConfigSecret() string { return id.Cluster + "-talosconfi
 
 // TrustdSecret holds what the trustd sidecar mounts.
 func (id Identity) TrustdSecret() string { return id.Name + "-hangar-trustd" }
+
+// MonitoringSecret holds a client certificate that may read the API server's metrics.
+func (id Identity) MonitoringSecret() string { return id.Name + "-monitoring" }
 
 // FilesSecret holds what the pods mount. All of it can be made again.
 func (id Identity) FilesSecret() string { return id.Name + "-hangar-pki" }

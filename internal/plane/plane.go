@@ -5,6 +5,7 @@ package plane
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -39,6 +40,8 @@ const KonnectivityAgent = "konnectivity-agent"
 // KubeletClient is the user as which the API server calls kubelets.
 const KubeletClient = "kube-apiserver-kubelet-client"
 
+var kubeconfigKeys = []string{"admin.conf", "super-admin.conf", "admin.svc", "super-admin.svc"}
+
 // A Plane is everything that the steps need to know about one control plane.
 type Plane struct {
 	Identity
@@ -49,6 +52,11 @@ type Plane struct {
 	Images   Images
 	// Routed is the hostname of the Ingress or the Gateway, if there is one.
 	Routed Endpoint
+
+	// KubeconfigKey is the user's choice of the kubeconfig that Cluster API gets, if any.
+	KubeconfigKey string
+	// Passed are the control plane's labels, and those of its annotations that are meant for Kamaji.
+	Passed v1alpha2.Metadata
 
 	// Spec has its defaults filled in. What the fields above hold is to be taken from them.
 	Spec v1alpha2.Settings
@@ -82,7 +90,11 @@ func Resolve(id Identity, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.C
 	problems = append(problems, checkExposure(p, kcp.Spec.ControlPlaneEndpoint, path)...)
 	problems = append(problems, checkBootstrap(p, path)...)
 	problems = append(problems, checkPodMetadata(p, path.Child("deployment"))...)
-	problems = append(problems, checkSupported(p.Spec, path)...)
+	if p.KubeconfigKey = kcp.Annotations[v1alpha2.KubeconfigKeyAnnotation]; p.KubeconfigKey != "" && !slices.Contains(kubeconfigKeys, p.KubeconfigKey) {
+		problems = append(problems, field.NotSupported(field.NewPath("metadata", "annotations").Key(v1alpha2.KubeconfigKeyAnnotation), p.KubeconfigKey, kubeconfigKeys))
+	}
+	p.Passed = v1alpha2.Metadata{Labels: kcp.Labels, Annotations: maps.Clone(kcp.Annotations)}
+	maps.DeleteFunc(p.Passed.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "kamaji.clastix.io/") })
 	return p, problems
 }
 

@@ -19,8 +19,6 @@ import (
 func TestResolveRefusesByName(t *testing.T) {
 	for _, tt := range []struct{ spec, network, want string }{
 		{spec: `version: "1.34"`, want: "spec.version"},
-		{spec: `version: v1.30.9`, want: "from v1.31 to v1.36"},
-		{spec: `version: v1.37.0`, want: "from v1.31 to v1.36"},
 		{spec: `registry: https://mirror.example`, want: "spec.registry"},
 		{spec: `addons: {coreDNS: {imageTag: "v1 --flag"}}`, want: "spec.addons.coreDNS.imageTag"},
 		{spec: `controlPlaneEndpoint: {host: "a.example:443"}`, want: "spec.controlPlaneEndpoint.host"},
@@ -40,7 +38,6 @@ func TestResolveRefusesByName(t *testing.T) {
 		{spec: `{addons: {talos: {}}, network: {ingress: {hostname: a.example}}}`, want: "spec.addons.talos"},
 		{spec: `remediationGate: {pods: [{namespace: a, selector: {matchExpressions: [{key: a, operator: Is}]}}]}`, want: "spec.remediationGate.pods[0].selector"},
 		{spec: `deployment: {podAdditionalMetadata: {labels: {kamaji.clastix.io/name: other}}}`, want: "spec.deployment.podAdditionalMetadata.labels"},
-		{spec: `dataStoreSchema: mine`, want: "spec.dataStoreSchema"},
 		{network: `services: {cidrBlocks: [10.0.0.0/33]}`, want: "Cluster.spec.clusterNetwork.services.cidrBlocks[0]"},
 		{network: `services: {cidrBlocks: [10.0.0.0/29]}`, want: "at least 16 addresses"},
 		{network: `pods: {cidrBlocks: [10.0.0.0/16, 10.1.0.0/16]}`, want: "Cluster.spec.clusterNetwork.pods.cidrBlocks"},
@@ -135,7 +132,7 @@ func TestEveryReasonThatIsNotASuccessIsInTheManual(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	manual, err := os.ReadFile("../../docs/troubleshooting.md")
 	g.Expect(err).NotTo(HaveOccurred())
-	successes := strings.Fields("Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady")
+	successes := strings.Fields("Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady UpToKamaji")
 	reasons := regexp.MustCompile(`Reason = "(\w+)"`).FindAllStringSubmatch(string(source), -1)
 	g.Expect(reasons).NotTo(BeEmpty())
 	for _, reason := range reasons {

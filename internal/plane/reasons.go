@@ -8,6 +8,7 @@ const (
 	ReasonWaitingForCluster Reason = "WaitingForCluster"
 	ReasonInvalidSpec       Reason = "InvalidSpec"
 	ReasonUnreadableRecord  Reason = "UnreadableRecord"
+	ReasonServedElsewhere   Reason = "ServedElsewhere"
 	ReasonNameTaken         Reason = "NameTaken"
 	ReasonRefused           Reason = "Refused"
 	ReasonRequestFailed     Reason = "RequestFailed"
@@ -95,4 +96,14 @@ const (
 	ReasonWaitingForPods Reason = "WaitingForPods"
 	ReasonPodsReady      Reason = "PodsReady"
 	ReasonMaxHoldReached Reason = "MaxHoldReached"
+)
+
+// Reasons of the Kamaji engine.
+const (
+	ReasonKamajiMissing    Reason = "KamajiMissing"
+	ReasonWaitingForKamaji Reason = "WaitingForKamaji"
+	ReasonHostingUnusable  Reason = "HostingClusterUnusable"
+	ReasonUpToKamaji       Reason = "UpToKamaji"
+	// ReasonOtherProvider is only ever in an event, since the status is then the other provider's to write.
+	ReasonOtherProvider Reason = "KamajiProviderRunning"
 )

@@ -20,6 +20,11 @@ const SourceUser = "User"
 
 // A Record holds the facts that must outlive a control plane's status, which a move or a restore loses.
 type Record struct {
+	// Engine runs the control plane. Tenant is the TenantControlPlane that was taken over, and Remote says that it is in another cluster.
+	Engine v1alpha2.Engine `json:"engine,omitempty"`
+	Tenant string          `json:"tenant,omitempty"`
+	Remote bool            `json:"remote,omitempty"`
+
 	// Endpoint is what was published.
 	Endpoint Endpoint `json:"endpoint,omitzero"`
 	// Source is SourceUser, or the part of the spec that the endpoint came from.

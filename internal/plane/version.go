@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
-// The minor versions of Kubernetes that Hangar runs.
+// The minor versions of Kubernetes that the built-in engine runs.
 const (
 	OldestMinor = 31
 	NewestMinor = 36
@@ -20,14 +20,11 @@ type Version struct {
 	Text string
 }
 
-// ParseVersion reads a version that Hangar supports. The leading v is optional.
+// ParseVersion reads a version of Kubernetes. The leading v is optional.
 func ParseVersion(text string) (Version, error) {
 	parsed, err := version.ParseSemantic(text)
-	if err != nil {
+	if err != nil || parsed.Major() != 1 {
 		return Version{}, fmt.Errorf("must be a full version, such as v1.34.3")
-	}
-	if parsed.Major() != 1 || parsed.Minor() < OldestMinor || parsed.Minor() > NewestMinor {
-		return Version{}, fmt.Errorf("must be from v1.%d to v1.%d", OldestMinor, NewestMinor)
 	}
 	return Version{Minor: parsed.Minor(), Text: "v" + parsed.String()}, nil
 }

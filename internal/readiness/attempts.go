@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// settling is how long after a pod turns ready its Service may not lead to it, and its controllers may not have started.
+	// settling is how long after a pod turns ready its Service may not lead to it, and its controllers and caches may lag.
 	// A failure of those kinds is then a wait for the pod, and no attempt.
 	settling = 20 * time.Second
 	// longestError bounds what a tenant's reply can put into the status.
@@ -89,7 +89,8 @@ func (a *Attempts) exhausted(failure v1alpha2.CheckFailure) bool {
 }
 
 func (a *Attempts) isSettling(verdict plane.Verdict) bool {
-	return a.now().Before(a.settledAt) && (verdict.Reason == plane.ReasonConnectionRefused || verdict.Reason == plane.ReasonWaitingForSigner)
+	return a.now().Before(a.settledAt) &&
+		slices.Contains([]plane.Reason{plane.ReasonConnectionRefused, plane.ReasonNotReady, plane.ReasonWaitingForSigner}, verdict.Reason)
 }
 
 func giveUp(failure v1alpha2.CheckFailure, address string) error {

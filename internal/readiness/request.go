@@ -21,7 +21,8 @@ import (
 
 // APIServer asks the API server whether it is ready, over verified TLS.
 func APIServer(ctx context.Context, c *tenant.Client) error {
-	_, err := get(ctx, c, "/readyz", "")
+	// A pod that is being replaced says that it is shutting down, and serves all the same.
+	_, err := get(ctx, c, "/readyz?exclude=shutdown", "")
 	return err
 }
 

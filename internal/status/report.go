@@ -24,8 +24,8 @@ type Report struct {
 	Gate     *plane.Verdict
 	Policy   plane.Policy
 	Attempts v1alpha2.ReadinessStatus
-	// DependsOnDNS asks for the next pass sooner.
-	DependsOnDNS bool
+	// Unwatched asks for the next pass sooner.
+	Unwatched bool
 	// Pods is nil if they could not be looked at.
 	Pods   *plane.Pods
 	Record plane.Record

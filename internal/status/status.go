@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -19,12 +20,21 @@ const (
 	reasonNotStalled plane.Reason = "NotStalled"
 )
 
+// formerProviders are the conditions that Kamaji's provider leaves behind, and that nothing would keep true.
+var formerProviders = []string{
+	"FoundExternalReferenceClient", "TenantControlPlaneCreated", "TenantControlPlaneAddressReady", "ControlPlaneEndpointPatched",
+	"InfrastructureClusterPatched", "KamajiControlPlaneIsInitialized", "KubeadmResourcesCreated", "KamajiControlPlaneIsReady",
+}
+
 // From gives the status after a pass.
 func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlaneStatus {
 	status, conditions := begin(kcp)
 	status.ObservedGeneration = kcp.Generation
 	status.Ready = r.Available()
 	status.Initialization.ControlPlaneInitialized = new(r.Record.Served || isTrue(status.Initialization.ControlPlaneInitialized))
+
+	status.Initialized = *status.Initialization.ControlPlaneInitialized
+	conditions.List = slices.DeleteFunc(conditions.List, func(condition metav1.Condition) bool { return slices.Contains(formerProviders, condition.Type) })
 
 	for _, stage := range r.stages() {
 		conditions.Set(stage.condition, stage.Verdict)

@@ -64,7 +64,7 @@ func TestDamagedBundleIsRefusedWithoutQuotingItOrStillWorks(t *testing.T) {
 		damaged[random.IntN(len(text))] = planetest.Pick[byte](random, ':', '\n', 'x', '{', 0)
 		bundle, err := talos.ParseBundle(damaged)
 		if err == nil {
-			g.Expect(bundle.TrustdFiles([]string{"192.0.2.1"}, false, nil, time.Now())).To(HaveKey("token"))
+			g.Expect(bundle.TrustdFiles([]string{"192.0.2.1"}, nil, time.Now())).To(HaveKey("token"))
 			continue
 		}
 		refused++

@@ -21,9 +21,12 @@ const (
 	TokenFile   = "token"
 )
 
-// TrustdFiles renders what trustd reads. If a name could not be resolved, the addresses in the current certificate stay.
-func (b *Bundle) TrustdFiles(hosts []string, incomplete bool, current pki.Files, now time.Time) (pki.Files, error) {
-	if chain, err := cert.ParseCertsPEM(current.Pair(ServingPair).Cert); incomplete && err == nil {
+const mostAddresses = 128
+
+// TrustdFiles renders what trustd reads. The addresses in the current certificate stay, up to a point,
+// since a name may resolve to a different part of them each time, or for a moment to none.
+func (b *Bundle) TrustdFiles(hosts []string, current pki.Files, now time.Time) (pki.Files, error) {
+	if chain, err := cert.ParseCertsPEM(current.Pair(ServingPair).Cert); err == nil && len(chain[0].IPAddresses) < mostAddresses {
 		hosts = slices.Concat(hosts, plane.Strings(chain[0].IPAddresses))
 	}
 	files, err := pki.Renew(current, map[string]pki.Leaf{ServingPair: {Issuer: b.OS, User: "trustd", Hosts: hosts}}, now)

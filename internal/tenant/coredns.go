@@ -1,7 +1,9 @@
 package tenant
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -9,8 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -62,13 +66,25 @@ func coreDNS(p *plane.Plane) []client.Object {
 			rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"endpoints", "services", "pods", "namespaces"}, Verbs: follow},
 			rbacv1.PolicyRule{APIGroups: []string{"discovery.k8s.io"}, Resources: []string{"endpointslices"}, Verbs: follow}),
 		clusterBinding(role, role, subject),
-		&corev1.ConfigMap{ObjectMeta: named(metav1.NamespaceSystem, coreDNSName), Data: map[string]string{"Corefile": fmt.Sprintf(corefile, p.Network.Domain)}},
+		&corev1.ConfigMap{ObjectMeta: named(metav1.NamespaceSystem, coreDNSName), Data: map[string]string{"Corefile": fmt.Sprintf(corefile, p.Network.Domain) + extraZones(p)}},
 		&appsv1.Deployment{ObjectMeta: named(metav1.NamespaceSystem, coreDNSName, dnsLabels()), Spec: appsv1.DeploymentSpec{
 			Replicas: new(int32(coreDNSReplicas)),
 			Selector: &metav1.LabelSelector{MatchLabels: dnsLabels()},
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: dnsLabels()}, Spec: coreDNSPod(p)},
 		}},
 	}
+}
+
+func extraZones(p *plane.Plane) string {
+	return cmp.Or(p.Spec.Addons.CoreDNS, &v1alpha2.CoreDNS{}).ExtraConfig
+}
+
+// checkCoreDNS catches the commonest slip. A running CoreDNS keeps its last good configuration through any other, and logs it.
+func checkCoreDNS(p *plane.Plane) field.ErrorList {
+	if zones := extraZones(p); strings.Count(zones, "{") != strings.Count(zones, "}") {
+		return field.ErrorList{field.Invalid(field.NewPath("spec", "addons", "coreDNS", "extraConfig"), field.OmitValueType{}, "its braces do not match")}
+	}
+	return nil
 }
 
 func dnsService(p *plane.Plane) *corev1.Service {

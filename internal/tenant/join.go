@@ -28,9 +28,7 @@ const (
 	KubeletConfig = "kubelet-config"
 )
 
-// The two documents below hold only fields that every supported version knows. A defaulted struct
-// from a library would hold those of the library's version, which an older kubelet refuses.
-
+// clusterConfiguration holds only fields that every supported version of kubeadm knows.
 type clusterConfiguration struct {
 	metav1.TypeMeta      `json:",inline"`
 	KubernetesVersion    string     `json:"kubernetesVersion"`
@@ -46,15 +44,12 @@ type networking struct {
 	PodSubnet     string `json:"podSubnet"`
 }
 
-type kubeletConfiguration struct {
-	metav1.TypeMeta `json:",inline"`
-	ClusterDNS      []string `json:"clusterDNS"`
-	ClusterDomain   string   `json:"clusterDomain"`
-	CgroupDriver    string   `json:"cgroupDriver"`
-}
-
 // joinConfigs are the ConfigMaps that kubeadm join reads.
 func joinConfigs(p *plane.Plane, endpoint plane.Endpoint, ca []byte) ([]client.Object, error) {
+	kubelet, problems := kubeletConfig(p)
+	if len(problems) > 0 {
+		return nil, plane.Refuse(problems)
+	}
 	var objects []client.Object
 	for _, config := range []struct {
 		namespace, name, key string
@@ -70,10 +65,7 @@ func joinConfigs(p *plane.Plane, endpoint plane.Endpoint, ca []byte) ([]client.O
 			KubernetesVersion: p.Version.Text, ClusterName: p.Cluster, ControlPlaneEndpoint: endpoint.String(), ImageRepository: p.Images.Registry,
 			Networking: networking{DNSDomain: p.Network.Domain, ServiceSubnet: p.Network.Services.String(), PodSubnet: p.Network.Pods.String()},
 		}},
-		{metav1.NamespaceSystem, KubeletConfig, "kubelet", kubeletConfiguration{
-			TypeMeta:   metav1.TypeMeta{APIVersion: "kubelet.config.k8s.io/v1beta1", Kind: "KubeletConfiguration"},
-			ClusterDNS: plane.Strings(p.Network.DNS), ClusterDomain: p.Network.Domain, CgroupDriver: p.Spec.Kubelet.CGroupFS,
-		}},
+		{metav1.NamespaceSystem, KubeletConfig, "kubelet", kubelet},
 	} {
 		text, err := yaml.Marshal(config.document)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strconv"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -41,7 +42,7 @@ func agentFlags(server plane.Endpoint, healthHost string) args.Flags {
 	}
 }
 
-func konnectivityAgent(p *plane.Plane, server plane.Endpoint) []client.Object {
+func (c *Contents) addAgent(p *plane.Plane, server plane.Endpoint) {
 	tunnel := cmp.Or(p.Spec.Addons.Konnectivity, &v1alpha2.Konnectivity{})
 	agent := tunnel.Agent
 	hostNetwork, healthHost := ptr.Deref(agent.HostNetwork, true), ""
@@ -53,27 +54,38 @@ func konnectivityAgent(p *plane.Plane, server plane.Endpoint) []client.Object {
 	}
 
 	account, _ := serviceAccount(plane.KonnectivityAgent)
-	return []client.Object{
-		account,
-		clusterBinding(plane.KonnectivityAudience, "system:auth-delegator", user(plane.KonnectivityAudience)),
-		onEveryNode(plane.KonnectivityAgent, corev1.PodSpec{
-			HostNetwork: hostNetwork,
-			DNSPolicy:   corev1.DNSDefault,
-			Tolerations: agent.Tolerations,
-			Containers: []corev1.Container{{
-				Name: plane.KonnectivityAgent, Image: p.Images.KonnectivityAgent, Command: []string{"/proxy-agent"},
-				Args:            agentFlags(server, healthHost).With(agent.ExtraArgs),
-				Resources:       kube.Resources(corev1.ResourceRequirements{}, "10m", "32Mi"),
-				SecurityContext: kube.Confined(),
-				VolumeMounts:    []corev1.VolumeMount{{Name: "token", MountPath: agentTokenDir, ReadOnly: true}},
-				LivenessProbe: &corev1.Probe{
-					ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Host: healthHost, Port: intstr.FromInt32(agentHealthPort), Path: "/healthz"}},
-					InitialDelaySeconds: 15, TimeoutSeconds: 15,
-				},
-			}},
-			Volumes: []corev1.Volume{{Name: "token", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
-				Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", Audience: plane.KonnectivityAudience}}},
-			}}}},
-		}),
+	isOn := p.Spec.Addons.Konnectivity != nil
+	c.add(isOn, []client.Object{account, clusterBinding(plane.KonnectivityAudience, "system:auth-delegator", user(plane.KonnectivityAudience))})
+	daemons := onEveryNode(plane.KonnectivityAgent, corev1.PodSpec{
+		HostNetwork: hostNetwork,
+		DNSPolicy:   corev1.DNSDefault,
+		Tolerations: agent.Tolerations,
+		Containers: []corev1.Container{{
+			Name: plane.KonnectivityAgent, Image: p.Images.KonnectivityAgent, Command: []string{"/proxy-agent"},
+			Args:            agentFlags(server, healthHost).With(agent.ExtraArgs),
+			Resources:       kube.Resources(corev1.ResourceRequirements{}, "10m", "32Mi"),
+			SecurityContext: kube.Confined(),
+			VolumeMounts:    []corev1.VolumeMount{{Name: "token", MountPath: agentTokenDir, ReadOnly: true}},
+			LivenessProbe: &corev1.Probe{
+				ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Host: healthHost, Port: intstr.FromInt32(agentHealthPort), Path: "/healthz"}},
+				InitialDelaySeconds: 15, TimeoutSeconds: 15,
+			},
+		}},
+		Volumes: []corev1.Volume{{Name: "token", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
+			Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", Audience: plane.KonnectivityAudience}}},
+		}}}},
+	})
+	few := &appsv1.Deployment{ObjectMeta: daemons.ObjectMeta, Spec: appsv1.DeploymentSpec{
+		Replicas: agent.Replicas, Selector: daemons.Spec.Selector, Template: *daemons.Spec.Template.DeepCopy(),
+	}}
+	few.Spec.Template.Spec.Affinity = kube.PreferApart(nil, few.Spec.Selector.MatchLabels)
+	if hostNetwork { // the scheduler must know of the port, or two agents on a node would fight for it
+		few.Spec.Template.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "health", Protocol: corev1.ProtocolTCP, ContainerPort: agentHealthPort}}
+		few.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(1))}
 	}
+	if len(tunnel.Agent.Tolerations) == 0 { // with every taint tolerated for good, it would stay on a node that has died
+		few.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}}
+	}
+	c.add(isOn && agent.Mode != "Deployment", []client.Object{daemons})
+	c.add(isOn && agent.Mode == "Deployment", []client.Object{few})
 }

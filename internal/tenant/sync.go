@@ -27,7 +27,8 @@ type Contents struct {
 
 // Check refuses add-on settings that cannot work.
 func Check(p *plane.Plane) field.ErrorList {
-	return slices.Concat(checkKubeProxy(p), checkAgent(p))
+	_, problems := kubeletConfig(p)
+	return slices.Concat(problems, checkKubeProxy(p), checkAgent(p), checkCoreDNS(p))
 }
 
 // Render gives everything but the backends of the kubernetes Service. The token is empty unless Talos workers are served.
@@ -43,7 +44,7 @@ func Render(p *plane.Plane, reach plane.Reach, ca []byte, talosToken string) (Co
 	contents := Contents{Wanted: append(configs, joinRights()...)}
 	contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
 	contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
-	contents.add(p.Spec.Addons.Konnectivity != nil, konnectivityAgent(p, reach.Tunnel()))
+	contents.addAgent(p, reach.Tunnel())
 	contents.addTalos(p.Record.Talos.TokenID, talosToken)
 	return contents, nil
 }

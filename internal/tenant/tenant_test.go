@@ -2,9 +2,11 @@ package tenant_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -31,7 +33,7 @@ func find[T client.Object](contents tenant.Contents, name string) T {
 // The oldest version, since its kubelet and kubeadm refuse every field that is newer than they are.
 func TestContentsAreAsReleased(t *testing.T) {
 	contents := render(t, `{version: v1.31.4, addons: {coreDNS: {}, kubeProxy: {}, konnectivity: {}}}`, "")
-	NewWithT(t).Expect(contents.Unwanted).To(BeEmpty())
+	NewWithT(t).Expect(contents.Unwanted).To(ConsistOf(BeAssignableToTypeOf(&appsv1.Deployment{})), "the agents' other mode")
 	planetest.Golden(t, "contents", contents.Wanted)
 }
 
@@ -57,4 +59,35 @@ func TestKubeProxyConfigIsMergedAndChecked(t *testing.T) {
 		problems := tenant.Check(planetest.Valid(t, `addons: {kubeProxy: {config: `+config+`}}`, ""))
 		g.Expect(problems).To(ConsistOf(MatchError(And(ContainSubstring("spec.addons.kubeProxy.config"), ContainSubstring(want)))))
 	}
+}
+
+func TestKubeletPatchesFindDefaultedPathsAndAreChecked(t *testing.T) {
+	g := NewWithT(t)
+	contents := render(t, `kubelet: {configurationJSONPatches: [{op: replace, path: /maxPods, value: 250}, {op: remove, path: /staticPodPath},
+  {op: add, path: /featureGates/A, value: true}, {op: replace, path: /clusterDNS/0, value: 169.254.20.10}, {op: add, path: /tlsCipherSuites/-, value: a}]}`, "")
+	g.Expect(find[*corev1.ConfigMap](contents, "kubelet-config").Data["kubelet"]).To(MatchYAML(`{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration,
+  cgroupDriver: systemd, clusterDomain: cluster.local, clusterDNS: [169.254.20.10], maxPods: 250, featureGates: {A: true}, tlsCipherSuites: [a]}`))
+
+	for _, patch := range []string{`{op: add, path: /maxPod, value: 1}`, `{op: add, path: /maxPods, value: many}`, `{op: add, path: "", value: {}}`, `{op: add, path: /a/99999999999/b, value: 1}`} {
+		g.Expect(tenant.Check(planetest.Valid(t, `kubelet: {configurationJSONPatches: [`+patch+`]}`, ""))).
+			To(ConsistOf(MatchError(ContainSubstring("spec.kubelet.configurationJSONPatches[0]"))), patch)
+	}
+}
+
+func TestExtraZonesStayThroughAnUpgrade(t *testing.T) {
+	g := NewWithT(t)
+	for _, version := range []string{"v1.33.4", "v1.34.3"} {
+		contents := render(t, `{version: `+version+`, addons: {coreDNS: {extraConfig: "corp.example:53 {\n  forward . 192.0.2.53%s\n}"}}}`, "")
+		g.Expect(find[*corev1.ConfigMap](contents, "coredns").Data["Corefile"]).To(And(HavePrefix(".:53 {"), HaveSuffix("}\ncorp.example:53 {\n  forward . 192.0.2.53%s\n}")))
+	}
+	g.Expect(tenant.Check(planetest.Valid(t, `addons: {coreDNS: {extraConfig: "corp.example {"}}`, ""))).To(ConsistOf(MatchError(ContainSubstring("extraConfig"))))
+}
+
+func TestAgentsAsADeploymentWithAnImageByDigest(t *testing.T) {
+	g, digest := NewWithT(t), "v0.30.3@sha256:"+strings.Repeat("a", 64)
+	contents := render(t, `addons: {konnectivity: {agent: {mode: Deployment, replicas: 3, version: "`+digest+`"}}}`, "")
+	agents := find[*appsv1.Deployment](contents, "konnectivity-agent").Spec
+	g.Expect(agents.Replicas).To(HaveValue(BeEquivalentTo(3)))
+	g.Expect(agents.Template.Spec.Containers[0].Image).To(HaveSuffix("/proxy-agent:" + digest))
+	g.Expect(contents.Unwanted).To(ContainElement(And(BeAssignableToTypeOf(&appsv1.DaemonSet{}), HaveField("Name", "konnectivity-agent"))))
 }

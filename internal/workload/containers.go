@@ -32,6 +32,9 @@ func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
 	if p.Spec.Addons.Konnectivity != nil {
 		c.VolumeMounts = append(c.VolumeMounts, readOnly(egressVolume, egressDir), tunnelMount())
 	}
+	if mount, needed := auditMount(p); needed {
+		c.VolumeMounts = append(c.VolumeMounts, mount)
+	}
 	// Ten minutes: restarting an API server that is merely short of CPU makes it worse.
 	c.StartupProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/readyz", 1, 600)
 	c.ReadinessProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/readyz", 2, 3)
@@ -68,7 +71,6 @@ func konnectivityServer(p *plane.Plane) corev1.Container {
 	return c
 }
 
-// trustd has no readiness probe: a fault in it must not take the API server out of the Service.
 func trustd(image string) corev1.Container {
 	c := program(trustdContainer, image, []string{"trustd", "--dir=" + trustdDir})
 	c.Command, c.ImagePullPolicy = []string{"/hangar"}, corev1.PullIfNotPresent

@@ -52,7 +52,7 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 		}),
 		Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{
-				Labels:      kube.Merge(wanted.PodAdditionalMetadata.Labels, p.Labels()),
+				Labels:      kube.Merge(wanted.PodAdditionalMetadata.Labels, p.Labels(), map[string]string{"kamaji.clastix.io/component": "deployment"}),
 				Annotations: kube.Merge(wanted.PodAdditionalMetadata.Annotations, map[string]string{VersionAnnotation: p.Version.Text, inputsAnnotation: restartDigest(p, in)}),
 			},
 			Spec: podSpec(p, in),
@@ -73,8 +73,10 @@ func addTrustd(deployment *appsv1.Deployment, image string, current *appsv1.Depl
 	}
 	digest := kube.Digest(rest)
 	deployment.Annotations = kube.Merge(deployment.Annotations, map[string]string{templateAnnotation: digest})
+	// Pods that do not serve, or are being replaced anyway, lose nothing by the new image, and the old one may be their fault.
+	isServing := current.Status.ReadyReplicas > 0 && current.Status.UpdatedReplicas == current.Status.Replicas
 	for _, running := range current.Spec.Template.Spec.Containers {
-		if running.Name == trustdContainer && current.Annotations[templateAnnotation] == digest {
+		if running.Name == trustdContainer && current.Annotations[templateAnnotation] == digest && isServing {
 			image = running.Image
 		}
 	}

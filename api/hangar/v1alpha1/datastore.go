@@ -25,6 +25,8 @@ const (
 // DataStore holds the data of many control planes, each under a login of its own.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
+// +kubebuilder:metadata:annotations="tilt.dev/down-policy=keep"
 // +kubebuilder:resource:scope=Cluster,categories=cluster-api
 // +kubebuilder:subresource:status
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')",message="metadata.name must start with a letter, and hold at most 40 lower-case letters, digits and dashes"

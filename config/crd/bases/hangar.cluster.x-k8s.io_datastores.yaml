@@ -4,6 +4,8 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     controller-gen.kubebuilder.io/version: v0.21.0
+    helm.sh/resource-policy: keep
+    tilt.dev/down-policy: keep
   name: datastores.hangar.cluster.x-k8s.io
 spec:
   group: hangar.cluster.x-k8s.io

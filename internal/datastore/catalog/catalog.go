@@ -3,6 +3,7 @@ package catalog
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,9 +67,19 @@ func (c *Catalog) Ready(ctx context.Context, name string) (Store, error) {
 		return Store{Store: opened, UID: store.UID}, err
 	case meta.IsStatusConditionTrue(store.Status.Conditions, hangarv1.StalledCondition):
 		return Store{}, plane.Stall(plane.Reason(ready.Reason), "DataStore %s is not ready. %s", name, ready.Message)
+	case slices.Contains(unanswered, plane.Reason(ready.Reason)) && c.hasFormed(ctx, store):
+		return Store{}, plane.Retry(plane.Reason(ready.Reason), "DataStore %s is down. %s", name, ready.Message)
 	default:
 		return Store{}, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s is not ready. %s", name, ready.Message)
 	}
+}
+
+// unanswered are the reasons of a store whose pods are ready, and that fails its requests. That is no wait for a pod.
+var unanswered = []plane.Reason{plane.ReasonNoSuchHost, plane.ReasonConnectionRefused, plane.ReasonTimedOut, plane.ReasonWrongCertificate, plane.ReasonNotReady}
+
+func (c *Catalog) hasFormed(ctx context.Context, store *hangarv1.DataStore) bool {
+	keys, err := managed.For(store).ReadKeys(ctx, c.host)
+	return err == nil && keys.Formed
 }
 
 // EnsureDefault creates the default DataStore if it is absent.

@@ -28,7 +28,11 @@ const (
 )
 
 // Keys are a store's authorities. Peers have their own, since a tenant's certificate would otherwise pass the peer port.
-type Keys struct{ CA, PeerCA pki.Authority }
+type Keys struct {
+	CA, PeerCA pki.Authority
+	// Formed is true once the members have had a quorum.
+	Formed bool
+}
 
 // ReadKeys returns the keys of an etcd that has been set up.
 func (e Etcd) ReadKeys(ctx context.Context, h kube.Host) (Keys, error) {
@@ -61,6 +65,7 @@ func (e Etcd) parseKeys(secret *corev1.Secret) (keys Keys, err error) {
 	if err != nil {
 		return Keys{}, plane.Stall(plane.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", e.Key(secret.Name), err)
 	}
+	keys.Formed = string(files[stateEntry]) == stateFormed
 	return keys, nil
 }
 

@@ -3,12 +3,10 @@ package builtin
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -33,13 +31,15 @@ type Engine struct {
 	Now      func() time.Time
 }
 
-// Check implements engine.Engine.
-func (e *Engine) Check(p *plane.Plane) field.ErrorList {
-	problems := slices.Concat(workload.Check(p), tenant.Check(p))
-	if p.RunsTrustd() && e.OwnImage == "" {
-		problems = append(problems, field.Forbidden(field.NewPath("spec", "addons", "talos"), "the manager does not know its own image: start it with --sidecar-image"))
-	}
-	return problems
+var _ engine.Keeper = (*Engine)(nil)
+
+// Finalizer implements engine.Engine.
+func (e *Engine) Finalizer(plane.Identity) string { return v1alpha2.Finalizer }
+
+// HasKeys says whether this engine has ever made keys for the control plane.
+func (e *Engine) HasKeys(ctx context.Context, id plane.Identity) (bool, error) {
+	secret, err := e.Keyring.Follower.Secret(ctx, e.Host, id.Key(id.Name), id.Key(id.KeysSecret()))
+	return secret != nil, err
 }
 
 // Run implements engine.Engine. Keys and storage do not wait for the endpoint, so they are ready when it comes.
@@ -79,7 +79,7 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, att
 	}
 	var backends []client.Object
 	backends, state.FromPods = tenant.Backends(ctx, e.Host.Network, p, reach)
-	state.DependsOnDNS = tenant.DependsOnDNS(reach) || p.RunsTrustd() && plane.IsName(reach.Endpoint.Host)
+	state.Unwatched = tenant.DependsOnDNS(reach) || p.RunsTrustd() && plane.IsName(reach.Endpoint.Host)
 	// The add-ons and the workers' configuration follow an upgrade, and never lead it.
 	if pods := state.Pods; !p.Record.Served || pods != nil && len(pods.Versions) == 1 && pods.Versions[p.Version.Text] > 0 {
 		state.Furnish = func(ctx context.Context, c *tenant.Client) error {
@@ -110,6 +110,7 @@ func (e *Engine) deploy(ctx context.Context, p *plane.Plane, in workload.Inputs,
 
 // Observe implements engine.Engine. What it cannot read, it leaves out.
 func (e *Engine) Observe(ctx context.Context, id plane.Identity) (state engine.State) {
+	state.Access = id.ServiceEndpoint()
 	deployment, err := kube.Cached[appsv1.Deployment](ctx, e.Host, id.Key(id.Name))
 	if err == nil {
 		state.Pods, err = e.pods(ctx, id, deployment)

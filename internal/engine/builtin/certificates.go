@@ -1,6 +1,7 @@
 package builtin
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -43,10 +44,27 @@ func (e *Engine) issue(ctx context.Context, p *plane.Plane, reach plane.Reach, k
 	if p.KubeconfigSecret() != p.AdminSecret() {
 		_, err = kube.Apply(ctx, e.Host, &corev1.Secret{
 			ObjectMeta: p.Meta(p.KubeconfigSecret()), Type: clusterv1.ClusterSecretType,
-			Data: map[string][]byte{contractKey: admins.Data[admin+".conf"]},
+			Data: map[string][]byte{contractKey: admins.Data[cmp.Or(p.KubeconfigKey, admin+".conf")]},
 		})
 	}
-	return files.Data, err
+	if err != nil {
+		return nil, err
+	}
+	return files.Data, e.issueMonitoring(ctx, p, keys.CA)
+}
+
+// issueMonitoring gives a scraper a certificate that may read /metrics and the health endpoints, and nothing else.
+func (e *Engine) issueMonitoring(ctx context.Context, p *plane.Plane, ca pki.Authority) error {
+	meta := p.Meta(p.MonitoringSecret())
+	_, err := kube.Sync(ctx, e.Host, &corev1.Secret{ObjectMeta: meta}, func(current *corev1.Secret) (*corev1.Secret, error) {
+		files, err := pki.Renew(current.Data, map[string]pki.Leaf{"tls": {Issuer: ca, User: "hangar:monitoring", Groups: []string{"system:monitoring"}}}, e.Now())
+		if err != nil {
+			return nil, err
+		}
+		files["ca.crt"] = ca.Bundle()
+		return &corev1.Secret{ObjectMeta: meta, Type: corev1.SecretTypeTLS, Data: files}, nil
+	})
+	return err
 }
 
 func adminKubeconfigs(p *plane.Plane, endpoint plane.Endpoint, ca pki.Authority, current map[string][]byte, now time.Time) (*corev1.Secret, error) {
@@ -76,7 +94,7 @@ func adminKubeconfigs(p *plane.Plane, endpoint plane.Endpoint, ca pki.Authority,
 	}
 	// The two names are one if the Cluster is named after the control plane with -admin added.
 	if p.KubeconfigSecret() == p.AdminSecret() {
-		secret.Data[contractKey] = secret.Data[admin+".conf"]
+		secret.Data[contractKey] = secret.Data[cmp.Or(p.KubeconfigKey, admin+".conf")]
 	}
 	return secret, nil
 }

@@ -45,7 +45,7 @@ func (e *Engine) Release(ctx context.Context, id plane.Identity) error {
 	return e.withStore(ctx, id, func(store catalog.Store) error { return store.Release(ctx, id.UID) })
 }
 
-// Leave implements engine.Engine.
+// Leave implements engine.Keeper.
 func (e *Engine) Leave(ctx context.Context, id plane.Identity) error {
 	return e.withStore(ctx, id, func(store catalog.Store) error {
 		return store.Leave(ctx, id.UID, datastore.Heir{Namespace: id.Namespace, Cluster: id.Cluster, DataStore: store.UID})

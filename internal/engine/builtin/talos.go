@@ -11,7 +11,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/talos"
 )
 
-// Prepare implements engine.Engine. The InfraCluster's endpoint is what sets Talos's bootstrap provider to work.
+// Prepare implements engine.Keeper. The InfraCluster's endpoint is what sets Talos's bootstrap provider to work.
 func (e *Engine) Prepare(ctx context.Context, p *plane.Plane) error {
 	_, err := e.Keyring.OpenTalos(ctx, p, e.Now())
 	return err
@@ -32,14 +32,14 @@ func (e *Engine) issueTalos(ctx context.Context, p *plane.Plane, reach plane.Rea
 	}
 
 	// Workers dial the addresses behind the endpoint's name, and verify those.
-	hosts, incomplete := slices.Clone(reach.Hosts), false
+	hosts := slices.Clone(reach.Hosts)
 	for _, host := range slices.Compact(append([]string{reach.Endpoint.Host}, reach.Offer.Direct...)) {
-		addresses, err := kube.Resolve(ctx, e.Host.Network, host)
-		hosts, incomplete = append(hosts, plane.Strings(addresses)...), incomplete || err != nil
+		addresses, _ := kube.Resolve(ctx, e.Host.Network, host) // ReachableFromPods reports a name that does not resolve
+		hosts = append(hosts, plane.Strings(addresses)...)
 	}
 	meta = p.Meta(p.TrustdSecret())
 	_, err = kube.Sync(ctx, e.Host, &corev1.Secret{ObjectMeta: meta}, func(current *corev1.Secret) (*corev1.Secret, error) {
-		files, err := bundle.TrustdFiles(hosts, incomplete, current.Data, e.Now())
+		files, err := bundle.TrustdFiles(hosts, current.Data, e.Now())
 		return &corev1.Secret{ObjectMeta: meta, Data: files}, err
 	})
 	return err

@@ -40,7 +40,7 @@ func serve(t *testing.T) (fixtures.TrustdClient, func(hosts ...string)) {
 	g, dir := NewWithT(t), t.TempDir()
 	bundle := must(talos.ParseBundle(must(talos.NewBundle(must(pki.NewAuthority("kubernetes", time.Now())).Pair(), time.Now()))))
 	serveAs := func(hosts ...string) {
-		g.Expect(testenv.WriteFiles(dir, must(bundle.TrustdFiles(hosts, false, nil, time.Now())))).To(Succeed())
+		g.Expect(testenv.WriteFiles(dir, must(bundle.TrustdFiles(hosts, nil, time.Now())))).To(Succeed())
 	}
 	serveAs("127.0.0.1")
 	listener, ended := must(net.Listen("tcp", "127.0.0.1:0")), make(chan error, 1)

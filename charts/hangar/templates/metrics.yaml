@@ -1,0 +1,27 @@
+{{- if .Values.serviceMonitor.enabled }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: hangar-metrics
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    app.kubernetes.io/name: hangar
+spec:
+  selector:
+    app.kubernetes.io/name: hangar
+  ports:
+  - {name: metrics, port: 8080, targetPort: metrics}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: hangar
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ toJson .Values.serviceMonitor.labels }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: hangar
+  endpoints:
+  - {port: metrics, interval: {{ .Values.serviceMonitor.interval | quote }}}
+{{- end }}

@@ -1,0 +1,34 @@
+# No image is published yet. Build one with make push.
+image: localhost/hangar:v0.1.0
+imagePullSecrets: []
+replicas: 1
+
+# The manager's flags. See docs/manager.md.
+defaultEngine: Builtin
+imageMirror: ""
+watchNamespace: ""
+watchFilter: ""
+featureGates: {}
+extraArgs: []
+
+resources:
+  requests: {cpu: 20m, memory: 64Mi}
+  limits: {memory: 512Mi}
+nodeSelector: {}
+affinity: {}
+tolerations:
+- {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+
+# The CRDs are upgraded with the chart, and stay when it is uninstalled.
+crds:
+  install: true
+
+# The service account of the kubeadm bootstrap provider, which must be able to read control planes.
+kubeadmBootstrap:
+  namespace: capi-kubeadm-bootstrap-system
+  serviceAccount: capi-kubeadm-bootstrap-manager
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}

@@ -1,0 +1,153 @@
+package kamaji
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+const (
+	// renderedAnnotation holds what the control plane's spec last came to. Only changes to that are written, so a
+	// TenantControlPlane that is taken over stays as it stands, and what Kamaji's webhook fills in is left alone.
+	renderedAnnotation = "hangar.cluster.x-k8s.io/rendered"
+	renderedFormat     = 1
+)
+
+// A document is the part of a TenantControlPlane that Hangar writes.
+type document struct {
+	Metadata struct {
+		Labels      map[string]string `json:"labels"`
+		Annotations map[string]string `json:"annotations"`
+	} `json:"metadata"`
+	Spec spec `json:"spec"`
+}
+
+type rendered struct {
+	Format   int      `json:"format"`
+	Document document `json:"document"`
+}
+
+func documentOf(p *plane.Plane, kamajisHost string) (d document) {
+	d.Spec, d.Metadata.Labels, d.Metadata.Annotations = render(p, kamajisHost), kube.Merge(p.Passed.Labels), kube.Merge(p.Passed.Annotations)
+	return d
+}
+
+// sync creates the TenantControlPlane, takes it over, or passes on what has changed.
+func (h home) sync(ctx context.Context, p *plane.Plane) (*observed, error) {
+	object, err := h.read(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	if object != nil {
+		if next, err := h.next(object, p); err != nil || next == nil {
+			seen, readErr := observe(object)
+			return seen, cmp.Or(err, readErr)
+		}
+	}
+	if object, err = h.read(ctx, true); err != nil {
+		return nil, err
+	}
+	if object == nil {
+		return h.create(ctx, p)
+	}
+	next, err := h.next(object, p)
+	if next != nil {
+		if err = kube.Explain(h.Client.Patch(ctx, next, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})), next); err == nil {
+			object = next
+		}
+	}
+	seen, readErr := observe(object)
+	return seen, cmp.Or(err, readErr)
+}
+
+func (h home) create(ctx context.Context, p *plane.Plane) (*observed, error) {
+	if p.Record.Served {
+		return nil, plane.Stall(plane.ReasonDataMissing, "TenantControlPlane %s is missing, and a new one would start empty. Restore it and its Secrets.", h.key)
+	}
+	d := documentOf(p, "")
+	// Kamaji's default comes from the UID, so a restored TenantControlPlane would not find its data.
+	pinned := d
+	name := "hangar_" + strings.ToLower(rand.Text()[:12])
+	pinned.Spec.DataStoreSchema, pinned.Spec.DataStoreUsername = cmp.Or(d.Spec.DataStoreSchema, name), cmp.Or(d.Spec.DataStoreUsername, name)
+	everything, err := json.Marshal(pinned)
+	if err != nil {
+		return nil, fmt.Errorf("encoding the TenantControlPlane: %w", err)
+	}
+	object, err := h.patched(h.blank(), everything, d, p)
+	if err != nil {
+		return nil, err
+	}
+	if err := h.Client.Create(ctx, object); err != nil {
+		return nil, kube.Explain(err, object)
+	}
+	return observe(object)
+}
+
+// next is the object with the control plane's changes since the last write, or nil if there is nothing to write.
+func (h home) next(object *unstructured.Unstructured, p *plane.Plane) (*unstructured.Unstructured, error) {
+	seen, err := observe(object)
+	if err != nil {
+		return nil, err
+	}
+	if owner := metav1.GetControllerOf(seen); owner != nil && owner.Name != p.Name {
+		return nil, plane.Stall(plane.ReasonNameTaken, "TenantControlPlane %s belongs to %s %s.", h.key, owner.Kind, owner.Name)
+	}
+	now := documentOf(p, seen.endpoint().Host)
+	last := rendered{Format: renderedFormat, Document: now}
+	if text, ok := seen.Annotations[renderedAnnotation]; ok {
+		last = rendered{}
+		if json.Unmarshal([]byte(text), &last) != nil || last.Format != renderedFormat {
+			return nil, plane.Stall(plane.ReasonUnreadableRecord, "The annotation %s of TenantControlPlane %s cannot be read. Remove it.", renderedAnnotation, h.key)
+		}
+	}
+	// These cannot be unset.
+	now.Spec.DataStore = cmp.Or(now.Spec.DataStore, last.Document.Spec.DataStore)
+	now.Spec.DataStoreSchema = cmp.Or(now.Spec.DataStoreSchema, last.Document.Spec.DataStoreSchema)
+	now.Spec.DataStoreUsername = cmp.Or(now.Spec.DataStoreUsername, last.Document.Spec.DataStoreUsername)
+
+	before, beforeErr := json.Marshal(last.Document)
+	after, afterErr := json.Marshal(now)
+	changes, err := jsonpatch.CreateMergePatch(before, after)
+	if err = cmp.Or(beforeErr, afterErr, err); err != nil {
+		return nil, fmt.Errorf("comparing TenantControlPlanes: %w", err)
+	}
+	if _, taken := seen.Annotations[renderedAnnotation]; taken && string(changes) == "{}" && (h.isRemote || metav1.IsControlledBy(seen, &metav1.ObjectMeta{UID: p.UID})) {
+		return nil, nil
+	}
+	return h.patched(object, changes, now, p)
+}
+
+// patched returns a copy of the object with the changes, the note of what was rendered, and its owner.
+func (h home) patched(object *unstructured.Unstructured, changes []byte, now document, p *plane.Plane) (*unstructured.Unstructured, error) {
+	note, err := json.Marshal(rendered{Format: renderedFormat, Document: now})
+	text, textErr := object.MarshalJSON()
+	if err = cmp.Or(err, textErr); err == nil {
+		text, err = jsonpatch.MergePatch(text, changes)
+	}
+	next := &unstructured.Unstructured{}
+	if err == nil {
+		err = next.UnmarshalJSON(text)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("changing TenantControlPlane %s: %w", h.key, err)
+	}
+	next.SetAnnotations(kube.Merge(next.GetAnnotations(), map[string]string{renderedAnnotation: string(note)}))
+	if !h.isRemote && !metav1.IsControlledBy(next, &metav1.ObjectMeta{UID: p.UID}) {
+		others := slices.DeleteFunc(next.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return ptr.Deref(owner.Controller, false) })
+		next.SetOwnerReferences(append(others, p.Meta("").OwnerReferences...))
+	}
+	return next, nil
+}

@@ -1,0 +1,51 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Remote connects to the cluster of a user's kubeconfig, for those namespaced kinds. A kubeconfig that would
+// have the manager run a program, read one of its own files or use a proxy is refused.
+func Remote(kubeconfig []byte, network Network, kinds ...schema.GroupVersionKind) (h Host, disconnect func(), err error) {
+	file, err := clientcmd.Load(kubeconfig)
+	if err != nil {
+		return h, nil, errors.New("it is not a kubeconfig") // the parser's error may quote a secret
+	}
+	for _, user := range file.AuthInfos {
+		if user.Exec != nil || user.AuthProvider != nil || user.TokenFile != "" || user.ClientCertificate != "" || user.ClientKey != "" {
+			return h, nil, errors.New("a user in it has an exec plugin, an auth provider or a file path")
+		}
+	}
+	for _, cluster := range file.Clusters {
+		if cluster.CertificateAuthority != "" || cluster.ProxyURL != "" {
+			return h, nil, errors.New("a cluster in it has a file path or a proxy")
+		}
+	}
+	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	if err != nil {
+		return h, nil, fmt.Errorf("it is incomplete: %w", err)
+	}
+	config.Dial, config.Timeout, config.QPS = network.DialContext, 10*time.Second, -1
+	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	connection, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return h, nil, fmt.Errorf("its certificates are damaged: %w", err)
+	}
+	mapper := meta.NewDefaultRESTMapper(nil)
+	for _, kind := range kinds {
+		mapper.Add(kind, meta.RESTScopeNamespace)
+	}
+	remote, err := client.New(config, client.Options{HTTPClient: connection, Mapper: mapper, FieldOwner: FieldManager})
+	return Host{Client: remote, Network: network}, func() { utilnet.CloseIdleConnectionsFor(connection.Transport) }, err
+}
