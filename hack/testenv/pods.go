@@ -90,6 +90,7 @@ type pod struct {
 	object    *corev1.Pod
 	processes []*Process
 	port      int
+	dir       string
 }
 
 // Serve allocates the usual address, runs the pod, and waits until the control plane is available.
@@ -139,6 +140,9 @@ func (t *Tenant) routeService() {
 // Port is where the pod's API server listens on the loopback interface.
 func (t *Tenant) Port() int { return t.pod.port }
 
+// Volume is the folder that the pod's API server has for one of its volumes.
+func (t *Tenant) Volume(name string) string { return filepath.Join(t.pod.dir, "kube-apiserver", name) }
+
 // ReportReplicas plays the Deployment controller.
 func (t *Tenant) ReportReplicas(total, ready int) {
 	t.T.Helper()
@@ -169,6 +173,7 @@ func (t *Tenant) stopProcesses() {
 func (t *Tenant) runContainer(dir string, spec corev1.PodSpec, containers []corev1.Container, name string, overrides ...string) *Process {
 	t.T.Helper()
 	container := containers[slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name })]
+	t.pod.dir = dir
 	replacements := []string{"$$", "$", "$(POD_IP)", "192.0.2.99", defaultStore.Address().URL(), fmt.Sprint("https://127.0.0.1:", t.store.port)}
 	for _, mount := range container.VolumeMounts {
 		volume := spec.Volumes[slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"github.com/go-logr/logr"
@@ -128,6 +129,17 @@ func (e *Environment) stop() (err error) {
 		err = e.servers.Stop()
 	}
 	return errors.Join(err, os.RemoveAll(e.dir))
+}
+
+// Kubeconfig is an administrator's.
+func (e *Environment) Kubeconfig() []byte { return e.servers.KubeConfig }
+
+// Command prepares a program that finds kubectl, and this cluster in $KUBECONFIG.
+func (e *Environment) Command(ctx context.Context, program string, arguments ...string) (*exec.Cmd, error) {
+	file := filepath.Join(e.dir, "kubeconfig")
+	cmd := exec.CommandContext(ctx, program, arguments...)
+	cmd.Env = []string{"KUBECONFIG=" + file, "HOME=" + e.dir, "PATH=" + e.programs + ":" + os.Getenv("PATH")}
+	return cmd, os.WriteFile(file, e.Kubeconfig(), 0o600)
 }
 
 // markReady creates a pod, and reports it as a kubelet would.

@@ -55,14 +55,17 @@ spec:
                 properties:
                   metadata:
                     description: Metadata goes on each control plane.
+                    nullable: true
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                       labels:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                     type: object
                   spec:
@@ -71,9 +74,11 @@ spec:
                       addons:
                         description: Addons are installed in the cluster. A key that
                           is present turns its add-on on, even as {}.
+                        nullable: true
                         properties:
                           coreDNS:
                             description: CoreDNS serves the cluster's DNS.
+                            nullable: true
                             properties:
                               dnsServiceIPs:
                                 description: DNSServiceIPs means the same as network.dnsServiceIPs.
@@ -81,27 +86,33 @@ spec:
                                 items:
                                   type: string
                                 maxItems: 8
+                                nullable: true
                                 type: array
                               extraConfig:
                                 description: ExtraConfig holds server blocks that
                                   are added to the Corefile.
                                 maxLength: 65536
+                                nullable: true
                                 type: string
                               imageRepository:
                                 description: ImageRepository is the part of the image
                                   before its name.
+                                nullable: true
                                 type: string
                               imageTag:
                                 description: ImageTag defaults to the tag that goes
                                   with the Kubernetes version.
+                                nullable: true
                                 type: string
                             type: object
                           konnectivity:
                             description: Konnectivity tunnels the API server's calls
                               to kubelets, webhooks and aggregated APIs.
+                            nullable: true
                             properties:
                               agent:
                                 description: Agent runs on the workers.
+                                nullable: true
                                 properties:
                                   extraArgs:
                                     description: ExtraArgs are added to the command
@@ -110,13 +121,16 @@ spec:
                                     items:
                                       type: string
                                     maxItems: 512
+                                    nullable: true
                                     type: array
                                   hostNetwork:
                                     description: HostNetwork defaults to true, so
                                       that kubectl logs works while the CNI is broken.
+                                    nullable: true
                                     type: boolean
                                   image:
                                     description: Image is the image without its tag.
+                                    nullable: true
                                     type: string
                                   mode:
                                     default: DaemonSet
@@ -131,6 +145,7 @@ spec:
                                       when Mode is Deployment.
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   tolerations:
                                     description: Tolerations replace the default,
@@ -149,11 +164,13 @@ spec:
                                         value:
                                           type: string
                                       type: object
+                                    nullable: true
                                     type: array
                                   version:
                                     description: Version is the image's tag. It defaults
                                       to the release that goes with the Kubernetes
                                       version.
+                                    nullable: true
                                     type: string
                                 type: object
                                 x-kubernetes-validations:
@@ -164,6 +181,7 @@ spec:
                                     == (self.mode == ''Deployment'')'
                               server:
                                 description: Server runs beside each API server.
+                                nullable: true
                                 properties:
                                   extraArgs:
                                     description: ExtraArgs are added to the command
@@ -172,9 +190,11 @@ spec:
                                     items:
                                       type: string
                                     maxItems: 512
+                                    nullable: true
                                     type: array
                                   image:
                                     description: Image is the image without its tag.
+                                    nullable: true
                                     type: string
                                   port:
                                     default: 8132
@@ -187,6 +207,7 @@ spec:
                                   resources:
                                     description: Resources replace the container's
                                       default requests.
+                                    nullable: true
                                     properties:
                                       claims:
                                         items:
@@ -222,6 +243,7 @@ spec:
                                   securityContext:
                                     description: SecurityContext replaces the container's
                                       default one.
+                                    nullable: true
                                     properties:
                                       allowPrivilegeEscalation:
                                         type: boolean
@@ -297,29 +319,35 @@ spec:
                                     description: Version is the image's tag. It defaults
                                       to the release that goes with the Kubernetes
                                       version.
+                                    nullable: true
                                     type: string
                                 type: object
                             type: object
                           kubeProxy:
                             description: KubeProxy implements Services on each worker.
+                            nullable: true
                             properties:
                               config:
                                 description: Config is merged into the KubeProxyConfiguration.
+                                nullable: true
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               imageRepository:
                                 description: ImageRepository is the part of the image
                                   before its name.
+                                nullable: true
                                 type: string
                               imageTag:
                                 description: ImageTag defaults to the tag that goes
                                   with the Kubernetes version.
+                                nullable: true
                                 type: string
                             type: object
                           talos:
                             description: 'Talos serves Talos workers: it keeps their
                               secrets bundle and their token, and signs their certificates
                               on port 50001.'
+                            nullable: true
                             type: object
                         type: object
                       admissionControllers:
@@ -329,14 +357,17 @@ spec:
                           pattern: ^[A-Za-z]+$
                           type: string
                         maxItems: 100
+                        nullable: true
                         type: array
                       apiServer:
                         description: APIServer configures kube-apiserver.
+                        nullable: true
                         properties:
                           containerImageName:
                             description: ContainerImageName is the part of the image
                               between the registry and the version.
                             minLength: 1
+                            nullable: true
                             type: string
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -344,6 +375,7 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           extraVolumeMounts:
                             description: ExtraVolumeMounts are added to the container.
@@ -367,90 +399,111 @@ spec:
                               - mountPath
                               - name
                               type: object
+                            nullable: true
                             type: array
                           probes:
                             description: Probes change the timing of the container's
                               probes.
+                            nullable: true
                             properties:
                               liveness:
                                 description: Liveness times the probe that restarts
                                   the container.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               readiness:
                                 description: Readiness times the probe that takes
                                   the pod out of the Service.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               startup:
                                 description: Startup times the probe that holds the
                                   other two back.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                             type: object
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:
@@ -486,11 +539,13 @@ spec:
                         type: object
                       controllerManager:
                         description: ControllerManager configures kube-controller-manager.
+                        nullable: true
                         properties:
                           containerImageName:
                             description: ContainerImageName is the part of the image
                               between the registry and the version.
                             minLength: 1
+                            nullable: true
                             type: string
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -498,6 +553,7 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           extraVolumeMounts:
                             description: ExtraVolumeMounts are added to the container.
@@ -521,90 +577,111 @@ spec:
                               - mountPath
                               - name
                               type: object
+                            nullable: true
                             type: array
                           probes:
                             description: Probes change the timing of the container's
                               probes.
+                            nullable: true
                             properties:
                               liveness:
                                 description: Liveness times the probe that restarts
                                   the container.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               readiness:
                                 description: Readiness times the probe that takes
                                   the pod out of the Service.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               startup:
                                 description: Startup times the probe that holds the
                                   other two back.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                             type: object
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:
@@ -642,6 +719,7 @@ spec:
                         description: DataStoreName is the DataStore that holds the
                           cluster's data. Empty means "default". It cannot be changed.
                         maxLength: 253
+                        nullable: true
                         type: string
                       dataStoreOverrides:
                         description: DataStoreOverrides keep some resources in other
@@ -652,44 +730,54 @@ spec:
                           properties:
                             dataStore:
                               description: DataStore is the name of the DataStore.
+                              nullable: true
                               type: string
                             resource:
                               description: Resource is a group and a resource, such
                                 as /events.
+                              nullable: true
                               type: string
                           type: object
+                        nullable: true
                         type: array
                       dataStoreSchema:
                         description: DataStoreSchema is the key prefix or database
                           for the cluster's data.
                         maxLength: 253
+                        nullable: true
                         type: string
                       dataStoreUsername:
                         description: DataStoreUsername is the cluster's login at the
                           datastore.
                         maxLength: 253
+                        nullable: true
                         type: string
                         x-kubernetes-validations:
                         - message: cannot be changed
                           rule: self == oldSelf
                       deployment:
                         description: Deployment configures the control plane's pods.
+                        nullable: true
                         properties:
                           additionalMetadata:
                             description: AdditionalMetadata goes on the Deployment.
+                            nullable: true
                             properties:
                               annotations:
                                 additionalProperties:
                                   type: string
+                                nullable: true
                                 type: object
                               labels:
                                 additionalProperties:
                                   type: string
+                                nullable: true
                                 type: object
                             type: object
                           affinity:
                             description: Affinity is copied to the pods. Without a
                               podAntiAffinity, replicas prefer different nodes.
+                            nullable: true
                             properties:
                               nodeAffinity:
                                 properties:
@@ -1131,6 +1219,7 @@ spec:
                           externalClusterReference:
                             description: ExternalClusterReference runs the pods in
                               another cluster.
+                            nullable: true
                             properties:
                               deploymentNamespace:
                                 description: DeploymentNamespace is the namespace
@@ -1149,6 +1238,7 @@ spec:
                               kubeconfigSecretNamespace:
                                 description: KubeconfigSecretNamespace defaults to
                                   the control plane's namespace.
+                                nullable: true
                                 type: string
                             required:
                             - deploymentNamespace
@@ -1877,6 +1967,7 @@ spec:
                               required:
                               - name
                               type: object
+                            nullable: true
                             type: array
                           extraInitContainers:
                             description: ExtraInitContainers run before Hangar's containers.
@@ -2600,6 +2691,7 @@ spec:
                               required:
                               - name
                               type: object
+                            nullable: true
                             type: array
                           extraVolumes:
                             description: ExtraVolumes are added to the pods.
@@ -3405,113 +3497,140 @@ spec:
                               required:
                               - name
                               type: object
+                            nullable: true
                             type: array
                           nodeSelector:
                             additionalProperties:
                               type: string
                             description: NodeSelector is copied to the pods.
+                            nullable: true
                             type: object
                           podAdditionalMetadata:
                             description: PodAdditionalMetadata goes on the pods.
+                            nullable: true
                             properties:
                               annotations:
                                 additionalProperties:
                                   type: string
+                                nullable: true
                                 type: object
                               labels:
                                 additionalProperties:
                                   type: string
+                                nullable: true
                                 type: object
                             type: object
                           probes:
                             description: Probes change the timing of every component's
                               probes.
+                            nullable: true
                             properties:
                               liveness:
                                 description: Liveness times the probe that restarts
                                   the container.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               readiness:
                                 description: Readiness times the probe that takes
                                   the pod out of the Service.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               startup:
                                 description: Startup times the probe that holds the
                                   other two back.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                             type: object
                           runtimeClassName:
                             description: RuntimeClassName is copied to the pods.
+                            nullable: true
                             type: string
                           serviceAccountName:
                             description: ServiceAccountName is copied to the pods.
                               Its token is not mounted.
+                            nullable: true
                             type: string
                           strategy:
                             description: Strategy is how the pods are replaced.
+                            nullable: true
                             properties:
                               rollingUpdate:
                                 properties:
@@ -3545,6 +3664,7 @@ spec:
                                 value:
                                   type: string
                               type: object
+                            nullable: true
                             type: array
                           topologySpreadConstraints:
                             description: TopologySpreadConstraints are copied to the
@@ -3602,6 +3722,7 @@ spec:
                               - topologyKey
                               - whenUnsatisfiable
                               type: object
+                            nullable: true
                             type: array
                         type: object
                       engine:
@@ -3615,6 +3736,7 @@ spec:
                       kine:
                         description: Kine configures the sidecar that stands in front
                           of an SQL datastore.
+                        nullable: true
                         properties:
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -3622,10 +3744,12 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:
@@ -3683,6 +3807,7 @@ spec:
                               description: JSONPatch is one operation of RFC 6902.
                               properties:
                                 from:
+                                  nullable: true
                                   type: string
                                 op:
                                   enum:
@@ -3696,11 +3821,13 @@ spec:
                                 path:
                                   type: string
                                 value:
+                                  nullable: true
                                   x-kubernetes-preserve-unknown-fields: true
                               required:
                               - op
                               - path
                               type: object
+                            nullable: true
                             type: array
                           preferredAddressTypes:
                             default:
@@ -3733,6 +3860,7 @@ spec:
                               description: ServicePort is a further port of the Service.
                               properties:
                                 appProtocol:
+                                  nullable: true
                                   type: string
                                 name:
                                   type: string
@@ -3758,11 +3886,13 @@ spec:
                               - port
                               - targetPort
                               type: object
+                            nullable: true
                             type: array
                           advertiseAddress:
                             description: AdvertiseAddress is the IP address at which
                               the cluster's own nodes and pods reach the Service.
                             maxLength: 253
+                            nullable: true
                             type: string
                           certSANs:
                             description: CertSANs are further names and IP addresses
@@ -3770,6 +3900,7 @@ spec:
                             items:
                               type: string
                             maxItems: 256
+                            nullable: true
                             type: array
                           dnsServiceIPs:
                             description: DNSServiceIPs are the cluster's DNS servers.
@@ -3778,6 +3909,7 @@ spec:
                             items:
                               type: string
                             maxItems: 8
+                            nullable: true
                             type: array
                           endpointStrategy:
                             description: EndpointStrategy says how the endpoint and
@@ -3793,16 +3925,19 @@ spec:
                           gateway:
                             description: Gateway exposes the API server and the tunnel
                               through TLSRoutes.
+                            nullable: true
                             properties:
                               extraAnnotations:
                                 additionalProperties:
                                   type: string
                                 description: ExtraAnnotations go on the routes.
+                                nullable: true
                                 type: object
                               extraLabels:
                                 additionalProperties:
                                   type: string
                                 description: ExtraLabels go on the routes.
+                                nullable: true
                                 type: object
                               hostname:
                                 description: Hostname is a DNS name, with the port
@@ -3823,12 +3958,14 @@ spec:
                                 format: int32
                                 maximum: 65535
                                 minimum: 1
+                                nullable: true
                                 type: integer
                               sectionName:
                                 description: SectionName picks the listener for the
                                   API server by its name.
                                 maxLength: 253
                                 minLength: 1
+                                nullable: true
                                 type: string
                             required:
                             - hostname
@@ -3838,9 +3975,11 @@ spec:
                           ingress:
                             description: Ingress exposes the API server through an
                               Ingress with TLS passthrough.
+                            nullable: true
                             properties:
                               className:
                                 description: ClassName is the IngressClass.
+                                nullable: true
                                 type: string
                               extraAnnotations:
                                 additionalProperties:
@@ -3848,11 +3987,13 @@ spec:
                                 description: ExtraAnnotations go on the Ingress. Your
                                   ingress controller's switch for TLS passthrough
                                   belongs here.
+                                nullable: true
                                 type: object
                               extraLabels:
                                 additionalProperties:
                                   type: string
                                 description: ExtraLabels go on the Ingress.
+                                nullable: true
                                 type: object
                               hostname:
                                 description: Hostname is a DNS name, with the port
@@ -3865,12 +4006,14 @@ spec:
                           loadBalancerConfig:
                             description: LoadBalancerConfig configures a Service of
                               type LoadBalancer.
+                            nullable: true
                             properties:
                               loadBalancerClass:
                                 description: LoadBalancerClass picks the load balancer
                                   implementation. It cannot be changed.
                                 maxLength: 317
                                 minLength: 1
+                                nullable: true
                                 type: string
                                 x-kubernetes-validations:
                                 - message: cannot be changed
@@ -3881,6 +4024,7 @@ spec:
                                 items:
                                   type: string
                                 maxItems: 256
+                                nullable: true
                                 type: array
                             type: object
                             x-kubernetes-validations:
@@ -3891,16 +4035,19 @@ spec:
                             description: ServiceAddress is published in place of the
                               Service's own address.
                             maxLength: 253
+                            nullable: true
                             type: string
                           serviceAnnotations:
                             additionalProperties:
                               type: string
                             description: ServiceAnnotations go on the Service.
+                            nullable: true
                             type: object
                           serviceLabels:
                             additionalProperties:
                               type: string
                             description: ServiceLabels go on the Service.
+                            nullable: true
                             type: object
                           serviceType:
                             default: LoadBalancer
@@ -3929,6 +4076,7 @@ spec:
                       readiness:
                         description: Readiness says how the checks that prove the
                           control plane ready are retried.
+                        nullable: true
                         properties:
                           intervalSeconds:
                             description: IntervalSeconds is the time between counted
@@ -3937,6 +4085,7 @@ spec:
                             format: int32
                             maximum: 3600
                             minimum: 1
+                            nullable: true
                             type: integer
                           maxAttempts:
                             description: |-
@@ -3944,11 +4093,13 @@ spec:
                               0 never gives up, and 1 fails fast.
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           requireEndpoint:
                             description: |-
                               RequireEndpoint holds initialization back until the endpoint answers as this cluster.
                               Unset means true with the strategy Adopt, and otherwise false.
+                            nullable: true
                             type: boolean
                         type: object
                       registry:
@@ -3960,6 +4111,7 @@ spec:
                       remediationGate:
                         description: RemediationGate holds MachineHealthCheck back
                           until the pods that workers depend on are running.
+                        nullable: true
                         properties:
                           maxHoldSeconds:
                             default: 3600
@@ -4021,11 +4173,13 @@ spec:
                         type: object
                       scheduler:
                         description: Scheduler configures kube-scheduler.
+                        nullable: true
                         properties:
                           containerImageName:
                             description: ContainerImageName is the part of the image
                               between the registry and the version.
                             minLength: 1
+                            nullable: true
                             type: string
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -4033,6 +4187,7 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           extraVolumeMounts:
                             description: ExtraVolumeMounts are added to the container.
@@ -4056,90 +4211,111 @@ spec:
                               - mountPath
                               - name
                               type: object
+                            nullable: true
                             type: array
                           probes:
                             description: Probes change the timing of the container's
                               probes.
+                            nullable: true
                             properties:
                               liveness:
                                 description: Liveness times the probe that restarts
                                   the container.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               readiness:
                                 description: Readiness times the probe that takes
                                   the pod out of the Service.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               startup:
                                 description: Startup times the probe that holds the
                                   other two back.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                             type: object
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:
@@ -4216,14 +4392,17 @@ spec:
                 properties:
                   metadata:
                     description: Metadata goes on each control plane.
+                    nullable: true
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                       labels:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                     type: object
                   spec:
@@ -4232,9 +4411,11 @@ spec:
                       addons:
                         description: Addons are installed in the cluster. A key that
                           is present turns its add-on on, even as {}.
+                        nullable: true
                         properties:
                           coreDNS:
                             description: CoreDNS serves the cluster's DNS.
+                            nullable: true
                             properties:
                               dnsServiceIPs:
                                 description: DNSServiceIPs means the same as network.dnsServiceIPs.
@@ -4242,27 +4423,33 @@ spec:
                                 items:
                                   type: string
                                 maxItems: 8
+                                nullable: true
                                 type: array
                               extraConfig:
                                 description: ExtraConfig holds server blocks that
                                   are added to the Corefile.
                                 maxLength: 65536
+                                nullable: true
                                 type: string
                               imageRepository:
                                 description: ImageRepository is the part of the image
                                   before its name.
+                                nullable: true
                                 type: string
                               imageTag:
                                 description: ImageTag defaults to the tag that goes
                                   with the Kubernetes version.
+                                nullable: true
                                 type: string
                             type: object
                           konnectivity:
                             description: Konnectivity tunnels the API server's calls
                               to kubelets, webhooks and aggregated APIs.
+                            nullable: true
                             properties:
                               agent:
                                 description: Agent runs on the workers.
+                                nullable: true
                                 properties:
                                   extraArgs:
                                     description: ExtraArgs are added to the command
@@ -4271,13 +4458,16 @@ spec:
                                     items:
                                       type: string
                                     maxItems: 512
+                                    nullable: true
                                     type: array
                                   hostNetwork:
                                     description: HostNetwork defaults to true, so
                                       that kubectl logs works while the CNI is broken.
+                                    nullable: true
                                     type: boolean
                                   image:
                                     description: Image is the image without its tag.
+                                    nullable: true
                                     type: string
                                   mode:
                                     default: DaemonSet
@@ -4292,6 +4482,7 @@ spec:
                                       when Mode is Deployment.
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   tolerations:
                                     description: Tolerations replace the default,
@@ -4310,11 +4501,13 @@ spec:
                                         value:
                                           type: string
                                       type: object
+                                    nullable: true
                                     type: array
                                   version:
                                     description: Version is the image's tag. It defaults
                                       to the release that goes with the Kubernetes
                                       version.
+                                    nullable: true
                                     type: string
                                 type: object
                                 x-kubernetes-validations:
@@ -4325,6 +4518,7 @@ spec:
                                     == (self.mode == ''Deployment'')'
                               server:
                                 description: Server runs beside each API server.
+                                nullable: true
                                 properties:
                                   extraArgs:
                                     description: ExtraArgs are added to the command
@@ -4333,9 +4527,11 @@ spec:
                                     items:
                                       type: string
                                     maxItems: 512
+                                    nullable: true
                                     type: array
                                   image:
                                     description: Image is the image without its tag.
+                                    nullable: true
                                     type: string
                                   port:
                                     default: 8132
@@ -4348,6 +4544,7 @@ spec:
                                   resources:
                                     description: Resources replace the container's
                                       default requests.
+                                    nullable: true
                                     properties:
                                       claims:
                                         items:
@@ -4383,6 +4580,7 @@ spec:
                                   securityContext:
                                     description: SecurityContext replaces the container's
                                       default one.
+                                    nullable: true
                                     properties:
                                       allowPrivilegeEscalation:
                                         type: boolean
@@ -4458,29 +4656,35 @@ spec:
                                     description: Version is the image's tag. It defaults
                                       to the release that goes with the Kubernetes
                                       version.
+                                    nullable: true
                                     type: string
                                 type: object
                             type: object
                           kubeProxy:
                             description: KubeProxy implements Services on each worker.
+                            nullable: true
                             properties:
                               config:
                                 description: Config is merged into the KubeProxyConfiguration.
+                                nullable: true
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               imageRepository:
                                 description: ImageRepository is the part of the image
                                   before its name.
+                                nullable: true
                                 type: string
                               imageTag:
                                 description: ImageTag defaults to the tag that goes
                                   with the Kubernetes version.
+                                nullable: true
                                 type: string
                             type: object
                           talos:
                             description: 'Talos serves Talos workers: it keeps their
                               secrets bundle and their token, and signs their certificates
                               on port 50001.'
+                            nullable: true
                             type: object
                         type: object
                       admissionControllers:
@@ -4490,14 +4694,17 @@ spec:
                           pattern: ^[A-Za-z]+$
                           type: string
                         maxItems: 100
+                        nullable: true
                         type: array
                       apiServer:
                         description: APIServer configures kube-apiserver.
+                        nullable: true
                         properties:
                           containerImageName:
                             description: ContainerImageName is the part of the image
                               between the registry and the version.
                             minLength: 1
+                            nullable: true
                             type: string
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -4505,6 +4712,7 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           extraVolumeMounts:
                             description: ExtraVolumeMounts are added to the container.
@@ -4528,90 +4736,111 @@ spec:
                               - mountPath
                               - name
                               type: object
+                            nullable: true
                             type: array
                           probes:
                             description: Probes change the timing of the container's
                               probes.
+                            nullable: true
                             properties:
                               liveness:
                                 description: Liveness times the probe that restarts
                                   the container.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               readiness:
                                 description: Readiness times the probe that takes
                                   the pod out of the Service.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               startup:
                                 description: Startup times the probe that holds the
                                   other two back.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                             type: object
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:
@@ -4647,11 +4876,13 @@ spec:
                         type: object
                       controllerManager:
                         description: ControllerManager configures kube-controller-manager.
+                        nullable: true
                         properties:
                           containerImageName:
                             description: ContainerImageName is the part of the image
                               between the registry and the version.
                             minLength: 1
+                            nullable: true
                             type: string
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -4659,6 +4890,7 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           extraVolumeMounts:
                             description: ExtraVolumeMounts are added to the container.
@@ -4682,90 +4914,111 @@ spec:
                               - mountPath
                               - name
                               type: object
+                            nullable: true
                             type: array
                           probes:
                             description: Probes change the timing of the container's
                               probes.
+                            nullable: true
                             properties:
                               liveness:
                                 description: Liveness times the probe that restarts
                                   the container.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               readiness:
                                 description: Readiness times the probe that takes
                                   the pod out of the Service.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               startup:
                                 description: Startup times the probe that holds the
                                   other two back.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                             type: object
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:
@@ -4803,6 +5056,7 @@ spec:
                         description: DataStoreName is the DataStore that holds the
                           cluster's data. Empty means "default". It cannot be changed.
                         maxLength: 253
+                        nullable: true
                         type: string
                       dataStoreOverrides:
                         description: DataStoreOverrides keep some resources in other
@@ -4813,44 +5067,54 @@ spec:
                           properties:
                             dataStore:
                               description: DataStore is the name of the DataStore.
+                              nullable: true
                               type: string
                             resource:
                               description: Resource is a group and a resource, such
                                 as /events.
+                              nullable: true
                               type: string
                           type: object
+                        nullable: true
                         type: array
                       dataStoreSchema:
                         description: DataStoreSchema is the key prefix or database
                           for the cluster's data.
                         maxLength: 253
+                        nullable: true
                         type: string
                       dataStoreUsername:
                         description: DataStoreUsername is the cluster's login at the
                           datastore.
                         maxLength: 253
+                        nullable: true
                         type: string
                         x-kubernetes-validations:
                         - message: cannot be changed
                           rule: self == oldSelf
                       deployment:
                         description: Deployment configures the control plane's pods.
+                        nullable: true
                         properties:
                           additionalMetadata:
                             description: AdditionalMetadata goes on the Deployment.
+                            nullable: true
                             properties:
                               annotations:
                                 additionalProperties:
                                   type: string
+                                nullable: true
                                 type: object
                               labels:
                                 additionalProperties:
                                   type: string
+                                nullable: true
                                 type: object
                             type: object
                           affinity:
                             description: Affinity is copied to the pods. Without a
                               podAntiAffinity, replicas prefer different nodes.
+                            nullable: true
                             properties:
                               nodeAffinity:
                                 properties:
@@ -5292,6 +5556,7 @@ spec:
                           externalClusterReference:
                             description: ExternalClusterReference runs the pods in
                               another cluster.
+                            nullable: true
                             properties:
                               deploymentNamespace:
                                 description: DeploymentNamespace is the namespace
@@ -5310,6 +5575,7 @@ spec:
                               kubeconfigSecretNamespace:
                                 description: KubeconfigSecretNamespace defaults to
                                   the control plane's namespace.
+                                nullable: true
                                 type: string
                             required:
                             - deploymentNamespace
@@ -6038,6 +6304,7 @@ spec:
                               required:
                               - name
                               type: object
+                            nullable: true
                             type: array
                           extraInitContainers:
                             description: ExtraInitContainers run before Hangar's containers.
@@ -6761,6 +7028,7 @@ spec:
                               required:
                               - name
                               type: object
+                            nullable: true
                             type: array
                           extraVolumes:
                             description: ExtraVolumes are added to the pods.
@@ -7566,113 +7834,140 @@ spec:
                               required:
                               - name
                               type: object
+                            nullable: true
                             type: array
                           nodeSelector:
                             additionalProperties:
                               type: string
                             description: NodeSelector is copied to the pods.
+                            nullable: true
                             type: object
                           podAdditionalMetadata:
                             description: PodAdditionalMetadata goes on the pods.
+                            nullable: true
                             properties:
                               annotations:
                                 additionalProperties:
                                   type: string
+                                nullable: true
                                 type: object
                               labels:
                                 additionalProperties:
                                   type: string
+                                nullable: true
                                 type: object
                             type: object
                           probes:
                             description: Probes change the timing of every component's
                               probes.
+                            nullable: true
                             properties:
                               liveness:
                                 description: Liveness times the probe that restarts
                                   the container.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               readiness:
                                 description: Readiness times the probe that takes
                                   the pod out of the Service.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               startup:
                                 description: Startup times the probe that holds the
                                   other two back.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                             type: object
                           runtimeClassName:
                             description: RuntimeClassName is copied to the pods.
+                            nullable: true
                             type: string
                           serviceAccountName:
                             description: ServiceAccountName is copied to the pods.
                               Its token is not mounted.
+                            nullable: true
                             type: string
                           strategy:
                             description: Strategy is how the pods are replaced.
+                            nullable: true
                             properties:
                               rollingUpdate:
                                 properties:
@@ -7706,6 +8001,7 @@ spec:
                                 value:
                                   type: string
                               type: object
+                            nullable: true
                             type: array
                           topologySpreadConstraints:
                             description: TopologySpreadConstraints are copied to the
@@ -7763,6 +8059,7 @@ spec:
                               - topologyKey
                               - whenUnsatisfiable
                               type: object
+                            nullable: true
                             type: array
                         type: object
                       engine:
@@ -7776,6 +8073,7 @@ spec:
                       kine:
                         description: Kine configures the sidecar that stands in front
                           of an SQL datastore.
+                        nullable: true
                         properties:
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -7783,10 +8081,12 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:
@@ -7844,6 +8144,7 @@ spec:
                               description: JSONPatch is one operation of RFC 6902.
                               properties:
                                 from:
+                                  nullable: true
                                   type: string
                                 op:
                                   enum:
@@ -7857,11 +8158,13 @@ spec:
                                 path:
                                   type: string
                                 value:
+                                  nullable: true
                                   x-kubernetes-preserve-unknown-fields: true
                               required:
                               - op
                               - path
                               type: object
+                            nullable: true
                             type: array
                           preferredAddressTypes:
                             default:
@@ -7894,6 +8197,7 @@ spec:
                               description: ServicePort is a further port of the Service.
                               properties:
                                 appProtocol:
+                                  nullable: true
                                   type: string
                                 name:
                                   type: string
@@ -7919,11 +8223,13 @@ spec:
                               - port
                               - targetPort
                               type: object
+                            nullable: true
                             type: array
                           advertiseAddress:
                             description: AdvertiseAddress is the IP address at which
                               the cluster's own nodes and pods reach the Service.
                             maxLength: 253
+                            nullable: true
                             type: string
                           certSANs:
                             description: CertSANs are further names and IP addresses
@@ -7931,6 +8237,7 @@ spec:
                             items:
                               type: string
                             maxItems: 256
+                            nullable: true
                             type: array
                           dnsServiceIPs:
                             description: DNSServiceIPs are the cluster's DNS servers.
@@ -7939,6 +8246,7 @@ spec:
                             items:
                               type: string
                             maxItems: 8
+                            nullable: true
                             type: array
                           endpointStrategy:
                             description: EndpointStrategy says how the endpoint and
@@ -7954,16 +8262,19 @@ spec:
                           gateway:
                             description: Gateway exposes the API server and the tunnel
                               through TLSRoutes.
+                            nullable: true
                             properties:
                               extraAnnotations:
                                 additionalProperties:
                                   type: string
                                 description: ExtraAnnotations go on the routes.
+                                nullable: true
                                 type: object
                               extraLabels:
                                 additionalProperties:
                                   type: string
                                 description: ExtraLabels go on the routes.
+                                nullable: true
                                 type: object
                               hostname:
                                 description: Hostname is a DNS name, with the port
@@ -7984,12 +8295,14 @@ spec:
                                 format: int32
                                 maximum: 65535
                                 minimum: 1
+                                nullable: true
                                 type: integer
                               sectionName:
                                 description: SectionName picks the listener for the
                                   API server by its name.
                                 maxLength: 253
                                 minLength: 1
+                                nullable: true
                                 type: string
                             required:
                             - hostname
@@ -7999,9 +8312,11 @@ spec:
                           ingress:
                             description: Ingress exposes the API server through an
                               Ingress with TLS passthrough.
+                            nullable: true
                             properties:
                               className:
                                 description: ClassName is the IngressClass.
+                                nullable: true
                                 type: string
                               extraAnnotations:
                                 additionalProperties:
@@ -8009,11 +8324,13 @@ spec:
                                 description: ExtraAnnotations go on the Ingress. Your
                                   ingress controller's switch for TLS passthrough
                                   belongs here.
+                                nullable: true
                                 type: object
                               extraLabels:
                                 additionalProperties:
                                   type: string
                                 description: ExtraLabels go on the Ingress.
+                                nullable: true
                                 type: object
                               hostname:
                                 description: Hostname is a DNS name, with the port
@@ -8026,12 +8343,14 @@ spec:
                           loadBalancerConfig:
                             description: LoadBalancerConfig configures a Service of
                               type LoadBalancer.
+                            nullable: true
                             properties:
                               loadBalancerClass:
                                 description: LoadBalancerClass picks the load balancer
                                   implementation. It cannot be changed.
                                 maxLength: 317
                                 minLength: 1
+                                nullable: true
                                 type: string
                                 x-kubernetes-validations:
                                 - message: cannot be changed
@@ -8042,6 +8361,7 @@ spec:
                                 items:
                                   type: string
                                 maxItems: 256
+                                nullable: true
                                 type: array
                             type: object
                             x-kubernetes-validations:
@@ -8052,16 +8372,19 @@ spec:
                             description: ServiceAddress is published in place of the
                               Service's own address.
                             maxLength: 253
+                            nullable: true
                             type: string
                           serviceAnnotations:
                             additionalProperties:
                               type: string
                             description: ServiceAnnotations go on the Service.
+                            nullable: true
                             type: object
                           serviceLabels:
                             additionalProperties:
                               type: string
                             description: ServiceLabels go on the Service.
+                            nullable: true
                             type: object
                           serviceType:
                             default: LoadBalancer
@@ -8090,6 +8413,7 @@ spec:
                       readiness:
                         description: Readiness says how the checks that prove the
                           control plane ready are retried.
+                        nullable: true
                         properties:
                           intervalSeconds:
                             description: IntervalSeconds is the time between counted
@@ -8098,6 +8422,7 @@ spec:
                             format: int32
                             maximum: 3600
                             minimum: 1
+                            nullable: true
                             type: integer
                           maxAttempts:
                             description: |-
@@ -8105,11 +8430,13 @@ spec:
                               0 never gives up, and 1 fails fast.
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           requireEndpoint:
                             description: |-
                               RequireEndpoint holds initialization back until the endpoint answers as this cluster.
                               Unset means true with the strategy Adopt, and otherwise false.
+                            nullable: true
                             type: boolean
                         type: object
                       registry:
@@ -8121,6 +8448,7 @@ spec:
                       remediationGate:
                         description: RemediationGate holds MachineHealthCheck back
                           until the pods that workers depend on are running.
+                        nullable: true
                         properties:
                           maxHoldSeconds:
                             default: 3600
@@ -8182,11 +8510,13 @@ spec:
                         type: object
                       scheduler:
                         description: Scheduler configures kube-scheduler.
+                        nullable: true
                         properties:
                           containerImageName:
                             description: ContainerImageName is the part of the image
                               between the registry and the version.
                             minLength: 1
+                            nullable: true
                             type: string
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -8194,6 +8524,7 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           extraVolumeMounts:
                             description: ExtraVolumeMounts are added to the container.
@@ -8217,90 +8548,111 @@ spec:
                               - mountPath
                               - name
                               type: object
+                            nullable: true
                             type: array
                           probes:
                             description: Probes change the timing of the container's
                               probes.
+                            nullable: true
                             properties:
                               liveness:
                                 description: Liveness times the probe that restarts
                                   the container.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               readiness:
                                 description: Readiness times the probe that takes
                                   the pod out of the Service.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                               startup:
                                 description: Startup times the probe that holds the
                                   other two back.
+                                nullable: true
                                 properties:
                                   failureThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   initialDelaySeconds:
                                     format: int32
                                     minimum: 0
+                                    nullable: true
                                     type: integer
                                   periodSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   successThreshold:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                   timeoutSeconds:
                                     format: int32
                                     minimum: 1
+                                    nullable: true
                                     type: integer
                                 type: object
                             type: object
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:

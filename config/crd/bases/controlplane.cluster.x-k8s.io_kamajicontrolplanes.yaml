@@ -76,9 +76,11 @@ spec:
               addons:
                 description: Addons are installed in the cluster. A key that is present
                   turns its add-on on, even as {}.
+                nullable: true
                 properties:
                   coreDNS:
                     description: CoreDNS serves the cluster's DNS.
+                    nullable: true
                     properties:
                       dnsServiceIPs:
                         description: DNSServiceIPs means the same as network.dnsServiceIPs.
@@ -86,27 +88,33 @@ spec:
                         items:
                           type: string
                         maxItems: 8
+                        nullable: true
                         type: array
                       extraConfig:
                         description: ExtraConfig holds server blocks that are added
                           to the Corefile.
                         maxLength: 65536
+                        nullable: true
                         type: string
                       imageRepository:
                         description: ImageRepository is the part of the image before
                           its name.
+                        nullable: true
                         type: string
                       imageTag:
                         description: ImageTag defaults to the tag that goes with the
                           Kubernetes version.
+                        nullable: true
                         type: string
                     type: object
                   konnectivity:
                     description: Konnectivity tunnels the API server's calls to kubelets,
                       webhooks and aggregated APIs.
+                    nullable: true
                     properties:
                       agent:
                         description: Agent runs on the workers.
+                        nullable: true
                         properties:
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -114,13 +122,16 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           hostNetwork:
                             description: HostNetwork defaults to true, so that kubectl
                               logs works while the CNI is broken.
+                            nullable: true
                             type: boolean
                           image:
                             description: Image is the image without its tag.
+                            nullable: true
                             type: string
                           mode:
                             default: DaemonSet
@@ -135,6 +146,7 @@ spec:
                               is Deployment.
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           tolerations:
                             description: Tolerations replace the default, which tolerates
@@ -153,10 +165,12 @@ spec:
                                 value:
                                   type: string
                               type: object
+                            nullable: true
                             type: array
                           version:
                             description: Version is the image's tag. It defaults to
                               the release that goes with the Kubernetes version.
+                            nullable: true
                             type: string
                         type: object
                         x-kubernetes-validations:
@@ -166,6 +180,7 @@ spec:
                             == ''Deployment'')'
                       server:
                         description: Server runs beside each API server.
+                        nullable: true
                         properties:
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -173,9 +188,11 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           image:
                             description: Image is the image without its tag.
+                            nullable: true
                             type: string
                           port:
                             default: 8132
@@ -188,6 +205,7 @@ spec:
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:
@@ -223,6 +241,7 @@ spec:
                           securityContext:
                             description: SecurityContext replaces the container's
                               default one.
+                            nullable: true
                             properties:
                               allowPrivilegeEscalation:
                                 type: boolean
@@ -297,29 +316,35 @@ spec:
                           version:
                             description: Version is the image's tag. It defaults to
                               the release that goes with the Kubernetes version.
+                            nullable: true
                             type: string
                         type: object
                     type: object
                   kubeProxy:
                     description: KubeProxy implements Services on each worker.
+                    nullable: true
                     properties:
                       config:
                         description: Config is merged into the KubeProxyConfiguration.
+                        nullable: true
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       imageRepository:
                         description: ImageRepository is the part of the image before
                           its name.
+                        nullable: true
                         type: string
                       imageTag:
                         description: ImageTag defaults to the tag that goes with the
                           Kubernetes version.
+                        nullable: true
                         type: string
                     type: object
                   talos:
                     description: 'Talos serves Talos workers: it keeps their secrets
                       bundle and their token, and signs their certificates on port
                       50001.'
+                    nullable: true
                     type: object
                 type: object
               admissionControllers:
@@ -329,14 +354,17 @@ spec:
                   pattern: ^[A-Za-z]+$
                   type: string
                 maxItems: 100
+                nullable: true
                 type: array
               apiServer:
                 description: APIServer configures kube-apiserver.
+                nullable: true
                 properties:
                   containerImageName:
                     description: ContainerImageName is the part of the image between
                       the registry and the version.
                     minLength: 1
+                    nullable: true
                     type: string
                   extraArgs:
                     description: ExtraArgs are added to the command line, in order.
@@ -344,6 +372,7 @@ spec:
                     items:
                       type: string
                     maxItems: 512
+                    nullable: true
                     type: array
                   extraVolumeMounts:
                     description: ExtraVolumeMounts are added to the container.
@@ -367,87 +396,108 @@ spec:
                       - mountPath
                       - name
                       type: object
+                    nullable: true
                     type: array
                   probes:
                     description: Probes change the timing of the container's probes.
+                    nullable: true
                     properties:
                       liveness:
                         description: Liveness times the probe that restarts the container.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       readiness:
                         description: Readiness times the probe that takes the pod
                           out of the Service.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       startup:
                         description: Startup times the probe that holds the other
                           two back.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                     type: object
                   resources:
                     description: Resources replace the container's default requests.
+                    nullable: true
                     properties:
                       claims:
                         items:
@@ -484,25 +534,30 @@ spec:
               controlPlaneEndpoint:
                 description: ControlPlaneEndpoint is where workers and people reach
                   the API server. Hangar fills it in unless you do.
+                nullable: true
                 properties:
                   host:
                     description: Host is an IP address or a DNS name.
                     maxLength: 512
+                    nullable: true
                     type: string
                   port:
                     description: Port defaults to the port of the Service.
                     format: int32
                     maximum: 65535
                     minimum: 0
+                    nullable: true
                     type: integer
                 type: object
               controllerManager:
                 description: ControllerManager configures kube-controller-manager.
+                nullable: true
                 properties:
                   containerImageName:
                     description: ContainerImageName is the part of the image between
                       the registry and the version.
                     minLength: 1
+                    nullable: true
                     type: string
                   extraArgs:
                     description: ExtraArgs are added to the command line, in order.
@@ -510,6 +565,7 @@ spec:
                     items:
                       type: string
                     maxItems: 512
+                    nullable: true
                     type: array
                   extraVolumeMounts:
                     description: ExtraVolumeMounts are added to the container.
@@ -533,87 +589,108 @@ spec:
                       - mountPath
                       - name
                       type: object
+                    nullable: true
                     type: array
                   probes:
                     description: Probes change the timing of the container's probes.
+                    nullable: true
                     properties:
                       liveness:
                         description: Liveness times the probe that restarts the container.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       readiness:
                         description: Readiness times the probe that takes the pod
                           out of the Service.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       startup:
                         description: Startup times the probe that holds the other
                           two back.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                     type: object
                   resources:
                     description: Resources replace the container's default requests.
+                    nullable: true
                     properties:
                       claims:
                         items:
@@ -651,6 +728,7 @@ spec:
                 description: DataStoreName is the DataStore that holds the cluster's
                   data. Empty means "default". It cannot be changed.
                 maxLength: 253
+                nullable: true
                 type: string
               dataStoreOverrides:
                 description: DataStoreOverrides keep some resources in other DataStores.
@@ -659,42 +737,52 @@ spec:
                   properties:
                     dataStore:
                       description: DataStore is the name of the DataStore.
+                      nullable: true
                       type: string
                     resource:
                       description: Resource is a group and a resource, such as /events.
+                      nullable: true
                       type: string
                   type: object
+                nullable: true
                 type: array
               dataStoreSchema:
                 description: DataStoreSchema is the key prefix or database for the
                   cluster's data.
                 maxLength: 253
+                nullable: true
                 type: string
               dataStoreUsername:
                 description: DataStoreUsername is the cluster's login at the datastore.
                 maxLength: 253
+                nullable: true
                 type: string
                 x-kubernetes-validations:
                 - message: cannot be changed
                   rule: self == oldSelf
               deployment:
                 description: Deployment configures the control plane's pods.
+                nullable: true
                 properties:
                   additionalMetadata:
                     description: AdditionalMetadata goes on the Deployment.
+                    nullable: true
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                       labels:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                     type: object
                   affinity:
                     description: Affinity is copied to the pods. Without a podAntiAffinity,
                       replicas prefer different nodes.
+                    nullable: true
                     properties:
                       nodeAffinity:
                         properties:
@@ -1136,6 +1224,7 @@ spec:
                   externalClusterReference:
                     description: ExternalClusterReference runs the pods in another
                       cluster.
+                    nullable: true
                     properties:
                       deploymentNamespace:
                         description: DeploymentNamespace is the namespace of the pods
@@ -1154,6 +1243,7 @@ spec:
                       kubeconfigSecretNamespace:
                         description: KubeconfigSecretNamespace defaults to the control
                           plane's namespace.
+                        nullable: true
                         type: string
                     required:
                     - deploymentNamespace
@@ -1882,6 +1972,7 @@ spec:
                       required:
                       - name
                       type: object
+                    nullable: true
                     type: array
                   extraInitContainers:
                     description: ExtraInitContainers run before Hangar's containers.
@@ -2605,6 +2696,7 @@ spec:
                       required:
                       - name
                       type: object
+                    nullable: true
                     type: array
                   extraVolumes:
                     description: ExtraVolumes are added to the pods.
@@ -3410,111 +3502,138 @@ spec:
                       required:
                       - name
                       type: object
+                    nullable: true
                     type: array
                   nodeSelector:
                     additionalProperties:
                       type: string
                     description: NodeSelector is copied to the pods.
+                    nullable: true
                     type: object
                   podAdditionalMetadata:
                     description: PodAdditionalMetadata goes on the pods.
+                    nullable: true
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                       labels:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                     type: object
                   probes:
                     description: Probes change the timing of every component's probes.
+                    nullable: true
                     properties:
                       liveness:
                         description: Liveness times the probe that restarts the container.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       readiness:
                         description: Readiness times the probe that takes the pod
                           out of the Service.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       startup:
                         description: Startup times the probe that holds the other
                           two back.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                     type: object
                   runtimeClassName:
                     description: RuntimeClassName is copied to the pods.
+                    nullable: true
                     type: string
                   serviceAccountName:
                     description: ServiceAccountName is copied to the pods. Its token
                       is not mounted.
+                    nullable: true
                     type: string
                   strategy:
                     description: Strategy is how the pods are replaced.
+                    nullable: true
                     properties:
                       rollingUpdate:
                         properties:
@@ -3548,6 +3667,7 @@ spec:
                         value:
                           type: string
                       type: object
+                    nullable: true
                     type: array
                   topologySpreadConstraints:
                     description: TopologySpreadConstraints are copied to the pods.
@@ -3604,6 +3724,7 @@ spec:
                       - topologyKey
                       - whenUnsatisfiable
                       type: object
+                    nullable: true
                     type: array
                 type: object
               engine:
@@ -3617,15 +3738,18 @@ spec:
               kine:
                 description: Kine configures the sidecar that stands in front of an
                   SQL datastore.
+                nullable: true
                 properties:
                   extraArgs:
                     description: ExtraArgs are added to the command line, in order.
                     items:
                       type: string
                     maxItems: 512
+                    nullable: true
                     type: array
                   resources:
                     description: Resources replace the container's default requests.
+                    nullable: true
                     properties:
                       claims:
                         items:
@@ -3683,6 +3807,7 @@ spec:
                       description: JSONPatch is one operation of RFC 6902.
                       properties:
                         from:
+                          nullable: true
                           type: string
                         op:
                           enum:
@@ -3696,11 +3821,13 @@ spec:
                         path:
                           type: string
                         value:
+                          nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                       required:
                       - op
                       - path
                       type: object
+                    nullable: true
                     type: array
                   preferredAddressTypes:
                     default:
@@ -3733,6 +3860,7 @@ spec:
                       description: ServicePort is a further port of the Service.
                       properties:
                         appProtocol:
+                          nullable: true
                           type: string
                         name:
                           type: string
@@ -3758,11 +3886,13 @@ spec:
                       - port
                       - targetPort
                       type: object
+                    nullable: true
                     type: array
                   advertiseAddress:
                     description: AdvertiseAddress is the IP address at which the cluster's
                       own nodes and pods reach the Service.
                     maxLength: 253
+                    nullable: true
                     type: string
                   certSANs:
                     description: CertSANs are further names and IP addresses for the
@@ -3770,6 +3900,7 @@ spec:
                     items:
                       type: string
                     maxItems: 256
+                    nullable: true
                     type: array
                   dnsServiceIPs:
                     description: DNSServiceIPs are the cluster's DNS servers. The
@@ -3777,6 +3908,7 @@ spec:
                     items:
                       type: string
                     maxItems: 8
+                    nullable: true
                     type: array
                   endpointStrategy:
                     description: EndpointStrategy says how the endpoint and the InfraCluster
@@ -3791,16 +3923,19 @@ spec:
                   gateway:
                     description: Gateway exposes the API server and the tunnel through
                       TLSRoutes.
+                    nullable: true
                     properties:
                       extraAnnotations:
                         additionalProperties:
                           type: string
                         description: ExtraAnnotations go on the routes.
+                        nullable: true
                         type: object
                       extraLabels:
                         additionalProperties:
                           type: string
                         description: ExtraLabels go on the routes.
+                        nullable: true
                         type: object
                       hostname:
                         description: Hostname is a DNS name, with the port after a
@@ -3821,12 +3956,14 @@ spec:
                         format: int32
                         maximum: 65535
                         minimum: 1
+                        nullable: true
                         type: integer
                       sectionName:
                         description: SectionName picks the listener for the API server
                           by its name.
                         maxLength: 253
                         minLength: 1
+                        nullable: true
                         type: string
                     required:
                     - hostname
@@ -3836,20 +3973,24 @@ spec:
                   ingress:
                     description: Ingress exposes the API server through an Ingress
                       with TLS passthrough.
+                    nullable: true
                     properties:
                       className:
                         description: ClassName is the IngressClass.
+                        nullable: true
                         type: string
                       extraAnnotations:
                         additionalProperties:
                           type: string
                         description: ExtraAnnotations go on the Ingress. Your ingress
                           controller's switch for TLS passthrough belongs here.
+                        nullable: true
                         type: object
                       extraLabels:
                         additionalProperties:
                           type: string
                         description: ExtraLabels go on the Ingress.
+                        nullable: true
                         type: object
                       hostname:
                         description: Hostname is a DNS name, with the port after a
@@ -3861,12 +4002,14 @@ spec:
                     type: object
                   loadBalancerConfig:
                     description: LoadBalancerConfig configures a Service of type LoadBalancer.
+                    nullable: true
                     properties:
                       loadBalancerClass:
                         description: LoadBalancerClass picks the load balancer implementation.
                           It cannot be changed.
                         maxLength: 317
                         minLength: 1
+                        nullable: true
                         type: string
                         x-kubernetes-validations:
                         - message: cannot be changed
@@ -3877,6 +4020,7 @@ spec:
                         items:
                           type: string
                         maxItems: 256
+                        nullable: true
                         type: array
                     type: object
                     x-kubernetes-validations:
@@ -3887,16 +4031,19 @@ spec:
                     description: ServiceAddress is published in place of the Service's
                       own address.
                     maxLength: 253
+                    nullable: true
                     type: string
                   serviceAnnotations:
                     additionalProperties:
                       type: string
                     description: ServiceAnnotations go on the Service.
+                    nullable: true
                     type: object
                   serviceLabels:
                     additionalProperties:
                       type: string
                     description: ServiceLabels go on the Service.
+                    nullable: true
                     type: object
                   serviceType:
                     default: LoadBalancer
@@ -3924,6 +4071,7 @@ spec:
               readiness:
                 description: Readiness says how the checks that prove the control
                   plane ready are retried.
+                nullable: true
                 properties:
                   intervalSeconds:
                     description: IntervalSeconds is the time between counted attempts,
@@ -3931,6 +4079,7 @@ spec:
                     format: int32
                     maximum: 3600
                     minimum: 1
+                    nullable: true
                     type: integer
                   maxAttempts:
                     description: |-
@@ -3938,11 +4087,13 @@ spec:
                       0 never gives up, and 1 fails fast.
                     format: int32
                     minimum: 0
+                    nullable: true
                     type: integer
                   requireEndpoint:
                     description: |-
                       RequireEndpoint holds initialization back until the endpoint answers as this cluster.
                       Unset means true with the strategy Adopt, and otherwise false.
+                    nullable: true
                     type: boolean
                 type: object
               registry:
@@ -3954,6 +4105,7 @@ spec:
               remediationGate:
                 description: RemediationGate holds MachineHealthCheck back until the
                   pods that workers depend on are running.
+                nullable: true
                 properties:
                   maxHoldSeconds:
                     default: 3600
@@ -4021,11 +4173,13 @@ spec:
                 type: integer
               scheduler:
                 description: Scheduler configures kube-scheduler.
+                nullable: true
                 properties:
                   containerImageName:
                     description: ContainerImageName is the part of the image between
                       the registry and the version.
                     minLength: 1
+                    nullable: true
                     type: string
                   extraArgs:
                     description: ExtraArgs are added to the command line, in order.
@@ -4033,6 +4187,7 @@ spec:
                     items:
                       type: string
                     maxItems: 512
+                    nullable: true
                     type: array
                   extraVolumeMounts:
                     description: ExtraVolumeMounts are added to the container.
@@ -4056,87 +4211,108 @@ spec:
                       - mountPath
                       - name
                       type: object
+                    nullable: true
                     type: array
                   probes:
                     description: Probes change the timing of the container's probes.
+                    nullable: true
                     properties:
                       liveness:
                         description: Liveness times the probe that restarts the container.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       readiness:
                         description: Readiness times the probe that takes the pod
                           out of the Service.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       startup:
                         description: Startup times the probe that holds the other
                           two back.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                     type: object
                   resources:
                     description: Resources replace the container's default requests.
+                    nullable: true
                     properties:
                       claims:
                         items:
@@ -4411,9 +4587,11 @@ spec:
               addons:
                 description: Addons are installed in the cluster. A key that is present
                   turns its add-on on, even as {}.
+                nullable: true
                 properties:
                   coreDNS:
                     description: CoreDNS serves the cluster's DNS.
+                    nullable: true
                     properties:
                       dnsServiceIPs:
                         description: DNSServiceIPs means the same as network.dnsServiceIPs.
@@ -4421,27 +4599,33 @@ spec:
                         items:
                           type: string
                         maxItems: 8
+                        nullable: true
                         type: array
                       extraConfig:
                         description: ExtraConfig holds server blocks that are added
                           to the Corefile.
                         maxLength: 65536
+                        nullable: true
                         type: string
                       imageRepository:
                         description: ImageRepository is the part of the image before
                           its name.
+                        nullable: true
                         type: string
                       imageTag:
                         description: ImageTag defaults to the tag that goes with the
                           Kubernetes version.
+                        nullable: true
                         type: string
                     type: object
                   konnectivity:
                     description: Konnectivity tunnels the API server's calls to kubelets,
                       webhooks and aggregated APIs.
+                    nullable: true
                     properties:
                       agent:
                         description: Agent runs on the workers.
+                        nullable: true
                         properties:
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -4449,13 +4633,16 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           hostNetwork:
                             description: HostNetwork defaults to true, so that kubectl
                               logs works while the CNI is broken.
+                            nullable: true
                             type: boolean
                           image:
                             description: Image is the image without its tag.
+                            nullable: true
                             type: string
                           mode:
                             default: DaemonSet
@@ -4470,6 +4657,7 @@ spec:
                               is Deployment.
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           tolerations:
                             description: Tolerations replace the default, which tolerates
@@ -4488,10 +4676,12 @@ spec:
                                 value:
                                   type: string
                               type: object
+                            nullable: true
                             type: array
                           version:
                             description: Version is the image's tag. It defaults to
                               the release that goes with the Kubernetes version.
+                            nullable: true
                             type: string
                         type: object
                         x-kubernetes-validations:
@@ -4501,6 +4691,7 @@ spec:
                             == ''Deployment'')'
                       server:
                         description: Server runs beside each API server.
+                        nullable: true
                         properties:
                           extraArgs:
                             description: ExtraArgs are added to the command line,
@@ -4508,9 +4699,11 @@ spec:
                             items:
                               type: string
                             maxItems: 512
+                            nullable: true
                             type: array
                           image:
                             description: Image is the image without its tag.
+                            nullable: true
                             type: string
                           port:
                             default: 8132
@@ -4523,6 +4716,7 @@ spec:
                           resources:
                             description: Resources replace the container's default
                               requests.
+                            nullable: true
                             properties:
                               claims:
                                 items:
@@ -4558,6 +4752,7 @@ spec:
                           securityContext:
                             description: SecurityContext replaces the container's
                               default one.
+                            nullable: true
                             properties:
                               allowPrivilegeEscalation:
                                 type: boolean
@@ -4632,29 +4827,35 @@ spec:
                           version:
                             description: Version is the image's tag. It defaults to
                               the release that goes with the Kubernetes version.
+                            nullable: true
                             type: string
                         type: object
                     type: object
                   kubeProxy:
                     description: KubeProxy implements Services on each worker.
+                    nullable: true
                     properties:
                       config:
                         description: Config is merged into the KubeProxyConfiguration.
+                        nullable: true
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       imageRepository:
                         description: ImageRepository is the part of the image before
                           its name.
+                        nullable: true
                         type: string
                       imageTag:
                         description: ImageTag defaults to the tag that goes with the
                           Kubernetes version.
+                        nullable: true
                         type: string
                     type: object
                   talos:
                     description: 'Talos serves Talos workers: it keeps their secrets
                       bundle and their token, and signs their certificates on port
                       50001.'
+                    nullable: true
                     type: object
                 type: object
               admissionControllers:
@@ -4664,14 +4865,17 @@ spec:
                   pattern: ^[A-Za-z]+$
                   type: string
                 maxItems: 100
+                nullable: true
                 type: array
               apiServer:
                 description: APIServer configures kube-apiserver.
+                nullable: true
                 properties:
                   containerImageName:
                     description: ContainerImageName is the part of the image between
                       the registry and the version.
                     minLength: 1
+                    nullable: true
                     type: string
                   extraArgs:
                     description: ExtraArgs are added to the command line, in order.
@@ -4679,6 +4883,7 @@ spec:
                     items:
                       type: string
                     maxItems: 512
+                    nullable: true
                     type: array
                   extraVolumeMounts:
                     description: ExtraVolumeMounts are added to the container.
@@ -4702,87 +4907,108 @@ spec:
                       - mountPath
                       - name
                       type: object
+                    nullable: true
                     type: array
                   probes:
                     description: Probes change the timing of the container's probes.
+                    nullable: true
                     properties:
                       liveness:
                         description: Liveness times the probe that restarts the container.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       readiness:
                         description: Readiness times the probe that takes the pod
                           out of the Service.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       startup:
                         description: Startup times the probe that holds the other
                           two back.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                     type: object
                   resources:
                     description: Resources replace the container's default requests.
+                    nullable: true
                     properties:
                       claims:
                         items:
@@ -4819,25 +5045,30 @@ spec:
               controlPlaneEndpoint:
                 description: ControlPlaneEndpoint is where workers and people reach
                   the API server. Hangar fills it in unless you do.
+                nullable: true
                 properties:
                   host:
                     description: Host is an IP address or a DNS name.
                     maxLength: 512
+                    nullable: true
                     type: string
                   port:
                     description: Port defaults to the port of the Service.
                     format: int32
                     maximum: 65535
                     minimum: 0
+                    nullable: true
                     type: integer
                 type: object
               controllerManager:
                 description: ControllerManager configures kube-controller-manager.
+                nullable: true
                 properties:
                   containerImageName:
                     description: ContainerImageName is the part of the image between
                       the registry and the version.
                     minLength: 1
+                    nullable: true
                     type: string
                   extraArgs:
                     description: ExtraArgs are added to the command line, in order.
@@ -4845,6 +5076,7 @@ spec:
                     items:
                       type: string
                     maxItems: 512
+                    nullable: true
                     type: array
                   extraVolumeMounts:
                     description: ExtraVolumeMounts are added to the container.
@@ -4868,87 +5100,108 @@ spec:
                       - mountPath
                       - name
                       type: object
+                    nullable: true
                     type: array
                   probes:
                     description: Probes change the timing of the container's probes.
+                    nullable: true
                     properties:
                       liveness:
                         description: Liveness times the probe that restarts the container.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       readiness:
                         description: Readiness times the probe that takes the pod
                           out of the Service.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       startup:
                         description: Startup times the probe that holds the other
                           two back.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                     type: object
                   resources:
                     description: Resources replace the container's default requests.
+                    nullable: true
                     properties:
                       claims:
                         items:
@@ -4986,6 +5239,7 @@ spec:
                 description: DataStoreName is the DataStore that holds the cluster's
                   data. Empty means "default". It cannot be changed.
                 maxLength: 253
+                nullable: true
                 type: string
               dataStoreOverrides:
                 description: DataStoreOverrides keep some resources in other DataStores.
@@ -4994,42 +5248,52 @@ spec:
                   properties:
                     dataStore:
                       description: DataStore is the name of the DataStore.
+                      nullable: true
                       type: string
                     resource:
                       description: Resource is a group and a resource, such as /events.
+                      nullable: true
                       type: string
                   type: object
+                nullable: true
                 type: array
               dataStoreSchema:
                 description: DataStoreSchema is the key prefix or database for the
                   cluster's data.
                 maxLength: 253
+                nullable: true
                 type: string
               dataStoreUsername:
                 description: DataStoreUsername is the cluster's login at the datastore.
                 maxLength: 253
+                nullable: true
                 type: string
                 x-kubernetes-validations:
                 - message: cannot be changed
                   rule: self == oldSelf
               deployment:
                 description: Deployment configures the control plane's pods.
+                nullable: true
                 properties:
                   additionalMetadata:
                     description: AdditionalMetadata goes on the Deployment.
+                    nullable: true
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                       labels:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                     type: object
                   affinity:
                     description: Affinity is copied to the pods. Without a podAntiAffinity,
                       replicas prefer different nodes.
+                    nullable: true
                     properties:
                       nodeAffinity:
                         properties:
@@ -5471,6 +5735,7 @@ spec:
                   externalClusterReference:
                     description: ExternalClusterReference runs the pods in another
                       cluster.
+                    nullable: true
                     properties:
                       deploymentNamespace:
                         description: DeploymentNamespace is the namespace of the pods
@@ -5489,6 +5754,7 @@ spec:
                       kubeconfigSecretNamespace:
                         description: KubeconfigSecretNamespace defaults to the control
                           plane's namespace.
+                        nullable: true
                         type: string
                     required:
                     - deploymentNamespace
@@ -6217,6 +6483,7 @@ spec:
                       required:
                       - name
                       type: object
+                    nullable: true
                     type: array
                   extraInitContainers:
                     description: ExtraInitContainers run before Hangar's containers.
@@ -6940,6 +7207,7 @@ spec:
                       required:
                       - name
                       type: object
+                    nullable: true
                     type: array
                   extraVolumes:
                     description: ExtraVolumes are added to the pods.
@@ -7745,111 +8013,138 @@ spec:
                       required:
                       - name
                       type: object
+                    nullable: true
                     type: array
                   nodeSelector:
                     additionalProperties:
                       type: string
                     description: NodeSelector is copied to the pods.
+                    nullable: true
                     type: object
                   podAdditionalMetadata:
                     description: PodAdditionalMetadata goes on the pods.
+                    nullable: true
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                       labels:
                         additionalProperties:
                           type: string
+                        nullable: true
                         type: object
                     type: object
                   probes:
                     description: Probes change the timing of every component's probes.
+                    nullable: true
                     properties:
                       liveness:
                         description: Liveness times the probe that restarts the container.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       readiness:
                         description: Readiness times the probe that takes the pod
                           out of the Service.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       startup:
                         description: Startup times the probe that holds the other
                           two back.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                     type: object
                   runtimeClassName:
                     description: RuntimeClassName is copied to the pods.
+                    nullable: true
                     type: string
                   serviceAccountName:
                     description: ServiceAccountName is copied to the pods. Its token
                       is not mounted.
+                    nullable: true
                     type: string
                   strategy:
                     description: Strategy is how the pods are replaced.
+                    nullable: true
                     properties:
                       rollingUpdate:
                         properties:
@@ -7883,6 +8178,7 @@ spec:
                         value:
                           type: string
                       type: object
+                    nullable: true
                     type: array
                   topologySpreadConstraints:
                     description: TopologySpreadConstraints are copied to the pods.
@@ -7939,6 +8235,7 @@ spec:
                       - topologyKey
                       - whenUnsatisfiable
                       type: object
+                    nullable: true
                     type: array
                 type: object
               engine:
@@ -7952,15 +8249,18 @@ spec:
               kine:
                 description: Kine configures the sidecar that stands in front of an
                   SQL datastore.
+                nullable: true
                 properties:
                   extraArgs:
                     description: ExtraArgs are added to the command line, in order.
                     items:
                       type: string
                     maxItems: 512
+                    nullable: true
                     type: array
                   resources:
                     description: Resources replace the container's default requests.
+                    nullable: true
                     properties:
                       claims:
                         items:
@@ -8018,6 +8318,7 @@ spec:
                       description: JSONPatch is one operation of RFC 6902.
                       properties:
                         from:
+                          nullable: true
                           type: string
                         op:
                           enum:
@@ -8031,11 +8332,13 @@ spec:
                         path:
                           type: string
                         value:
+                          nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                       required:
                       - op
                       - path
                       type: object
+                    nullable: true
                     type: array
                   preferredAddressTypes:
                     default:
@@ -8068,6 +8371,7 @@ spec:
                       description: ServicePort is a further port of the Service.
                       properties:
                         appProtocol:
+                          nullable: true
                           type: string
                         name:
                           type: string
@@ -8093,11 +8397,13 @@ spec:
                       - port
                       - targetPort
                       type: object
+                    nullable: true
                     type: array
                   advertiseAddress:
                     description: AdvertiseAddress is the IP address at which the cluster's
                       own nodes and pods reach the Service.
                     maxLength: 253
+                    nullable: true
                     type: string
                   certSANs:
                     description: CertSANs are further names and IP addresses for the
@@ -8105,6 +8411,7 @@ spec:
                     items:
                       type: string
                     maxItems: 256
+                    nullable: true
                     type: array
                   dnsServiceIPs:
                     description: DNSServiceIPs are the cluster's DNS servers. The
@@ -8112,6 +8419,7 @@ spec:
                     items:
                       type: string
                     maxItems: 8
+                    nullable: true
                     type: array
                   endpointStrategy:
                     description: EndpointStrategy says how the endpoint and the InfraCluster
@@ -8126,16 +8434,19 @@ spec:
                   gateway:
                     description: Gateway exposes the API server and the tunnel through
                       TLSRoutes.
+                    nullable: true
                     properties:
                       extraAnnotations:
                         additionalProperties:
                           type: string
                         description: ExtraAnnotations go on the routes.
+                        nullable: true
                         type: object
                       extraLabels:
                         additionalProperties:
                           type: string
                         description: ExtraLabels go on the routes.
+                        nullable: true
                         type: object
                       hostname:
                         description: Hostname is a DNS name, with the port after a
@@ -8156,12 +8467,14 @@ spec:
                         format: int32
                         maximum: 65535
                         minimum: 1
+                        nullable: true
                         type: integer
                       sectionName:
                         description: SectionName picks the listener for the API server
                           by its name.
                         maxLength: 253
                         minLength: 1
+                        nullable: true
                         type: string
                     required:
                     - hostname
@@ -8171,20 +8484,24 @@ spec:
                   ingress:
                     description: Ingress exposes the API server through an Ingress
                       with TLS passthrough.
+                    nullable: true
                     properties:
                       className:
                         description: ClassName is the IngressClass.
+                        nullable: true
                         type: string
                       extraAnnotations:
                         additionalProperties:
                           type: string
                         description: ExtraAnnotations go on the Ingress. Your ingress
                           controller's switch for TLS passthrough belongs here.
+                        nullable: true
                         type: object
                       extraLabels:
                         additionalProperties:
                           type: string
                         description: ExtraLabels go on the Ingress.
+                        nullable: true
                         type: object
                       hostname:
                         description: Hostname is a DNS name, with the port after a
@@ -8196,12 +8513,14 @@ spec:
                     type: object
                   loadBalancerConfig:
                     description: LoadBalancerConfig configures a Service of type LoadBalancer.
+                    nullable: true
                     properties:
                       loadBalancerClass:
                         description: LoadBalancerClass picks the load balancer implementation.
                           It cannot be changed.
                         maxLength: 317
                         minLength: 1
+                        nullable: true
                         type: string
                         x-kubernetes-validations:
                         - message: cannot be changed
@@ -8212,6 +8531,7 @@ spec:
                         items:
                           type: string
                         maxItems: 256
+                        nullable: true
                         type: array
                     type: object
                     x-kubernetes-validations:
@@ -8222,16 +8542,19 @@ spec:
                     description: ServiceAddress is published in place of the Service's
                       own address.
                     maxLength: 253
+                    nullable: true
                     type: string
                   serviceAnnotations:
                     additionalProperties:
                       type: string
                     description: ServiceAnnotations go on the Service.
+                    nullable: true
                     type: object
                   serviceLabels:
                     additionalProperties:
                       type: string
                     description: ServiceLabels go on the Service.
+                    nullable: true
                     type: object
                   serviceType:
                     default: LoadBalancer
@@ -8259,6 +8582,7 @@ spec:
               readiness:
                 description: Readiness says how the checks that prove the control
                   plane ready are retried.
+                nullable: true
                 properties:
                   intervalSeconds:
                     description: IntervalSeconds is the time between counted attempts,
@@ -8266,6 +8590,7 @@ spec:
                     format: int32
                     maximum: 3600
                     minimum: 1
+                    nullable: true
                     type: integer
                   maxAttempts:
                     description: |-
@@ -8273,11 +8598,13 @@ spec:
                       0 never gives up, and 1 fails fast.
                     format: int32
                     minimum: 0
+                    nullable: true
                     type: integer
                   requireEndpoint:
                     description: |-
                       RequireEndpoint holds initialization back until the endpoint answers as this cluster.
                       Unset means true with the strategy Adopt, and otherwise false.
+                    nullable: true
                     type: boolean
                 type: object
               registry:
@@ -8289,6 +8616,7 @@ spec:
               remediationGate:
                 description: RemediationGate holds MachineHealthCheck back until the
                   pods that workers depend on are running.
+                nullable: true
                 properties:
                   maxHoldSeconds:
                     default: 3600
@@ -8356,11 +8684,13 @@ spec:
                 type: integer
               scheduler:
                 description: Scheduler configures kube-scheduler.
+                nullable: true
                 properties:
                   containerImageName:
                     description: ContainerImageName is the part of the image between
                       the registry and the version.
                     minLength: 1
+                    nullable: true
                     type: string
                   extraArgs:
                     description: ExtraArgs are added to the command line, in order.
@@ -8368,6 +8698,7 @@ spec:
                     items:
                       type: string
                     maxItems: 512
+                    nullable: true
                     type: array
                   extraVolumeMounts:
                     description: ExtraVolumeMounts are added to the container.
@@ -8391,87 +8722,108 @@ spec:
                       - mountPath
                       - name
                       type: object
+                    nullable: true
                     type: array
                   probes:
                     description: Probes change the timing of the container's probes.
+                    nullable: true
                     properties:
                       liveness:
                         description: Liveness times the probe that restarts the container.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       readiness:
                         description: Readiness times the probe that takes the pod
                           out of the Service.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                       startup:
                         description: Startup times the probe that holds the other
                           two back.
+                        nullable: true
                         properties:
                           failureThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           initialDelaySeconds:
                             format: int32
                             minimum: 0
+                            nullable: true
                             type: integer
                           periodSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           successThreshold:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                           timeoutSeconds:
                             format: int32
                             minimum: 1
+                            nullable: true
                             type: integer
                         type: object
                     type: object
                   resources:
                     description: Resources replace the container's default requests.
+                    nullable: true
                     properties:
                       claims:
                         items:

@@ -73,6 +73,7 @@ spec:
                   affinity:
                     description: Affinity is copied to the members' pods. Without
                       a podAntiAffinity, members prefer different nodes.
+                    nullable: true
                     properties:
                       nodeAffinity:
                         properties:
@@ -515,14 +516,17 @@ spec:
                     description: Image is etcd's image. Releases that do not keep
                       tenants apart are refused.
                     maxLength: 512
+                    nullable: true
                     type: string
                   nodeSelector:
                     additionalProperties:
                       type: string
                     description: NodeSelector is copied to the members' pods.
+                    nullable: true
                     type: object
                   resources:
                     description: Resources replace the members' default requests.
+                    nullable: true
                     properties:
                       claims:
                         items:
@@ -570,6 +574,7 @@ spec:
                       StorageClassName is the class of the members' volumes. Unset means the cluster's default class.
                       It cannot be changed once the volumes exist.
                     maxLength: 253
+                    nullable: true
                     type: string
                   tolerations:
                     description: Tolerations are copied to the members' pods.
@@ -587,6 +592,7 @@ spec:
                         value:
                           type: string
                       type: object
+                    nullable: true
                     type: array
                   topologySpreadConstraints:
                     description: TopologySpreadConstraints are copied to the members'
@@ -643,6 +649,7 @@ spec:
                       - topologyKey
                       - whenUnsatisfiable
                       type: object
+                    nullable: true
                     type: array
                 type: object
             required:

@@ -1,0 +1,165 @@
+package builtin_test
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/yaml"
+
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/toolbox"
+	"github.com/hangar-capi/hangar/internal/engine/builtin"
+	"github.com/hangar-capi/hangar/internal/expose"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/plane/planetest"
+	"github.com/hangar-capi/hangar/internal/tenant"
+	"github.com/hangar-capi/hangar/internal/workload"
+)
+
+type schema = apiextensionsv1.JSONSchemaProps
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// specs gives the spec's schema in each version of one of Kamaji's CRDs, and in each version of ours.
+func specs(t *testing.T, folder, plural string) (theirs schema, ours []schema) {
+	file := "controlplane.cluster.x-k8s.io_" + plural + ".yaml"
+	path, present := toolbox.Shared("reference/crds/" + folder + file)
+	if !present {
+		t.Skip("Kamaji's real CRDs are not beside this checkout, in ../shared/reference/crds.")
+	}
+	for _, version := range must(fixtures.ReadCRDs(filepath.Join(must(toolbox.RepositoryRoot()), "config/crd/bases", file)))[0].Spec.Versions {
+		ours = append(ours, version.Schema.OpenAPIV3Schema.Properties["spec"])
+	}
+	return must(fixtures.ReadCRDs(path))[0].Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"], ours
+}
+
+func missing(path string, theirs, ours schema) (paths []string) {
+	if theirs.Type != ours.Type {
+		return []string{path}
+	}
+	if theirs.Items != nil {
+		return missing(path+"[]", *theirs.Items.Schema, *ours.Items.Schema)
+	}
+	for name, field := range theirs.Properties {
+		if _, ok := ours.Properties[name]; !ok {
+			paths = append(paths, path+"."+name)
+		} else {
+			paths = append(paths, missing(path+"."+name, field, ours.Properties[name])...)
+		}
+	}
+	return paths
+}
+
+func TestNoFieldOfKamajisIsMissing(t *testing.T) {
+	for _, folder := range []string{"", "v1alpha1/"} {
+		for _, plural := range []string{"kamajicontrolplanes", "kamajicontrolplanetemplates"} {
+			theirs, ours := specs(t, folder, plural)
+			NewWithT(t).Expect(ours).To(And(HaveLen(2), HaveEach(WithTransform(func(ours schema) []string { return missing("spec", theirs, ours) }, BeEmpty()))))
+		}
+	}
+}
+
+// samples are values for the fields that one made from the type would not suit. Those of Kubernetes' own types are passed on whole.
+var samples = map[string]string{
+	"version": "v1.33.1", "serviceType": "ClusterIP", "cgroupfs": "cgroupfs", "mode": "Deployment", "preferredAddressTypes": "[Hostname]",
+	"advertiseAddress": "192.0.2.2", "dnsServiceIPs": "[10.96.0.53]", "loadBalancerSourceRanges": "[10.0.0.0/8]", "hostNetwork": "false",
+	"resources": `{limits: {cpu: "1"}}`, "affinity": "{nodeAffinity: {}}", "strategy": "{type: Recreate}", "securityContext": "{runAsUser: 7}",
+	"configurationJSONPatches": "[{op: add, path: /maxPods, value: 9}]", "dataStoreOverrides": "[{resource: /events}]",
+	"tolerations": "[{key: a}]", "topologySpreadConstraints": "[{topologyKey: a}]", "additionalServicePorts": "[{name: a, port: 7}]",
+	"extraVolumeMounts": "[{name: a}]", "extraVolumes": "[{name: a}]", "extraContainers": "[{name: a}]", "extraInitContainers": "[{name: a}]",
+}
+
+// surroundings are what a block needs before one of its fields can be varied.
+var surroundings = map[string]string{
+	"network.ingress": "{hostname: base.example}", "network.gateway": "{hostname: base.example, name: base, namespace: base}",
+}
+
+// outcome is everything that a spec comes to, or the problems with it.
+func outcome(t *testing.T, spec map[string]any) (rendered, refusal string) {
+	p, problems := planetest.Resolve(t, string(must(json.Marshal(spec))), "")
+	if len(problems) == 0 {
+		problems = new(builtin.Engine).Check(p)
+	}
+	if len(problems) > 0 {
+		return "", problems.ToAggregate().Error()
+	}
+	service := expose.Service(p)
+	offer, _ := expose.Offer(p, service)
+	reach := plane.Reach{Offer: offer, Endpoint: offer.Endpoint, Advertised: p.Spec.Network.AdvertiseAddress}
+	all := []any{p.DataStore, service, offer, must(workload.Deployment(p, workload.Inputs{Reach: reach}, &appsv1.Deployment{})), must(tenant.Render(p, reach, nil, ""))}
+	if p.Spec.Network.Ingress != nil {
+		all = append(all, expose.Ingress(p))
+	}
+	if p.Spec.Network.Gateway != nil {
+		routes, _ := expose.Routes(p, nil)
+		all = append(all, routes)
+	}
+	return string(must(json.Marshal(all))), ""
+}
+
+func TestEveryFieldOfKamajisChangesWhatIsRenderedOrIsRefused(t *testing.T) {
+	g := NewWithT(t)
+	theirs, _ := specs(t, "", "kamajicontrolplanes")
+	delete(theirs.Properties, "controlPlaneEndpoint") // it is published, not rendered, and has tests of its own
+	parse := func(text string) (value any) {
+		g.Expect(yaml.Unmarshal([]byte(text), &value)).To(Succeed())
+		return value
+	}
+	refused, tried := sets.New[string](), 0
+	var walk func(path []string, field schema, base map[string]any)
+	walk = func(path []string, field schema, base map[string]any) {
+		name, dotted := path[len(path)-1], strings.Join(path, ".")
+		with := func(value any) map[string]any {
+			spec := runtime.DeepCopyJSON(base)
+			g.Expect(unstructured.SetNestedField(spec, value, path...)).To(Succeed())
+			return spec
+		}
+		if len(field.Properties) > 0 && samples[name] == "" {
+			inner := with(parse(cmp.Or(surroundings[dotted], "{}")))
+			for _, child := range slices.Sorted(maps.Keys(field.Properties)) {
+				walk(append(slices.Clone(path), child), field.Properties[child], inner)
+			}
+			return
+		}
+		if dotted == "addons.konnectivity.agent.replicas" { // the schema allows it only in this mode
+			g.Expect(unstructured.SetNestedField(base, "Deployment", "addons", "konnectivity", "agent", "mode")).To(Succeed())
+		}
+		tried++
+		before, _ := outcome(t, base)
+		after, refusal := outcome(t, with(parse(cmp.Or(samples[name], map[string]string{"string": "other", "integer": "7", "array": "[Other]", "object": "{a: b}"}[field.Type]))))
+		if refusal != "" {
+			g.Expect(refusal).To(ContainSubstring("spec."+path[0]), dotted)
+			refused.Insert(path[0] + "." + path[min(1, len(path)-1)])
+		} else {
+			g.Expect(after == before).To(BeFalse(), "%s is ignored", dotted)
+		}
+	}
+	for name, field := range theirs.Properties {
+		walk([]string{name}, field, map[string]any{})
+	}
+	g.Expect(tried).To(BeNumerically(">", 100))
+	g.Expect(sets.List(refused)).To(HaveEach(MatchRegexp(`^(dataStore(Schema|Username|Overrides)|kine|deployment.externalClusterReference)`)))
+}
+
+func TestVersionOutsideTheRangeIsRefused(t *testing.T) {
+	for _, version := range []string{"v1.30.9", "v1.37.0"} {
+		_, refusal := outcome(t, map[string]any{"version": version})
+		NewWithT(t).Expect(refusal).To(And(ContainSubstring("spec.version"), ContainSubstring("from v1.31 to v1.36")))
+	}
+}

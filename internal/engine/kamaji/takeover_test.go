@@ -1,0 +1,205 @@
+package kamaji_test
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/hack/toolbox"
+	"github.com/hangar-capi/hangar/internal/engine/kamaji"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+var isGone = MatchError(apierrors.IsNotFound, "IsNotFound")
+
+// running is a TenantControlPlane that differs from what Hangar would write.
+func running(namespace, name string) *unstructured.Unstructured {
+	object := tcp(namespace, name)
+	object.Object["spec"] = map[string]any{
+		"controlPlane":   map[string]any{"service": map[string]any{"serviceType": "LoadBalancer"}, "deployment": map[string]any{"replicas": int64(1)}},
+		"networkProfile": map[string]any{},
+		"kubernetes":     map[string]any{"version": "v1.34.3", "kubelet": map[string]any{}},
+	}
+	return object
+}
+
+func markInitialized(tenant *testenv.Tenant) {
+	tenant.Patch(tenant.Cluster, `{"status": {"initialization": {"controlPlaneInitialized": true}}}`, "status")
+}
+
+func TestRunningTenantIsTakenOverAsItStandsOnceTheOtherProviderStops(t *testing.T) {
+	installKamaji(t)
+	s := env.NewSite(t)
+	for _, name := range []string{"demo", "owned"} {
+		s.Create(running(s.Namespace, name))
+	}
+	serve(s, testenv.Await(s, "demo", tcp("", "")))
+	s.StopManager()
+
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: kamaji.ProviderLease}, Spec: coordinationv1.LeaseSpec{
+		HolderIdentity: new("the other provider"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro()),
+	}}
+	s.Create(lease)
+	t.Cleanup(func() { _ = s.Client.Delete(context.Background(), lease) })
+	named, owner := draft(s, "demo").Apply(), draft(s, "other").Apply()
+	markInitialized(named)
+	s.Patch(named.Plane, `{"status": {"conditions": [{"type": "TenantControlPlaneCreated", "status": "True", "reason": "Succeeded", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}]}}`, "status")
+	testenv.Edit(s, tcp(s.Namespace, "owned"), func(object *unstructured.Unstructured) {
+		object.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(owner.Plane, v1alpha2.GroupVersion.WithKind(v1alpha2.Kind))})
+	})
+	s.TakeRequests()
+	s.StartManager()
+	named.Reconcile(3)
+	s.Expect(s.TakeWrites()).To(BeEmpty())
+
+	s.Advance(time.Hour)
+	named.Reconcile(1)
+	owner.Reconcile(1)
+	named.AwaitCondition(clusterv1.AvailableCondition, metav1.ConditionTrue, clusterv1.AvailableReason)
+	s.Expect(named.Current().Status.Conditions).NotTo(ContainElement(HaveField("Type", "TenantControlPlaneCreated")))
+	s.Expect(owner.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, plane.ReasonWaitingForKamaji)).To(ContainSubstring("/owned"))
+	named.Reconcile(2)
+	for _, name := range []string{"demo", "owned"} {
+		s.Expect(testenv.Await(s, name, tcp("", "")).GetGeneration()).To(BeEquivalentTo(1))
+	}
+	s.Expect(named.Secret("demo-ca").Labels).To(BeEmpty(), "Kamaji's own Secret is left alone")
+	s.Expect(s.Client.Get(t.Context(), s.Key("demo"), &appsv1.Deployment{})).To(isGone)
+
+	s.Patch(named.Plane, `{"spec": {"version": "v1.35.0"}}`)
+	s.Eventually(specOf(s, "demo")).Should(And(ContainSubstring("v1.35.0"), Not(ContainSubstring("cloud-provider"))))
+}
+
+func TestInitializedClusterThatHangarNeverServedIsNotStarted(t *testing.T) {
+	s := env.NewSite(t)
+	s.StopManager()
+	tenant := s.Draft("demo").Apply()
+	markInitialized(tenant)
+	s.StartManager()
+	tenant.AwaitStall(plane.ReasonServedElsewhere)
+	s.Expect(s.TakeWrites()).To(HaveEach(HaveSuffix("/demo/status")))
+}
+
+func TestTenantInAnotherClusterIsTakenOverAndDeleted(t *testing.T) {
+	installKamaji(t)
+	s := env.NewSite(t)
+	s.StopManager()
+	// The test's API server is the hosting cluster too, by way of a kubeconfig.
+	address := strings.TrimSuffix(strings.TrimPrefix(s.Config.Host, "https://"), "/")
+	s.Network.Route(address, int(netip.MustParseAddrPort(address).Port()))
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "hosting"}, Data: map[string][]byte{
+		"good": s.Kubeconfig(), "plugin": []byte(`{"users": [{"name": "a", "user": {"exec": {"command": "false"}}}]}`),
+	}}
+	tenant := draft(s, "demo")
+	tenant.Plane.Finalizers = []string{kamaji.RemoteFinalizer}
+	tenant.Plane.Spec.Deployment.ExternalClusterReference = &v1alpha2.ExternalClusterReference{KubeconfigSecretName: "hosting", KubeconfigSecretKey: "plugin", DeploymentNamespace: "default"}
+	tenant.Apply()
+	remote := running("default", "kcp-"+string(tenant.Plane.UID))
+	s.Create(secret, remote)
+	s.Patch(remote, `{"status": {"controlPlaneEndpoint": "192.0.2.3:6443"}}`, "status")
+
+	s.StartManager()
+	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("feature gate ExternalClusterReference"))
+	s.StartManager("--feature-gates=ExternalClusterReference=true,DynamicInfrastructureClusterPatch=false", "--dynamic-infrastructure-clusters= ")
+	s.Expect(tenant.AwaitStall(plane.ReasonHostingUnusable)).To(ContainSubstring("exec plugin"))
+	s.Patch(tenant.Plane, `{"spec": {"deployment": {"externalClusterReference": {"kubeconfigSecretKey": "good"}}}}`)
+	s.Eventually(tenant.Endpoints).Should(HaveEach(plane.Endpoint{Host: "192.0.2.3", Port: 6443}))
+	s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(remote), remote)).To(Succeed())
+	s.Expect(remote.GetGeneration()).To(BeEquivalentTo(1))
+	s.Expect(remote.GetOwnerReferences()).To(BeEmpty())
+
+	s.Delete(tenant.Plane)
+	s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key("demo"), &v1alpha2.KamajiControlPlane{}) }).Should(isGone)
+	s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(remote), remote)).To(isGone)
+}
+
+// This comes last, since it replaces the CRDs that the other tests use.
+func TestCRDsAreSwappedThereAndBackWithObjectsStored(t *testing.T) {
+	installKamaji(t)
+	root := must(toolbox.RepositoryRoot())
+	for version, folder := range map[string]string{"v1alpha1": "v1alpha1/", "v1alpha2": ""} {
+		t.Run(version, func(t *testing.T) {
+			var theirs, ours []*apiextensionsv1.CustomResourceDefinition
+			for _, file := range []string{"controlplane.cluster.x-k8s.io_kamajicontrolplanes.yaml", "controlplane.cluster.x-k8s.io_kamajicontrolplanetemplates.yaml"} {
+				theirs, ours = append(theirs, realCRD(t, folder+file)), append(ours, must(fixtures.ReadCRDs(filepath.Join(root, "config/crd/bases", file)))...)
+			}
+			s := env.NewSite(t)
+			s.StopManager()
+			swapTo := func(crds []*apiextensionsv1.CustomResourceDefinition) (err error) {
+				for _, crd := range crds {
+					// As clusterctl does.
+					err = errors.Join(err, s.Client.Patch(t.Context(), crd.DeepCopy(), client.Merge))
+				}
+				return err
+			}
+			for _, crd := range theirs {
+				s.Eventually(func() error {
+					var all metav1.PartialObjectMetadataList
+					all.SetGroupVersionKind(v1alpha2.GroupVersion.WithKind(v1alpha2.Kind + "List"))
+					_ = s.Client.List(t.Context(), &all) // what earlier tests left, while the version is served
+					for _, left := range all.Items {
+						_ = s.Client.Patch(t.Context(), &left, client.RawPatch("application/merge-patch+json", []byte(`{"metadata": {"finalizers": null}}`)))
+					}
+					return s.Client.Delete(t.Context(), crd.DeepCopy())
+				}).Should(isGone)
+				s.Expect(fixtures.InstallCRDs(t.Context(), s.Client, crd.DeepCopy())).To(Succeed())
+			}
+
+			stored := must(fixtures.Parse([]byte(strings.NewReplacer("VERSION", version, "NAMESPACE", s.Namespace).Replace(`
+apiVersion: controlplane.cluster.x-k8s.io/VERSION
+kind: KamajiControlPlane
+metadata: {name: demo, namespace: NAMESPACE}
+spec: {version: v1.34.3, addons: {konnectivity: {}}, apiServer: {extraArgs: [--v=2]}, controlPlaneEndpoint: {host: 192.0.2.10, port: 6443}}
+---
+apiVersion: controlplane.cluster.x-k8s.io/VERSION
+kind: KamajiControlPlaneTemplate
+metadata: {name: demo, namespace: NAMESPACE}
+spec: {template: {spec: {dataStoreName: default}}}`))))
+			tenant := draft(s, "demo")
+			s.Create(tenant.Cluster, tenant.Infra, running(s.Namespace, "demo"))
+			tenant.Own(tenant.Plane)
+			stored[0].SetOwnerReferences(tenant.Plane.OwnerReferences)
+			s.Create(stored[0], stored[1])
+
+			s.Expect(swapTo(ours)).To(Succeed())
+			s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key("demo"), tenant.Plane) }).Should(Succeed())
+			s.StartManager()
+			tenant.AwaitCondition(v1alpha2.EndpointPublishedCondition, metav1.ConditionTrue, plane.ReasonPublished)
+			s.StopManager()
+
+			must(toolbox.Output(must(s.Command(t.Context(), filepath.Join(root, "hack", "store-as.sh"), version))))
+			s.Expect(swapTo(theirs)).To(Succeed())
+			other := map[string]string{"v1alpha1": "v1alpha2", "v1alpha2": "v1alpha1"}[version]
+			s.Eventually(func() error {
+				return s.Client.Get(t.Context(), s.Key("demo"), fixtures.Object(v1alpha2.GroupVersion.Group+"/"+other, v1alpha2.Kind, "", ""))
+			}).ShouldNot(Succeed())
+			for _, before := range stored {
+				after := testenv.Await(s, "demo", before.DeepCopy())
+				s.Expect(after.GetUID()).To(Equal(before.GetUID()))
+				s.Expect(after.Object["spec"]).To(BeComparableTo(before.Object["spec"]))
+				s.Expect(after.GetFinalizers()).To(BeEmpty())
+				s.Patch(after, `{"metadata": {"labels": {"still": "writable"}}}`)
+			}
+			s.Expect(testenv.Await(s, "demo", tcp("", "")).GetGeneration()).To(BeEquivalentTo(1))
+			s.Expect(swapTo(ours)).To(Succeed())
+			s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key("demo"), tenant.Plane) }).Should(Succeed())
+		})
+	}
+}
