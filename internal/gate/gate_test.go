@@ -24,7 +24,7 @@ func TestHoldAfterTheOpening(t *testing.T) {
 	)
 	for name, tt := range map[string]struct {
 		machine, check string
-		seconds        time.Duration
+		seconds        int
 	}{
 		"no Node gets the longest timeout":            {``, readiness, 90},
 		"a Node that is not ready gets it too":        {notReady, readiness, 90},
@@ -41,7 +41,7 @@ func TestHoldAfterTheOpening(t *testing.T) {
 		machine, checks := &clusterv1.Machine{}, make([]clusterv1.MachineHealthCheck, 1)
 		g.Expect(yaml.UnmarshalStrict([]byte(tt.machine), machine)).To(Succeed())
 		g.Expect(yaml.UnmarshalStrict([]byte(tt.check), &checks[0].Spec)).To(Succeed())
-		open, end := gate.Gate{On: true, Opened: opened}, opened.Add(tt.seconds*time.Second)
+		open, end := gate.Gate{On: true, Opened: opened}, opened.Add(time.Duration(tt.seconds)*time.Second)
 
 		holds, until := open.Holds(machine, checks, opened)
 		g.Expect(holds).To(Equal(tt.seconds > 0), name)

@@ -53,7 +53,7 @@ func Serve(ctx context.Context, listener net.Listener, files fs.FS, log *slog.Lo
 		ServiceName: "securityapi.SecurityService",
 		Methods: []grpc.MethodDesc{{
 			MethodName: "Certificate",
-			Handler: func(_ any, ctx context.Context, read func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature
+			Handler: func(_ any, ctx context.Context, read func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 				return s.certificate(ctx, read)
 			},
 		}},
