@@ -25,7 +25,7 @@ type KamajiControlPlane struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// +kubebuilder:validation:XValidation:rule="(has(self.dataStoreName) && size(self.dataStoreName) > 0 ? self.dataStoreName : 'default') == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName) > 0 ? oldSelf.dataStoreName : 'default')",message="cannot be changed, because the cluster's data would stay behind",fieldPath=".dataStoreName"
+	// +kubebuilder:validation:XValidation:rule="has(self.engine) && self.engine == 'Kamaji' || (has(self.dataStoreName) && size(self.dataStoreName) > 0 ? self.dataStoreName : 'default') == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName) > 0 ? oldSelf.dataStoreName : 'default')",message="cannot be changed, because the cluster's data would stay behind",fieldPath=".dataStoreName"
 	Spec KamajiControlPlaneSpec `json:"spec"`
 	// +optional
 	// +kubebuilder:default={"observedGeneration":-1}
@@ -79,7 +79,7 @@ type Settings struct {
 	// +kubebuilder:validation:items:Pattern=`^[A-Za-z]+$`
 	AdmissionControllers []string `json:"admissionControllers,omitempty"`
 
-	// DataStoreName is the DataStore that holds the cluster's data. Empty means "default". It cannot be changed.
+	// DataStoreName is the DataStore that holds the cluster's data. Empty means "default". It can be changed only if engine is Kamaji.
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreName string `json:"dataStoreName,omitempty"`
 

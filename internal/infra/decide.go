@@ -179,6 +179,9 @@ func choose(f Facts) (plane.Record, []mention) {
 		if complete(agreed).Port == 0 {
 			return record, nil // the Service has yet to say which port it has
 		}
+		if record.Served && complete(agreed) == f.Offer.Endpoint {
+			return record.MovedTo(f.Offer.Endpoint, f.Source), nil // published by another provider, or under a record that has gone
+		}
 		return record.MovedTo(complete(agreed), plane.SourceUser), nil
 	}
 

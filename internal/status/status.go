@@ -33,6 +33,7 @@ func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlan
 	status.Ready = r.Available()
 	status.Initialization.ControlPlaneInitialized = new(r.Record.Served || isTrue(status.Initialization.ControlPlaneInitialized))
 
+	status.Selector = labels.FormatLabels(plane.Identity{Name: cmp.Or(r.Record.Tenant, kcp.Name)}.Selector())
 	status.Initialized = *status.Initialization.ControlPlaneInitialized
 	conditions.List = slices.DeleteFunc(conditions.List, func(condition metav1.Condition) bool { return slices.Contains(formerProviders, condition.Type) })
 
@@ -82,7 +83,6 @@ func Deleting(kcp *v1alpha2.KamajiControlPlane, why plane.Verdict) v1alpha2.Kama
 func begin(kcp *v1alpha2.KamajiControlPlane) (v1alpha2.KamajiControlPlaneStatus, *Conditions) {
 	status := *kcp.Status.DeepCopy()
 	status.ExternalManagedControlPlane = new(true)
-	status.Selector = labels.FormatLabels(plane.Identity{Name: kcp.Name}.Selector())
 	return status, &Conditions{List: status.Conditions, Generation: kcp.Generation}
 }
 

@@ -717,7 +717,8 @@ spec:
                         type: object
                       dataStoreName:
                         description: DataStoreName is the DataStore that holds the
-                          cluster's data. Empty means "default". It cannot be changed.
+                          cluster's data. Empty means "default". It can be changed
+                          only if engine is Kamaji.
                         maxLength: 253
                         nullable: true
                         type: string
@@ -5054,7 +5055,8 @@ spec:
                         type: object
                       dataStoreName:
                         description: DataStoreName is the DataStore that holds the
-                          cluster's data. Empty means "default". It cannot be changed.
+                          cluster's data. Empty means "default". It can be changed
+                          only if engine is Kamaji.
                         maxLength: 253
                         nullable: true
                         type: string

@@ -726,7 +726,8 @@ spec:
                 type: object
               dataStoreName:
                 description: DataStoreName is the DataStore that holds the cluster's
-                  data. Empty means "default". It cannot be changed.
+                  data. Empty means "default". It can be changed only if engine is
+                  Kamaji.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -4358,9 +4359,10 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .dataStoreName
               message: cannot be changed, because the cluster's data would stay behind
-              rule: '(has(self.dataStoreName) && size(self.dataStoreName) > 0 ? self.dataStoreName
-                : ''default'') == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName)
-                > 0 ? oldSelf.dataStoreName : ''default'')'
+              rule: 'has(self.engine) && self.engine == ''Kamaji'' || (has(self.dataStoreName)
+                && size(self.dataStoreName) > 0 ? self.dataStoreName : ''default'')
+                == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName) > 0
+                ? oldSelf.dataStoreName : ''default'')'
           status:
             default:
               observedGeneration: -1
@@ -5237,7 +5239,8 @@ spec:
                 type: object
               dataStoreName:
                 description: DataStoreName is the DataStore that holds the cluster's
-                  data. Empty means "default". It cannot be changed.
+                  data. Empty means "default". It can be changed only if engine is
+                  Kamaji.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -8869,9 +8872,10 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .dataStoreName
               message: cannot be changed, because the cluster's data would stay behind
-              rule: '(has(self.dataStoreName) && size(self.dataStoreName) > 0 ? self.dataStoreName
-                : ''default'') == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName)
-                > 0 ? oldSelf.dataStoreName : ''default'')'
+              rule: 'has(self.engine) && self.engine == ''Kamaji'' || (has(self.dataStoreName)
+                && size(self.dataStoreName) > 0 ? self.dataStoreName : ''default'')
+                == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName) > 0
+                ? oldSelf.dataStoreName : ''default'')'
           status:
             default:
               observedGeneration: -1

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -37,6 +38,9 @@ type home struct {
 func (e *Engine) home(ctx context.Context, id plane.Identity) (home, error) {
 	if id.Hosting != nil {
 		return e.remoteHome(ctx, id)
+	}
+	if id.Record.Remote {
+		return home{}, plane.Stall(plane.ReasonHostingUnusable, "The cluster runs in another one. Put spec.deployment.externalClusterReference back.")
 	}
 	h := home{Host: e.Host, key: id.Key(cmp.Or(id.Record.Tenant, id.Name)), close: func() {}}
 	crd, err := e.Kinds.CRD(ctx, CRDName)
@@ -78,14 +82,17 @@ func (h home) blank() *unstructured.Unstructured {
 	return object
 }
 
-// read returns the TenantControlPlane, or nil.
-func (h home) read(ctx context.Context, fresh bool) (*unstructured.Unstructured, error) {
+// read returns the TenantControlPlane, or nil. One that is controlled by anything but that control plane is refused.
+func (h home) read(ctx context.Context, controlPlane string, fresh bool) (*unstructured.Unstructured, error) {
 	reader, object := client.Reader(h.Client), h.blank()
 	if fresh && h.Live != nil {
 		reader = h.Live
 	}
 	if err := reader.Get(ctx, h.key, object); err != nil {
 		return nil, client.IgnoreNotFound(fmt.Errorf("reading TenantControlPlane %s: %w", h.key, err))
+	}
+	if owner := metav1.GetControllerOf(object); owner != nil && (owner.Kind != v1alpha2.Kind || owner.Name != controlPlane) {
+		return nil, plane.Stall(plane.ReasonNameTaken, "TenantControlPlane %s belongs to %s %s.", h.key, owner.Kind, owner.Name)
 	}
 	return object, nil
 }

@@ -57,7 +57,7 @@ func (e *Engine) checkHosting(id plane.Identity) field.ErrorList {
 
 // Finalizer implements engine.Engine. A TenantControlPlane in this cluster goes by its owner reference.
 func (e *Engine) Finalizer(id plane.Identity) string {
-	if id.Hosting != nil {
+	if id.Hosting != nil || id.Record.Remote {
 		return RemoteFinalizer
 	}
 	return ""
@@ -135,7 +135,7 @@ func (e *Engine) look(ctx context.Context, id plane.Identity) (state engine.Stat
 		return unknown(err), nil, nil
 	}
 	defer h.close()
-	object, err := h.read(ctx, false)
+	object, err := h.read(ctx, id.Name, false)
 	if object == nil {
 		return unknown(err), nil, nil
 	}

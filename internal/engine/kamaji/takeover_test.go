@@ -87,6 +87,19 @@ func TestRunningTenantIsTakenOverAsItStandsOnceTheOtherProviderStops(t *testing.
 	s.Eventually(specOf(s, "demo")).Should(And(ContainSubstring("v1.35.0"), Not(ContainSubstring("cloud-provider"))))
 }
 
+func TestSomeoneElsesTenantOfTheSameNameIsNotUsed(t *testing.T) {
+	installKamaji(t)
+	s := env.NewSite(t)
+	theirs := running(s.Namespace, "demo")
+	theirs.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: "other.example/v1", Kind: "Platform", Name: "demo", UID: "theirs", Controller: new(true)}})
+	s.Create(theirs)
+	s.Patch(theirs, `{"status": {"controlPlaneEndpoint": "192.0.2.3:6443"}}`, "status")
+	tenant := draft(s, "demo").Apply()
+	s.Expect(tenant.AwaitStall(plane.ReasonNameTaken)).To(ContainSubstring("Platform demo"))
+	s.Expect(tenant.Endpoints()).To(HaveEach(BeZero()))
+	s.Expect(testenv.Await(s, "demo", tcp("", "")).GetResourceVersion()).To(Equal(theirs.GetResourceVersion()))
+}
+
 func TestInitializedClusterThatHangarNeverServedIsNotStarted(t *testing.T) {
 	s := env.NewSite(t)
 	s.StopManager()

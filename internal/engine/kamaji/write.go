@@ -47,7 +47,7 @@ func documentOf(p *plane.Plane, kamajisHost string) (d document) {
 
 // sync creates the TenantControlPlane, takes it over, or passes on what has changed.
 func (h home) sync(ctx context.Context, p *plane.Plane) (*observed, error) {
-	object, err := h.read(ctx, false)
+	object, err := h.read(ctx, p.Name, false)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (h home) sync(ctx context.Context, p *plane.Plane) (*observed, error) {
 			return seen, cmp.Or(err, readErr)
 		}
 	}
-	if object, err = h.read(ctx, true); err != nil {
+	if object, err = h.read(ctx, p.Name, true); err != nil {
 		return nil, err
 	}
 	if object == nil {
@@ -101,9 +101,6 @@ func (h home) next(object *unstructured.Unstructured, p *plane.Plane) (*unstruct
 	seen, err := observe(object)
 	if err != nil {
 		return nil, err
-	}
-	if owner := metav1.GetControllerOf(seen); owner != nil && owner.Name != p.Name {
-		return nil, plane.Stall(plane.ReasonNameTaken, "TenantControlPlane %s belongs to %s %s.", h.key, owner.Kind, owner.Name)
 	}
 	now := documentOf(p, seen.endpoint().Host)
 	last := rendered{Format: renderedFormat, Document: now}
