@@ -69,7 +69,7 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 	keeper, isKeeper := s.engine.(engine.Keeper)
 	network := p.Spec.Network
 	own := infra.Own{
-		Spec: plane.Endpoint(s.kcp.Spec.ControlPlaneEndpoint), Record: p.Record.Advertising(network.AdvertiseAddress),
+		Spec: p.Stated, Record: p.Record.Advertising(network.AdvertiseAddress),
 		Offer: offer, Source: p.Source(), Strategy: network.EndpointStrategy,
 		Unprepared: isKeeper && keeper.Prepare(ctx, p) != nil, // Run meets the same error, and reports it
 	}

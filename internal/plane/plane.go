@@ -52,6 +52,8 @@ type Plane struct {
 	Images   Images
 	// Routed is the hostname of the Ingress or the Gateway, if there is one.
 	Routed Endpoint
+	// Stated is the endpoint in the control plane's spec, if there is one.
+	Stated Endpoint
 
 	// KubeconfigKey is the user's choice of the kubeconfig that Cluster API gets, if any.
 	KubeconfigKey string
@@ -65,6 +67,7 @@ type Plane struct {
 // Resolve defaults and checks a control plane. Each problem names its field.
 func Resolve(id Identity, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirror Mirror) (*Plane, field.ErrorList) {
 	p := &Plane{Identity: id, Replicas: ptr.Deref(kcp.Spec.Replicas, 2), Spec: withDefaults(kcp.Spec.Settings)}
+	p.Stated = Endpoint(kcp.Spec.ControlPlaneEndpoint)
 	path := field.NewPath("spec")
 
 	var problems field.ErrorList

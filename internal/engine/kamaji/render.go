@@ -54,7 +54,9 @@ func render(p *plane.Plane, kamajisHost string) spec {
 
 func certSANs(p *plane.Plane, kamajisHost string) []string {
 	names := slices.Clone(p.Spec.Network.CertSANs)
-	for _, endpoint := range append([]plane.Endpoint{p.Routed, p.Record.Endpoint}, p.Record.Former...) {
+	// A takeover starts without a record. If the name came only with the record, it would count as a change, and restart the tenant.
+	current := cmp.Or(p.Record.Endpoint, p.Stated)
+	for _, endpoint := range append([]plane.Endpoint{p.Routed, current}, p.Record.Former...) {
 		if host := endpoint.Host; host != "" && host != kamajisHost && host != p.Spec.Network.ServiceAddress && !slices.Contains(names, host) {
 			names = append(names, host)
 		}

@@ -195,6 +195,7 @@ spec: {template: {spec: {dataStoreName: default}}}`))))
 			s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key("demo"), tenant.Plane) }).Should(Succeed())
 			s.StartManager()
 			tenant.AwaitCondition(v1alpha2.EndpointPublishedCondition, metav1.ConditionTrue, plane.ReasonPublished)
+			tenant.Reconcile(2)
 			s.StopManager()
 
 			must(toolbox.Output(must(s.Command(t.Context(), filepath.Join(root, "hack", "store-as.sh"), version))))
