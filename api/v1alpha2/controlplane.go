@@ -69,6 +69,10 @@ type Settings struct {
 	// plane already has a TenantControlPlane, and otherwise the manager's default. It cannot be changed.
 	Engine Engine `json:"engine,omitempty"`
 
+	// DeletionPolicy says whether the cluster's data goes with it. Retain keeps the data, and the keys that open it. Unset means Delete.
+	// +kubebuilder:validation:Enum=Delete;Retain
+	DeletionPolicy string `json:"deletionPolicy,omitempty"`
+
 	// Registry is where the images of the API server, controller manager and scheduler come from.
 	// +kubebuilder:default="registry.k8s.io"
 	// +kubebuilder:validation:MaxLength=255

@@ -20,6 +20,8 @@ const (
 	EndpointReachableCondition = "EndpointReachable"
 	// ReachableFromPodsCondition says whether the cluster's own pods and tunnel agents have a way to the API server.
 	ReachableFromPodsCondition = "ReachableFromPods"
+	// RotatingCACondition is present once the CA has been asked to rotate, and true until it has. Its reason is the stage.
+	RotatingCACondition = "RotatingCA"
 	// RemediationGateOpenCondition is present while spec.remediationGate is.
 	RemediationGateOpenCondition = "RemediationGateOpen"
 )
@@ -38,6 +40,11 @@ const (
 
 	// KubeconfigKeyAnnotation picks the key of the administrators' Secret that Cluster API gets as its kubeconfig.
 	KubeconfigKeyAnnotation = "kamaji.clastix.io/kubeconfig-secret-key"
+
+	// RotateCertificatesAnnotation reissues every certificate but the CAs, once for each new value.
+	RotateCertificatesAnnotation = "hangar.cluster.x-k8s.io/rotate-certificates"
+	// RotateCAAnnotation replaces the cluster's CA, once for each new value.
+	RotateCAAnnotation = "hangar.cluster.x-k8s.io/rotate-ca"
 
 	// RecordAnnotation holds, as versioned JSON, the facts that must outlive the object's status.
 	RecordAnnotation = "hangar.cluster.x-k8s.io/record"
@@ -61,6 +68,9 @@ type KamajiControlPlaneStatus struct {
 	// Readiness counts the failed attempts of each check.
 	// +optional
 	Readiness ReadinessStatus `json:"readiness,omitempty,omitzero"`
+
+	// CertificatesExpireAt is when the first of the certificates expires. All but the CAs are renewed well before.
+	CertificatesExpireAt *metav1.Time `json:"certificatesExpireAt,omitempty"`
 
 	// Ready is true while the Available condition is.
 	// +optional

@@ -6,7 +6,7 @@ package v1alpha2
 
 import (
 	appsv1 "k8s.io/api/apps/v1"
-	"k8s.io/api/core/v1"
+	v1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -452,6 +452,10 @@ func (in *KamajiControlPlaneStatus) DeepCopyInto(out *KamajiControlPlaneStatus) 
 	}
 	in.Initialization.DeepCopyInto(&out.Initialization)
 	in.Readiness.DeepCopyInto(&out.Readiness)
+	if in.CertificatesExpireAt != nil {
+		in, out := &in.CertificatesExpireAt, &out.CertificatesExpireAt
+		*out = (*in).DeepCopy()
+	}
 	if in.Replicas != nil {
 		in, out := &in.Replicas, &out.Replicas
 		*out = new(int32)

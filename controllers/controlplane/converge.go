@@ -12,6 +12,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/status"
@@ -54,7 +55,19 @@ func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) st
 	if len(problems) > 0 {
 		return s.observe(ctx, plane.Refuse(problems))
 	}
-	return s.run(ctx, p, cluster)
+	held := s.holdUpgrade(ctx, p)
+	if held != nil {
+		// Everything else goes on, at the version that has run.
+		former := s.kcp.DeepCopy()
+		former.Spec.Version = p.Record.Ran
+		if p, problems = plane.Resolve(s.id, former, cluster, s.Mirror); len(problems) > 0 {
+			return s.observe(ctx, plane.Refuse(problems))
+		}
+	}
+	p.Record.Rotation = p.Record.Rotation.Asked(p.RotateCA, p.Record.Served)
+	report := s.run(ctx, p, cluster)
+	report.Upkeep = plane.Judge(held, report.Upkeep)
+	return report
 }
 
 // run exposes, publishes, runs and proves. A step that waits holds up only what needs its result.
@@ -87,7 +100,14 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 		FromPods: state.FromPods, Unwatched: state.Unwatched, Pods: state.Pods, Record: p.Record,
 	}
 	seen := s.prove(ctx, state, plan.OnCluster, &report)
-	s.record(ctx, served(p.Record, state, seen, report), seen, &report)
+	record := served(p.Record, state, seen, report)
+	if p.Record.Rotation.Value != "" {
+		record.Rotation, report.Rotation = record.Rotation.Advance(seen.rotation, s.Now())
+	}
+	s.record(ctx, record, seen, &report)
+	if report.Expiry = state.Expiry; !state.Expiry.IsZero() {
+		metrics.CertificateExpiry.WithLabelValues(p.Namespace, p.Name).Set(float64(state.Expiry.Unix()))
+	}
 	return report
 }
 
@@ -118,7 +138,7 @@ func (s *pass) record(ctx context.Context, record plane.Record, seen sighting, r
 		}
 	}
 	if err := s.keep(ctx, record); err != nil {
-		report.Upkeep, report.Gate = plane.Judge(err, plane.Verdict{}), nil
+		report.Upkeep, report.Gate, report.Rotation = plane.Judge(err, plane.Verdict{}), nil, plane.Verdict{}
 		return
 	}
 	report.Record = record

@@ -24,7 +24,8 @@ const (
 type sighting struct {
 	furnished bool
 	// gate is the verdict on the gate's pods. It is Unknown if they were not looked for.
-	gate plane.Verdict
+	gate     plane.Verdict
+	rotation plane.RotationFacts
 }
 
 // prove fills in the verdicts that need the tenant's API server. All but the endpoint's are proven through the in-cluster Service.
@@ -62,6 +63,9 @@ func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, re
 	}
 	if !served && !report.Join.IsDone() {
 		return seen
+	}
+	if s.id.Record.Rotation.Stage != "" {
+		seen.rotation = s.rotationFacts(ctx, c, state, seen.furnished)
 	}
 	if wanted := s.kcp.Spec.RemediationGate; wanted != nil && s.id.Record.Gate.Opened.IsZero() {
 		seen.gate = gate.Look(ctx, c, wanted.Pods)

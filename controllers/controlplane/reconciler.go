@@ -19,6 +19,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/engine/kamaji"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/status"
@@ -57,6 +58,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if kcp == nil {
 		r.pace.Forget(request.NamespacedName)
 		r.Follower.Forget(request.NamespacedName)
+		metrics.CertificateExpiry.DeleteLabelValues(request.Namespace, request.Name)
 		return reconcile.Result{}, nil
 	}
 	// Two providers would fight over every field, the status included, so Hangar says this only in an event.
@@ -112,8 +114,8 @@ func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconc
 	if report.Gate != nil && report.Gate.State == plane.Retrying {
 		return reconcile.Result{RequeueAfter: gatePause}
 	}
-	// These two may fail for good in a sound cluster, so they are allowed to slow down further.
-	for _, aside := range []plane.Verdict{report.Reachable, report.FromPods} {
+	// These may last long in a sound cluster, so they are allowed to slow down further.
+	for _, aside := range []plane.Verdict{report.Rotation, report.Reachable, report.FromPods} {
 		if aside.State == plane.Retrying {
 			return retry(aside, min(r.Resync, max(interval, asidePause)))
 		}

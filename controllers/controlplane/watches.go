@@ -44,6 +44,7 @@ import (
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=list;watch
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=datastores,verbs=get;list;watch;create
 // +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;patch
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get
 // +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch
@@ -68,7 +69,7 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 	built, err := builder.ControllerManagedBy(mgr).Named("controlplane").WithOptions(options).
 		For(&v1alpha2.KamajiControlPlane{}, builder.WithPredicates(onUpdate(notOnlyStatus))).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(byControlPlaneRef), builder.WithPredicates(onUpdate(clusterChanged))).
-		Watches(&hangarv1.DataStore{}, handler.EnqueueRequestsFromMapFunc(r.byDataStore)).
+		Watches(&hangarv1.DataStore{}, handler.EnqueueRequestsFromMapFunc(r.byDataStore), builder.WithPredicates(onUpdate(storeChanged))).
 		WatchesMetadata(kube.CRD(), handler.EnqueueRequestsFromMapFunc(r.byCRD)).
 		Watches(&corev1.Service{}, owned).
 		Watches(&networkingv1.Ingress{}, owned).
@@ -130,6 +131,13 @@ func notOnlyStatus(before, after client.Object) bool {
 // clusterChanged leaves out the Cluster's status, which changes with every Machine.
 func clusterChanged(before, after client.Object) bool {
 	return before.GetGeneration() != after.GetGeneration() || before.GetUID() != after.GetUID()
+}
+
+// storeChanged leaves out a store's size and its count of tenants, or each new tenant would wake all the others.
+func storeChanged(before, after client.Object) bool {
+	was, _ := before.(*hangarv1.DataStore)
+	is, _ := after.(*hangarv1.DataStore)
+	return !equality.Semantic.DeepEqual(was.Status.Conditions, is.Status.Conditions)
 }
 
 func request(namespace, name string) []reconcile.Request {

@@ -4,6 +4,7 @@ package datastore
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -11,7 +12,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
@@ -20,13 +20,14 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
 // checkEvery is how often a store is asked whether it still serves. Its pods' readiness is watched besides.
-const checkEvery = 30 * time.Second
+const checkEvery = 15 * time.Second
 
 // Reconciler reconciles DataStores.
 type Reconciler struct {
@@ -40,6 +41,8 @@ type Reconciler struct {
 
 	pace    readiness.Pace
 	written kube.Writes
+	// counted is when each store's keys were last counted.
+	counted sync.Map
 }
 
 // Reconcile makes one pass.
@@ -51,6 +54,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if store == nil {
 		r.Stores.Forget(ctx, request.Name)
 		r.pace.Forget(request.NamespacedName)
+		metrics.ForgetStore(request.Name)
 		return reconcile.Result{}, nil
 	}
 	if theirs := store.Labels[clusterv1.WatchLabel]; theirs != "" && r.WatchFilter != "" && theirs != r.WatchFilter {
@@ -63,42 +67,30 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 
 	members := managed.For(store)
-	applied := plane.Judge(members.Apply(ctx, r.Host, *store.Spec.Managed, r.Mirror, r.Now()), plane.Succeed(plane.ReasonServing, ""))
-	ready, serving := members.Observe(ctx, r.Host)
-	if ready >= managed.Quorum {
-		serving = plane.Judge(r.secure(ctx, store), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
-	} else if !applied.IsDone() {
-		serving = applied
+	report := status.StoreReport{Awaited: users}
+	report.Applied = plane.Judge(members.Apply(ctx, r.Host, *store.Spec.Managed, r.Mirror, r.Now()), plane.Succeed(plane.ReasonServing, ""))
+	if report.ReadyMembers, report.Serving = members.Observe(ctx, r.Host); report.ReadyMembers >= managed.Quorum {
+		report.Serving = plane.Judge(r.tend(ctx, store, &report), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
+	} else if !report.Applied.IsDone() {
+		report.Serving = report.Applied
 	}
-	if err := r.report(ctx, store, status.OfDataStore(store, ready, applied, serving, users)); err != nil {
+	if err := r.report(ctx, store, status.OfDataStore(store, report)); err != nil {
 		return reconcile.Result{}, err
 	}
-
-	for _, verdict := range []plane.Verdict{applied, serving} {
-		if verdict.State == plane.Retrying {
-			return reconcile.Result{RequeueAfter: r.pace.Pause(request.NamespacedName, verdict.Reason, r.Now(), plane.DefaultInterval)}, nil
-		}
-	}
-	r.pace.Forget(request.NamespacedName)
-	return reconcile.Result{RequeueAfter: checkEvery}, nil
+	return r.next(request.NamespacedName, report), nil
 }
 
-// secure does what must come before the first tenant's login is issued, and then clears up.
-func (r *Reconciler) secure(ctx context.Context, store *hangarv1.DataStore) error {
-	etcd, err := r.Stores.Etcd(ctx, store)
-	if err != nil {
-		return err
+func (r *Reconciler) next(key client.ObjectKey, report status.StoreReport) reconcile.Result {
+	for _, verdict := range []plane.Verdict{report.Applied, report.Serving, report.Healing} {
+		if verdict.State == plane.Retrying {
+			return reconcile.Result{RequeueAfter: r.pace.Pause(key, verdict.Reason, r.Now(), plane.DefaultInterval)}
+		}
 	}
-	if err := etcd.Secure(ctx); err != nil {
-		return err
+	r.pace.Forget(key)
+	if usage := report.Usage; usage != nil && (usage.IsTight || usage.Alarm) {
+		return reconcile.Result{RequeueAfter: plane.DefaultInterval}
 	}
-	if err := managed.For(store).MarkFormed(ctx, r.Host); err != nil {
-		return err
-	}
-	if err := r.Stores.Sweep(ctx, catalog.Store{Store: etcd, UID: store.UID}); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot erase the data of a deleted Cluster yet")
-	}
-	return nil
+	return reconcile.Result{RequeueAfter: checkEvery}
 }
 
 // hold keeps the finalizer on a store until it is deleted and unused. Once it is deleted, hold names its users.

@@ -105,14 +105,14 @@ func clusterName(object client.Object) string {
 	}
 }
 
-// Slim keeps of a cached Machine only what the gate reads.
+// Slim keeps of a cached Machine only what Hangar reads.
 func Slim(object any) (any, error) {
 	if machine, ok := object.(*clusterv1.Machine); ok {
 		for i := range machine.Status.Conditions {
 			machine.Status.Conditions[i].Message = ""
 		}
 		machine.ManagedFields = nil
-		machine.Spec = clusterv1.MachineSpec{ClusterName: machine.Spec.ClusterName}
+		machine.Spec = clusterv1.MachineSpec{ClusterName: machine.Spec.ClusterName, Version: machine.Spec.Version}
 		machine.Status = clusterv1.MachineStatus{NodeRef: machine.Status.NodeRef, Conditions: machine.Status.Conditions}
 	}
 	return object, nil

@@ -105,8 +105,8 @@ func release(ctx context.Context, version string) (bin string, images plane.Imag
 	return bin, plane.DefaultImages(parsed), err
 }
 
-// workerImages are what every node of that version runs.
-func workerImages(ctx context.Context, version string) ([]string, error) {
+// WorkerImages are what every node of that version runs.
+func WorkerImages(ctx context.Context, version string) ([]string, error) {
 	bin, images, err := release(ctx, version)
 	busybox, busyboxErr := exec.LookPath("busybox")
 	extensions, globErr := filepath.Glob("/usr/lib/x86_64-linux-gnu/xtables/*.so")
@@ -173,7 +173,7 @@ func (l Lab) install(ctx context.Context) error {
 	if _, err := toolbox.Output(toolbox.Go(ctx, source, "build", "-ldflags=-s -w", "-o", l.program(), "./e2e/cmd/lab")); err != nil {
 		return err
 	}
-	if _, err := workerImages(ctx, toolbox.KubernetesVersion); err != nil {
+	if _, err := WorkerImages(ctx, toolbox.KubernetesVersion); err != nil {
 		return err
 	}
 	if _, err := managementImages(ctx); err != nil {

@@ -101,7 +101,7 @@ func (n Node) Boot(ctx context.Context, version string, octet int) error {
 	}); err != nil {
 		return fmt.Errorf("node %s did not start: %w\n%s", n.Name, err, n.read("init.log"))
 	}
-	images, err := workerImages(ctx, version)
+	images, err := WorkerImages(ctx, version)
 	return errors.Join(err, n.Load(ctx, images...))
 }
 

@@ -3,6 +3,7 @@ package engine
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -46,7 +47,11 @@ type State struct {
 
 	// CA, Storage and Talos identify the keys in use, for the record.
 	CA, Storage string
-	Talos       plane.TalosRecord
+	// NextCA is the pin of the CA that a rotation is bringing in.
+	NextCA string
+	// Expiry is zero if it is not known.
+	Expiry time.Time
+	Talos  plane.TalosRecord
 	// Access is where Hangar itself reaches the API server.
 	Access plane.Endpoint
 	// Admin may do anything in the tenant. It is nil until it has been issued.

@@ -45,8 +45,17 @@ func (k Keyring) Open(ctx context.Context, p *plane.Plane, now time.Time) (Keys,
 	if err != nil {
 		return Keys{}, plane.Stall(plane.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", keySecret.Name, err)
 	}
+	if caSecret, err = k.rotate(ctx, id, caSecret, now); err != nil {
+		return Keys{}, err
+	}
 	if keys.CA, err = parseCA(caSecret); err != nil {
 		return Keys{}, err
+	}
+	keys.Signer = keys.CA.Signer()
+	if next, err := pki.ParseAuthority(pki.Files(caSecret.Data).Pair(nextPair)); err == nil {
+		if keys.Next = next.Pin(); id.Record.Rotation.Stage == plane.ReplacingWorkers {
+			keys.Signer = next.Signer()
+		}
 	}
 	keys.Talos = bundle
 	return keys, checkRecord(id, keys)
@@ -68,7 +77,7 @@ func parseCA(secret *corev1.Secret) (pki.Authority, error) {
 
 // checkRecord refuses keys that are not the ones which the control plane served with.
 func checkRecord(id plane.Identity, keys Keys) error {
-	if pin := id.Record.CA; pin != "" && pin != keys.CA.Pin() {
+	if pin := id.Record.CA; pin != "" && pin != keys.CA.Pin() && id.Record.Rotation.Next != keys.CA.Pin() {
 		return plane.Stall(plane.ReasonKeysChanged, "Secret %s holds another CA than the one that workers trust (%s). Put that one back.", id.CASecret(), pin)
 	}
 	if storage := id.Record.Storage; storage != "" && storage != keys.StorageID {

@@ -33,7 +33,10 @@ var storageIDPattern = regexp.MustCompile(fmt.Sprintf(`^[a-z2-7]{%d}$`, storageI
 
 // Keys are what a control plane cannot be rebuilt without.
 type Keys struct {
-	CA         pki.Authority
+	CA pki.Authority
+	// Signer signs kubelets' requests. It is the CA, except in one stage of a rotation. Next is the pin of a CA to come.
+	Signer     pki.Pair
+	Next       string
 	FrontProxy pki.Authority
 	// TokenKey signs service account tokens.
 	TokenKey pki.Pair

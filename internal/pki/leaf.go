@@ -5,9 +5,11 @@ import (
 	"crypto/x509/pkix"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/cert"
 )
 
 // A Leaf describes a certificate that an authority issues.
@@ -112,4 +114,14 @@ func Renew(current Files, leaves map[string]Leaf, now time.Time) (Files, error) 
 		files.SetPair(name, pair)
 	}
 	return files, nil
+}
+
+// Expiry is when the first certificate in the files expires.
+func (f Files) Expiry() (first time.Time) {
+	for name, content := range f {
+		if chain, err := cert.ParseCertsPEM(content); strings.HasSuffix(name, ".crt") && err == nil && (first.IsZero() || chain[0].NotAfter.Before(first)) {
+			first = chain[0].NotAfter
+		}
+	}
+	return first
 }

@@ -34,6 +34,8 @@ type Identity struct {
 	// APIPort is the Service's port for the API server.
 	APIPort   int32
 	DataStore string
+	// Retain keeps the data and the keys when the cluster is deleted.
+	Retain bool
 	// Hosting is set if the pods run in another cluster.
 	Hosting *v1alpha2.ExternalClusterReference
 	Record  Record
@@ -46,7 +48,7 @@ func Identify(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (Ide
 	id := Identity{
 		Namespace: kcp.Namespace, Name: kcp.Name, UID: kcp.UID,
 		APIPort: defaultAPIPort, DataStore: DataStoreName(kcp), Record: record, Policy: policyOf(kcp.Spec.Settings),
-		Hosting: kcp.Spec.Deployment.ExternalClusterReference,
+		Retain: kcp.Spec.DeletionPolicy == "Retain", Hosting: kcp.Spec.Deployment.ExternalClusterReference,
 	}
 	if cluster == nil {
 		return id, err

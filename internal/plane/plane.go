@@ -57,6 +57,8 @@ type Plane struct {
 
 	// KubeconfigKey is the user's choice of the kubeconfig that Cluster API gets, if any.
 	KubeconfigKey string
+	// RotateCertificates and RotateCA are the values of those annotations.
+	RotateCertificates, RotateCA string
 	// Passed are the control plane's labels, and those of its annotations that are meant for Kamaji.
 	Passed v1alpha2.Metadata
 
@@ -96,6 +98,7 @@ func Resolve(id Identity, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.C
 	if p.KubeconfigKey = kcp.Annotations[v1alpha2.KubeconfigKeyAnnotation]; p.KubeconfigKey != "" && !slices.Contains(kubeconfigKeys, p.KubeconfigKey) {
 		problems = append(problems, field.NotSupported(field.NewPath("metadata", "annotations").Key(v1alpha2.KubeconfigKeyAnnotation), p.KubeconfigKey, kubeconfigKeys))
 	}
+	p.RotateCertificates, p.RotateCA = kcp.Annotations[v1alpha2.RotateCertificatesAnnotation], kcp.Annotations[v1alpha2.RotateCAAnnotation]
 	p.Passed = v1alpha2.Metadata{Labels: kcp.Labels, Annotations: maps.Clone(kcp.Annotations)}
 	maps.DeleteFunc(p.Passed.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "kamaji.clastix.io/") })
 	return p, problems

@@ -7,6 +7,8 @@ type Pods struct {
 	// Wanted is the number asked of the Deployment.
 	Wanted                            int32
 	Total, Ready, Available, UpToDate int32
+	// Leaving counts the pods that are shutting down, which the others leave out.
+	Leaving int32
 	// RollingOut is true until every pod is known to have the current template.
 	RollingOut bool
 	// Versions counts the API servers that have started, by version.

@@ -37,6 +37,7 @@ const (
 // Reasons of CertificatesAvailable.
 const (
 	ReasonIssued      Reason = "Issued"
+	ReasonNotRotating Reason = "NotRotating"
 	ReasonKeysMissing Reason = "KeysMissing"
 	ReasonKeysInvalid Reason = "KeysInvalid"
 	ReasonKeysChanged Reason = "KeysChanged"
@@ -51,6 +52,9 @@ const (
 	ReasonNoStorageClass      Reason = "NoStorageClass"
 	ReasonDataStoreUnsafe     Reason = "DataStoreUnsafe"
 	ReasonStorageTaken        Reason = "StorageTaken"
+	ReasonQuotaNear           Reason = "QuotaNear"
+	ReasonSpaceAlarm          Reason = "SpaceAlarm"
+	ReasonReplacingMember     Reason = "ReplacingMember"
 	ReasonInUse               Reason = "InUse"
 	ReasonDataMissing         Reason = "DataMissing"
 )
@@ -58,6 +62,7 @@ const (
 // Reasons of APIServerReady. Those about pods apply to a DataStore too.
 const (
 	ReasonAnswering        Reason = "Answering"
+	ReasonWorkerTooOld     Reason = "WorkerTooOld"
 	ReasonSleeping         Reason = "Sleeping"
 	ReasonPodsStarting     Reason = "PodsStarting"
 	ReasonPodsRefused      Reason = "PodsRefused"

@@ -47,7 +47,8 @@ type Record struct {
 	// Talos identifies the bundle that Talos workers were last served with.
 	Talos TalosRecord `json:"talos,omitzero"`
 
-	Gate GateRecord `json:"gate,omitzero"`
+	Rotation Rotation   `json:"rotation,omitzero"`
+	Gate     GateRecord `json:"gate,omitzero"`
 }
 
 // A TalosRecord holds the pin of the OS CA, and the public half of the workers' token.

@@ -2,6 +2,8 @@ package plane
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
@@ -59,4 +61,18 @@ func CompareVersions(a, b string) int {
 		return 1
 	}
 	return order
+}
+
+// Outruns refuses a new minor version that would be more than three ahead of one of the workers, which are given by name.
+func (v Version) Outruns(ran string, workers map[string]string) error {
+	const kubeletSkew = 3
+	if before, err := ParseVersion(ran); err != nil || before.Minor == v.Minor {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(workers)) {
+		if worker, err := ParseVersion(workers[name]); err == nil && worker.Minor+kubeletSkew < v.Minor {
+			return Retry(ReasonWorkerTooOld, "The upgrade to %s waits, since Machine %s runs %s. Upgrade the workers to v1.%d or later first.", v.Text, name, worker.Text, v.Minor-kubeletSkew)
+		}
+	}
+	return nil
 }

@@ -1,23 +1,65 @@
 package status
 
 import (
-	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// OfDataStore gives a DataStore's status. A store goes on serving while a change to it is refused,
-// and while its deletion awaits control planes.
-func OfDataStore(store *hangarv1.DataStore, readyMembers int32, applied, serving plane.Verdict, awaited []string) hangarv1.DataStoreStatus {
-	conditions := &Conditions{List: slices.Clone(store.Status.Conditions), Generation: store.Generation}
-	conditions.Set(hangarv1.ReadyCondition, serving)
-	setProgress(conditions, Report{Spec: applied, DataStore: serving})
-	if len(awaited) > 0 {
-		conditions.Flag(clusterv1.DeletingCondition, true, plane.ReasonInUse, "It goes on serving until these control planes have gone: "+strings.Join(awaited, ", ")+".")
+// sizeSteps is how finely the status gives a store's size, so that it is not written with every change.
+const sizeSteps = 20
+
+// A StoreReport is all that one pass found of a DataStore.
+type StoreReport struct {
+	// A store goes on Serving while a change to it is not Applied, and while a member is Healing.
+	Applied, Serving, Healing plane.Verdict
+	ReadyMembers              int32
+	// Usage is nil if the store could not be asked.
+	Usage *StoreUsage
+	// Awaited are the control planes that hold up its deletion.
+	Awaited []string
+}
+
+// StoreUsage is how full a store is.
+type StoreUsage struct {
+	Size, Quota    int64
+	IsTight, Alarm bool
+	Tenants        int32
+}
+
+func (u StoreUsage) verdict() plane.Verdict {
+	const remedy = "Delete objects in the fullest tenant, or raise spec.managed.size."
+	switch {
+	case u.Alarm:
+		return plane.Stall(plane.ReasonSpaceAlarm, "etcd is full, and refuses writes. %s Writes then resume by themselves.", remedy)
+	case u.IsTight:
+		return plane.Stall(plane.ReasonQuotaNear, "etcd has used more than 80%% of its quota. %s", remedy)
+	default:
+		return plane.Succeed(plane.ReasonServing, "")
 	}
-	return hangarv1.DataStoreStatus{Conditions: conditions.List, ObservedGeneration: store.Generation, ReadyMembers: readyMembers}
+}
+
+// OfDataStore gives a DataStore's status.
+func OfDataStore(store *hangarv1.DataStore, r StoreReport) hangarv1.DataStoreStatus {
+	status := *store.Status.DeepCopy()
+	conditions, progress := &Conditions{List: status.Conditions, Generation: store.Generation}, Report{Spec: r.Applied, DataStore: r.Serving, Upkeep: r.Healing}
+	conditions.Set(hangarv1.ReadyCondition, r.Serving)
+	if usage := r.Usage; usage != nil {
+		const mebibyte = 1 << 20
+		step := max(usage.Quota/sizeSteps/mebibyte, 1) * mebibyte
+		status.Size = resource.NewQuantity((usage.Size+step-1)/step*step, resource.BinarySI)
+		status.Quota, status.Tenants = resource.NewQuantity(usage.Quota/mebibyte*mebibyte, resource.BinarySI), usage.Tenants
+		progress.Join = usage.verdict()
+		conditions.Set(hangarv1.SpaceAvailableCondition, usage.verdict())
+	}
+	setProgress(conditions, progress)
+	if len(r.Awaited) > 0 {
+		conditions.Flag(clusterv1.DeletingCondition, true, plane.ReasonInUse, "It goes on serving until these control planes have gone: "+strings.Join(r.Awaited, ", ")+".")
+	}
+	status.Conditions, status.ObservedGeneration, status.ReadyMembers = conditions.List, store.Generation, r.ReadyMembers
+	return status
 }

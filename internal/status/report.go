@@ -3,6 +3,7 @@ package status
 
 import (
 	"slices"
+	"time"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -20,6 +21,9 @@ type Report struct {
 	// These three have conditions of their own. Reachable counts towards the others only if it is required,
 	// and the rest never: a tool that waits for the control plane may be what installs the gate's pods.
 	Reachable, FromPods plane.Verdict
+	// Rotation is Unknown if the CA was never asked to rotate, or could not be looked at.
+	Rotation plane.Verdict
+	Expiry   time.Time
 	// Gate is nil if there is none.
 	Gate     *plane.Verdict
 	Policy   plane.Policy

@@ -41,6 +41,12 @@ func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlan
 		conditions.Set(stage.condition, stage.Verdict)
 	}
 	status.Readiness = r.Attempts
+	if !r.Expiry.IsZero() {
+		status.CertificatesExpireAt = new(metav1.NewTime(r.Expiry))
+	}
+	if r.Rotation.State != plane.Unknown {
+		conditions.Flag(v1alpha2.RotatingCACondition, !r.Rotation.IsDone(), r.Rotation.Reason, r.Rotation.Message)
+	}
 	if r.Gate != nil {
 		conditions.Set(v1alpha2.RemediationGateOpenCondition, *r.Gate)
 	} else if kcp.Spec.RemediationGate == nil {

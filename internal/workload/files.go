@@ -67,7 +67,7 @@ func Files(p *plane.Plane, reach plane.Reach, keys keyring.Keys, current pki.Fil
 			return nil, err
 		}
 	}
-	files[caFile], files[signerFile], files[caKeyFile] = keys.CA.Bundle(), keys.CA.Signer().Cert, keys.CA.Signer().Key
+	files[caFile], files[signerFile], files[caKeyFile] = keys.CA.Bundle(), keys.Signer.Cert, keys.Signer.Key
 	files[frontProxyCAFile] = keys.FrontProxy.Bundle()
 	files[tokenPublicFile], files[tokenKeyFile] = keys.TokenKey.Cert, keys.TokenKey.Key
 	if files[encryptionFile], err = encryptionConfig(keys.Encryption); err != nil {
@@ -91,7 +91,7 @@ func servingHosts(p *plane.Plane, reach plane.Reach) []string {
 // reloads that, so an address that a load balancer adds later restarts nothing. What the user asks of it takes effect at once.
 func restartDigest(p *plane.Plane, in Inputs) string {
 	parts := [][]byte{fmt.Appendf(nil, "%q", append(slices.Compact([]string{in.Reach.Endpoint.Host, in.Reach.Inside().Host, in.Reach.Tunnel().Host}), p.Spec.Network.CertSANs...))}
-	for _, name := range []string{caFile, frontProxyCAFile, tokenPublicFile, encryptionFile, kubeletClientPair + ".crt", controllerManagerConf, schedulerConf, konnectivityConf} {
+	for _, name := range []string{caFile, signerFile, frontProxyCAFile, tokenPublicFile, encryptionFile, kubeletClientPair + ".crt", controllerManagerConf, schedulerConf, konnectivityConf} {
 		parts = append(parts, in.Files[name])
 	}
 	credential := in.Storage.Credential()

@@ -18,6 +18,8 @@ const (
 
 	// ReadyCondition is true while the store answers requests and keeps its tenants apart.
 	ReadyCondition = "Ready"
+	// SpaceAvailableCondition turns false before the store is full, and says so once it is.
+	SpaceAvailableCondition = "SpaceAvailable"
 	// StalledCondition is true while a person must act.
 	StalledCondition = "Stalled"
 )
@@ -34,6 +36,8 @@ const (
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Members",type=integer,JSONPath=".status.readyMembers"
+// +kubebuilder:printcolumn:name="Size",type=string,JSONPath=".status.size"
+// +kubebuilder:printcolumn:name="Tenants",type=integer,JSONPath=".status.tenants"
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
 type DataStore struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -69,6 +73,9 @@ type ManagedEtcd struct {
 	// +kubebuilder:default="10Gi"
 	Size *resource.Quantity `json:"size,omitempty"`
 
+	// Quota lowers etcd's quota, to no less than 16Mi.
+	Quota *resource.Quantity `json:"quota,omitempty"`
+
 	// Image is etcd's image. Releases that do not keep tenants apart are refused.
 	// +kubebuilder:validation:MaxLength=512
 	Image string `json:"image,omitempty"`
@@ -100,6 +107,13 @@ type DataStoreStatus struct {
 
 	// ObservedGeneration is the generation of the spec that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Size is that of the database, rounded up to a twentieth of its Quota.
+	Size *resource.Quantity `json:"size,omitempty"`
+	// Quota is the size at which the store refuses writes.
+	Quota *resource.Quantity `json:"quota,omitempty"`
+	// Tenants counts the control planes that have data in the store, retained ones included.
+	Tenants int32 `json:"tenants,omitempty"`
 
 	// ReadyMembers counts the members of a managed etcd that are ready.
 	// +optional

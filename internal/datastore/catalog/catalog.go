@@ -82,6 +82,21 @@ func (c *Catalog) hasFormed(ctx context.Context, store *hangarv1.DataStore) bool
 	return err == nil && keys.Formed
 }
 
+// WithSpace adds to a tenant's verdict that its store is full, or nearly so.
+func (c *Catalog) WithSpace(ctx context.Context, name string, verdict plane.Verdict) plane.Verdict {
+	store, err := kube.Cached[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
+	if err != nil || store == nil {
+		return verdict
+	}
+	switch space := meta.FindStatusCondition(store.Status.Conditions, hangarv1.SpaceAvailableCondition); {
+	case space != nil && space.Reason == string(plane.ReasonSpaceAlarm):
+		return plane.Stall(plane.ReasonSpaceAlarm, "In DataStore %s, %s", name, space.Message)
+	case space != nil && space.Reason == string(plane.ReasonQuotaNear) && verdict.IsDone():
+		return plane.Succeed(plane.ReasonQuotaNear, "%s %s", verdict.Message, space.Message)
+	}
+	return verdict
+}
+
 // EnsureDefault creates the default DataStore if it is absent.
 func (c *Catalog) EnsureDefault(ctx context.Context) error {
 	store, err := kube.Fetch[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: hangarv1.DefaultDataStore})

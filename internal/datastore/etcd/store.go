@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -36,6 +37,8 @@ type Store struct {
 
 	// logins makes changes to users and roles take turns, since each one fails the others that are under way.
 	logins sync.Mutex
+	// defragmenting is true from one member's defragmentation until no other needs it.
+	defragmenting atomic.Bool
 }
 
 // Open prepares a store. The issuer must be an authority that etcd trusts.

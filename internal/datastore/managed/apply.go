@@ -20,6 +20,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
+const smallestQuota = 16 << 20
+
 const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
 
 // imageTag finds a release in an image's name. One that names none is asked for its version once it runs.
@@ -78,6 +80,9 @@ func (e Etcd) lay(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, m
 	size := *cmp.Or(spec.Size, &defaultVolume)
 	if size.Cmp(smallestVolume) < 0 {
 		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.size must be at least %s.", &smallestVolume)
+	}
+	if spec.Quota != nil && (spec.Quota.Value() < smallestQuota || Quota(spec) < spec.Quota.Value()) {
+		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.quota must be from 16Mi to two fifths of the size, and at most 8Gi.")
 	}
 	l := layout{spec: spec, image: cmp.Or(spec.Image, mirror.EtcdImage()), size: size, capacity: size}
 
@@ -173,6 +178,9 @@ func (e Etcd) Observe(ctx context.Context, h kube.Host) (ready int32, verdict pl
 		if kube.IsReady(pod) {
 			ready++
 		}
+	}
+	if allEmpty(pods) {
+		return 0, plane.Stall(plane.ReasonDataMissing, "Every member's volume is empty, and etcd is not started anew. Restore the volumes of StatefulSet %s.", e.Key(e.Name()))
 	}
 	if trouble, found := kube.PodTrouble(pods); found {
 		return ready, trouble

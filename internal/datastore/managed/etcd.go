@@ -57,6 +57,10 @@ func (e Etcd) member(index int) string { return fmt.Sprintf("%s-%d", e.Name(), i
 
 func (e Etcd) memberHost(member string) string { return member + "." + serviceHost(e.peerService()) }
 
+func (e Etcd) memberURL(member string, port int) string {
+	return fmt.Sprintf("https://%s:%d", e.memberHost(member), port)
+}
+
 func (e Etcd) volume(index int) string { return dataVolume + "-" + e.member(index) }
 
 func (e Etcd) labels() map[string]string {

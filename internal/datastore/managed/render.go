@@ -1,6 +1,7 @@
 package managed
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -39,7 +40,16 @@ type layout struct {
 }
 
 // quota leaves room for the log, and for the second copy of the database that defragmenting makes.
-func quota(capacity resource.Quantity) int64 { return min(capacity.Value()/5*2, largestQuota) }
+func quota(spec hangarv1.ManagedEtcd, capacity resource.Quantity) int64 {
+	most := min(capacity.Value()/5*2, largestQuota)
+	if spec.Quota != nil {
+		return min(most, spec.Quota.Value())
+	}
+	return most
+}
+
+// Quota is the quota that a spec asks for.
+func Quota(spec hangarv1.ManagedEtcd) int64 { return quota(spec, *cmp.Or(spec.Size, &defaultVolume)) }
 
 // fixtures are the objects around the members. The peers' Service comes first, since members look each other up in it.
 func (e Etcd) fixtures() []client.Object {
@@ -118,7 +128,7 @@ func (e Etcd) container(l layout) corev1.Container {
 }
 
 func (e Etcd) flags(l layout) []string {
-	url := func(member string, port int) string { return fmt.Sprintf("https://%s:%d", e.memberHost(member), port) }
+	url := e.memberURL
 	peers := make([]string, Members)
 	for i := range peers {
 		peers[i] = e.member(i) + "=" + url(e.member(i), peerPort)
@@ -151,7 +161,7 @@ func (e Etcd) flags(l layout) []string {
 		// Tenants may not compact, so the store does.
 		"--auto-compaction-mode=periodic",
 		"--auto-compaction-retention=" + history,
-		fmt.Sprintf("--quota-backend-bytes=%d", quota(l.capacity)),
+		fmt.Sprintf("--quota-backend-bytes=%d", quota(l.spec, l.capacity)),
 		"--watch-progress-notify-interval=5s",
 	}
 }

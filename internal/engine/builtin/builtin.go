@@ -2,7 +2,9 @@
 package builtin
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -51,7 +53,7 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, att
 		state.DataStore = plane.Skip(plane.ReasonEarlierStage, "The storage identity is kept with the keys.")
 		return state
 	}
-	state.CA, state.Storage = keys.CA.Pin(), keys.StorageID
+	state.CA, state.NextCA, state.Storage = keys.CA.Pin(), keys.Next, keys.StorageID
 	var talosToken string
 	if bundle := keys.Talos; bundle != nil {
 		talosToken, state.Talos = bundle.JoinToken, bundle.Record()
@@ -75,7 +77,12 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, att
 	state.Certificates = plane.Judge(err, plane.Succeed(plane.ReasonIssued, "The certificates and kubeconfigs are up to date."))
 
 	if state.Certificates.IsDone() && state.DataStore.IsDone() {
-		state.Workload = plane.Judge(e.deploy(ctx, p, in, &state), plane.Succeed(plane.ReasonServing, ""))
+		state.Expiry = slices.MinFunc([]time.Time{in.Files.Expiry(), in.Storage.Files.Expiry()}, time.Time.Compare)
+		state.Workload = plane.Judge(cmp.Or(e.deploy(ctx, p, in, &state), e.Keyring.Retain(ctx, p.Identity)), plane.Succeed(plane.ReasonServing, ""))
+	}
+	// A full store explains a failed write, and the pods must keep running in it, so that objects can be deleted.
+	if state.DataStore.State == plane.Done || state.DataStore.State == plane.Retrying {
+		state.DataStore = e.Stores.WithSpace(ctx, p.DataStore, state.DataStore)
 	}
 	var backends []client.Object
 	backends, state.FromPods = tenant.Backends(ctx, e.Host.Network, p, reach)

@@ -22,6 +22,9 @@ func (e *Engine) Check(p *plane.Plane) field.ErrorList {
 	if p.RunsTrustd() && e.OwnImage == "" {
 		problems = append(problems, field.Forbidden(path.Child("addons", "talos"), "the manager does not know its own image: start it with --sidecar-image"))
 	}
+	if rotation := p.Record.Rotation.Asked(p.RotateCA, p.Record.Served); rotation.Stage != "" && spec.Addons.Talos != nil {
+		problems = append(problems, field.Forbidden(field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCAAnnotation), "Talos workers hold the CA in their bundle, so it cannot be rotated"))
+	}
 	for name, isSet := range map[string]bool{
 		"dataStoreSchema":                     spec.DataStoreSchema != "",
 		"dataStoreUsername":                   spec.DataStoreUsername != "",

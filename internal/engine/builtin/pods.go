@@ -28,6 +28,9 @@ func (e *Engine) pods(ctx context.Context, id plane.Identity, deployment *appsv1
 	seen.RollingOut = status.ObservedGeneration < deployment.Generation || status.UpdatedReplicas < status.Replicas
 
 	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil {
+			seen.Leaving++
+		}
 		if since, ready := kube.ReadySince(pod); ready && (seen.ReadySince.IsZero() || since.Before(seen.ReadySince)) {
 			seen.ReadySince = since
 		}

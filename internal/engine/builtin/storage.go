@@ -9,7 +9,6 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/keyring"
-	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -30,7 +29,7 @@ func (e *Engine) claim(ctx context.Context, p *plane.Plane, keys keyring.Keys, p
 	tenant := datastore.Tenant{Schema: name, User: name, Key: keys.ClaimKey, Owner: p.UID, Name: p.Key(p.Name).String(), HasData: p.Record.Served}
 	var connection datastore.Connection
 	meta := p.Meta(p.DataStoreSecret())
-	_, err = kube.Sync(ctx, e.Host, &corev1.Secret{ObjectMeta: meta}, func(current *corev1.Secret) (_ *corev1.Secret, err error) {
+	_, err = e.syncCertificates(ctx, p, meta, func(current *corev1.Secret) (_ *corev1.Secret, err error) {
 		connection, err = store.Claim(ctx, tenant, current.Data, e.Now())
 		return &corev1.Secret{ObjectMeta: meta, Data: connection.Files}, err
 	})
@@ -42,11 +41,19 @@ func (e *Engine) claim(ctx context.Context, p *plane.Plane, keys keyring.Keys, p
 
 // Release implements engine.Engine. It needs nothing but the store: the Secrets may have gone already.
 func (e *Engine) Release(ctx context.Context, id plane.Identity) error {
-	return e.withStore(ctx, id, func(store catalog.Store) error { return store.Release(ctx, id.UID) })
+	return e.withStore(ctx, id, func(store catalog.Store) error {
+		if err := e.Keyring.Retain(ctx, id); err != nil || id.Retain {
+			return err
+		}
+		return store.Release(ctx, id.UID)
+	})
 }
 
 // Leave implements engine.Keeper.
 func (e *Engine) Leave(ctx context.Context, id plane.Identity) error {
+	if id.Retain {
+		return e.Release(ctx, id) // which then keeps it for good
+	}
 	return e.withStore(ctx, id, func(store catalog.Store) error {
 		return store.Leave(ctx, id.UID, datastore.Heir{Namespace: id.Namespace, Cluster: id.Cluster, DataStore: store.UID})
 	})

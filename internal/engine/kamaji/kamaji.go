@@ -11,6 +11,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -40,6 +41,15 @@ func (e *Engine) Check(p *plane.Plane) field.ErrorList {
 	} {
 		if isSet {
 			problems = append(problems, field.Forbidden(field.NewPath("spec", "addons", name), "the Kamaji engine cannot serve it"))
+		}
+	}
+	for path, isSet := range map[*field.Path]bool{
+		field.NewPath("spec", "deletionPolicy"):                                             p.Retain,
+		field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCAAnnotation):           p.RotateCA != "",
+		field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCertificatesAnnotation): p.RotateCertificates != "",
+	} {
+		if isSet {
+			problems = append(problems, field.Forbidden(path, "the Kamaji engine cannot serve it"))
 		}
 	}
 	return problems

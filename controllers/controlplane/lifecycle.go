@@ -1,0 +1,58 @@
+package controlplane
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/internal/engine"
+	"github.com/hangar-capi/hangar/internal/gate"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/tenant"
+)
+
+// holdUpgrade says why the cluster must stay at the version that has run, if it must.
+func (s *pass) holdUpgrade(ctx context.Context, p *plane.Plane) error {
+	if plane.CompareVersions(p.Version.Text, p.Record.Ran) <= 0 || p.Record.Ran == "" {
+		return nil
+	}
+	machines, err := gate.MachinesOf(ctx, s.Host, p.Key(p.Cluster))
+	if err != nil {
+		return err
+	}
+	workers := map[string]string{}
+	for _, machine := range machines {
+		workers[machine.Name] = machine.Spec.Version
+	}
+	return p.Version.Outruns(p.Record.Ran, workers)
+}
+
+// rotationFacts looks at what the present stage of a CA rotation waits for.
+func (s *pass) rotationFacts(ctx context.Context, c *tenant.Client, state engine.State, furnished bool) plane.RotationFacts {
+	rotation, pods := s.id.Record.Rotation, state.Pods
+	facts := plane.RotationFacts{Next: state.NextCA}
+	machines, err := gate.MachinesOf(ctx, s.Host, s.id.Key(s.id.Cluster))
+	facts.Spread = err == nil && furnished && state.Workload.IsDone() && !pods.RollingOut && pods.Leaving == 0 && pods.Available >= pods.Wanted
+	for _, machine := range machines {
+		if !machine.CreationTimestamp.After(rotation.Signing) {
+			facts.OldMachines = append(facts.OldMachines, machine.Name)
+		}
+	}
+	slices.Sort(facts.OldMachines)
+
+	if !facts.Spread || s.kcp.Spec.Addons.Konnectivity == nil {
+		return facts
+	}
+	// One kubelet that answers shows that the tunnel works.
+	for _, machine := range machines {
+		if meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition) {
+			if facts.Tunnel = readiness.Kubelet(ctx, c, machine.Status.NodeRef.Name); facts.Tunnel == nil || ctx.Err() != nil {
+				break
+			}
+		}
+	}
+	return facts
+}

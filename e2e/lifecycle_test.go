@@ -1,0 +1,236 @@
+//go:build e2e && linux
+
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// whileWriting creates numbered ConfigMaps throughout an action, checks that each acknowledged one is there, and returns the failures.
+func whileWriting(ctx context.Context, tenant client.Client, series string, action func()) (failures []error) {
+	GinkgoHelper()
+	var acknowledged []string
+	writing, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		for i := 0; writing.Err() == nil; i++ {
+			name := fmt.Sprint(series, "-", i)
+			if err := tenant.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}); err != nil {
+				failures = append(failures, err)
+			} else {
+				acknowledged = append(acknowledged, name)
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+	}()
+	action()
+	stop()
+	<-ended
+	var stored []string
+	for _, object := range list(ctx, tenant, &corev1.ConfigMapList{}, client.InNamespace("default")).Items {
+		stored = append(stored, object.Name)
+	}
+	Expect(acknowledged).NotTo(BeEmpty())
+	Expect(stored).To(ContainElements(acknowledged))
+	return failures
+}
+
+// awaitNewPods waits until the control plane has settled on pods that it did not have before.
+func (c *cluster) awaitNewPods(ctx context.Context, change string) {
+	GinkgoHelper()
+	before := c.pods(ctx)
+	patch(ctx, admin, c.plane(ctx), change)
+	for _, pod := range before {
+		Eventually(ctx, c.pods).ShouldNot(ContainElement(HaveField("UID", pod.UID)))
+	}
+	c.awaitSettled(ctx)
+}
+
+func awaitStore(ctx context.Context, name, condition string, reason plane.Reason) (status hangarv1.DataStoreStatus) {
+	GinkgoHelper()
+	Eventually(ctx, func() string {
+		status = get(ctx, admin, client.ObjectKey{Name: name}, &hangarv1.DataStore{}).Status
+		return fixtures.Describe(status.Conditions)
+	}).Should(MatchRegexp(`\s%s=\w+ %s:`, condition, reason))
+	return status
+}
+
+// loseVolumes deletes members' claims and pods, so that they come back empty.
+func loseVolumes(ctx context.Context, members ...string) {
+	for _, member := range members {
+		must(management.Run(ctx, "kubectl", "--namespace", hangarv1.StorageNamespace, "delete", "--wait=false", "pvc/data-"+member, "pod/"+member))
+	}
+}
+
+var _ = Describe("A cluster that lives for years", Ordered, Label("slow"), func() {
+	var c *cluster
+	marker := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "marker"}, StringData: map[string]string{"key": "kept"}}
+	hasMarker := func(ctx context.Context) {
+		GinkgoHelper()
+		Expect(get(ctx, c.tenant(ctx), client.ObjectKeyFromObject(marker), &corev1.Secret{}).Data).To(HaveKeyWithValue("key", BeEquivalentTo("kept")))
+	}
+
+	BeforeAll(func(ctx context.Context) {
+		needsLab()
+		c = draft(ctx, 1, nil)
+		c.Version = "v1.33.4"
+		Expect(management.Load(ctx, must(lab.ControlPlaneImages(ctx, c.Version))...)).To(Succeed())
+		c.create(ctx).awaitSettled(ctx)
+		// The worker has no registry to pull the add-ons' next images from.
+		Expect(theLab.Node(c.awaitWorker(ctx).Name).Load(ctx, must(lab.WorkerImages(ctx, "v1.34.3"))...)).To(Succeed())
+		Expect(c.tenant(ctx).Create(ctx, marker)).To(Succeed())
+	})
+
+	It("fails no request through an upgrade and a rotation of its certificates", func(ctx context.Context) {
+		Expect(whileWriting(ctx, c.tenant(ctx), "rollout", func() {
+			c.awaitNewPods(ctx, `{"spec": {"version": "v1.34.3"}}`)
+			Eventually(ctx, func() (string, error) {
+				return c.kubectl(ctx, "--namespace=kube-system", "get", "daemonset/kube-proxy", "--output=wide")
+			}).Should(ContainSubstring("kube-proxy:v1.34.3"))
+			before := c.kubeconfig(ctx)
+			c.awaitNewPods(ctx, `{"metadata": {"annotations": {"`+v1alpha2.RotateCertificatesAnnotation+`": "1"}}}`)
+			Expect(string(c.kubeconfig(ctx)) == string(before)).To(BeFalse())
+		})).To(BeEmpty())
+	})
+
+	It("loses no write with an etcd member's volume", func(ctx context.Context) {
+		members := func() (ids []uint64) {
+			for _, member := range must(storeAs(ctx, nil).MemberList(ctx)).Members {
+				ids = append(ids, member.ID)
+			}
+			return ids
+		}
+		before := members()
+		failures := whileWriting(ctx, c.tenant(ctx), "member", func() {
+			loseVolumes(ctx, "default-etcd-1")
+			Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Ready", plane.ReasonServing).ReadyMembers }).Should(BeEquivalentTo(2))
+			Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Reconciling", "Settled").ReadyMembers }).Should(BeEquivalentTo(3))
+		})
+		GinkgoWriter.Println("failed requests:", len(failures), "members before:", before, "after:", members())
+		Expect(must(storeAs(ctx, nil).MemberList(ctx)).Members).To(And(HaveLen(3), HaveEach(HaveField("IsLearner", false))))
+	})
+
+	It("rotates its CA while its worker is replaced", func(ctx context.Context) {
+		worker, oldCertificate := c.awaitWorker(ctx), must(management.ConfigFrom(c.kubeconfig(ctx)))
+		patch(ctx, admin, c.plane(ctx), `{"metadata": {"annotations": {"`+v1alpha2.RotateCAAnnotation+`": "1"}}}`)
+		Eventually(ctx, func() string {
+			return c.await(ctx, v1alpha2.RotatingCACondition, metav1.ConditionTrue, plane.Reason(plane.ReplacingWorkers))
+		}).Should(ContainSubstring(worker.Name))
+		ready := func(node *corev1.Node) (found corev1.NodeCondition) {
+			Expect(node.Status.Conditions).To(ContainElement(HaveField("Type", corev1.NodeReady), &found))
+			return found
+		}
+		Expect(ready(c.awaitWorker(ctx)).LastTransitionTime).To(Equal(ready(worker).LastTransitionTime), "the old worker has stayed Ready")
+
+		patch(ctx, admin, get(ctx, admin, c.key("-workers"), &clusterv1.MachineDeployment{}), `{"spec": {"template": {"spec": {"version": "v1.34.3"}}}}`)
+		c.await(ctx, v1alpha2.RotatingCACondition, metav1.ConditionFalse, plane.ReasonNotRotating)
+		c.runPod(ctx)
+		oldCertificate.CAData = get(ctx, admin, c.key("-ca"), &corev1.Secret{}).Data["tls.crt"]
+		Expect(strings.Count(string(oldCertificate.CAData), "BEGIN")).To(Equal(1))
+		Expect(must(lab.NewClient(oldCertificate)).List(ctx, &corev1.NodeList{})).To(MatchError(MatchRegexp("Unauthorized|provide credentials|anonymous")))
+	})
+
+	It("waits without its keys, makes none, and recovers when they return", func(ctx context.Context) {
+		keys := get(ctx, admin, c.key("-hangar-keys"), &corev1.Secret{})
+		Expect(admin.Delete(ctx, keys)).To(Succeed())
+		c.await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, plane.ReasonKeysMissing)
+		keys.ResourceVersion = ""
+		Expect(admin.Create(ctx, keys)).To(Succeed(), "Hangar has made none meanwhile")
+		c.awaitSettled(ctx)
+	})
+
+	It("comes back when its control plane is deleted and applied again", func(ctx context.Context) {
+		worker, endpoints := c.awaitWorker(ctx), c.endpoints(ctx)
+		Expect(admin.Delete(ctx, c.plane(ctx))).To(Succeed())
+		Eventually(ctx, func() error { return admin.Get(ctx, c.key(""), &appsv1.Deployment{}) }).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
+		c.Version = "v1.34.3"
+		Expect(admin.Create(ctx, must(c.Objects())[1])).To(Succeed())
+		c.awaitSettled(ctx)
+		hasMarker(ctx)
+		Expect(c.endpoints(ctx)).To(Equal(endpoints))
+		Expect(c.awaitWorker(ctx).UID).To(Equal(worker.UID))
+		Eventually(ctx, func() (string, error) { return c.kubectl(ctx, "logs", "probe") }).Should(Equal("greetings\n"))
+	})
+})
+
+var _ = Describe("A small store", Ordered, Label("slow"), func() {
+	const name = "small"
+	var filler, neighbour *cluster
+
+	BeforeAll(func(ctx context.Context) {
+		needsLab()
+		store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: hangarv1.DataStoreSpec{Managed: &hangarv1.ManagedEtcd{Quota: new(resource.MustParse("32Mi"))}}}
+		Expect(admin.Create(ctx, store)).To(Succeed())
+		DeferCleanup(func(ctx context.Context) error { return admin.Delete(ctx, store) })
+		onStore := func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.DataStoreName = name }
+		filler, neighbour = draft(ctx, 0, onStore).create(ctx), draft(ctx, 0, onStore).create(ctx)
+		filler.awaitSettled(ctx)
+		neighbour.awaitSettled(ctx)
+	})
+
+	It("warns, raises its alarm on each tenant, and takes writes again once objects are deleted", func(ctx context.Context) {
+		tenant := filler.tenant(ctx)
+		write := func() error {
+			return tenant.Create(ctx, &corev1.ConfigMap{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "filler-", Labels: map[string]string{"filler": ""}},
+				Data:       map[string]string{"data": strings.Repeat("x", 500<<10)},
+			})
+		}
+		for range 52 { // with the two clusters' own objects, between 80% and all of the quota
+			Expect(write()).To(Succeed())
+		}
+		Expect(awaitStore(ctx, name, hangarv1.SpaceAvailableCondition, plane.ReasonQuotaNear).Tenants).To(BeEquivalentTo(2))
+		neighbour.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, plane.ReasonQuotaNear)
+
+		Eventually(ctx, write).WithPolling(50 * time.Millisecond).Should(MatchError(ContainSubstring("database space exceeded")))
+		for _, c := range []*cluster{filler, neighbour} {
+			c.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, plane.ReasonSpaceAlarm)
+		}
+		Eventually(ctx, func() error {
+			return tenant.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace("default"), client.HasLabels{"filler"})
+		}).Should(Succeed())
+		neighbour.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, plane.ReasonClaimed)
+		Eventually(ctx, write).Should(Succeed())
+	})
+
+	It("says when all its volumes are lost, never starts empty, and serves again when they return", func(ctx context.Context) {
+		eachVolume := func(command string) {
+			for i := range 3 {
+				claim := get(ctx, admin, client.ObjectKey{Namespace: hangarv1.StorageNamespace, Name: fmt.Sprint("data-", name, "-etcd-", i)}, &corev1.PersistentVolumeClaim{})
+				must(management.Run(ctx, "env", "-C", "/var/lib/volumes/"+string(claim.UID), "sh", "-c", command))
+			}
+		}
+		killAll := func() {
+			Expect(admin.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: name}, client.GracePeriodSeconds(1))).To(Succeed())
+		}
+		eachVolume("mv member-data aside")
+		killAll()
+		Expect(filler.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, plane.ReasonDataMissing)).To(ContainSubstring("Restore the volumes"))
+
+		eachVolume("rm -rf member-data && mv aside member-data")
+		killAll()
+		filler.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, "")
+		Expect(list(ctx, filler.tenant(ctx), &corev1.ConfigMapList{}, client.HasLabels{"filler"}).Items).NotTo(BeEmpty())
+	})
+})

@@ -1,0 +1,55 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+)
+
+// A Member is one of an etcd's servers. Its ClientURL is empty until it has started.
+type Member struct {
+	ID                 uint64
+	PeerURL, ClientURL string
+	IsLearner          bool
+}
+
+// Members lists the members.
+func (s *Store) Members(ctx context.Context) ([]Member, error) {
+	var members []Member
+	err := s.attempt(ctx, func(ctx context.Context) error {
+		reply, err := s.client.MemberList(ctx)
+		if err != nil {
+			return fmt.Errorf("listing members: %w", err)
+		}
+		for _, member := range reply.Members {
+			members = append(members, Member{member.ID, append(member.PeerURLs, "")[0], append(member.ClientURLs, "")[0], member.IsLearner})
+		}
+		return nil
+	})
+	return members, err
+}
+
+// Remove takes a member out. etcd refuses if that would cost the quorum.
+func (s *Store) Remove(ctx context.Context, id uint64) error {
+	return s.attempt(ctx, func(ctx context.Context) error {
+		_, err := s.client.MemberRemove(ctx, id)
+		return ignoring(err, rpctypes.ErrMemberNotFound)
+	})
+}
+
+// AddLearner announces a member that has no vote until it has caught up.
+func (s *Store) AddLearner(ctx context.Context, peerURL string) error {
+	return s.attempt(ctx, func(ctx context.Context) error {
+		_, err := s.client.MemberAddAsLearner(ctx, []string{peerURL})
+		return ignoring(err, rpctypes.ErrPeerURLExist)
+	})
+}
+
+// Promote gives a learner its vote, if it has caught up.
+func (s *Store) Promote(ctx context.Context, id uint64) error {
+	return s.attempt(ctx, func(ctx context.Context) error {
+		_, err := s.client.MemberPromote(ctx, id)
+		return ignoring(err, rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrMemberNotLearner)
+	})
+}
