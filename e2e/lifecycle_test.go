@@ -5,8 +5,11 @@ package e2e_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/hangar-capi/hangar/internal/kube"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -177,6 +180,9 @@ var _ = Describe("A cluster that lives for years", Ordered, Label("slow"), func(
 var _ = Describe("A small store", Ordered, Label("slow"), func() {
 	const name = "small"
 	var filler, neighbour *cluster
+	killAll := func(ctx context.Context) {
+		Expect(admin.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: name}, client.GracePeriodSeconds(1))).To(Succeed())
+	}
 
 	BeforeAll(func(ctx context.Context) {
 		needsLab()
@@ -214,6 +220,27 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 		Eventually(ctx, write).Should(Succeed())
 	})
 
+	It("replaces its members one by one for a new setting, and comes back when all die at once", func(ctx context.Context) {
+		selector := []client.ListOption{client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: name}}
+		whileWriting(ctx, neighbour.tenant(ctx), "members", func() {
+			patch(ctx, admin, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: name}}, `{"spec": {"managed": {"quota": "64Mi"}}}`)
+			Eventually(ctx, func() (updated int) {
+				ready := slices.DeleteFunc(list(ctx, admin, &corev1.PodList{}, selector...).Items, func(pod corev1.Pod) bool { return !kube.IsReady(pod) })
+				Expect(len(ready)).To(BeNumerically(">=", 2))
+				return len(slices.DeleteFunc(ready, func(pod corev1.Pod) bool {
+					return !slices.Contains(pod.Spec.Containers[0].Args, "--quota-backend-bytes=67108864")
+				}))
+			}).Should(Equal(3))
+		})
+		whileWriting(ctx, neighbour.tenant(ctx), "deaths", func() {
+			before := list(ctx, admin, &corev1.PodList{}, selector...).Items
+			killAll(ctx)
+			Eventually(ctx, func() []corev1.Pod { return list(ctx, admin, &corev1.PodList{}, selector...).Items }).Should(And(HaveLen(3), HaveEach(And(
+				Satisfy(kube.IsReady), HaveField("UID", Not(BeElementOf(before[0].UID, before[1].UID, before[2].UID)))))))
+			neighbour.awaitSettled(ctx)
+		})
+	})
+
 	It("says when all its volumes are lost, never starts empty, and serves again when they return", func(ctx context.Context) {
 		eachVolume := func(command string) {
 			for i := range 3 {
@@ -221,15 +248,12 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 				must(management.Run(ctx, "env", "-C", "/var/lib/volumes/"+string(claim.UID), "sh", "-c", command))
 			}
 		}
-		killAll := func() {
-			Expect(admin.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: name}, client.GracePeriodSeconds(1))).To(Succeed())
-		}
 		eachVolume("mv member-data aside")
-		killAll()
+		killAll(ctx)
 		Expect(filler.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, plane.ReasonDataMissing)).To(ContainSubstring("Restore the volumes"))
 
 		eachVolume("rm -rf member-data && mv aside member-data")
-		killAll()
+		killAll(ctx)
 		filler.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, "")
 		Expect(list(ctx, filler.tenant(ctx), &corev1.ConfigMapList{}, client.HasLabels{"filler"}).Items).NotTo(BeEmpty())
 	})

@@ -16,6 +16,7 @@ rules:
   resources:
   - persistentvolumeclaims
   verbs:
+  - delete
   - get
   - list
   - patch
@@ -33,6 +34,16 @@ rules:
   - ""
   resources:
   - secrets
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ""
+  resources:
   - services
   verbs:
   - create

@@ -38,11 +38,13 @@ func (e Engines) choose(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, i
 			record.Engine, record.Tenant = v1alpha2.EngineKamaji, tenant
 		case record.Served && wanted != v1alpha2.EngineKamaji:
 			// Only its keys show that Hangar has served a cluster whose record has gone.
-			if served, err := e.Builtin.HasKeys(ctx, *id); err != nil || !served {
+			left, hasKeys, err := e.Builtin.Keyring.Inherit(ctx, *id)
+			if err != nil || !hasKeys {
 				return nil, cmp.Or(err, error(plane.Stall(plane.ReasonServedElsewhere,
 					"The Cluster is initialized, but has neither a TenantControlPlane nor the Secret %s, so Hangar starts nothing. Restore whichever it had.", id.KeysSecret())))
 			}
-			record.Engine = v1alpha2.EngineBuiltin
+			*record = left
+			record.Engine, record.Served = v1alpha2.EngineBuiltin, true
 		default:
 			record.Engine = cmp.Or(wanted, e.Default)
 		}

@@ -21,7 +21,7 @@ import (
 
 // release lets a deleted control plane go. Its objects follow by their owner references.
 func (r *Reconciler) release(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (reconcile.Result, error) {
-	id, _ := plane.Identify(kcp, cluster) // deletion reads nothing from the record, so a damaged one does not stop it
+	id, _ := plane.Identify(kcp, cluster) // a damaged record does not stop a deletion
 	engines := []engine.Engine{r.Engines.Builtin, r.Engines.Kamaji}
 	holder := slices.IndexFunc(engines, func(e engine.Engine) bool { return controllerutil.ContainsFinalizer(kcp, e.Finalizer(id)) })
 	if holder < 0 {

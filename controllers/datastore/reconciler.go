@@ -68,7 +68,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 	members := managed.For(store)
 	report := status.StoreReport{Awaited: users}
-	report.Applied = plane.Judge(members.Apply(ctx, r.Host, *store.Spec.Managed, r.Mirror, r.Now()), plane.Succeed(plane.ReasonServing, ""))
+	report.Expiry, err = members.Apply(ctx, r.Host, *store.Spec.Managed, r.Mirror, r.Now())
+	if report.Applied = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")); !report.Expiry.IsZero() {
+		metrics.StoreExpiry.WithLabelValues(store.Name).Set(float64(report.Expiry.Unix()))
+	}
 	if report.ReadyMembers, report.Serving = members.Observe(ctx, r.Host); report.ReadyMembers >= managed.Quorum {
 		report.Serving = plane.Judge(r.tend(ctx, store, &report), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
 	} else if !report.Applied.IsDone() {

@@ -1,9 +1,13 @@
 package datastore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -12,6 +16,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/status"
@@ -30,7 +35,7 @@ func (r *Reconciler) tend(ctx context.Context, store *hangarv1.DataStore, report
 	if err := admin.Secure(ctx); err != nil {
 		return err
 	}
-	if err := members.MarkFormed(ctx, r.Host); err != nil {
+	if err := cmp.Or(members.MarkFormed(ctx, r.Host), r.markServed(ctx, store)); err != nil {
 		return err
 	}
 
@@ -42,6 +47,19 @@ func (r *Reconciler) tend(ctx context.Context, store *hangarv1.DataStore, report
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Cannot finish looking after the store")
 	}
+	return nil
+}
+
+func (r *Reconciler) markServed(ctx context.Context, store *hangarv1.DataStore) error {
+	if metav1.HasAnnotation(store.ObjectMeta, hangarv1.ServedAnnotation) {
+		return nil
+	}
+	marked := store.DeepCopy()
+	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, hangarv1.ServedAnnotation, "true")
+	if err := r.Host.Client.Patch(ctx, marked, client.MergeFrom(store)); err != nil {
+		return kube.Explain(err, store)
+	}
+	r.written.Note(marked)
 	return nil
 }
 

@@ -40,7 +40,7 @@ func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) erro
 		UpdateFunc: func(event.UpdateEvent) bool { return false },
 	})
 	return builder.ControllerManagedBy(mgr).Named("datastore").WithOptions(options).
-		For(&hangarv1.DataStore{}, builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}))).
+		For(&hangarv1.DataStore{}, builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(r.everyStore)).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.everyStore), onlyDeletions).
 		Watches(&v1alpha2.KamajiControlPlane{}, handler.EnqueueRequestsFromMapFunc(r.everyStore), onlyDeletions).

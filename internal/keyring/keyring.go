@@ -37,6 +37,9 @@ func (k Keyring) Open(ctx context.Context, p *plane.Plane, now time.Time) (Keys,
 		return Keys{}, err
 	}
 	keySecret, err := k.once(ctx, id, id.KeysSecret(), clusterv1.ClusterSecretType, id.Record.Served, func() (pki.Files, error) { return newKeyFiles(now) })
+	if err == nil {
+		err = k.dropBequest(ctx, keySecret)
+	}
 	if err != nil {
 		return Keys{}, err
 	}

@@ -15,13 +15,14 @@ func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 var (
 	CertificateExpiry = gauge("certificate_expiry_timestamp_seconds", "When the first of a control plane's certificates expires.", "namespace", "name")
 	StoreSize         = gauge("datastore_size_bytes", "The size of a DataStore's database file, which its quota limits.", "datastore")
+	StoreExpiry       = gauge("datastore_certificate_expiry_timestamp_seconds", "When the first of a managed etcd's certificates expires.", "datastore")
 	StoreQuota        = gauge("datastore_quota_bytes", "A DataStore's quota.", "datastore")
 	TenantKeys        = gauge("datastore_tenant_keys", "The number of keys that a control plane has in a DataStore.", "datastore", "tenant")
 )
 
 // ForgetStore drops the series of a DataStore that has gone.
 func ForgetStore(name string) {
-	for _, metric := range []*prometheus.GaugeVec{StoreSize, StoreQuota, TenantKeys} {
+	for _, metric := range []*prometheus.GaugeVec{StoreSize, StoreQuota, StoreExpiry, TenantKeys} {
 		metric.DeletePartialMatch(prometheus.Labels{"datastore": name})
 	}
 }

@@ -2,6 +2,9 @@ package status
 
 import (
 	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -18,6 +21,7 @@ type StoreReport struct {
 	// A store goes on Serving while a change to it is not Applied, and while a member is Healing.
 	Applied, Serving, Healing plane.Verdict
 	ReadyMembers              int32
+	Expiry                    time.Time
 	// Usage is nil if the store could not be asked.
 	Usage *StoreUsage
 	// Awaited are the control planes that hold up its deletion.
@@ -55,6 +59,9 @@ func OfDataStore(store *hangarv1.DataStore, r StoreReport) hangarv1.DataStoreSta
 		status.Quota, status.Tenants = resource.NewQuantity(usage.Quota/mebibyte*mebibyte, resource.BinarySI), usage.Tenants
 		progress.Join = usage.verdict()
 		conditions.Set(hangarv1.SpaceAvailableCondition, usage.verdict())
+	}
+	if !r.Expiry.IsZero() {
+		status.CertificatesExpireAt = new(metav1.NewTime(r.Expiry))
 	}
 	setProgress(conditions, progress)
 	if len(r.Awaited) > 0 {

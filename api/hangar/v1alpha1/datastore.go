@@ -16,6 +16,9 @@ const (
 	// Finalizer holds a DataStore for as long as a control plane uses it.
 	Finalizer = "hangar.cluster.x-k8s.io/in-use"
 
+	// ServedAnnotation marks a DataStore that has held data, so that a restored one waits for its keys and makes none.
+	ServedAnnotation = "hangar.cluster.x-k8s.io/served"
+
 	// ReadyCondition is true while the store answers requests and keeps its tenants apart.
 	ReadyCondition = "Ready"
 	// SpaceAvailableCondition turns false before the store is full, and says so once it is.
@@ -114,6 +117,9 @@ type DataStoreStatus struct {
 	Quota *resource.Quantity `json:"quota,omitempty"`
 	// Tenants counts the control planes that have data in the store, retained ones included.
 	Tenants int32 `json:"tenants,omitempty"`
+
+	// CertificatesExpireAt is when the first of a managed etcd's certificates expires.
+	CertificatesExpireAt *metav1.Time `json:"certificatesExpireAt,omitempty"`
 
 	// ReadyMembers counts the members of a managed etcd that are ready.
 	// +optional

@@ -5,7 +5,7 @@
 package v1alpha1
 
 import (
-	v1 "k8s.io/api/core/v1"
+	"k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -108,6 +108,10 @@ func (in *DataStoreStatus) DeepCopyInto(out *DataStoreStatus) {
 		in, out := &in.Quota, &out.Quota
 		x := (*in).DeepCopy()
 		*out = &x
+	}
+	if in.CertificatesExpireAt != nil {
+		in, out := &in.CertificatesExpireAt, &out.CertificatesExpireAt
+		*out = (*in).DeepCopy()
 	}
 }
 

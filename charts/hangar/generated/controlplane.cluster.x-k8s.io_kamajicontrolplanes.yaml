@@ -761,6 +761,14 @@ spec:
                 x-kubernetes-validations:
                 - message: cannot be changed
                   rule: self == oldSelf
+              deletionPolicy:
+                description: DeletionPolicy says whether the cluster's data goes with
+                  it. Retain keeps the data, and the keys that open it. Unset means
+                  Delete.
+                enum:
+                - Delete
+                - Retain
+                type: string
               deployment:
                 description: Deployment configures the control plane's pods.
                 nullable: true
@@ -4372,6 +4380,11 @@ spec:
                 description: AvailableReplicas counts the pods that are available.
                 format: int32
                 type: integer
+              certificatesExpireAt:
+                description: CertificatesExpireAt is when the first of the certificates
+                  expires. All but the CAs are renewed well before.
+                format: date-time
+                type: string
               conditions:
                 description: Conditions give the state of each stage, and say what
                   is awaited.
@@ -5274,6 +5287,14 @@ spec:
                 x-kubernetes-validations:
                 - message: cannot be changed
                   rule: self == oldSelf
+              deletionPolicy:
+                description: DeletionPolicy says whether the cluster's data goes with
+                  it. Retain keeps the data, and the keys that open it. Unset means
+                  Delete.
+                enum:
+                - Delete
+                - Retain
+                type: string
               deployment:
                 description: Deployment configures the control plane's pods.
                 nullable: true
@@ -8885,6 +8906,11 @@ spec:
                 description: AvailableReplicas counts the pods that are available.
                 format: int32
                 type: integer
+              certificatesExpireAt:
+                description: CertificatesExpireAt is when the first of the certificates
+                  expires. All but the CAs are renewed well before.
+                format: date-time
+                type: string
               conditions:
                 description: Conditions give the state of each stage, and say what
                   is awaited.

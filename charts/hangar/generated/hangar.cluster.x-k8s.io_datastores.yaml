@@ -31,6 +31,12 @@ spec:
     - jsonPath: .status.readyMembers
       name: Members
       type: integer
+    - jsonPath: .status.size
+      name: Size
+      type: string
+    - jsonPath: .status.tenants
+      name: Tenants
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -524,6 +530,14 @@ spec:
                     description: NodeSelector is copied to the members' pods.
                     nullable: true
                     type: object
+                  quota:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Quota lowers etcd's quota, to no less than 16Mi.
+                    nullable: true
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
                   resources:
                     description: Resources replace the members' default requests.
                     nullable: true
@@ -660,6 +674,11 @@ spec:
               observedGeneration: -1
             description: DataStoreStatus is what Hangar last saw.
             properties:
+              certificatesExpireAt:
+                description: CertificatesExpireAt is when the first of a managed etcd's
+                  certificates expires.
+                format: date-time
+                type: string
               conditions:
                 description: Conditions say whether the store is ready, and what is
                   awaited if it is not.
@@ -707,9 +726,29 @@ spec:
                   this status describes.
                 format: int64
                 type: integer
+              quota:
+                anyOf:
+                - type: integer
+                - type: string
+                description: Quota is the size at which the store refuses writes.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
               readyMembers:
                 description: ReadyMembers counts the members of a managed etcd that
                   are ready.
+                format: int32
+                type: integer
+              size:
+                anyOf:
+                - type: integer
+                - type: string
+                description: Size is that of the database, rounded up to a twentieth
+                  of its Quota.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+              tenants:
+                description: Tenants counts the control planes that have data in the
+                  store, retained ones included.
                 format: int32
                 type: integer
             type: object

@@ -756,6 +756,14 @@ spec:
                         x-kubernetes-validations:
                         - message: cannot be changed
                           rule: self == oldSelf
+                      deletionPolicy:
+                        description: DeletionPolicy says whether the cluster's data
+                          goes with it. Retain keeps the data, and the keys that open
+                          it. Unset means Delete.
+                        enum:
+                        - Delete
+                        - Retain
+                        type: string
                       deployment:
                         description: Deployment configures the control plane's pods.
                         nullable: true
@@ -5094,6 +5102,14 @@ spec:
                         x-kubernetes-validations:
                         - message: cannot be changed
                           rule: self == oldSelf
+                      deletionPolicy:
+                        description: DeletionPolicy says whether the cluster's data
+                          goes with it. Retain keeps the data, and the keys that open
+                          it. Unset means Delete.
+                        enum:
+                        - Delete
+                        - Retain
+                        type: string
                       deployment:
                         description: Deployment configures the control plane's pods.
                         nullable: true

@@ -17,6 +17,7 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -29,22 +30,32 @@ var imageTag = regexp.MustCompile(`:v?(3\.\d+\.\d+)[^/]*$`)
 
 var smallestVolume, defaultVolume = resource.MustParse("1Gi"), resource.MustParse("10Gi")
 
-// Apply makes or updates everything that the etcd runs on.
-func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror, now time.Time) error {
+// Apply makes or updates everything that the etcd runs on. It returns when the first of the members' certificates expires.
+func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror, now time.Time) (expiry time.Time, err error) {
 	l, err := e.lay(ctx, h, spec, mirror)
 	if err != nil {
-		return err
+		return expiry, err
 	}
 	keys, err := e.openKeys(ctx, h, now)
 	if err != nil {
-		return err
+		return expiry, err
 	}
 	// etcd reads its certificates again for each connection, so renewing them restarts nothing.
-	_, err = kube.Sync(ctx, h, &corev1.Secret{ObjectMeta: e.owned(e.FilesSecret())}, func(current *corev1.Secret) (*corev1.Secret, error) {
+	files, err := kube.SyncCertificates(ctx, h, e.owned(e.FilesSecret()), e.rotate, func(current *corev1.Secret) (*corev1.Secret, error) {
 		return e.memberFiles(keys, current.Data, now)
 	})
 	if err != nil {
-		return err
+		return expiry, err
+	}
+	return pki.Files(files.Data).Expiry(), e.run(ctx, h, l, keys)
+}
+
+func (e Etcd) run(ctx context.Context, h kube.Host, l layout, keys Keys) error {
+	// A new StatefulSet would make empty volumes under the names of those that a restore has yet to bring back.
+	if keys.Formed && l.isNew {
+		if count, err := e.countVolumes(ctx, h); err != nil || count < Quorum {
+			return cmp.Or(err, error(plane.Stall(plane.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))))
+		}
 	}
 	for _, object := range e.fixtures() {
 		if _, err := kube.Apply(ctx, h, object); err != nil {
@@ -94,7 +105,7 @@ func (e Etcd) lay(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, m
 	if err != nil {
 		return layout{}, err
 	}
-	if running == nil || len(running.Spec.VolumeClaimTemplates) == 0 {
+	if l.isNew = running == nil; l.isNew || len(running.Spec.VolumeClaimTemplates) == 0 {
 		l.class, err = storageClass(ctx, h, e.Store, spec.StorageClassName)
 		return l, err
 	}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -27,10 +28,17 @@ const (
 type Etcd struct {
 	Store string
 	UID   types.UID
+
+	// served is true if the DataStore says that it has, and rotate is the value of its annotation rotate-certificates.
+	served bool
+	rotate string
 }
 
 // For returns the etcd of a DataStore.
-func For(store *hangarv1.DataStore) Etcd { return Etcd{Store: store.Name, UID: store.UID} }
+func For(store *hangarv1.DataStore) Etcd {
+	_, served := store.Annotations[hangarv1.ServedAnnotation]
+	return Etcd{Store: store.Name, UID: store.UID, served: served, rotate: store.Annotations[v1alpha2.RotateCertificatesAnnotation]}
+}
 
 // Name is the name of the StatefulSet, and of the Service that clients dial.
 func (e Etcd) Name() string { return e.Store + "-etcd" }

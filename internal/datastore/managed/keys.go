@@ -69,7 +69,7 @@ func (e Etcd) parseKeys(secret *corev1.Secret) (keys Keys, err error) {
 	return keys, nil
 }
 
-// openKeys makes the keys, unless they exist or a volume shows that they once did.
+// openKeys makes the keys, unless they exist, or a volume or the DataStore shows that they once did.
 func (e Etcd) openKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, error) {
 	secret, err := kube.Fetch[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
 	if err != nil {
@@ -78,7 +78,7 @@ func (e Etcd) openKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, e
 	if secret != nil {
 		return e.parseKeys(secret)
 	}
-	if used, err := e.hasVolumes(ctx, h); err != nil || used {
+	if used, err := e.hasVolumes(ctx, h); err != nil || used || e.served {
 		return Keys{}, cmp.Or(err, e.keysMissing())
 	}
 	if err := ensureNamespace(ctx, h); err != nil {
@@ -101,12 +101,21 @@ func (e Etcd) openKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, e
 }
 
 func (e Etcd) hasVolumes(ctx context.Context, h kube.Host) (bool, error) {
+	count, err := e.countVolumes(ctx, h)
+	return count > 0, err
+}
+
+func (e Etcd) countVolumes(ctx context.Context, h kube.Host) (count int, err error) {
 	for member := range Members {
-		if volume, err := kube.Fresh[corev1.PersistentVolumeClaim](ctx, h, e.Key(e.volume(member))); err != nil || volume != nil {
-			return volume != nil, err
+		volume, err := kube.Fresh[corev1.PersistentVolumeClaim](ctx, h, e.Key(e.volume(member)))
+		if err != nil {
+			return 0, err
+		}
+		if volume != nil {
+			count++
 		}
 	}
-	return false, nil
+	return count, nil
 }
 
 // HasFormed says whether the members have ever had a quorum. With the keys gone, a volume is taken to mean so.

@@ -37,6 +37,8 @@ type layout struct {
 	size  resource.Quantity
 	// capacity is what the smallest volume really holds.
 	capacity resource.Quantity
+	// isNew is true while there is no StatefulSet.
+	isNew bool
 }
 
 // quota leaves room for the log, and for the second copy of the database that defragmenting makes.

@@ -38,12 +38,6 @@ var _ engine.Keeper = (*Engine)(nil)
 // Finalizer implements engine.Engine.
 func (e *Engine) Finalizer(plane.Identity) string { return v1alpha2.Finalizer }
 
-// HasKeys says whether this engine has ever made keys for the control plane.
-func (e *Engine) HasKeys(ctx context.Context, id plane.Identity) (bool, error) {
-	secret, err := e.Keyring.Follower.Secret(ctx, e.Host, id.Key(id.Name), id.Key(id.KeysSecret()))
-	return secret != nil, err
-}
-
 // Run implements engine.Engine. Keys and storage do not wait for the endpoint, so they are ready when it comes.
 func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, attempts *readiness.Attempts) engine.State {
 	state := e.Observe(ctx, p.Identity)

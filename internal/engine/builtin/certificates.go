@@ -6,10 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -30,13 +28,13 @@ const (
 
 // issue brings every certificate and kubeconfig up to date, and returns the files that the pods mount.
 func (e *Engine) issue(ctx context.Context, p *plane.Plane, reach plane.Reach, keys keyring.Keys, state *engine.State) (pki.Files, error) {
-	files, err := e.syncCertificates(ctx, p, p.Meta(p.FilesSecret()), func(current *corev1.Secret) (*corev1.Secret, error) {
+	files, err := kube.SyncCertificates(ctx, e.Host, p.Meta(p.FilesSecret()), p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
 		return workload.Files(p, reach, keys, current.Data, e.Now())
 	})
 	if err != nil {
 		return nil, err
 	}
-	admins, err := e.syncCertificates(ctx, p, p.Meta(p.AdminSecret()), func(current *corev1.Secret) (*corev1.Secret, error) {
+	admins, err := kube.SyncCertificates(ctx, e.Host, p.Meta(p.AdminSecret()), p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
 		return adminKubeconfigs(p, reach.Endpoint, keys.CA, current.Data, e.Now())
 	})
 	if err != nil {
@@ -55,27 +53,10 @@ func (e *Engine) issue(ctx context.Context, p *plane.Plane, reach plane.Reach, k
 	return files.Data, e.issueMonitoring(ctx, p, keys.CA)
 }
 
-// syncCertificates is kube.Sync for a Secret with certificates. When they are to be rotated, it shows the renderer none to keep.
-// Each Secret notes the request that it has met, so a rotation that is cut short goes on where it stopped.
-func (e *Engine) syncCertificates(ctx context.Context, p *plane.Plane, meta metav1.ObjectMeta, render func(*corev1.Secret) (*corev1.Secret, error)) (*corev1.Secret, error) {
-	const annotation = v1alpha2.RotateCertificatesAnnotation
-	return kube.Sync(ctx, e.Host, &corev1.Secret{ObjectMeta: meta}, func(current *corev1.Secret) (*corev1.Secret, error) {
-		asked := cmp.Or(p.RotateCertificates, current.Annotations[annotation])
-		if asked != current.Annotations[annotation] {
-			current = &corev1.Secret{}
-		}
-		secret, err := render(current)
-		if err == nil && asked != "" {
-			secret.Annotations = map[string]string{annotation: asked}
-		}
-		return secret, err
-	})
-}
-
 // issueMonitoring gives a scraper a certificate that may read /metrics and the health endpoints, and nothing else.
 func (e *Engine) issueMonitoring(ctx context.Context, p *plane.Plane, ca pki.Authority) error {
 	meta := p.Meta(p.MonitoringSecret())
-	_, err := e.syncCertificates(ctx, p, meta, func(current *corev1.Secret) (*corev1.Secret, error) {
+	_, err := kube.SyncCertificates(ctx, e.Host, meta, p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
 		files, err := pki.Renew(current.Data, map[string]pki.Leaf{"tls": {Issuer: ca, User: "hangar:monitoring", Groups: []string{"system:monitoring"}}}, e.Now())
 		if err != nil {
 			return nil, err

@@ -9,6 +9,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/keyring"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -29,7 +30,7 @@ func (e *Engine) claim(ctx context.Context, p *plane.Plane, keys keyring.Keys, p
 	tenant := datastore.Tenant{Schema: name, User: name, Key: keys.ClaimKey, Owner: p.UID, Name: p.Key(p.Name).String(), HasData: p.Record.Served}
 	var connection datastore.Connection
 	meta := p.Meta(p.DataStoreSecret())
-	_, err = e.syncCertificates(ctx, p, meta, func(current *corev1.Secret) (_ *corev1.Secret, err error) {
+	_, err = kube.SyncCertificates(ctx, e.Host, meta, p.RotateCertificates, func(current *corev1.Secret) (_ *corev1.Secret, err error) {
 		connection, err = store.Claim(ctx, tenant, current.Data, e.Now())
 		return &corev1.Secret{ObjectMeta: meta, Data: connection.Files}, err
 	})
@@ -51,6 +52,9 @@ func (e *Engine) Release(ctx context.Context, id plane.Identity) error {
 
 // Leave implements engine.Keeper.
 func (e *Engine) Leave(ctx context.Context, id plane.Identity) error {
+	if err := e.Keyring.Bequeath(ctx, id); err != nil {
+		return err
+	}
 	if id.Retain {
 		return e.Release(ctx, id) // which then keeps it for good
 	}

@@ -23,7 +23,7 @@ func (e *Engine) issueTalos(ctx context.Context, p *plane.Plane, reach plane.Rea
 		return nil
 	}
 	meta := p.Meta(p.TalosConfigSecret())
-	_, err := e.syncCertificates(ctx, p, meta, func(current *corev1.Secret) (*corev1.Secret, error) {
+	_, err := kube.SyncCertificates(ctx, e.Host, meta, p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
 		config, err := bundle.ClientConfig(p.Cluster, current.Data[talos.ConfigKey], e.Now())
 		return &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{talos.ConfigKey: config}}, err
 	})
@@ -38,7 +38,7 @@ func (e *Engine) issueTalos(ctx context.Context, p *plane.Plane, reach plane.Rea
 		hosts = append(hosts, plane.Strings(addresses)...)
 	}
 	meta = p.Meta(p.TrustdSecret())
-	_, err = e.syncCertificates(ctx, p, meta, func(current *corev1.Secret) (*corev1.Secret, error) {
+	_, err = kube.SyncCertificates(ctx, e.Host, meta, p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
 		files, err := bundle.TrustdFiles(hosts, current.Data, e.Now())
 		return &corev1.Secret{ObjectMeta: meta, Data: files}, err
 	})

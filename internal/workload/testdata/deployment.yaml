@@ -26,7 +26,7 @@ spec:
   template:
     metadata:
       annotations:
-        hangar.cluster.x-k8s.io/inputs: f8b3213b295771fbcef9905e
+        hangar.cluster.x-k8s.io/inputs: f76426aa0f887de26cc256d3
         hangar.cluster.x-k8s.io/version: v1.34.3
       labels:
         cluster.x-k8s.io/cluster-name: demo
