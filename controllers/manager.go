@@ -8,6 +8,10 @@ import (
 	"os"
 	"time"
 
+	backupcontroller "github.com/hangar-capi/hangar/controllers/backup"
+	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/hosting"
+
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -113,8 +117,11 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	if err != nil {
 		return err
 	}
-	stores, follower := catalog.New(host), kube.NewFollower(core.RESTClient())
 	events, mirror := mgr.GetEventRecorder(kube.FieldManager), plane.Mirror(options.ImageMirror)
+	// Each follower wakes one controller.
+	stores, follower := catalog.New(host, kube.NewFollower(core.RESTClient()), mirror), kube.NewFollower(core.RESTClient())
+	keys := keyring.Keyring{Host: host, Follower: follower}
+	hosts := &hosting.Clusters{Host: host, Follower: follower, Allow: options.FeatureGates[gateHosting], AllowForeignSecret: options.FeatureGates[gateForeignSecret]}
 	// Names are checked per process, and one process may run a manager after another has stopped.
 	workers := controller.Options{MaxConcurrentReconciles: options.Concurrency, SkipNameValidation: new(true), ReconciliationTimeout: 2 * time.Minute}
 
@@ -124,17 +131,21 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		Host: host, Follower: follower, Events: events, Mirror: mirror, Resync: options.Resync, Now: options.Now,
 		Engines: controlplane.Engines{
 			Default: v1alpha2.Engine(options.DefaultEngine),
-			Builtin: &builtin.Engine{Host: host, Kinds: kinds, Keyring: keyring.Keyring{Host: host, Follower: follower}, Stores: stores, OwnImage: image, Now: options.Now},
-			Kamaji: &kamaji.Engine{
-				Host: host, Kinds: kinds, Follower: follower,
-				AllowHosting: options.FeatureGates[gateHosting], AllowForeignSecret: options.FeatureGates[gateForeignSecret],
+			Builtin: &builtin.Engine{
+				Host: host, Hosting: hosts, Kinds: kinds, Keyring: keys, Stores: stores, OwnImage: image, Now: options.Now,
+				Mover: &backup.Mover{Keyring: keys, Stores: stores, Jobs: &backup.Jobs{}, Now: options.Now},
 			},
+			Kamaji: &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, Follower: follower},
 		},
 	}
 	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, WatchFilter: options.WatchFilter, Now: options.Now}
+	backups := &backupcontroller.Reconciler{
+		Host: host, Keyring: keyring.Keyring{Host: host, Follower: kube.NewFollower(core.RESTClient())},
+		Stores: stores, Events: events, IsShard: options.WatchFilter != "", Now: options.Now,
+	}
 	gates := &gate.Reconciler{Host: host, Now: options.Now}
 	return errors.Join(kube.IndexPods(ctx, mgr.GetFieldIndexer()), mgr.Add(stores), controlPlanes.Setup(ctx, mgr, workers), dataStores.Setup(mgr, workers),
-		gates.Setup(ctx, mgr, workers))
+		backups.Setup(mgr, workers), gates.Setup(ctx, mgr, workers))
 }
 
 // ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod it is empty.

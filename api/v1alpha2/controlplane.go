@@ -25,7 +25,6 @@ type KamajiControlPlane struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// +kubebuilder:validation:XValidation:rule="has(self.engine) && self.engine == 'Kamaji' || (has(self.dataStoreName) && size(self.dataStoreName) > 0 ? self.dataStoreName : 'default') == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName) > 0 ? oldSelf.dataStoreName : 'default')",message="cannot be changed, because the cluster's data would stay behind",fieldPath=".dataStoreName"
 	Spec KamajiControlPlaneSpec `json:"spec"`
 	// +optional
 	// +kubebuilder:default={"observedGeneration":-1}
@@ -49,6 +48,9 @@ type KamajiControlPlaneSpec struct {
 	// ControlPlaneEndpoint is where workers and people reach the API server. Hangar fills it in unless you do.
 	// +optional
 	ControlPlaneEndpoint APIEndpoint `json:"controlPlaneEndpoint,omitempty,omitzero"`
+
+	// Restore replaces the cluster's data with a backup's. A new control plane gets the backup's keys too.
+	Restore *Restore `json:"restore,omitempty"`
 }
 
 // APIEndpoint is a host and a port. An empty host or a zero port means unset.
@@ -83,11 +85,11 @@ type Settings struct {
 	// +kubebuilder:validation:items:Pattern=`^[A-Za-z]+$`
 	AdmissionControllers []string `json:"admissionControllers,omitempty"`
 
-	// DataStoreName is the DataStore that holds the cluster's data. Empty means "default". It can be changed only if engine is Kamaji.
+	// DataStoreName is the DataStore that holds the cluster's data. Empty means "default". A change migrates the data, and the API is down meanwhile.
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreName string `json:"dataStoreName,omitempty"`
 
-	// DataStoreSchema is the key prefix or database for the cluster's data.
+	// DataStoreSchema is the key prefix or database for the cluster's data. Unset means a generated name. It cannot be changed.
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreSchema string `json:"dataStoreSchema,omitempty"`
 
@@ -96,8 +98,11 @@ type Settings struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed"
 	DataStoreUsername string `json:"dataStoreUsername,omitempty"`
 
-	// DataStoreOverrides keep some resources in other DataStores.
+	// DataStoreOverrides keep some resources in other etcd DataStores, which have the same CA.
 	DataStoreOverrides []DataStoreOverride `json:"dataStoreOverrides,omitempty"`
+
+	// Backup says where backups go, and when they are taken.
+	Backup *BackupSchedule `json:"backup,omitempty"`
 
 	// APIServer configures kube-apiserver.
 	// +optional

@@ -22,6 +22,10 @@ const (
 	ReachableFromPodsCondition = "ReachableFromPods"
 	// RotatingCACondition is present once the CA has been asked to rotate, and true until it has. Its reason is the stage.
 	RotatingCACondition = "RotatingCA"
+	// BackedUpCondition is present while spec.backup has a schedule, and true if the backup last due is complete.
+	BackedUpCondition = "BackedUp"
+	// RestoredCondition is present while spec.restore is, and true once that backup has been restored.
+	RestoredCondition = "Restored"
 	// RemediationGateOpenCondition is present while spec.remediationGate is.
 	RemediationGateOpenCondition = "RemediationGateOpen"
 )
@@ -45,6 +49,9 @@ const (
 	RotateCertificatesAnnotation = "hangar.cluster.x-k8s.io/rotate-certificates"
 	// RotateCAAnnotation replaces the cluster's CA, once for each new value.
 	RotateCAAnnotation = "hangar.cluster.x-k8s.io/rotate-ca"
+
+	// AcceptLowerRevisionAnnotation names a DataStore that may be used although its revision cannot be raised far enough.
+	AcceptLowerRevisionAnnotation = "hangar.cluster.x-k8s.io/accept-lower-revision"
 
 	// RecordAnnotation holds, as versioned JSON, the facts that must outlive the object's status.
 	RecordAnnotation = "hangar.cluster.x-k8s.io/record"
@@ -71,6 +78,9 @@ type KamajiControlPlaneStatus struct {
 
 	// CertificatesExpireAt is when the first of the certificates expires. All but the CAs are renewed well before.
 	CertificatesExpireAt *metav1.Time `json:"certificatesExpireAt,omitempty"`
+
+	// DataStoreName is the DataStore that holds the data now. During a migration it differs from the spec's.
+	DataStoreName string `json:"dataStoreName,omitempty"`
 
 	// Ready is true while the Available condition is.
 	// +optional

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
@@ -72,6 +73,10 @@ func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) st
 
 // run exposes, publishes, runs and proves. A step that waits holds up only what needs its result.
 func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Cluster) status.Report {
+	keeper, isKeeper := s.engine.(engine.Keeper)
+	if isKeeper { // a store is recorded before anything is claimed in it
+		p.Record.Stores = p.DataStores()
+	}
 	// What is made in another cluster has no owner reference to go by, so there the finalizer comes first of all.
 	if p.Hosting != nil {
 		if err := s.keep(ctx, p.Record); err != nil {
@@ -79,7 +84,6 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 		}
 	}
 	offer, exposed := s.engine.Expose(ctx, p)
-	keeper, isKeeper := s.engine.(engine.Keeper)
 	network := p.Spec.Network
 	own := infra.Own{
 		Spec: p.Stated, Record: p.Record.Advertising(network.AdvertiseAddress),
@@ -96,15 +100,17 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 	state := s.engine.Run(ctx, p, plane.Reach{Endpoint: p.Record.Endpoint, Hosts: plan.Hosts, Offer: offer, Advertised: network.AdvertiseAddress}, s.attempts)
 	report := status.Report{
 		Allocated: infra.Allocation(own, exposed), Published: plan.Verdict,
-		Certificates: state.Certificates, DataStore: state.DataStore, Upkeep: state.Workload,
+		Certificates: state.Certificates, DataStore: state.DataStore, Upkeep: state.Workload, Transfer: state.Transfer,
 		FromPods: state.FromPods, Unwatched: state.Unwatched, Pods: state.Pods, Record: p.Record,
 	}
 	seen := s.prove(ctx, state, plan.OnCluster, &report)
 	record := served(p.Record, state, seen, report)
+	placed(p, state, &record, &report)
 	if p.Record.Rotation.Value != "" {
 		record.Rotation, report.Rotation = record.Rotation.Advance(seen.rotation, s.Now())
 	}
 	s.record(ctx, record, seen, &report)
+	report.Backup, report.NextBackup = s.schedule(ctx, p, report.Record)
 	if report.Expiry = state.Expiry; !state.Expiry.IsZero() {
 		metrics.CertificateExpiry.WithLabelValues(p.Namespace, p.Name).Set(float64(state.Expiry.Unix()))
 	}
@@ -156,4 +162,16 @@ func served(record plane.Record, state engine.State, seen sighting, report statu
 		record.Ran = slices.MaxFunc(slices.AppendSeq([]string{record.Ran}, maps.Keys(state.Pods.Versions)), plane.CompareVersions)
 	}
 	return record
+}
+
+// placed notes where the data is, and whether the backup in the spec has been restored.
+func placed(p *plane.Plane, state engine.State, record *plane.Record, report *status.Report) {
+	if state.Placement == nil {
+		return
+	}
+	record.Stores = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Placement.Stores(), p.WantedStores))))
+	report.DataStoreName = state.Placement.Store
+	if report.IsRestored = p.Restore != nil && backup.PendingRestore(p, *state.Placement) == ""; report.IsRestored {
+		record.Restored = backup.PendingRestore(p, plane.Placement{})
+	}
 }

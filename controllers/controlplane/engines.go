@@ -3,6 +3,7 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -11,6 +12,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/engine/builtin"
 	"github.com/hangar-capi/hangar/internal/engine/kamaji"
+	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -48,9 +50,11 @@ func (e Engines) choose(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, i
 		default:
 			record.Engine = cmp.Or(wanted, e.Default)
 		}
-		record.Remote = id.Hosting != nil
+		if record.Remote = record.Remote || id.Hosting != nil && record.Storage == ""; record.Remote && record.Engine == v1alpha2.EngineBuiltin && record.Tenant == "" {
+			// The name is recorded, so it stays through a move. It differs from that of a namesake in another management cluster.
+			record.Tenant, record.HostNamespace = fmt.Sprintf("%.54s-%.8s", id.Name, id.UID), id.Hosting.DeploymentNamespace
+		}
 	}
-
 	chosen := engine.Engine(e.Builtin)
 	if record.Engine == v1alpha2.EngineKamaji {
 		chosen = e.Kamaji
@@ -59,8 +63,8 @@ func (e Engines) choose(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, i
 	if wanted != "" && wanted != record.Engine {
 		return chosen, plane.Refuse(field.ErrorList{field.Invalid(field.NewPath("spec", "engine"), wanted, "the cluster runs on "+string(record.Engine)+", which "+fixed)})
 	}
-	if chosen == e.Kamaji && record.Remote != (id.Hosting != nil) {
-		return nil, plane.Refuse(field.ErrorList{field.Forbidden(field.NewPath("spec", "deployment", "externalClusterReference"), fixed)})
+	if record.Remote != (id.Hosting != nil) || record.HostNamespace != "" && record.HostNamespace != id.Hosting.DeploymentNamespace {
+		return nil, plane.Refuse(field.ErrorList{field.Forbidden(hosting.Path, "cannot be added, removed or given another namespace, because the pods and the address would stay behind")})
 	}
 	return chosen, nil
 }

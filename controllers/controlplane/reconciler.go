@@ -58,7 +58,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if kcp == nil {
 		r.pace.Forget(request.NamespacedName)
 		r.Follower.Forget(request.NamespacedName)
-		metrics.CertificateExpiry.DeleteLabelValues(request.Namespace, request.Name)
+		r.Engines.Builtin.Forget(request.NamespacedName)
+		metrics.ForgetControlPlane(request.Namespace, request.Name)
 		return reconcile.Result{}, nil
 	}
 	// Two providers would fight over every field, the status included, so Hangar says this only in an event.
@@ -86,7 +87,11 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err := r.report(ctx, kcp, status.From(kcp, report)); err != nil {
 		return reconcile.Result{}, err
 	}
-	return r.next(request.NamespacedName, report), nil
+	next := r.next(request.NamespacedName, report)
+	if report.NextBackup != 0 {
+		next.RequeueAfter = min(next.RequeueAfter, max(report.NextBackup, time.Millisecond))
+	}
+	return next, nil
 }
 
 // ownerOrNil finds the owning Cluster by its name, which unlike its UID survives a restore.
@@ -111,11 +116,15 @@ func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconc
 	if retrying, found := report.First(plane.Retrying); found {
 		return retry(retrying, interval)
 	}
+	// Nothing in a hosting cluster is watched.
+	if waiting, found := report.Awaited(); found && report.Record.Remote {
+		return retry(waiting, interval)
+	}
 	if report.Gate != nil && report.Gate.State == plane.Retrying {
 		return reconcile.Result{RequeueAfter: gatePause}
 	}
 	// These may last long in a sound cluster, so they are allowed to slow down further.
-	for _, aside := range []plane.Verdict{report.Rotation, report.Reachable, report.FromPods} {
+	for _, aside := range []plane.Verdict{report.Rotation, report.Reachable, report.FromPods, report.Backup} {
 		if aside.State == plane.Retrying {
 			return retry(aside, min(r.Resync, max(interval, asidePause)))
 		}

@@ -77,7 +77,9 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 		Watches(&corev1.Pod{}, owned).
 		Watches(&appsv1.Deployment{}, owned).
 		Watches(&policyv1.PodDisruptionBudget{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&hangarv1.Backup{}, handler.EnqueueRequestsFromMapFunc(byBackup), builder.WithPredicates(onUpdate(backupChanged))).
 		WatchesRawSource(r.Follower).
+		WatchesRawSource(r.Engines.Builtin.Mover.Jobs).
 		Build(r)
 	r.Kinds.OnFirstUse = func(kind schema.GroupKind, informer cache.Informer) error {
 		events := &source.Informer{Informer: informer}
@@ -98,6 +100,10 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 
 func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	return errors.Join(
+		indexer.IndexField(ctx, &hangarv1.Backup{}, backupIndex, func(object client.Object) []string {
+			one, _ := object.(*hangarv1.Backup)
+			return []string{one.Spec.ControlPlaneName}
+		}),
 		indexer.IndexField(ctx, &clusterv1.Cluster{}, infraIndex, func(object client.Object) []string {
 			cluster, _ := object.(*clusterv1.Cluster)
 			ref := cluster.Spec.InfrastructureRef
@@ -105,7 +111,10 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		}),
 		indexer.IndexField(ctx, &v1alpha2.KamajiControlPlane{}, dependencyIndex, func(object client.Object) []string {
 			kcp, _ := object.(*v1alpha2.KamajiControlPlane)
-			dependencies := []string{"DataStore/" + plane.DataStoreName(kcp)}
+			var dependencies []string
+			for _, store := range plane.DataStoresOf(kcp) {
+				dependencies = append(dependencies, "DataStore/"+store)
+			}
 			if gateway := kcp.Spec.Network.Gateway; gateway != nil {
 				dependencies = append(dependencies, "Gateway", "Gateway/"+gateway.Namespace+"/"+gateway.Name)
 			}
@@ -137,7 +146,19 @@ func clusterChanged(before, after client.Object) bool {
 func storeChanged(before, after client.Object) bool {
 	was, _ := before.(*hangarv1.DataStore)
 	is, _ := after.(*hangarv1.DataStore)
+	return !equality.Semantic.DeepEqual(was.Status.Conditions, is.Status.Conditions) || was.Status.Access != is.Status.Access
+}
+
+// backupChanged leaves out a backup's progress.
+func backupChanged(before, after client.Object) bool {
+	was, _ := before.(*hangarv1.Backup)
+	is, _ := after.(*hangarv1.Backup)
 	return !equality.Semantic.DeepEqual(was.Status.Conditions, is.Status.Conditions)
+}
+
+func byBackup(_ context.Context, object client.Object) []reconcile.Request {
+	one, _ := object.(*hangarv1.Backup)
+	return request(one.Namespace, one.Spec.ControlPlaneName)
 }
 
 func request(namespace, name string) []reconcile.Request {

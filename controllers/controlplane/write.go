@@ -2,7 +2,6 @@ package controlplane
 
 import (
 	"context"
-	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,9 +12,12 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/controllers/announce"
+	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
+
+const blockMove = "A move would leave the cluster's data behind."
 
 // keep writes the record, its endpoint and the finalizer to the control plane, unless they are there.
 func (s *pass) keep(ctx context.Context, record plane.Record) error {
@@ -23,13 +25,19 @@ func (s *pass) keep(ctx context.Context, record plane.Record) error {
 	if err != nil {
 		return err
 	}
+	keeper, isKeeper := s.engine.(engine.Keeper)
+	isMovable := isKeeper && keeper.Movable(ctx, s.id, record.Stores)
 	return s.edit(ctx, s.kcp, func(kcp *v1alpha2.KamajiControlPlane) {
 		if finalizer := s.engine.Finalizer(s.id); finalizer != "" {
 			controllerutil.AddFinalizer(kcp, finalizer)
 		}
 		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
-		// A move would leave behind the built-in engine's volumes, or Kamaji's TenantControlPlane and its keys.
-		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, clusterctlv1.BlockMoveAnnotation, "A move would leave the cluster's data behind.")
+		// A move would leave behind a managed etcd's volumes, or Kamaji's TenantControlPlane and its keys. A user's own block stays.
+		if blocked, isBlocked := kcp.Annotations[clusterctlv1.BlockMoveAnnotation]; !isMovable && !isBlocked {
+			kcp.Annotations[clusterctlv1.BlockMoveAnnotation] = blockMove
+		} else if isMovable && blocked == blockMove {
+			delete(kcp.Annotations, clusterctlv1.BlockMoveAnnotation)
+		}
 		if record.Endpoint.IsSet() {
 			kcp.Spec.ControlPlaneEndpoint = v1alpha2.APIEndpoint(record.Endpoint)
 		}
@@ -65,17 +73,9 @@ func (r *Reconciler) edit(ctx context.Context, kcp *v1alpha2.KamajiControlPlane,
 
 // report writes the status if it has changed, and sends an event for each change.
 func (r *Reconciler) report(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, now v1alpha2.KamajiControlPlaneStatus) error {
-	if equality.Semantic.DeepEqual(kcp.Status, now) {
-		return nil
+	changed, err := kube.WriteStatus(ctx, r.Host, &r.written, kcp, func(changed *v1alpha2.KamajiControlPlane) { changed.Status = now })
+	if changed != nil {
+		announce.Changes(ctx, r.Events, changed, kcp.Status.Conditions, now.Conditions)
 	}
-	changed := kcp.DeepCopy()
-	changed.Status = now
-	if err := r.Host.Client.Status().Patch(ctx, changed, client.MergeFrom(kcp)); apierrors.IsNotFound(err) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("writing the status: %w", err)
-	}
-	r.written.Note(changed)
-	announce.Changes(ctx, r.Events, changed, kcp.Status.Conditions, now.Conditions)
-	return nil
+	return err
 }

@@ -1,13 +1,13 @@
-// Package datastore reconciles DataStores: it runs each managed etcd, and reports whether it may take tenants.
+// Package datastore reconciles DataStores: it runs each managed etcd, and reports whether a store may take tenants.
 package datastore
 
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,7 +18,6 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/controllers/announce"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
-	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -66,16 +65,11 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 
-	members := managed.For(store)
 	report := status.StoreReport{Awaited: users}
-	report.Expiry, err = members.Apply(ctx, r.Host, *store.Spec.Managed, r.Mirror, r.Now())
-	if report.Applied = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")); !report.Expiry.IsZero() {
-		metrics.StoreExpiry.WithLabelValues(store.Name).Set(float64(report.Expiry.Unix()))
-	}
-	if report.ReadyMembers, report.Serving = members.Observe(ctx, r.Host); report.ReadyMembers >= managed.Quorum {
-		report.Serving = plane.Judge(r.tend(ctx, store, &report), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
-	} else if !report.Applied.IsDone() {
-		report.Serving = report.Applied
+	if store.Spec.Managed != nil {
+		r.runManaged(ctx, store, &report)
+	} else {
+		report.Serving = plane.Judge(r.tendExternal(ctx, store, &report), plane.Succeed(plane.ReasonServing, "The database answers, and keeps its tenants apart."))
 	}
 	if err := r.report(ctx, store, status.OfDataStore(store, report)); err != nil {
 		return reconcile.Result{}, err
@@ -106,7 +100,7 @@ func (r *Reconciler) hold(ctx context.Context, store *hangarv1.DataStore) (users
 			return nil, fmt.Errorf("listing control planes: %w", err)
 		}
 		for _, kcp := range all.Items {
-			if plane.DataStoreName(&kcp) == store.Name {
+			if slices.Contains(plane.DataStoresOf(&kcp), store.Name) {
 				users = append(users, client.ObjectKeyFromObject(&kcp).String())
 			}
 		}
@@ -123,15 +117,9 @@ func (r *Reconciler) hold(ctx context.Context, store *hangarv1.DataStore) (users
 }
 
 func (r *Reconciler) report(ctx context.Context, store *hangarv1.DataStore, now hangarv1.DataStoreStatus) error {
-	if equality.Semantic.DeepEqual(store.Status, now) {
-		return nil
+	changed, err := kube.WriteStatus(ctx, r.Host, &r.written, store, func(changed *hangarv1.DataStore) { changed.Status = now })
+	if changed != nil {
+		announce.Changes(ctx, r.Events, changed, store.Status.Conditions, now.Conditions)
 	}
-	changed := store.DeepCopy()
-	changed.Status = now
-	if err := r.Host.Client.Status().Patch(ctx, changed, client.MergeFrom(store)); err != nil {
-		return client.IgnoreNotFound(fmt.Errorf("writing the status: %w", err))
-	}
-	r.written.Note(changed)
-	announce.Changes(ctx, r.Events, changed, store.Status.Conditions, now.Conditions)
-	return nil
+	return err
 }

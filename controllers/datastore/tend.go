@@ -25,29 +25,67 @@ import (
 // countEvery spaces out the counting of keys, which is one request for each tenant.
 const countEvery = 2 * time.Minute
 
-// tend secures a store that has a quorum, and then looks after it. Only the first decides whether it serves.
-func (r *Reconciler) tend(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) error {
+func (r *Reconciler) runManaged(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) {
 	members := managed.For(store)
-	admin, err := r.Stores.Etcd(ctx, store)
-	if err != nil {
-		return err
+	expiry, err := members.Apply(ctx, r.Host, *store.Spec.Managed, r.Mirror, r.Now())
+	if report.Applied, report.Expiry = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")), expiry; !expiry.IsZero() {
+		metrics.StoreExpiry.WithLabelValues(store.Name).Set(float64(expiry.Unix()))
 	}
-	if err := admin.Secure(ctx); err != nil {
+	if report.ReadyMembers, report.Serving = members.Observe(ctx, r.Host); report.ReadyMembers >= managed.Quorum {
+		report.Serving = plane.Judge(r.tendManaged(ctx, store, report), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
+	} else if !report.Applied.IsDone() {
+		report.Serving = report.Applied
+	}
+}
+
+// tendManaged secures a store that has a quorum, and then looks after it. Only the first decides whether it serves.
+func (r *Reconciler) tendManaged(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) error {
+	members := managed.For(store)
+	opened, err := r.secure(ctx, store)
+	if err != nil {
 		return err
 	}
 	if err := cmp.Or(members.MarkFormed(ctx, r.Host), r.markServed(ctx, store)); err != nil {
 		return err
 	}
-
+	admin, _ := opened.Store.(*etcd.Store)
 	report.Healing = plane.Judge(members.Heal(ctx, r.Host, admin), plane.Verdict{})
-	err = errors.Join(r.Stores.Sweep(ctx, catalog.Store{Store: admin, UID: store.UID}), r.measure(ctx, store, admin, report))
+	quota := managed.Quota(*store.Spec.Managed)
+	err = errors.Join(r.Stores.Sweep(ctx, opened), r.measure(ctx, opened, quota, report))
 	if report.ReadyMembers == managed.Members && report.Healing.State == plane.Unknown {
-		err = errors.Join(err, admin.Reclaim(ctx, managed.Quota(*store.Spec.Managed)))
+		err = errors.Join(err, admin.Reclaim(ctx, quota))
 	}
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Cannot finish looking after the store")
 	}
 	return nil
+}
+
+// tendExternal checks a store that someone else runs.
+func (r *Reconciler) tendExternal(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) error {
+	opened, err := r.secure(ctx, store)
+	if err == nil && !metav1.HasAnnotation(store.ObjectMeta, hangarv1.ServedAnnotation) {
+		// Retained keys and Hangar's own kines go there.
+		if err = managed.EnsureNamespace(ctx, r.Host); err == nil {
+			err = r.markServed(ctx, store)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	report.Access = opened.Access
+	if err := errors.Join(r.Stores.Sweep(ctx, opened), r.measure(ctx, opened, 0, report)); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot finish looking after the store")
+	}
+	return nil
+}
+
+func (r *Reconciler) secure(ctx context.Context, store *hangarv1.DataStore) (catalog.Store, error) {
+	opened, err := r.Stores.Open(ctx, store)
+	if err != nil {
+		return opened, err
+	}
+	return opened, opened.Secure(ctx)
 }
 
 func (r *Reconciler) markServed(ctx context.Context, store *hangarv1.DataStore) error {
@@ -63,13 +101,22 @@ func (r *Reconciler) markServed(ctx context.Context, store *hangarv1.DataStore) 
 	return nil
 }
 
-func (r *Reconciler) measure(ctx context.Context, store *hangarv1.DataStore, admin *etcd.Store, report *status.StoreReport) error {
-	space, err := admin.Space(ctx, managed.Quota(*store.Spec.Managed))
-	tenants, tenantsErr := admin.Tenants(ctx)
-	if err = errors.Join(err, tenantsErr); err != nil {
+// measure counts the tenants, and for etcd their keys and its size too.
+func (r *Reconciler) measure(ctx context.Context, store catalog.Store, quota int64, report *status.StoreReport) error {
+	tenants, err := store.Tenants(ctx)
+	if err != nil {
 		return err
 	}
-	report.Usage = &status.StoreUsage{Size: space.Size, Quota: space.Quota, IsTight: space.IsTight(), Alarm: space.Alarm, Tenants: int32(len(tenants))}
+	report.Tenants = new(int32(len(tenants)))
+	admin, isEtcd := store.Store.(*etcd.Store)
+	if !isEtcd {
+		return nil
+	}
+	space, err := admin.Space(ctx, quota)
+	if err != nil {
+		return err
+	}
+	report.Usage = &status.StoreUsage{Size: space.Size, Quota: space.Quota, IsTight: space.IsTight(), Alarm: space.Alarm}
 	metrics.StoreSize.WithLabelValues(store.Name).Set(float64(space.Size))
 	metrics.StoreQuota.WithLabelValues(store.Name).Set(float64(space.Quota))
 

@@ -25,7 +25,7 @@ import (
 )
 
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=datastores,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups="",resources=pods,verbs=delete
+// +kubebuilder:rbac:groups="",resources=pods,verbs=create;delete
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=datastores/status,verbs=patch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=create
 // +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;list;watch;patch;delete
@@ -50,6 +50,7 @@ func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) erro
 		Watches(&corev1.Service{}, owned).
 		Watches(&corev1.PersistentVolumeClaim{}, owned).
 		Watches(&policyv1.PodDisruptionBudget{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		WatchesRawSource(r.Stores.Follower).
 		Complete(r)
 }
 

@@ -8,21 +8,44 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // A Store holds the data of many tenants, each under a login that reaches no other's.
 type Store interface {
+	Claims
 	// Claim gives the tenant its place and its login, or finds them again.
 	// The tenant's current files are kept for as long as they fit.
 	Claim(ctx context.Context, tenant Tenant, current pki.Files, now time.Time) (Connection, error)
 	// Prove writes and reads with the tenant's own login.
-	Prove(ctx context.Context, connection Connection) error
+	Prove(ctx context.Context, tenant Tenant, connection Connection) error
+	// Secure returns once the store has shown that it answers, and that it keeps tenants apart.
+	Secure(ctx context.Context) error
+	// Open gives Hangar the tenant's keys, whether or not the tenant runs.
+	Open(ctx context.Context, tenant Tenant) (*Keyspace, error)
+	// Revision is the newest that the tenant's watchers can have seen.
+	Revision(ctx context.Context, tenant Tenant) (int64, error)
+	// Ceiling is the highest revision that Empty can be asked for.
+	Ceiling(ctx context.Context) (int64, error)
+	// Empty deletes a fenced tenant's keys, and raises the revision past the floor. It never lowers it.
+	Empty(ctx context.Context, tenant Tenant, floor int64) error
+	Close() error
+}
+
+// Claims are a store's record of who holds each place.
+type Claims interface {
+	// Holds says whether the tenant has its place.
+	Holds(ctx context.Context, tenant Tenant) (bool, error)
+	// Drop erases the place that the tenant no longer uses, or that its transfer had begun to fill.
+	Drop(ctx context.Context, tenant Tenant) error
 	// Release erases the data and the login of every claim that the owner holds.
 	Release(ctx context.Context, owner types.UID) error
 	// Leave keeps the owner's data for a Cluster that lives on without its control plane.
 	Leave(ctx context.Context, owner types.UID, heir Heir) error
 	// Left lists the owners that have left, and whose data no control plane has claimed since.
 	Left(ctx context.Context) (map[types.UID]Heir, error)
+	// Tenants gives the name of each claim's control plane, by its schema.
+	Tenants(ctx context.Context) (map[string]string, error)
 }
 
 // An Heir is the Cluster for which data is kept. When it goes, so does the data.
@@ -45,22 +68,63 @@ type Tenant struct {
 	Name  string
 	// HasData forbids an empty place.
 	HasData bool
+	// Fence, if set, locks out the tenant's pods, and whatever had the login under another value.
+	Fence string
+	// Incoming names the transfer that is filling the place. It gets only a place that it has made itself.
+	Incoming string
+	// Replacing lets the place's present owner bring a new key, since its data is about to be replaced.
+	Replacing bool
 }
+
+// Prefix is the same in every store, because some ways to encrypt a value bind it to its whole key.
+func (t Tenant) Prefix() string { return "/" + t.Schema }
 
 // The entries of a Connection's files.
 const (
 	CAFile     = "ca.crt"
 	ClientPair = "client"
+	// KineFile is kine's address of an SQL database, with the password.
+	KineFile = "kine-endpoint"
 )
 
 // A Connection is all that an API server needs in order to use its place.
 type Connection struct {
+	// Endpoints are etcd's. There are none if the way leads through kine.
 	Endpoints []string
 	Prefix    string
 	Files     pki.Files
+	// Overrides are the endpoints of other etcds, by the resource that each keeps.
+	Overrides map[string][]string
 }
+
+// NeedsKine says whether the place is an SQL database.
+func (c Connection) NeedsKine() bool { return len(c.Files[KineFile]) > 0 }
 
 // Credential is the login in the connection's files.
 func (c Connection) Credential() pki.Credential {
 	return pki.Credential{CA: c.Files[CAFile], Client: c.Files.Pair(ClientPair)}
+}
+
+// Access is an administrator's way into a store.
+type Access struct {
+	Endpoints []plane.Endpoint
+	// Credential verifies the store, and may hold the administrator's certificate. Its CA is empty for plain text.
+	Credential pki.Credential
+	// Issuer signs the tenants' certificates. An SQL store can do without.
+	Issuer *pki.Authority
+	// User and Password are for SQL.
+	User, Password string
+}
+
+// Files are what a tenant needs for TLS. The current ones are kept for as long as they fit.
+func (a Access) Files(user string, current pki.Files, now time.Time) (pki.Files, error) {
+	leaves := map[string]pki.Leaf{}
+	if a.Issuer != nil {
+		leaves[ClientPair] = pki.Leaf{Issuer: *a.Issuer, User: user}
+	}
+	files, err := pki.Renew(current, leaves, now)
+	if err == nil && len(a.Credential.CA) > 0 {
+		files[CAFile] = a.Credential.CA
+	}
+	return files, err
 }

@@ -33,6 +33,8 @@ type Engine interface {
 type Keeper interface {
 	// Prepare makes the keys that must exist before the InfraCluster is given the endpoint.
 	Prepare(ctx context.Context, p *plane.Plane) error
+	// Movable says whether a move would find the data, which is in those stores.
+	Movable(ctx context.Context, id plane.Identity, stores []string) bool
 	// Leave keeps the data of a deleted control plane for as long as its Cluster lives.
 	Leave(ctx context.Context, id plane.Identity) error
 }
@@ -42,6 +44,10 @@ type State struct {
 	Certificates, DataStore plane.Verdict
 	// Workload is the outcome of applying the pods' Deployment. It is Unknown if that was not tried.
 	Workload plane.Verdict
+	// Transfer is that of a migration or a restore. It is Unknown if there is none.
+	Transfer plane.Verdict
+	// Placement is nil if it is not known.
+	Placement *plane.Placement
 	// Pods is nil if they could not be looked at.
 	Pods *plane.Pods
 

@@ -36,7 +36,13 @@ func (k Keyring) Open(ctx context.Context, p *plane.Plane, now time.Time) (Keys,
 	if err != nil {
 		return Keys{}, err
 	}
-	keySecret, err := k.once(ctx, id, id.KeysSecret(), clusterv1.ClusterSecretType, id.Record.Served, func() (pki.Files, error) { return newKeyFiles(now) })
+	keySecret, err := k.once(ctx, id, id.KeysSecret(), clusterv1.ClusterSecretType, id.Record.Served, func() (pki.Files, error) {
+		files, err := newKeyFiles(now)
+		if err != nil {
+			return nil, err
+		}
+		return files, addIdentity(files, p)
+	})
 	if err == nil {
 		err = k.dropBequest(ctx, keySecret)
 	}
@@ -44,9 +50,9 @@ func (k Keyring) Open(ctx context.Context, p *plane.Plane, now time.Time) (Keys,
 		return Keys{}, err
 	}
 
-	keys, err := parseKeyFiles(keySecret.Data)
+	keys, err := parseKeys(keySecret)
 	if err != nil {
-		return Keys{}, plane.Stall(plane.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", keySecret.Name, err)
+		return Keys{}, err
 	}
 	if caSecret, err = k.rotate(ctx, id, caSecret, now); err != nil {
 		return Keys{}, err
@@ -68,6 +74,14 @@ const caName = "kubernetes"
 
 func caFiles(ca pki.Pair) pki.Files {
 	return pki.Files{corev1.TLSCertKey: ca.Cert, corev1.TLSPrivateKeyKey: ca.Key}
+}
+
+func parseKeys(secret *corev1.Secret) (Keys, error) {
+	keys, err := parseKeyFiles(secret.Data)
+	if err != nil {
+		return keys, plane.Stall(plane.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", secret.Name, err)
+	}
+	return keys, nil
 }
 
 func parseCA(secret *corev1.Secret) (pki.Authority, error) {

@@ -2,7 +2,9 @@ package keyring
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos"
 )
 
@@ -22,6 +25,7 @@ const (
 	encryptionEntry = "encryption-keys"
 	storageIDEntry  = "storage-id"
 	claimKeyEntry   = "claim-key"
+	placementEntry  = "placement"
 
 	format = "1"
 
@@ -45,11 +49,13 @@ type Keys struct {
 	// StorageID names the tenant's data, and ClaimKey proves that it is this tenant's.
 	StorageID string
 	ClaimKey  []byte
+	// Placement may come from a cache. A Slate gives the one to act on.
+	Placement plane.Placement
 	// Talos is nil unless Talos workers are served.
 	Talos *talos.Bundle
 }
 
-// newKeyFiles makes the content of the keys Secret: all the keys but the CA.
+// newKeyFiles makes the content of the keys Secret: all the keys but the CA, without the storage identity.
 func newKeyFiles(now time.Time) (pki.Files, error) {
 	frontProxy, err := pki.NewAuthority("front-proxy-ca", now)
 	if err != nil {
@@ -59,18 +65,21 @@ func newKeyFiles(now time.Time) (pki.Files, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := pki.Files{
-		formatEntry:     []byte(format),
-		encryptionEntry: randomKey(),
-		storageIDEntry:  []byte(strings.ToLower(rand.Text()[:storageIDLength])),
-		claimKeyEntry:   randomKey(),
-	}
+	files := pki.Files{formatEntry: []byte(format), encryptionEntry: randomKey()}
 	files.SetPair(frontProxyEntry, frontProxy.Pair())
 	files.SetPair(tokenKeyEntry, tokenKey)
 	return files, nil
 }
 
-// parseKeyFiles reads what newKeyFiles makes. Its errors name entries, and never quote one.
+// addIdentity gives the keys a new storage identity. One that has served keeps its name, so that its place is found.
+func addIdentity(files pki.Files, p *plane.Plane) (err error) {
+	id := cmp.Or(p.Record.Storage, strings.ToLower(rand.Text()[:storageIDLength]))
+	files[storageIDEntry], files[claimKeyEntry] = []byte(id), randomKey()
+	files[placementEntry], err = json.Marshal(p.WantedPlacement(id))
+	return err
+}
+
+// parseKeyFiles reads what newKeyFiles and addIdentity make. Its errors name entries, and never quote one.
 func parseKeyFiles(files pki.Files) (Keys, error) {
 	if string(files[formatEntry]) != format {
 		return Keys{}, fmt.Errorf("its entry %s is not %s, the only format that this Hangar reads", formatEntry, format)
@@ -97,6 +106,8 @@ func parseKeyFiles(files pki.Files) (Keys, error) {
 		damaged = storageIDEntry
 	case len(keys.ClaimKey) != secretKeySize:
 		damaged = claimKeyEntry
+	case json.Unmarshal(files[placementEntry], &keys.Placement) != nil || !keys.Placement.IsWhole():
+		damaged = placementEntry
 	default:
 		return keys, nil
 	}

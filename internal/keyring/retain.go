@@ -11,7 +11,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// RetainedFrom, on a copy of a key's Secret, is the namespace and name of the original.
+// RetainedFrom marks a copy of a key's Secret with the namespace and name of the original.
 const RetainedFrom = "hangar.cluster.x-k8s.io/retained-from"
 
 // Retain keeps copies of the keys beside the data if the policy asks for that, and otherwise removes them.

@@ -56,7 +56,7 @@ func (f *Follower) Start(ctx context.Context, queue workqueue.TypedRateLimitingI
 
 // Secret returns a Secret that either Hangar or a user may have made, or nil. A user's is followed from then on.
 func (f *Follower) Secret(ctx context.Context, h Host, dependent, key types.NamespacedName) (*corev1.Secret, error) {
-	if secret := f.known(dependent, key); secret != nil {
+	if secret, _ := f.known(dependent, key); secret != nil {
 		return secret, nil
 	}
 	secret, err := Fetch[corev1.Secret](ctx, h, key)
@@ -66,16 +66,25 @@ func (f *Follower) Secret(ctx context.Context, h Host, dependent, key types.Name
 	return secret, err
 }
 
-func (f *Follower) known(dependent, key types.NamespacedName) *corev1.Secret {
+// Theirs returns a Secret that only a user makes, or nil. It is followed from then on, whether or not it exists.
+func (f *Follower) Theirs(ctx context.Context, h Host, dependent, key types.NamespacedName) (*corev1.Secret, error) {
+	if secret, isKnown := f.known(dependent, key); isKnown {
+		return secret, nil
+	}
+	f.Follow(dependent, key)
+	return Fresh[corev1.Secret](ctx, h, key)
+}
+
+func (f *Follower) known(dependent, key types.NamespacedName) (secret *corev1.Secret, isKnown bool) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	watch, ok := f.watches[dependent][key]
 	if !ok || !watch.synced() {
-		return nil
+		return nil, false
 	}
 	item, _, _ := watch.store.GetByKey(key.String()) // this store cannot fail
-	secret, _ := item.(*corev1.Secret)
-	return secret.DeepCopy()
+	secret, _ = item.(*corev1.Secret)
+	return secret.DeepCopy(), true
 }
 
 // Follow wakes the dependent whenever the Secret comes, changes or goes.

@@ -70,7 +70,11 @@ func Spread(theirs []corev1.TopologySpreadConstraint, selector map[string]string
 // PodsOf lists the pods of a control plane or a DataStore, by name.
 func PodsOf(ctx context.Context, h Host, namespace, owner string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
-	if err := h.Client.List(ctx, &pods, client.InNamespace(namespace), client.MatchingFields{OwnerIndex: owner}); err != nil {
+	var owned client.ListOption = client.MatchingFields{OwnerIndex: owner}
+	if h.Live == nil { // no cache, and so no index
+		owned = client.MatchingLabels{plane.OwnerLabel: owner}
+	}
+	if err := h.Client.List(ctx, &pods, client.InNamespace(namespace), owned); err != nil {
 		return nil, fmt.Errorf("listing pods: %w", err)
 	}
 	slices.SortFunc(pods.Items, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })

@@ -2,7 +2,10 @@ package kube
 
 import (
 	"context"
+	"fmt"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -32,4 +35,17 @@ func Current[T any, P Object[T]](ctx context.Context, h Host, w *Writes, key typ
 	}
 	w.versions.Delete(key)
 	return object, nil
+}
+
+// WriteStatus patches the status if the change alters it, and then returns the object as written. One that has gone is no error.
+func WriteStatus[T any, P Object[T]](ctx context.Context, h Host, w *Writes, object P, change func(P)) (P, error) {
+	changed, _ := object.DeepCopyObject().(P)
+	if change(changed); equality.Semantic.DeepEqual(object, changed) {
+		return nil, nil
+	}
+	if err := h.Client.Status().Patch(ctx, changed, client.MergeFrom(object)); err != nil {
+		return nil, client.IgnoreNotFound(fmt.Errorf("writing the status: %w", err))
+	}
+	w.Note(changed)
+	return changed, nil
 }

@@ -35,6 +35,16 @@ func CheckHost(host string) error {
 	return nil
 }
 
+// ParseEndpoint reads host:port.
+func ParseEndpoint(text string) (Endpoint, error) {
+	host, port, _ := net.SplitHostPort(text)
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || number == 0 || CheckHost(host) != nil {
+		return Endpoint{}, errors.New("must be host:port, with no scheme")
+	}
+	return Endpoint{Host: host, Port: int32(number)}, nil
+}
+
 // ParseRouted reads the hostname of an Ingress or a Gateway: a DNS name, with a port unless that is 443.
 func ParseRouted(text string) (Endpoint, error) {
 	host, port, hasPort := strings.Cut(text, ":")

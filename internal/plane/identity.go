@@ -34,12 +34,17 @@ type Identity struct {
 	// APIPort is the Service's port for the API server.
 	APIPort   int32
 	DataStore string
+	// WantedStores are that one, and those of the overrides.
+	WantedStores []string
 	// Retain keeps the data and the keys when the cluster is deleted.
 	Retain bool
 	// Hosting is set if the pods run in another cluster.
 	Hosting *v1alpha2.ExternalClusterReference
 	Record  Record
 	Policy  Policy
+
+	// isHosted marks the result of Hosted.
+	isHosted bool
 }
 
 // Identify reads a control plane's identity. The Cluster may be nil.
@@ -47,7 +52,7 @@ func Identify(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (Ide
 	record, err := ReadRecord(kcp.Annotations)
 	id := Identity{
 		Namespace: kcp.Namespace, Name: kcp.Name, UID: kcp.UID,
-		APIPort: defaultAPIPort, DataStore: DataStoreName(kcp), Record: record, Policy: policyOf(kcp.Spec.Settings),
+		APIPort: defaultAPIPort, DataStore: DataStoreName(kcp), WantedStores: wantedStores(kcp), Record: record, Policy: policyOf(kcp.Spec.Settings),
 		Retain: kcp.Spec.DeletionPolicy == "Retain", Hosting: kcp.Spec.Deployment.ExternalClusterReference,
 	}
 	if cluster == nil {
@@ -87,6 +92,14 @@ func DataStoreName(kcp *v1alpha2.KamajiControlPlane) string {
 	return kcp.Spec.DataStoreName
 }
 
+// Hosted names the pods, and what they mount and are reached by. In another cluster, those have no owner to refer to.
+func (id Identity) Hosted() Identity {
+	if id.Record.HostNamespace != "" {
+		id.Namespace, id.Name, id.isHosted = id.Record.HostNamespace, id.Record.Tenant, true
+	}
+	return id
+}
+
 // Key names an object beside the control plane.
 func (id Identity) Key(name string) types.NamespacedName {
 	return types.NamespacedName{Namespace: id.Namespace, Name: name}
@@ -102,6 +115,9 @@ func (id Identity) Labels() map[string]string {
 
 // Meta is the metadata of an object that goes when the control plane does.
 func (id Identity) Meta(name string) metav1.ObjectMeta {
+	if id.isHosted {
+		return metav1.ObjectMeta{Namespace: id.Namespace, Name: name, Labels: id.Labels()}
+	}
 	return metav1.ObjectMeta{
 		Namespace: id.Namespace, Name: name, Labels: id.Labels(),
 		OwnerReferences: []metav1.OwnerReference{{
@@ -114,6 +130,9 @@ func (id Identity) Meta(name string) metav1.ObjectMeta {
 // The Cluster owns it too, so it survives if the control plane alone is deleted.
 func (id Identity) LastingMeta(name string) metav1.ObjectMeta {
 	meta := id.Meta(name)
+	if id.isHosted {
+		return meta
+	}
 	meta.OwnerReferences = append(meta.OwnerReferences, metav1.OwnerReference{
 		APIVersion: clusterv1.GroupVersion.String(), Kind: clusterv1.ClusterKind, Name: id.Cluster, UID: id.ClusterUID,
 	})

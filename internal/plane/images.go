@@ -30,6 +30,7 @@ type Images struct {
 	APIServer, ControllerManager, Scheduler string
 	KubeProxy, CoreDNS                      string
 	KonnectivityServer, KonnectivityAgent   string
+	Kine                                    string
 }
 
 // A Mirror is a registry, with an optional path, that stands in for the registry of every default image.
@@ -42,6 +43,12 @@ func (m Mirror) Registry(usual string) string {
 
 // EtcdImage is the default image of a managed etcd. The release that kubeadm pins does not keep tenants apart.
 func (m Mirror) EtcdImage() string { return m.Registry("gcr.io") + "/etcd-development/etcd:v3.6.15" }
+
+// KineVersion is the release of kine that Hangar runs.
+const KineVersion = "v0.17.6"
+
+// KineImage is the image that stands in front of an SQL datastore.
+func (m Mirror) KineImage() string { return m.Registry("ghcr.io") + "/k3s-io/kine:" + KineVersion }
 
 // DefaultImages are the images of a control plane whose spec names none.
 func DefaultImages(version Version) Images { return resolveImages(v1alpha2.Settings{}, version, "") }
@@ -65,6 +72,7 @@ func resolveImages(spec v1alpha2.Settings, version Version, mirror Mirror) Image
 	konnectivity := orZero(spec.Addons.Konnectivity)
 	return Images{
 		Registry:           registry,
+		Kine:               mirror.KineImage(),
 		APIServer:          component(spec.APIServer, "kube-apiserver"),
 		ControllerManager:  component(spec.ControllerManager, "kube-controller-manager"),
 		Scheduler:          component(spec.Scheduler, "kube-scheduler"),

@@ -57,8 +57,9 @@ type Plane struct {
 
 	// KubeconfigKey is the user's choice of the kubeconfig that Cluster API gets, if any.
 	KubeconfigKey string
-	// RotateCertificates and RotateCA are the values of those annotations.
-	RotateCertificates, RotateCA string
+	// These are the values of those annotations.
+	RotateCertificates, RotateCA, Retry, AcceptLowerRevision string
+	Restore                                                  *v1alpha2.Restore
 	// Passed are the control plane's labels, and those of its annotations that are meant for Kamaji.
 	Passed v1alpha2.Metadata
 
@@ -99,6 +100,8 @@ func Resolve(id Identity, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.C
 		problems = append(problems, field.NotSupported(field.NewPath("metadata", "annotations").Key(v1alpha2.KubeconfigKeyAnnotation), p.KubeconfigKey, kubeconfigKeys))
 	}
 	p.RotateCertificates, p.RotateCA = kcp.Annotations[v1alpha2.RotateCertificatesAnnotation], kcp.Annotations[v1alpha2.RotateCAAnnotation]
+	p.Retry, p.AcceptLowerRevision = kcp.Annotations[v1alpha2.RetryAnnotation], kcp.Annotations[v1alpha2.AcceptLowerRevisionAnnotation]
+	p.Restore = kcp.Spec.Restore
 	p.Passed = v1alpha2.Metadata{Labels: kcp.Labels, Annotations: maps.Clone(kcp.Annotations)}
 	maps.DeleteFunc(p.Passed.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "kamaji.clastix.io/") })
 	return p, problems
@@ -116,6 +119,13 @@ func withDefaults(from v1alpha2.Settings) v1alpha2.Settings {
 		tunnel.Agent.Mode = cmp.Or(tunnel.Agent.Mode, "DaemonSet")
 	}
 	return spec
+}
+
+// Hosted is the control plane under the names of Identity.Hosted.
+func (p *Plane) Hosted() *Plane {
+	hosted := *p
+	hosted.Identity = p.Identity.Hosted()
+	return &hosted
 }
 
 // RunsTrustd says whether Hangar signs Talos workers' certificates. A user who brings a signer takes its port.

@@ -57,6 +57,24 @@ const (
 	ReasonReplacingMember     Reason = "ReplacingMember"
 	ReasonInUse               Reason = "InUse"
 	ReasonDataMissing         Reason = "DataMissing"
+	ReasonDataStoreRefuses    Reason = "DataStoreRefuses"
+	ReasonNamespaceNotAllowed Reason = "NamespaceNotAllowed"
+	ReasonSecretMissing       Reason = "SecretMissing"
+)
+
+// Reasons of backups, restores and migrations.
+const (
+	ReasonBackingUp        Reason = "BackingUp"
+	ReasonComplete         Reason = "Complete"
+	ReasonNotServed        Reason = "NotServed"
+	ReasonDestinationFails Reason = "DestinationFails"
+	ReasonVerifyingBackup  Reason = "VerifyingBackup"
+	ReasonBackupRefused    Reason = "BackupRefused"
+	ReasonRestoring        Reason = "Restoring"
+	ReasonRestored         Reason = "Restored"
+	ReasonMigrating        Reason = "Migrating"
+	ReasonMigrationFailed  Reason = "MigrationFailed"
+	ReasonRevisionTooLow   Reason = "RevisionTooLow"
 )
 
 // Reasons of APIServerReady. Those about pods apply to a DataStore too.

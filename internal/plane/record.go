@@ -20,10 +20,12 @@ const SourceUser = "User"
 
 // A Record holds the facts that must outlive a control plane's status, which a move or a restore loses.
 type Record struct {
-	// Engine runs the control plane. Tenant is the TenantControlPlane that was taken over, and Remote says that it is in another cluster.
-	Engine v1alpha2.Engine `json:"engine,omitempty"`
-	Tenant string          `json:"tenant,omitempty"`
-	Remote bool            `json:"remote,omitempty"`
+	// Engine runs the control plane. Tenant is the TenantControlPlane that was taken over, or the name of the
+	// built-in engine's objects in another cluster. Remote says that it runs in another, and HostNamespace where.
+	Engine        v1alpha2.Engine `json:"engine,omitempty"`
+	Tenant        string          `json:"tenant,omitempty"`
+	Remote        bool            `json:"remote,omitempty"`
+	HostNamespace string          `json:"hostNamespace,omitempty"`
 
 	// Endpoint is what was published.
 	Endpoint Endpoint `json:"endpoint,omitzero"`
@@ -44,6 +46,10 @@ type Record struct {
 	// CA is the pin of the cluster's CA, and Storage is the identifier of its data.
 	CA      string `json:"ca,omitempty"`
 	Storage string `json:"storage,omitempty"`
+	// Stores may hold its data. A deletion goes by them, since the keys may have gone first.
+	Stores []string `json:"dataStores,omitempty"`
+	// Restored is the digest of the URL in spec.restore, once that has been acted on.
+	Restored string `json:"restored,omitempty"`
 	// Talos identifies the bundle that Talos workers were last served with.
 	Talos TalosRecord `json:"talos,omitzero"`
 

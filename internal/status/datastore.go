@@ -1,10 +1,12 @@
 package status
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -22,8 +24,10 @@ type StoreReport struct {
 	Applied, Serving, Healing plane.Verdict
 	ReadyMembers              int32
 	Expiry                    time.Time
-	// Usage is nil if the store could not be asked.
-	Usage *StoreUsage
+	// Access is empty, and Tenants and Usage are nil, if the store could not be asked.
+	Access  string
+	Tenants *int32
+	Usage   *StoreUsage
 	// Awaited are the control planes that hold up its deletion.
 	Awaited []string
 }
@@ -32,12 +36,15 @@ type StoreReport struct {
 type StoreUsage struct {
 	Size, Quota    int64
 	IsTight, Alarm bool
-	Tenants        int32
 }
 
-func (u StoreUsage) verdict() plane.Verdict {
+func (u StoreUsage) verdict(isManaged bool) plane.Verdict {
 	const remedy = "Delete objects in the fullest tenant, or raise spec.managed.size."
 	switch {
+	case !isManaged && u.Alarm:
+		return plane.Stall(plane.ReasonSpaceAlarm, "etcd is full, and refuses writes. Compact and defragment it, then end its alarm.")
+	case !isManaged && u.IsTight:
+		return plane.Stall(plane.ReasonQuotaNear, "etcd has used more than 80%% of its quota. Compact and defragment it.")
 	case u.Alarm:
 		return plane.Stall(plane.ReasonSpaceAlarm, "etcd is full, and refuses writes. %s Writes then resume by themselves.", remedy)
 	case u.IsTight:
@@ -56,10 +63,11 @@ func OfDataStore(store *hangarv1.DataStore, r StoreReport) hangarv1.DataStoreSta
 		const mebibyte = 1 << 20
 		step := max(usage.Quota/sizeSteps/mebibyte, 1) * mebibyte
 		status.Size = resource.NewQuantity((usage.Size+step-1)/step*step, resource.BinarySI)
-		status.Quota, status.Tenants = resource.NewQuantity(usage.Quota/mebibyte*mebibyte, resource.BinarySI), usage.Tenants
-		progress.Join = usage.verdict()
-		conditions.Set(hangarv1.SpaceAvailableCondition, usage.verdict())
+		status.Quota = resource.NewQuantity(usage.Quota/mebibyte*mebibyte, resource.BinarySI)
+		progress.Join = usage.verdict(store.Spec.Managed != nil)
+		conditions.Set(hangarv1.SpaceAvailableCondition, progress.Join)
 	}
+	status.Access, status.Tenants = cmp.Or(r.Access, status.Access), ptr.Deref(r.Tenants, status.Tenants)
 	if !r.Expiry.IsZero() {
 		status.CertificatesExpireAt = new(metav1.NewTime(r.Expiry))
 	}

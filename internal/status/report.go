@@ -2,6 +2,7 @@
 package status
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -18,6 +19,14 @@ type Report struct {
 
 	// Upkeep is the outcome of work that the cluster can serve without, such as a rollout. Nothing failed if it is Unknown.
 	Upkeep plane.Verdict
+	// Transfer is that of a migration or a restore. IsRestored is true once spec.restore has been acted on.
+	Transfer   plane.Verdict
+	IsRestored bool
+	// DataStoreName is empty if it is not known where the data is.
+	DataStoreName string
+	// Backup is the zero verdict if there is no schedule, or if it was not looked at.
+	Backup     plane.Verdict
+	NextBackup time.Duration
 	// These three have conditions of their own. Reachable counts towards the others only if it is required,
 	// and the rest never: a tool that waits for the control plane may be what installs the gate's pods.
 	Reachable, FromPods plane.Verdict
@@ -63,12 +72,24 @@ func (r Report) First(states ...plane.State) (plane.Verdict, bool) {
 	if r.Policy.RequireEndpoint {
 		required = r.Reachable
 	}
-	for _, verdict := range []plane.Verdict{r.Spec, r.Allocated, r.Published, r.Certificates, r.DataStore, r.APIServer, required, r.Join, r.Upkeep} {
+	for _, verdict := range []plane.Verdict{r.Spec, r.Allocated, r.Published, r.Certificates, r.DataStore, r.APIServer, required, r.Join, r.Transfer, r.Upkeep} {
 		if slices.Contains(states, verdict.State) {
 			return verdict, true
 		}
 	}
 	return plane.Verdict{}, false
+}
+
+// Awaited is what keeps the control plane from being settled, short of a stall.
+func (r Report) Awaited() (plane.Verdict, bool) {
+	if r.APIServer.Reason == plane.ReasonSleeping && r.Record.Served {
+		r.APIServer = plane.Verdict{} // asleep is what was asked for
+	}
+	waiting, found := r.First(plane.Waiting, plane.Retrying)
+	if pods := r.Pods; !found && pods != nil && (pods.RollingOut || pods.Total != pods.Wanted || pods.Available < pods.Wanted) {
+		return cmp.Or(pods.Trouble, plane.Wait(plane.ReasonPodsStarting, "Waiting for all pods to be up to date and available.")), true
+	}
+	return waiting, found
 }
 
 // Available says whether the API server has just answered, and workers could join.

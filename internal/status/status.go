@@ -47,6 +47,8 @@ func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlan
 	if r.Rotation.State != plane.Unknown {
 		conditions.Flag(v1alpha2.RotatingCACondition, !r.Rotation.IsDone(), r.Rotation.Reason, r.Rotation.Message)
 	}
+	status.DataStoreName = cmp.Or(r.DataStoreName, status.DataStoreName)
+	setData(conditions, kcp.Spec, r)
 	if r.Gate != nil {
 		conditions.Set(v1alpha2.RemediationGateOpenCondition, *r.Gate)
 	} else if kcp.Spec.RemediationGate == nil {
@@ -64,6 +66,22 @@ func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlan
 	conditions.Flag(clusterv1.DeletingCondition, false, clusterv1.NotDeletingReason, "")
 	status.Conditions = conditions.List
 	return status
+}
+
+func setData(conditions *Conditions, spec v1alpha2.KamajiControlPlaneSpec, r Report) {
+	if spec.Backup == nil || spec.Backup.Schedule == "" {
+		meta.RemoveStatusCondition(&conditions.List, v1alpha2.BackedUpCondition)
+	} else {
+		conditions.Set(v1alpha2.BackedUpCondition, cmp.Or(r.Backup, r.Spec, plane.Skip(plane.ReasonEarlierStage, "")))
+	}
+	switch {
+	case spec.Restore == nil:
+		meta.RemoveStatusCondition(&conditions.List, v1alpha2.RestoredCondition)
+	case r.IsRestored:
+		conditions.Set(v1alpha2.RestoredCondition, plane.Succeed(plane.ReasonRestored, "The backup in spec.restore has been restored, and will not be again."))
+	default:
+		conditions.Set(v1alpha2.RestoredCondition, cmp.Or(r.Transfer, plane.Skip(plane.ReasonEarlierStage, "The spec and the keys have to be in order first.")))
+	}
 }
 
 // Paused gives the status of a paused control plane, in which nothing else changes.
@@ -115,16 +133,7 @@ func setProgress(conditions *Conditions, r Report) {
 	}
 	conditions.Flag(v1alpha2.StalledCondition, false, reasonNotStalled, "")
 
-	if r.APIServer.Reason == plane.ReasonSleeping && r.Record.Served {
-		r.APIServer = plane.Verdict{} // asleep is what was asked for
-	}
-	waiting, found := r.First(plane.Waiting, plane.Retrying)
-	if pods := r.Pods; !found && pods != nil && (pods.RollingOut || pods.Total != pods.Wanted || pods.Available < pods.Wanted) {
-		waiting, found = pods.Trouble, true
-		if waiting.State == plane.Unknown {
-			waiting = plane.Wait(plane.ReasonPodsStarting, "Waiting for all pods to be up to date and available.")
-		}
-	}
+	waiting, found := r.Awaited()
 	if !found {
 		waiting.Reason = reasonSettled
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/kine"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -32,6 +33,9 @@ func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
 	if p.Spec.Addons.Konnectivity != nil {
 		c.VolumeMounts = append(c.VolumeMounts, readOnly(egressVolume, egressDir), tunnelMount())
 	}
+	if storage.NeedsKine() {
+		c.VolumeMounts = append(c.VolumeMounts, kineMount())
+	}
 	if mount, needed := auditMount(p); needed {
 		c.VolumeMounts = append(c.VolumeMounts, mount)
 	}
@@ -41,6 +45,14 @@ func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
 	// A restart does not mend a datastore.
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/livez?exclude=etcd", 10, 12)
 	return customize(c, p, p.Spec.APIServer)
+}
+
+// kineSidecar comes before the API server, so that it is stopped after it.
+func kineSidecar(p *plane.Plane, storage datastore.Connection) corev1.Container {
+	c := kine.Container(p.Images.Kine, p.DataStoreSecret(), kineFlags(storage).With(p.Spec.Kine.ExtraArgs), p.Spec.Kine.Resources)
+	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+	c.VolumeMounts = []corev1.VolumeMount{readOnly(storageVolume, storageDir), kineMount()}
+	return c
 }
 
 func controllerManager(p *plane.Plane) corev1.Container {

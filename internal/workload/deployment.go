@@ -87,7 +87,7 @@ func addTrustd(deployment *appsv1.Deployment, image string, current *appsv1.Depl
 func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 	wanted := p.Spec.Deployment
 	pod := corev1.PodSpec{
-		InitContainers:                append(slices.Clone(wanted.ExtraInitContainers), apiServer(p, in.Storage)),
+		InitContainers:                slices.Clone(wanted.ExtraInitContainers),
 		Containers:                    []corev1.Container{controllerManager(p), scheduler(p)},
 		Volumes:                       volumes(p),
 		ServiceAccountName:            wanted.ServiceAccountName,
@@ -99,6 +99,10 @@ func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 		Tolerations:                   wanted.Tolerations,
 		TopologySpreadConstraints:     kube.Spread(wanted.TopologySpreadConstraints, p.Selector()),
 	}
+	if in.Storage.NeedsKine() {
+		pod.InitContainers, pod.Volumes = append(pod.InitContainers, kineSidecar(p, in.Storage)), append(pod.Volumes, socketVolume(kineVolume))
+	}
+	pod.InitContainers = append(pod.InitContainers, apiServer(p, in.Storage))
 	if p.Spec.Addons.Konnectivity != nil {
 		pod.Containers = append(pod.Containers, konnectivityServer(p))
 	}

@@ -12,6 +12,7 @@ import (
 	apiserverv1beta1 "k8s.io/apiserver/pkg/apis/apiserver/v1beta1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -95,7 +96,7 @@ func restartDigest(p *plane.Plane, in Inputs) string {
 		parts = append(parts, in.Files[name])
 	}
 	credential := in.Storage.Credential()
-	return kube.Digest(append(parts, credential.CA, credential.Client.Cert)...)
+	return kube.Digest(append(parts, credential.CA, credential.Client.Cert, in.Storage.Files[datastore.KineFile])...)
 }
 
 // encryptionConfig uses secretbox, which does not bind a value to its key in etcd, so the data can be moved.

@@ -1,7 +1,9 @@
 package workload
 
 import (
+	"maps"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -9,6 +11,7 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/kine"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -24,6 +27,7 @@ func Check(p *plane.Plane) (problems field.ErrorList) {
 	problems = append(problems, apiServerFlags(p, datastore.Connection{}).Check(p.Spec.APIServer.ExtraArgs, spec.Child("apiServer", "extraArgs"))...)
 	problems = append(problems, controllerManagerFlags(p).Check(p.Spec.ControllerManager.ExtraArgs, spec.Child("controllerManager", "extraArgs"))...)
 	problems = append(problems, schedulerFlags().Check(p.Spec.Scheduler.ExtraArgs, spec.Child("scheduler", "extraArgs"))...)
+	problems = append(problems, kineFlags(datastore.Connection{}).Check(p.Spec.Kine.ExtraArgs, spec.Child("kine", "extraArgs"))...)
 	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
 		problems = append(problems, konnectivityFlags().Check(tunnel.Server.ExtraArgs, spec.Child("addons", "konnectivity", "server", "extraArgs"))...)
 	}
@@ -33,13 +37,8 @@ func Check(p *plane.Plane) (problems field.ErrorList) {
 func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 	issuer := "https://kubernetes.default.svc." + p.Network.Domain
 	flags := args.Flags{
-		args.Fixed("etcd-servers", strings.Join(storage.Endpoints, ",")),
 		args.Fixed("etcd-prefix", storage.Prefix),
-		args.Fixed("etcd-cafile", storageDir+"/"+datastore.CAFile),
-		args.Fixed("etcd-certfile", storageDir+"/"+datastore.ClientPair+".crt"),
-		args.Fixed("etcd-keyfile", storageDir+"/"+datastore.ClientPair+".key"),
 		args.Fixed("etcd-compaction-interval", "0"),
-		args.Only("etcd-servers-overrides"),
 		args.Default("encryption-provider-config", pkiFile(encryptionFile)),
 
 		args.Fixed("secure-port", strconv.Itoa(plane.APIServerPort)),
@@ -79,6 +78,7 @@ func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 		args.Default("shutdown-send-retry-after", "true"),
 		args.Default("shutdown-watch-termination-grace-period", "5s"),
 	}
+	flags = append(storageFlags(storage), flags...)
 	if !args.Lists(p.Spec.APIServer.ExtraArgs, "disable-admission-plugins", "NodeRestriction") {
 		flags = append(flags, args.Also("enable-admission-plugins", "NodeRestriction"))
 	}
@@ -89,6 +89,31 @@ func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 		flags = append(flags, args.Fixed("egress-selector-config-file", egressDir+"/"+egressFile))
 	}
 	return flags
+}
+
+func storageFlags(storage datastore.Connection) args.Flags {
+	if storage.NeedsKine() {
+		return args.Flags{args.Fixed("etcd-servers", kineSocket)}
+	}
+	var overrides []string
+	for _, resource := range slices.Sorted(maps.Keys(storage.Overrides)) {
+		overrides = append(overrides, resource+"#"+strings.Join(storage.Overrides[resource], ";"))
+	}
+	override := args.Only("etcd-servers-overrides")
+	if len(overrides) > 0 {
+		override = args.Fixed("etcd-servers-overrides", strings.Join(overrides, ","))
+	}
+	return args.Flags{
+		args.Fixed("etcd-servers", strings.Join(storage.Endpoints, ",")), override,
+		args.Fixed("etcd-cafile", storageDir+"/"+datastore.CAFile),
+		args.Fixed("etcd-certfile", storageDir+"/"+datastore.ClientPair+".crt"),
+		args.Fixed("etcd-keyfile", storageDir+"/"+datastore.ClientPair+".key"),
+	}
+}
+
+// kineFlags turn on compaction, which kine leaves to an API server that may not do it here.
+func kineFlags(storage datastore.Connection) args.Flags {
+	return append(kine.Flags(storage, storageDir, kineSocket), args.Default("compact-interval", "5m"))
 }
 
 // clientFlags are shared by the controller manager and the scheduler.

@@ -23,6 +23,7 @@ const (
 	trustdVolume            = "hangar-trustd"
 	auditVolume             = "hangar-audit-log"
 	tunnelVolume            = "konnectivity-uds"
+	kineVolume              = "kine-uds"
 )
 
 // Where the volumes are mounted.
@@ -34,6 +35,8 @@ const (
 	trustdDir     = "/etc/hangar/trustd"
 	tunnelDir     = "/run/konnectivity"
 	tunnelSocket  = tunnelDir + "/konnectivity-server.socket"
+	kineDir       = "/uds"
+	kineSocket    = "unix://" + kineDir + "/kine"
 )
 
 func pkiFile(name string) string { return pkiDir + "/" + name }
@@ -57,7 +60,7 @@ func volumes(p *plane.Plane) []corev1.Volume {
 		all = append(all,
 			files(konnectivityVolume, konnectivityConf, servingPair+".crt", servingPair+".key"),
 			files(egressVolume, egressFile),
-			corev1.Volume{Name: tunnelVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}})
+			socketVolume(tunnelVolume))
 	}
 	if p.RunsTrustd() {
 		all = append(all, corev1.Volume{Name: trustdVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.TrustdSecret()}}})
@@ -98,4 +101,10 @@ func readOnly(volume, path string) corev1.VolumeMount {
 
 func tunnelMount() corev1.VolumeMount {
 	return corev1.VolumeMount{Name: tunnelVolume, MountPath: tunnelDir}
+}
+
+func kineMount() corev1.VolumeMount { return corev1.VolumeMount{Name: kineVolume, MountPath: kineDir} }
+
+func socketVolume(name string) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}}
 }

@@ -52,16 +52,99 @@ type DataStore struct {
 	Status DataStoreStatus `json:"status,omitempty,omitzero"`
 }
 
+// A Driver is a kind of database.
+// +kubebuilder:validation:Enum=etcd;PostgreSQL;MySQL
+type Driver string
+
+// The drivers. MySQL serves MariaDB too.
+const (
+	DriverEtcd       Driver = "etcd"
+	DriverPostgreSQL Driver = "PostgreSQL"
+	DriverMySQL      Driver = "MySQL"
+)
+
 // DataStoreSpec says what kind of store this is.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.managed) != has(self.endpoints)",message="needs either managed or endpoints"
+// +kubebuilder:validation:XValidation:rule="has(self.managed) == has(oldSelf.managed)",message="cannot be added or removed",fieldPath=".managed"
+// +kubebuilder:validation:XValidation:rule="!has(self.managed) || self.driver == 'etcd' && !has(self.tlsConfig)",message="is always etcd, with certificates of its own",fieldPath=".managed"
+// +kubebuilder:validation:XValidation:rule="has(self.basicAuth) == (self.driver != 'etcd')",message="is needed by PostgreSQL and MySQL, and not taken by etcd",fieldPath=".basicAuth"
+// +kubebuilder:validation:XValidation:rule="self.driver == 'etcd' || !has(self.endpoints) || size(self.endpoints) == 1",message="must be one address, which leads to the primary",fieldPath=".endpoints"
+// +kubebuilder:validation:XValidation:rule="self.driver != 'etcd' || has(self.managed) || has(self.tlsConfig) && has(self.tlsConfig.clientCertificate) && has(self.tlsConfig.certificateAuthority.privateKey)",message="needs certificateAuthority.privateKey and clientCertificate for etcd",fieldPath=".tlsConfig"
 type DataStoreSpec struct {
 	// Driver is the kind of database.
 	// +kubebuilder:default=etcd
-	// +kubebuilder:validation:Enum=etcd
-	Driver string `json:"driver,omitempty"`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed"
+	Driver Driver `json:"driver,omitempty"`
 
 	// Managed has Hangar run a three-member etcd in the namespace hangar-storage.
-	// +required
 	Managed *ManagedEtcd `json:"managed,omitempty"`
+
+	// Endpoints are the addresses of a database that you run, each as host:port.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=9
+	// +kubebuilder:validation:items:MaxLength=300
+	Endpoints []string `json:"endpoints,omitempty"`
+
+	// BasicAuth is the login of an SQL administrator, who may make databases and logins. No tenant is given it.
+	BasicAuth *BasicAuth `json:"basicAuth,omitempty"`
+
+	// TLSConfig verifies the database. Without it, an SQL database is reached in plain text.
+	TLSConfig *TLSConfig `json:"tlsConfig,omitempty"`
+
+	// AllowedNamespaces may have control planes in this store. An entry that ends in * allows every name with that start. Empty allows all.
+	// +kubebuilder:validation:MaxItems=1000
+	// +kubebuilder:validation:items:Pattern=`^([a-z0-9-]{1,63}|[a-z0-9-]{0,62}\*)$`
+	AllowedNamespaces []string `json:"allowedNamespaces,omitempty"`
+}
+
+// BasicAuth is a user name and a password.
+type BasicAuth struct {
+	Username Value `json:"username"`
+	Password Value `json:"password"`
+}
+
+// TLSConfig holds certificates and keys, as PEM.
+type TLSConfig struct {
+	// CertificateAuthority verifies the database. With its key, Hangar signs a client certificate for each tenant.
+	CertificateAuthority CertificateAuthority `json:"certificateAuthority"`
+
+	// ClientCertificate is the administrator's. No tenant is given it.
+	ClientCertificate *ClientCertificate `json:"clientCertificate,omitempty"`
+}
+
+// CertificateAuthority is one or more certificates, and the key of the first.
+type CertificateAuthority struct {
+	Certificate Value  `json:"certificate"`
+	PrivateKey  *Value `json:"privateKey,omitempty"`
+}
+
+// ClientCertificate is a certificate and its key.
+type ClientCertificate struct {
+	Certificate Value `json:"certificate"`
+	PrivateKey  Value `json:"privateKey"`
+}
+
+// A Value is written out, or kept in a Secret.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.content) != has(self.secretReference)",message="needs either content or secretReference"
+type Value struct {
+	// Content is the value, in base64.
+	Content []byte `json:"content,omitempty"`
+
+	// SecretReference names the Secret that holds the value. A change to it takes effect at once.
+	SecretReference *SecretReference `json:"secretReference,omitempty"`
+}
+
+// A SecretReference names one entry of a Secret.
+type SecretReference struct {
+	// +kubebuilder:validation:MinLength=1
+	Name string `json:"name"`
+	// +kubebuilder:validation:MinLength=1
+	Namespace string `json:"namespace"`
+	// KeyPath is the entry's key.
+	// +kubebuilder:validation:MinLength=1
+	KeyPath string `json:"keyPath"`
 }
 
 // ManagedEtcd configures an etcd that Hangar runs.
@@ -120,6 +203,9 @@ type DataStoreStatus struct {
 
 	// CertificatesExpireAt is when the first of a managed etcd's certificates expires.
 	CertificatesExpireAt *metav1.Time `json:"certificatesExpireAt,omitempty"`
+
+	// Access is a digest of the addresses and the CA that tenants are given. When it changes, their pods are replaced.
+	Access string `json:"access,omitempty"`
 
 	// ReadyMembers counts the members of a managed etcd that are ready.
 	// +optional

@@ -537,6 +537,56 @@ spec:
                                 type: object
                             type: object
                         type: object
+                      backup:
+                        description: Backup says where backups go, and when they are
+                          taken.
+                        nullable: true
+                        properties:
+                          destination:
+                            description: Destination is the folder to write to. Each
+                              cluster gets a folder of its own in it.
+                            properties:
+                              encryptionSecretName:
+                                description: EncryptionSecretName holds, under "key",
+                                  an age identity or a passphrase of at least 32 characters.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              secretName:
+                                description: SecretName holds the credentials for
+                                  the store.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              url:
+                                description: URL is s3://bucket/path, gs://bucket/path
+                                  or azblob://container/path, with options after a
+                                  question mark.
+                                maxLength: 2048
+                                minLength: 1
+                                type: string
+                            required:
+                            - encryptionSecretName
+                            - secretName
+                            - url
+                            type: object
+                          keep:
+                            description: Keep is how many scheduled backups are kept.
+                              Unset means 24.
+                            format: int32
+                            maximum: 1000
+                            minimum: 1
+                            nullable: true
+                            type: integer
+                          schedule:
+                            description: Schedule is a cron expression of five fields,
+                              in UTC. Without it, backups are taken only on demand.
+                            maxLength: 256
+                            nullable: true
+                            type: string
+                        required:
+                        - destination
+                        type: object
                       controllerManager:
                         description: ControllerManager configures kube-controller-manager.
                         nullable: true
@@ -717,14 +767,14 @@ spec:
                         type: object
                       dataStoreName:
                         description: DataStoreName is the DataStore that holds the
-                          cluster's data. Empty means "default". It can be changed
-                          only if engine is Kamaji.
+                          cluster's data. Empty means "default". A change migrates
+                          the data, and the API is down meanwhile.
                         maxLength: 253
                         nullable: true
                         type: string
                       dataStoreOverrides:
                         description: DataStoreOverrides keep some resources in other
-                          DataStores.
+                          etcd DataStores, which have the same CA.
                         items:
                           description: DataStoreOverride keeps one resource in another
                             DataStore.
@@ -743,7 +793,8 @@ spec:
                         type: array
                       dataStoreSchema:
                         description: DataStoreSchema is the key prefix or database
-                          for the cluster's data.
+                          for the cluster's data. Unset means a generated name. It
+                          cannot be changed.
                         maxLength: 253
                         nullable: true
                         type: string
@@ -4883,6 +4934,56 @@ spec:
                                 type: object
                             type: object
                         type: object
+                      backup:
+                        description: Backup says where backups go, and when they are
+                          taken.
+                        nullable: true
+                        properties:
+                          destination:
+                            description: Destination is the folder to write to. Each
+                              cluster gets a folder of its own in it.
+                            properties:
+                              encryptionSecretName:
+                                description: EncryptionSecretName holds, under "key",
+                                  an age identity or a passphrase of at least 32 characters.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              secretName:
+                                description: SecretName holds the credentials for
+                                  the store.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              url:
+                                description: URL is s3://bucket/path, gs://bucket/path
+                                  or azblob://container/path, with options after a
+                                  question mark.
+                                maxLength: 2048
+                                minLength: 1
+                                type: string
+                            required:
+                            - encryptionSecretName
+                            - secretName
+                            - url
+                            type: object
+                          keep:
+                            description: Keep is how many scheduled backups are kept.
+                              Unset means 24.
+                            format: int32
+                            maximum: 1000
+                            minimum: 1
+                            nullable: true
+                            type: integer
+                          schedule:
+                            description: Schedule is a cron expression of five fields,
+                              in UTC. Without it, backups are taken only on demand.
+                            maxLength: 256
+                            nullable: true
+                            type: string
+                        required:
+                        - destination
+                        type: object
                       controllerManager:
                         description: ControllerManager configures kube-controller-manager.
                         nullable: true
@@ -5063,14 +5164,14 @@ spec:
                         type: object
                       dataStoreName:
                         description: DataStoreName is the DataStore that holds the
-                          cluster's data. Empty means "default". It can be changed
-                          only if engine is Kamaji.
+                          cluster's data. Empty means "default". A change migrates
+                          the data, and the API is down meanwhile.
                         maxLength: 253
                         nullable: true
                         type: string
                       dataStoreOverrides:
                         description: DataStoreOverrides keep some resources in other
-                          DataStores.
+                          etcd DataStores, which have the same CA.
                         items:
                           description: DataStoreOverride keeps one resource in another
                             DataStore.
@@ -5089,7 +5190,8 @@ spec:
                         type: array
                       dataStoreSchema:
                         description: DataStoreSchema is the key prefix or database
-                          for the cluster's data.
+                          for the cluster's data. Unset means a generated name. It
+                          cannot be changed.
                         maxLength: 253
                         nullable: true
                         type: string

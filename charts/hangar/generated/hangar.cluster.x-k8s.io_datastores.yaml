@@ -66,15 +66,114 @@ spec:
           spec:
             description: DataStoreSpec says what kind of store this is.
             properties:
+              allowedNamespaces:
+                description: AllowedNamespaces may have control planes in this store.
+                  An entry that ends in * allows every name with that start. Empty
+                  allows all.
+                items:
+                  pattern: ^([a-z0-9-]{1,63}|[a-z0-9-]{0,62}\*)$
+                  type: string
+                maxItems: 1000
+                nullable: true
+                type: array
+              basicAuth:
+                description: BasicAuth is the login of an SQL administrator, who may
+                  make databases and logins. No tenant is given it.
+                nullable: true
+                properties:
+                  password:
+                    description: A Value is written out, or kept in a Secret.
+                    properties:
+                      content:
+                        description: Content is the value, in base64.
+                        format: byte
+                        nullable: true
+                        type: string
+                      secretReference:
+                        description: SecretReference names the Secret that holds the
+                          value. A change to it takes effect at once.
+                        nullable: true
+                        properties:
+                          keyPath:
+                            description: KeyPath is the entry's key.
+                            minLength: 1
+                            type: string
+                          name:
+                            minLength: 1
+                            type: string
+                          namespace:
+                            minLength: 1
+                            type: string
+                        required:
+                        - keyPath
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: needs either content or secretReference
+                      rule: has(self.content) != has(self.secretReference)
+                  username:
+                    description: A Value is written out, or kept in a Secret.
+                    properties:
+                      content:
+                        description: Content is the value, in base64.
+                        format: byte
+                        nullable: true
+                        type: string
+                      secretReference:
+                        description: SecretReference names the Secret that holds the
+                          value. A change to it takes effect at once.
+                        nullable: true
+                        properties:
+                          keyPath:
+                            description: KeyPath is the entry's key.
+                            minLength: 1
+                            type: string
+                          name:
+                            minLength: 1
+                            type: string
+                          namespace:
+                            minLength: 1
+                            type: string
+                        required:
+                        - keyPath
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: needs either content or secretReference
+                      rule: has(self.content) != has(self.secretReference)
+                required:
+                - password
+                - username
+                type: object
               driver:
                 default: etcd
                 description: Driver is the kind of database.
                 enum:
                 - etcd
+                - PostgreSQL
+                - MySQL
                 type: string
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+              endpoints:
+                description: Endpoints are the addresses of a database that you run,
+                  each as host:port.
+                items:
+                  maxLength: 300
+                  type: string
+                maxItems: 9
+                minItems: 1
+                nullable: true
+                type: array
               managed:
                 description: Managed has Hangar run a three-member etcd in the namespace
                   hangar-storage.
+                nullable: true
                 properties:
                   affinity:
                     description: Affinity is copied to the members' pods. Without
@@ -666,14 +765,190 @@ spec:
                     nullable: true
                     type: array
                 type: object
-            required:
-            - managed
+              tlsConfig:
+                description: TLSConfig verifies the database. Without it, an SQL database
+                  is reached in plain text.
+                nullable: true
+                properties:
+                  certificateAuthority:
+                    description: CertificateAuthority verifies the database. With
+                      its key, Hangar signs a client certificate for each tenant.
+                    properties:
+                      certificate:
+                        description: A Value is written out, or kept in a Secret.
+                        properties:
+                          content:
+                            description: Content is the value, in base64.
+                            format: byte
+                            nullable: true
+                            type: string
+                          secretReference:
+                            description: SecretReference names the Secret that holds
+                              the value. A change to it takes effect at once.
+                            nullable: true
+                            properties:
+                              keyPath:
+                                description: KeyPath is the entry's key.
+                                minLength: 1
+                                type: string
+                              name:
+                                minLength: 1
+                                type: string
+                              namespace:
+                                minLength: 1
+                                type: string
+                            required:
+                            - keyPath
+                            - name
+                            - namespace
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: needs either content or secretReference
+                          rule: has(self.content) != has(self.secretReference)
+                      privateKey:
+                        description: A Value is written out, or kept in a Secret.
+                        nullable: true
+                        properties:
+                          content:
+                            description: Content is the value, in base64.
+                            format: byte
+                            nullable: true
+                            type: string
+                          secretReference:
+                            description: SecretReference names the Secret that holds
+                              the value. A change to it takes effect at once.
+                            nullable: true
+                            properties:
+                              keyPath:
+                                description: KeyPath is the entry's key.
+                                minLength: 1
+                                type: string
+                              name:
+                                minLength: 1
+                                type: string
+                              namespace:
+                                minLength: 1
+                                type: string
+                            required:
+                            - keyPath
+                            - name
+                            - namespace
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: needs either content or secretReference
+                          rule: has(self.content) != has(self.secretReference)
+                    required:
+                    - certificate
+                    type: object
+                  clientCertificate:
+                    description: ClientCertificate is the administrator's. No tenant
+                      is given it.
+                    nullable: true
+                    properties:
+                      certificate:
+                        description: A Value is written out, or kept in a Secret.
+                        properties:
+                          content:
+                            description: Content is the value, in base64.
+                            format: byte
+                            nullable: true
+                            type: string
+                          secretReference:
+                            description: SecretReference names the Secret that holds
+                              the value. A change to it takes effect at once.
+                            nullable: true
+                            properties:
+                              keyPath:
+                                description: KeyPath is the entry's key.
+                                minLength: 1
+                                type: string
+                              name:
+                                minLength: 1
+                                type: string
+                              namespace:
+                                minLength: 1
+                                type: string
+                            required:
+                            - keyPath
+                            - name
+                            - namespace
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: needs either content or secretReference
+                          rule: has(self.content) != has(self.secretReference)
+                      privateKey:
+                        description: A Value is written out, or kept in a Secret.
+                        properties:
+                          content:
+                            description: Content is the value, in base64.
+                            format: byte
+                            nullable: true
+                            type: string
+                          secretReference:
+                            description: SecretReference names the Secret that holds
+                              the value. A change to it takes effect at once.
+                            nullable: true
+                            properties:
+                              keyPath:
+                                description: KeyPath is the entry's key.
+                                minLength: 1
+                                type: string
+                              name:
+                                minLength: 1
+                                type: string
+                              namespace:
+                                minLength: 1
+                                type: string
+                            required:
+                            - keyPath
+                            - name
+                            - namespace
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: needs either content or secretReference
+                          rule: has(self.content) != has(self.secretReference)
+                    required:
+                    - certificate
+                    - privateKey
+                    type: object
+                required:
+                - certificateAuthority
+                type: object
             type: object
+            x-kubernetes-validations:
+            - message: needs either managed or endpoints
+              rule: has(self.managed) != has(self.endpoints)
+            - fieldPath: .managed
+              message: cannot be added or removed
+              rule: has(self.managed) == has(oldSelf.managed)
+            - fieldPath: .managed
+              message: is always etcd, with certificates of its own
+              rule: '!has(self.managed) || self.driver == ''etcd'' && !has(self.tlsConfig)'
+            - fieldPath: .basicAuth
+              message: is needed by PostgreSQL and MySQL, and not taken by etcd
+              rule: has(self.basicAuth) == (self.driver != 'etcd')
+            - fieldPath: .endpoints
+              message: must be one address, which leads to the primary
+              rule: self.driver == 'etcd' || !has(self.endpoints) || size(self.endpoints)
+                == 1
+            - fieldPath: .tlsConfig
+              message: needs certificateAuthority.privateKey and clientCertificate
+                for etcd
+              rule: self.driver != 'etcd' || has(self.managed) || has(self.tlsConfig)
+                && has(self.tlsConfig.clientCertificate) && has(self.tlsConfig.certificateAuthority.privateKey)
           status:
             default:
               observedGeneration: -1
             description: DataStoreStatus is what Hangar last saw.
             properties:
+              access:
+                description: Access is a digest of the addresses and the CA that tenants
+                  are given. When it changes, their pods are replaced.
+                type: string
               certificatesExpireAt:
                 description: CertificatesExpireAt is when the first of a managed etcd's
                   certificates expires.

@@ -26,6 +26,7 @@ rules:
   resources:
   - pods
   verbs:
+  - create
   - delete
   - get
   - list
@@ -146,6 +147,23 @@ rules:
 - apiGroups:
   - hangar.cluster.x-k8s.io
   resources:
+  - backups
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - watch
+- apiGroups:
+  - hangar.cluster.x-k8s.io
+  resources:
+  - backups/status
+  - datastores/status
+  verbs:
+  - patch
+- apiGroups:
+  - hangar.cluster.x-k8s.io
+  resources:
   - datastores
   verbs:
   - create
@@ -153,12 +171,6 @@ rules:
   - list
   - patch
   - watch
-- apiGroups:
-  - hangar.cluster.x-k8s.io
-  resources:
-  - datastores/status
-  verbs:
-  - patch
 - apiGroups:
   - infrastructure.cluster.x-k8s.io
   - vmware.infrastructure.cluster.x-k8s.io

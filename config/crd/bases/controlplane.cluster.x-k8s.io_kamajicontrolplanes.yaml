@@ -531,6 +531,53 @@ spec:
                         type: object
                     type: object
                 type: object
+              backup:
+                description: Backup says where backups go, and when they are taken.
+                nullable: true
+                properties:
+                  destination:
+                    description: Destination is the folder to write to. Each cluster
+                      gets a folder of its own in it.
+                    properties:
+                      encryptionSecretName:
+                        description: EncryptionSecretName holds, under "key", an age
+                          identity or a passphrase of at least 32 characters.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      secretName:
+                        description: SecretName holds the credentials for the store.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      url:
+                        description: URL is s3://bucket/path, gs://bucket/path or
+                          azblob://container/path, with options after a question mark.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - encryptionSecretName
+                    - secretName
+                    - url
+                    type: object
+                  keep:
+                    description: Keep is how many scheduled backups are kept. Unset
+                      means 24.
+                    format: int32
+                    maximum: 1000
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  schedule:
+                    description: Schedule is a cron expression of five fields, in
+                      UTC. Without it, backups are taken only on demand.
+                    maxLength: 256
+                    nullable: true
+                    type: string
+                required:
+                - destination
+                type: object
               controlPlaneEndpoint:
                 description: ControlPlaneEndpoint is where workers and people reach
                   the API server. Hangar fills it in unless you do.
@@ -726,13 +773,14 @@ spec:
                 type: object
               dataStoreName:
                 description: DataStoreName is the DataStore that holds the cluster's
-                  data. Empty means "default". It can be changed only if engine is
-                  Kamaji.
+                  data. Empty means "default". A change migrates the data, and the
+                  API is down meanwhile.
                 maxLength: 253
                 nullable: true
                 type: string
               dataStoreOverrides:
-                description: DataStoreOverrides keep some resources in other DataStores.
+                description: DataStoreOverrides keep some resources in other etcd
+                  DataStores, which have the same CA.
                 items:
                   description: DataStoreOverride keeps one resource in another DataStore.
                   properties:
@@ -749,7 +797,7 @@ spec:
                 type: array
               dataStoreSchema:
                 description: DataStoreSchema is the key prefix or database for the
-                  cluster's data.
+                  cluster's data. Unset means a generated name. It cannot be changed.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -4180,6 +4228,40 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              restore:
+                description: Restore replaces the cluster's data with a backup's.
+                  A new control plane gets the backup's keys too.
+                nullable: true
+                properties:
+                  source:
+                    description: Source is one backup, as a Backup's status.url names
+                      it.
+                    properties:
+                      encryptionSecretName:
+                        description: EncryptionSecretName holds, under "key", an age
+                          identity or a passphrase of at least 32 characters.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      secretName:
+                        description: SecretName holds the credentials for the store.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      url:
+                        description: URL is s3://bucket/path, gs://bucket/path or
+                          azblob://container/path, with options after a question mark.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - encryptionSecretName
+                    - secretName
+                    - url
+                    type: object
+                required:
+                - source
+                type: object
               scheduler:
                 description: Scheduler configures kube-scheduler.
                 nullable: true
@@ -4364,13 +4446,6 @@ spec:
             required:
             - version
             type: object
-            x-kubernetes-validations:
-            - fieldPath: .dataStoreName
-              message: cannot be changed, because the cluster's data would stay behind
-              rule: 'has(self.engine) && self.engine == ''Kamaji'' || (has(self.dataStoreName)
-                && size(self.dataStoreName) > 0 ? self.dataStoreName : ''default'')
-                == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName) > 0
-                ? oldSelf.dataStoreName : ''default'')'
           status:
             default:
               observedGeneration: -1
@@ -4427,6 +4502,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              dataStoreName:
+                description: DataStoreName is the DataStore that holds the data now.
+                  During a migration it differs from the spec's.
+                type: string
               externalManagedControlPlane:
                 default: true
                 description: ExternalManagedControlPlane tells Cluster API that no
@@ -5057,6 +5136,53 @@ spec:
                         type: object
                     type: object
                 type: object
+              backup:
+                description: Backup says where backups go, and when they are taken.
+                nullable: true
+                properties:
+                  destination:
+                    description: Destination is the folder to write to. Each cluster
+                      gets a folder of its own in it.
+                    properties:
+                      encryptionSecretName:
+                        description: EncryptionSecretName holds, under "key", an age
+                          identity or a passphrase of at least 32 characters.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      secretName:
+                        description: SecretName holds the credentials for the store.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      url:
+                        description: URL is s3://bucket/path, gs://bucket/path or
+                          azblob://container/path, with options after a question mark.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - encryptionSecretName
+                    - secretName
+                    - url
+                    type: object
+                  keep:
+                    description: Keep is how many scheduled backups are kept. Unset
+                      means 24.
+                    format: int32
+                    maximum: 1000
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  schedule:
+                    description: Schedule is a cron expression of five fields, in
+                      UTC. Without it, backups are taken only on demand.
+                    maxLength: 256
+                    nullable: true
+                    type: string
+                required:
+                - destination
+                type: object
               controlPlaneEndpoint:
                 description: ControlPlaneEndpoint is where workers and people reach
                   the API server. Hangar fills it in unless you do.
@@ -5252,13 +5378,14 @@ spec:
                 type: object
               dataStoreName:
                 description: DataStoreName is the DataStore that holds the cluster's
-                  data. Empty means "default". It can be changed only if engine is
-                  Kamaji.
+                  data. Empty means "default". A change migrates the data, and the
+                  API is down meanwhile.
                 maxLength: 253
                 nullable: true
                 type: string
               dataStoreOverrides:
-                description: DataStoreOverrides keep some resources in other DataStores.
+                description: DataStoreOverrides keep some resources in other etcd
+                  DataStores, which have the same CA.
                 items:
                   description: DataStoreOverride keeps one resource in another DataStore.
                   properties:
@@ -5275,7 +5402,7 @@ spec:
                 type: array
               dataStoreSchema:
                 description: DataStoreSchema is the key prefix or database for the
-                  cluster's data.
+                  cluster's data. Unset means a generated name. It cannot be changed.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -8706,6 +8833,40 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              restore:
+                description: Restore replaces the cluster's data with a backup's.
+                  A new control plane gets the backup's keys too.
+                nullable: true
+                properties:
+                  source:
+                    description: Source is one backup, as a Backup's status.url names
+                      it.
+                    properties:
+                      encryptionSecretName:
+                        description: EncryptionSecretName holds, under "key", an age
+                          identity or a passphrase of at least 32 characters.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      secretName:
+                        description: SecretName holds the credentials for the store.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      url:
+                        description: URL is s3://bucket/path, gs://bucket/path or
+                          azblob://container/path, with options after a question mark.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - encryptionSecretName
+                    - secretName
+                    - url
+                    type: object
+                required:
+                - source
+                type: object
               scheduler:
                 description: Scheduler configures kube-scheduler.
                 nullable: true
@@ -8890,13 +9051,6 @@ spec:
             required:
             - version
             type: object
-            x-kubernetes-validations:
-            - fieldPath: .dataStoreName
-              message: cannot be changed, because the cluster's data would stay behind
-              rule: 'has(self.engine) && self.engine == ''Kamaji'' || (has(self.dataStoreName)
-                && size(self.dataStoreName) > 0 ? self.dataStoreName : ''default'')
-                == (has(oldSelf.dataStoreName) && size(oldSelf.dataStoreName) > 0
-                ? oldSelf.dataStoreName : ''default'')'
           status:
             default:
               observedGeneration: -1
@@ -8953,6 +9107,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              dataStoreName:
+                description: DataStoreName is the DataStore that holds the data now.
+                  During a migration it differs from the spec's.
+                type: string
               externalManagedControlPlane:
                 default: true
                 description: ExternalManagedControlPlane tells Cluster API that no

@@ -3,7 +3,10 @@ package catalog
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,7 +20,9 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/datastore/kine"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/datastore/sql"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -28,26 +33,38 @@ const loginLife = 30 * 24 * time.Hour
 
 // A Catalog is safe for concurrent use.
 type Catalog struct {
-	host kube.Host
+	// Follower watches the Secrets that DataStores name. Its events are for the DataStores' controller.
+	Follower *kube.Follower
+	host     kube.Host
+	mirror   plane.Mirror
 
 	mutex sync.Mutex
 	open  map[string]connection
 }
 
-// A Store is a ready DataStore.
+// A Store is a DataStore, and the administrator's connection to it.
 type Store struct {
 	datastore.Store
-	UID types.UID
+	Name string
+	UID  types.UID
+	Spec hangarv1.DataStoreSpec
+	// Access changes when what tenants are given does.
+	Access string
+	// ca is the pin of the authority that signs its tenants' certificates.
+	ca string
 }
 
 type connection struct {
-	store *etcd.Store
-	ca    string
-	since time.Time
+	Store
+	// settings is a digest of all that it was opened with.
+	settings string
+	since    time.Time
 }
 
 // New makes a catalog of the host's DataStores.
-func New(host kube.Host) *Catalog { return &Catalog{host: host, open: map[string]connection{}} }
+func New(host kube.Host, follower *kube.Follower, mirror plane.Mirror) *Catalog {
+	return &Catalog{Follower: follower, host: host, mirror: mirror, open: map[string]connection{}}
+}
 
 // Ready returns the store of that name if it is ready, and otherwise a verdict with the store's own reason.
 func (c *Catalog) Ready(ctx context.Context, name string) (Store, error) {
@@ -63,8 +80,11 @@ func (c *Catalog) Ready(ctx context.Context, name string) (Store, error) {
 	case ready == nil:
 		return Store{}, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s is being set up.", name)
 	case ready.Status == metav1.ConditionTrue:
-		opened, err := c.Etcd(ctx, store)
-		return Store{Store: opened, UID: store.UID}, err
+		opened, err := c.Open(ctx, store)
+		if err == nil && store.Spec.Managed == nil && opened.Access != store.Status.Access {
+			return Store{}, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s has changed, and is being checked.", name)
+		}
+		return opened, err
 	case meta.IsStatusConditionTrue(store.Status.Conditions, hangarv1.StalledCondition):
 		return Store{}, plane.Stall(plane.Reason(ready.Reason), "DataStore %s is not ready. %s", name, ready.Message)
 	case slices.Contains(unanswered, plane.Reason(ready.Reason)) && c.hasFormed(ctx, store):
@@ -74,10 +94,75 @@ func (c *Catalog) Ready(ctx context.Context, name string) (Store, error) {
 	}
 }
 
+// For is Ready for a control plane that wants its data there. It makes the default store, unless the data must be in it already.
+func (c *Catalog) For(ctx context.Context, id plane.Identity, name string, hasData bool) (Store, error) {
+	if id.Hosting != nil && c.isManagedOrDefault(ctx, name) {
+		return Store{}, plane.Stall(plane.ReasonInvalidSpec, "spec.deployment.externalClusterReference needs a DataStore that the other cluster can reach, and %s is a managed etcd.", name)
+	}
+	if name == hangarv1.DefaultDataStore && !hasData {
+		if err := c.ensureDefault(ctx); err != nil {
+			return Store{}, err
+		}
+	}
+	store, err := c.Ready(ctx, name)
+	if err == nil && !allows(store.Spec.AllowedNamespaces, id.Namespace) {
+		return Store{}, plane.Stall(plane.ReasonNamespaceNotAllowed, "DataStore %s does not list the namespace %s in spec.allowedNamespaces.", name, id.Namespace)
+	}
+	return store, err
+}
+
+func (c *Catalog) isManagedOrDefault(ctx context.Context, name string) bool {
+	store, err := kube.Fetch[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
+	return store != nil && store.Spec.Managed != nil || store == nil && err == nil && name == hangarv1.DefaultDataStore
+}
+
+// Overrides returns a placement's other stores, by resource. The API server has one certificate and one CA for all.
+func (c *Catalog) Overrides(ctx context.Context, id plane.Identity, main Store, placement plane.Placement) (map[string]Store, error) {
+	stores := map[string]Store{}
+	for _, resource := range slices.Sorted(maps.Keys(placement.Overrides)) {
+		store, err := c.For(ctx, id, placement.Overrides[resource], true)
+		if err != nil {
+			return nil, err
+		}
+		if stores[resource] = store; store.Name == main.Name || store.Spec.Driver != hangarv1.DriverEtcd || main.Spec.Driver != hangarv1.DriverEtcd || store.ca != main.ca {
+			return nil, plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreOverrides needs DataStores %s and %s to be two etcds with the same CA.", main.Name, store.Name)
+		}
+	}
+	return stores, nil
+}
+
+// With uses a store if it is ready, and does nothing if it cannot hold anyone's data.
+func (c *Catalog) With(ctx context.Context, name string, use func(Store) error) error {
+	store, err := c.Ready(ctx, name)
+	if err == nil {
+		return use(store)
+	}
+	if empty, lookErr := c.HoldsNothing(ctx, name); lookErr == nil && empty {
+		return nil
+	}
+	return err
+}
+
+func allows(entries []string, namespace string) bool {
+	return len(entries) == 0 || slices.ContainsFunc(entries, func(entry string) bool {
+		start, isPattern := strings.CutSuffix(entry, "*")
+		return entry == namespace || isPattern && strings.HasPrefix(namespace, start)
+	})
+}
+
+// IsExternal says whether the store is known to be one that other clusters can reach.
+func (c *Catalog) IsExternal(ctx context.Context, name string) bool {
+	store, _ := kube.Cached[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name}) // without it, nothing is known
+	return store != nil && store.Spec.Managed == nil
+}
+
 // unanswered are the reasons of a store whose pods are ready, and that fails its requests. That is no wait for a pod.
-var unanswered = []plane.Reason{plane.ReasonNoSuchHost, plane.ReasonConnectionRefused, plane.ReasonTimedOut, plane.ReasonWrongCertificate, plane.ReasonNotReady}
+var unanswered = []plane.Reason{plane.ReasonNoSuchHost, plane.ReasonConnectionRefused, plane.ReasonTimedOut, plane.ReasonWrongCertificate, plane.ReasonNotReady, plane.ReasonDataStoreRefuses}
 
 func (c *Catalog) hasFormed(ctx context.Context, store *hangarv1.DataStore) bool {
+	if store.Spec.Managed == nil {
+		return true
+	}
 	keys, err := managed.For(store).ReadKeys(ctx, c.host)
 	return err == nil && keys.Formed
 }
@@ -97,8 +182,7 @@ func (c *Catalog) WithSpace(ctx context.Context, name string, verdict plane.Verd
 	return verdict
 }
 
-// EnsureDefault creates the default DataStore if it is absent.
-func (c *Catalog) EnsureDefault(ctx context.Context) error {
+func (c *Catalog) ensureDefault(ctx context.Context) error {
 	store, err := kube.Fetch[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: hangarv1.DefaultDataStore})
 	if store != nil || err != nil {
 		return err
@@ -110,31 +194,47 @@ func (c *Catalog) EnsureDefault(ctx context.Context) error {
 	return kube.Explain(client.IgnoreAlreadyExists(c.host.Client.Create(ctx, store)), store)
 }
 
-// Etcd returns the administrator's connection to a store, ready or not. Its certificate exists only in memory.
-func (c *Catalog) Etcd(ctx context.Context, store *hangarv1.DataStore) (*etcd.Store, error) {
-	members := managed.For(store)
-	keys, err := members.ReadKeys(ctx, c.host)
+// Open returns the administrator's connection to a store, ready or not.
+func (c *Catalog) Open(ctx context.Context, store *hangarv1.DataStore) (Store, error) {
+	access, err := c.accessTo(ctx, store)
 	if err != nil {
-		return nil, err
+		return Store{}, err
 	}
+	given := kube.Digest(fmt.Append(nil, access.Endpoints, access.Issuer != nil), access.Credential.CA)
+	settings := kube.Digest([]byte(given), []byte(store.UID), access.Credential.Client.Cert, []byte(access.User), []byte(access.Password))
+
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if open, ok := c.open[store.Name]; ok && open.ca == keys.CA.Pin() && time.Since(open.since) < loginLife {
-		return open.store, nil
+	open, ok := c.open[store.Name]
+	if !ok || open.settings != settings || time.Since(open.since) > loginLife {
+		c.close(ctx, store.Name)
+		open = connection{Store: Store{Name: store.Name, UID: store.UID, Access: given}, settings: settings, since: time.Now()}
+		if open.Store.Store, err = c.connect(store, access); err != nil {
+			return Store{}, plane.Stall(plane.ReasonInvalidSpec, "spec.tlsConfig cannot be used: %v.", err)
+		}
+		if access.Issuer != nil {
+			open.ca = access.Issuer.Pin()
+		}
+		c.open[store.Name] = open
 	}
-	c.close(ctx, store.Name)
+	open.Spec = store.Spec
+	return open.Store, nil
+}
 
-	now := time.Now()
-	root, err := pki.Leaf{Issuer: keys.CA, User: etcd.RootUser}.Issue(now)
-	if err != nil {
-		return nil, err
+func (c *Catalog) connect(store *hangarv1.DataStore, access datastore.Access) (_ datastore.Store, err error) {
+	if store.Spec.Managed != nil { // the administrator's certificate exists only in memory
+		if access.Credential.Client, err = (pki.Leaf{Issuer: *access.Issuer, User: etcd.RootUser}).Issue(time.Now()); err != nil {
+			return nil, err
+		}
 	}
-	opened, err := etcd.Open(c.host.Network, members.Address(), keys.CA, root)
-	if err != nil {
-		return nil, err
+	if store.Spec.Driver == hangarv1.DriverEtcd {
+		return etcd.Open(c.host.Network, access, store.Spec.Managed != nil)
 	}
-	c.open[store.Name] = connection{store: opened, ca: keys.CA.Pin(), since: now}
-	return opened, nil
+	return sql.Open(c.host.Network, store.Spec.Driver, access, c.bridges(store.Name).Open)
+}
+
+func (c *Catalog) bridges(store string) kine.Bridges {
+	return kine.Bridges{Host: c.host, Store: store, Image: c.mirror.KineImage()}
 }
 
 // Forget closes the connection to a store that has gone.
@@ -142,11 +242,12 @@ func (c *Catalog) Forget(ctx context.Context, name string) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	c.close(ctx, name)
+	c.Follower.Forget(types.NamespacedName{Name: name})
 }
 
 func (c *Catalog) close(ctx context.Context, name string) {
 	if open, ok := c.open[name]; ok {
-		if err := open.store.Close(); err != nil {
+		if err := open.Close(); err != nil {
 			log.FromContext(ctx).V(1).Info("Closing a connection failed", "dataStore", name, "error", err)
 		}
 		delete(c.open, name)
@@ -164,14 +265,21 @@ func (c *Catalog) Start(ctx context.Context) error {
 	return nil
 }
 
-// HoldsNothing says whether a store has never been ready, and so has no claim to release. Its volumes outlive its object.
+// HoldsNothing says whether a store has never been ready, and so has no claim to release. A managed one's volumes outlive its object.
 func (c *Catalog) HoldsNothing(ctx context.Context, name string) (bool, error) {
+	store, err := kube.Fresh[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
+	if err != nil || store != nil && store.Spec.Managed == nil {
+		return err == nil && !metav1.HasAnnotation(store.ObjectMeta, hangarv1.ServedAnnotation), err
+	}
 	formed, err := managed.Etcd{Store: name}.HasFormed(ctx, c.host)
 	return !formed, err
 }
 
-// Sweep erases the data that was kept for Clusters which have gone since.
+// Sweep erases the data that was kept for Clusters which have gone since, and the bridges that a dead manager has left.
 func (c *Catalog) Sweep(ctx context.Context, store Store) error {
+	if err := c.bridges(store.Name).Sweep(ctx); err != nil {
+		return err
+	}
 	left, err := store.Left(ctx)
 	for owner, heir := range left {
 		if err != nil || heir.DataStore != store.UID {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
 
+	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -41,6 +42,8 @@ func Dial(network kube.Network, endpoints []string, credential pki.Credential) (
 		Endpoints:            endpoints,
 		TLS:                  tlsConfig,
 		Logger:               zap.NewNop(),
+		MaxCallRecvMsgSize:   datastore.LargestReply,
+		MaxCallSendMsgSize:   datastore.LargestReply,
 		DialKeepAliveTime:    30 * time.Second,
 		DialKeepAliveTimeout: 5 * time.Second,
 		DialOptions: []grpc.DialOption{
@@ -76,25 +79,30 @@ func (s *Store) attempt(ctx context.Context, operation func(context.Context) err
 		return err
 	}
 	if limited.Err() == nil {
-		return plane.Retry(plane.ReasonNotReady, "etcd at %s fails: %v.", s.address, err)
+		return plane.Retry(plane.ReasonNotReady, "etcd at %s fails: %v.", s.access.Endpoints[0], err)
 	}
 	limited, cancel = context.WithTimeout(ctx, longestRedial)
 	defer cancel()
-	return cmp.Or(s.handshake(limited), error(plane.Retry(plane.ReasonTimedOut, "etcd at %s takes connections, but does not answer in time. It may have lost its quorum.", s.address)))
+	return cmp.Or(s.handshake(limited), error(plane.Retry(plane.ReasonTimedOut, "etcd at %s takes connections, but does not answer in time. It may have lost its quorum.", s.access.Endpoints[0])))
 }
 
-// handshake finds out why there is no connection, which etcd's client does not tell.
-func (s *Store) handshake(ctx context.Context) error {
-	connection, err := s.network.DialContext(ctx, "tcp", s.address.String())
-	if err == nil {
-		secured := tls.Client(connection, s.tls)
-		err = secured.HandshakeContext(ctx)
-		_ = secured.Close() // only the handshake was of interest
+// handshake finds out why there is no connection to any endpoint, which etcd's client does not tell.
+func (s *Store) handshake(ctx context.Context) (first error) {
+	for _, endpoint := range s.access.Endpoints {
+		connection, err := s.network.DialContext(ctx, "tcp", endpoint.String())
+		if err == nil {
+			config := s.tls.Clone()
+			config.ServerName = endpoint.Host
+			secured := tls.Client(connection, config)
+			err = secured.HandshakeContext(ctx)
+			_ = secured.Close() // only the handshake was of interest
+		}
+		if err == nil {
+			return nil
+		}
+		first = cmp.Or(first, error(kube.Describe(endpoint, err)))
 	}
-	if err != nil {
-		return kube.Describe(s.address, err)
-	}
-	return nil
+	return first
 }
 
 // ignoring drops the errors which say that the work is already done.

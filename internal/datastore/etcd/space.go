@@ -60,7 +60,7 @@ func (s *Store) Reclaim(ctx context.Context, quota int64) error {
 	if err != nil {
 		return err
 	}
-	if space.IsTight() || space.Alarm {
+	if space.IsTight() && s.scans.Load() == 0 || space.Alarm {
 		if _, err := s.client.Compact(ctx, revision, clientv3.WithCompactPhysical()); ignoring(err, rpctypes.ErrCompacted) != nil {
 			return fmt.Errorf("compacting: %w", err)
 		}
@@ -103,15 +103,6 @@ func (s *Store) Reclaim(ctx context.Context, quota int64) error {
 		}
 	}
 	return nil
-}
-
-// Tenants gives the name of each claim's control plane, by its schema.
-func (s *Store) Tenants(ctx context.Context) (map[string]string, error) {
-	tenants := map[string]string{}
-	return tenants, s.eachClaim(ctx, func(_ context.Context, schema string, held claim, _ int64) error {
-		tenants[schema] = held.Name
-		return nil
-	})
 }
 
 // Keys counts one tenant's keys.

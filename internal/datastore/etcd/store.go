@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -14,7 +15,6 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
-	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -27,54 +27,59 @@ var firstIsolating = map[uint]uint{5: 33, 6: 14, 7: 1}
 
 // A Store is an administrator's connection to an etcd.
 type Store struct {
+	*datastore.Ledger
 	client    *clientv3.Client
 	network   kube.Network
-	address   plane.Endpoint
+	access    datastore.Access
 	endpoints []string
 	tls       *tls.Config
-	// issuer signs the tenants' client certificates.
-	issuer pki.Authority
-
-	// logins makes changes to users and roles take turns, since each one fails the others that are under way.
-	logins sync.Mutex
+	// isManaged lets Hangar turn authentication on. In another's etcd, that would lock out whoever else uses it.
+	isManaged bool
+	// scans counts the open keyspaces, which need the history.
+	scans atomic.Int32
 	// defragmenting is true from one member's defragmentation until no other needs it.
 	defragmenting atomic.Bool
 }
 
-// Open prepares a store. The issuer must be an authority that etcd trusts.
-func Open(network kube.Network, address plane.Endpoint, issuer pki.Authority, root pki.Pair) (*Store, error) {
-	credential := pki.Credential{CA: issuer.Bundle(), Client: root}
-	s := &Store{network: network, address: address, endpoints: []string{address.URL()}, issuer: issuer}
-	var err error
-	if s.tls, err = credential.TLS(); err != nil {
+// Open prepares a store.
+func Open(network kube.Network, access datastore.Access, isManaged bool) (s *Store, err error) {
+	s = &Store{network: network, access: access, isManaged: isManaged}
+	s.Ledger = datastore.NewLedger(backend{s})
+	for _, endpoint := range access.Endpoints {
+		s.endpoints = append(s.endpoints, endpoint.URL())
+	}
+	if s.tls, err = access.Credential.TLS(); err != nil {
 		return nil, err
 	}
-	s.tls.ServerName, s.tls.NextProtos = address.Host, []string{"h2"}
-	s.client, err = Dial(network, s.endpoints, credential)
+	s.tls.NextProtos = []string{"h2"}
+	s.client, err = Dial(network, s.endpoints, access.Credential)
 	return s, err
 }
 
 // Close ends the connection.
 func (s *Store) Close() error { return s.client.Close() }
 
-// Secure turns authentication on, and returns once the store has shown that it has a quorum and keeps tenants apart.
+// Secure implements datastore.Store. It turns a managed etcd's authentication on.
 func (s *Store) Secure(ctx context.Context) error {
 	return s.attempt(ctx, func(ctx context.Context) error {
 		auth, err := s.client.AuthStatus(ctx)
 		if err != nil {
 			return fmt.Errorf("asking whether authentication is on: %w", err)
 		}
-		status, err := s.client.Status(ctx, s.endpoints[0])
-		if err != nil {
-			return fmt.Errorf("asking for its version: %w", err)
+		if err := s.checkReleases(ctx); err != nil {
+			return err
 		}
-		if !Isolates(status.Version) {
-			return Unsafe(status.Version)
+		switch {
+		case auth.Enabled:
+			_, err = s.client.UserGet(ctx, RootUser)
+			if errors.Is(err, rpctypes.ErrPermissionDenied) || errors.Is(err, rpctypes.ErrUserEmpty) {
+				return plane.Stall(plane.ReasonDataStoreRefuses, "etcd must run with --client-cert-auth, and the common name of spec.tlsConfig.clientCertificate must be a user with the role root.")
+			}
+			return err
+		case !s.isManaged:
+			return plane.Stall(plane.ReasonDataStoreUnsafe, "etcd has authentication off, so any tenant could read and change all others' data. Run etcdctl auth enable.")
 		}
-		if auth.Enabled {
-			return nil
-		}
-		if err := s.addLogin(ctx, RootUser, RootUser); err != nil {
+		if err := s.addLogin(ctx, RootUser, RootUser, true); err != nil {
 			return err
 		}
 		if _, err := s.client.AuthEnable(ctx); err != nil {
@@ -82,6 +87,32 @@ func (s *Store) Secure(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// checkReleases asks every endpoint. One that is down does not take the store down, and is asked again next time.
+func (s *Store) checkReleases(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout/2)
+	defer cancel()
+	releases, failures := make([]string, len(s.endpoints)), make([]error, len(s.endpoints))
+	var asked sync.WaitGroup
+	for i, endpoint := range s.endpoints {
+		asked.Go(func() {
+			var status *clientv3.StatusResponse
+			if status, failures[i] = s.client.Status(ctx, endpoint); failures[i] == nil {
+				releases[i] = status.Version
+			}
+		})
+	}
+	asked.Wait()
+	for i, release := range releases {
+		if failures[i] == nil && !Isolates(release) {
+			return Unsafe(release)
+		}
+	}
+	if !slices.Contains(failures, nil) {
+		return fmt.Errorf("asking for its version: %w", failures[0])
+	}
+	return nil
 }
 
 // Isolates says whether that release of etcd keeps its users apart.
@@ -102,8 +133,8 @@ func Unsafe(release string) plane.Verdict {
 		"etcd %s lets one tenant reach another's data. Use 3.5.33, 3.6.14, 3.7.1, or a later patch of one of them.", release)
 }
 
-// addLogin makes a user that has the role, and no password: it logs in by its certificate's common name.
-func (s *Store) addLogin(ctx context.Context, user, role string) error {
+// addLogin makes a role, and a user with no password: it logs in by its certificate's common name.
+func (s *Store) addLogin(ctx context.Context, user, role string, hasRole bool) error {
 	if _, err := s.client.RoleAdd(ctx, role); ignoring(err, rpctypes.ErrRoleAlreadyExist) != nil {
 		return fmt.Errorf("adding role %s: %w", role, err)
 	}
@@ -111,14 +142,19 @@ func (s *Store) addLogin(ctx context.Context, user, role string) error {
 	if ignoring(err, rpctypes.ErrUserAlreadyExist) != nil {
 		return fmt.Errorf("adding user %s: %w", user, err)
 	}
-	if _, err := s.client.UserGrantRole(ctx, user, role); err != nil {
-		return fmt.Errorf("granting role %s: %w", role, err)
+	if hasRole {
+		_, err = s.client.UserGrantRole(ctx, user, role)
+	} else {
+		_, err = s.client.UserRevokeRole(ctx, user, role)
+	}
+	if ignoring(err, rpctypes.ErrRoleNotGranted) != nil {
+		return fmt.Errorf("setting the role of user %s: %w", user, err)
 	}
 	return nil
 }
 
 // Prove implements datastore.Store. It leaves no key behind.
-func (s *Store) Prove(ctx context.Context, connection datastore.Connection) (err error) {
+func (s *Store) Prove(ctx context.Context, _ datastore.Tenant, connection datastore.Connection) (err error) {
 	client, err := Dial(s.network, connection.Endpoints, connection.Credential())
 	if err != nil {
 		return err

@@ -40,7 +40,9 @@ func start(t *testing.T) rig {
 	t.Cleanup(process.Stop)
 	r.network.Route("store.example:2379", port)
 
-	r.store, err = etcd.Open(r.network, plane.Endpoint{Host: "store.example", Port: 2379}, ca, files.Pair("root"))
+	r.store, err = etcd.Open(r.network, datastore.Access{
+		Endpoints: []plane.Endpoint{{Host: "store.example", Port: 2379}}, Credential: pki.Credential{CA: ca.Bundle(), Client: files.Pair("root")}, Issuer: &ca,
+	}, true)
 	r.Expect(err).NotTo(HaveOccurred())
 	t.Cleanup(func() { _ = r.store.Close() })
 	r.Eventually(func() error { return r.store.Secure(t.Context()) }, testenv.Patience).Should(Succeed(), process.Log)
@@ -66,7 +68,7 @@ func (r rig) claim(tenant datastore.Tenant) (datastore.Connection, error) {
 func (r rig) login(name string) *clientv3.Client {
 	connection, err := r.claim(tenant(name))
 	r.Expect(err).NotTo(HaveOccurred())
-	r.Expect(r.store.Prove(r.t.Context(), connection)).To(Succeed())
+	r.Expect(r.store.Prove(r.t.Context(), datastore.Tenant{}, connection)).To(Succeed())
 	return r.dial(connection.Credential())
 }
 
@@ -178,7 +180,7 @@ func TestManyTenantsClaimAtOnce(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			return r.store.Prove(t.Context(), connection)
+			return r.store.Prove(t.Context(), datastore.Tenant{}, connection)
 		})
 	}
 	r.Expect(group.Wait()).To(Succeed())

@@ -171,8 +171,8 @@ func storageClass(ctx context.Context, h kube.Host, store, named string) (string
 	}
 }
 
-// ensureNamespace gives the namespace no label of clusterctl's or Helm's, so that neither removes it.
-func ensureNamespace(ctx context.Context, h kube.Host) error {
+// EnsureNamespace gives the namespace no label of clusterctl's or Helm's, so that neither removes it.
+func EnsureNamespace(ctx context.Context, h kube.Host) error {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 		Name: hangarv1.StorageNamespace, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},
 	}}

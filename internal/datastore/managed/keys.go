@@ -81,7 +81,7 @@ func (e Etcd) openKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, e
 	if used, err := e.hasVolumes(ctx, h); err != nil || used || e.served {
 		return Keys{}, cmp.Or(err, e.keysMissing())
 	}
-	if err := ensureNamespace(ctx, h); err != nil {
+	if err := EnsureNamespace(ctx, h); err != nil {
 		return Keys{}, err
 	}
 

@@ -12,8 +12,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/engine"
+	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -25,9 +27,11 @@ import (
 // Engine implements engine.Engine.
 type Engine struct {
 	Host    kube.Host
+	Hosting *hosting.Clusters
 	Kinds   *kube.Kinds
 	Keyring keyring.Keyring
 	Stores  *catalog.Catalog
+	Mover   *backup.Mover
 	// OwnImage is the manager's image, which holds trustd too.
 	OwnImage string
 	Now      func() time.Time
@@ -35,56 +39,94 @@ type Engine struct {
 
 var _ engine.Keeper = (*Engine)(nil)
 
+// A run is one pass over one control plane.
+type run struct {
+	*Engine
+	p *plane.Plane
+	// host is the cluster of the pods, and hosted is the control plane under the names that it has there.
+	host   kube.Host
+	hosted *plane.Plane
+	// now is read once, so that all certificates that are due are renewed in one rollout.
+	now   time.Time
+	keys  keyring.Keys
+	state engine.State
+}
+
 // Finalizer implements engine.Engine.
 func (e *Engine) Finalizer(plane.Identity) string { return v1alpha2.Finalizer }
 
+func (e *Engine) hostOf(ctx context.Context, id plane.Identity) (kube.Host, error) {
+	if id.Record.Remote {
+		return e.Hosting.Open(ctx, id)
+	}
+	return e.Host, nil
+}
+
 // Run implements engine.Engine. Keys and storage do not wait for the endpoint, so they are ready when it comes.
 func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, attempts *readiness.Attempts) engine.State {
-	state := e.Observe(ctx, p.Identity)
-	keys, err := e.Keyring.Open(ctx, p, e.Now())
-	if err != nil {
+	r := &run{Engine: e, p: p, hosted: p.Hosted(), now: e.Now(), state: e.Observe(ctx, p.Identity)}
+	state := &r.state
+	if err := r.openKeys(ctx); err != nil {
 		state.Certificates = plane.Judge(err, plane.Verdict{})
 		state.DataStore = plane.Skip(plane.ReasonEarlierStage, "The storage identity is kept with the keys.")
-		return state
+		return *state
 	}
-	state.CA, state.NextCA, state.Storage = keys.CA.Pin(), keys.Next, keys.StorageID
-	var talosToken string
-	if bundle := keys.Talos; bundle != nil {
-		talosToken, state.Talos = bundle.JoinToken, bundle.Record()
-	}
-
-	in := workload.Inputs{Reach: reach, OwnImage: e.OwnImage}
-	err = attempts.Run(v1alpha2.DataStoreReadyCondition, "DataStore "+p.DataStore, func() (err error) {
-		in.Storage, err = e.claim(ctx, p, keys, state.Pods == nil || state.Pods.Ready == 0)
-		return err
-	})
-	state.DataStore = plane.Judge(err, plane.Succeed(plane.ReasonClaimed, "DataStore %s keeps the data under %s.", p.DataStore, in.Storage.Prefix))
+	in := workload.Inputs{Reach: reach, OwnImage: e.OwnImage, Storage: r.store(ctx, attempts)}
 
 	// Without the Service, its addresses and ports would drop out of the certificate and the add-ons.
 	if !reach.Endpoint.IsSet() || reach.Offer.APIPort == 0 {
 		state.Certificates = plane.Skip(plane.ReasonEarlierStage, "The certificates need the Service and the endpoint.")
-		return state
+		return *state
 	}
-	if in.Files, err = e.issue(ctx, p, reach, keys, &state); err == nil {
-		err = e.issueTalos(ctx, p, reach, keys.Talos)
+	var err error
+	if in.Files, err = r.issue(ctx, reach); err == nil {
+		err = r.issueTalos(ctx, reach)
 	}
 	state.Certificates = plane.Judge(err, plane.Succeed(plane.ReasonIssued, "The certificates and kubeconfigs are up to date."))
-
 	if state.Certificates.IsDone() && state.DataStore.IsDone() {
-		state.Expiry = slices.MinFunc([]time.Time{in.Files.Expiry(), in.Storage.Files.Expiry()}, time.Time.Compare)
-		state.Workload = plane.Judge(cmp.Or(e.deploy(ctx, p, in, &state), e.Keyring.Retain(ctx, p.Identity)), plane.Succeed(plane.ReasonServing, ""))
+		state.Expiry = slices.MinFunc([]time.Time{in.Files.Expiry(), cmp.Or(in.Storage.Files.Expiry(), in.Files.Expiry())}, time.Time.Compare)
+		state.Workload = plane.Judge(cmp.Or(r.deploy(ctx, in), e.Keyring.Retain(ctx, p.Identity)), plane.Succeed(plane.ReasonServing, ""))
 	}
 	// A full store explains a failed write, and the pods must keep running in it, so that objects can be deleted.
 	if state.DataStore.State == plane.Done || state.DataStore.State == plane.Retrying {
-		state.DataStore = e.Stores.WithSpace(ctx, p.DataStore, state.DataStore)
+		state.DataStore = e.Stores.WithSpace(ctx, r.keys.Placement.Store, state.DataStore)
+	}
+	r.furnish(ctx, reach)
+	return *state
+}
+
+func (r *run) openKeys(ctx context.Context) (err error) {
+	if r.host, err = r.hostOf(ctx, r.p.Identity); err != nil {
+		return err
+	}
+	if err := r.Mover.Seed(ctx, r.p); err != nil {
+		r.state.Transfer = plane.Judge(err, plane.Verdict{})
+		return err
+	}
+	if r.keys, err = r.Keyring.Open(ctx, r.p, r.now); err != nil {
+		return err
+	}
+	r.state.CA, r.state.NextCA, r.state.Storage = r.keys.CA.Pin(), r.keys.Next, r.keys.StorageID
+	if r.keys.Talos != nil {
+		r.state.Talos = r.keys.Talos.Record()
+	}
+	return nil
+}
+
+// furnish says what the tenant is to be given once it answers.
+func (r *run) furnish(ctx context.Context, reach plane.Reach) {
+	p, state := r.p, &r.state
+	var talosToken string
+	if r.keys.Talos != nil {
+		talosToken = r.keys.Talos.JoinToken
 	}
 	var backends []client.Object
-	backends, state.FromPods = tenant.Backends(ctx, e.Host.Network, p, reach)
-	state.Unwatched = tenant.DependsOnDNS(reach) || p.RunsTrustd() && plane.IsName(reach.Endpoint.Host)
+	backends, state.FromPods = tenant.Backends(ctx, r.Host.Network, p, reach)
+	state.Unwatched = state.Unwatched || tenant.DependsOnDNS(reach) || p.RunsTrustd() && plane.IsName(reach.Endpoint.Host)
 	// The add-ons and the workers' configuration follow an upgrade, and never lead it.
 	if pods := state.Pods; !p.Record.Served || pods != nil && len(pods.Versions) == 1 && pods.Versions[p.Version.Text] > 0 {
 		state.Furnish = func(ctx context.Context, c *tenant.Client) error {
-			contents, err := tenant.Render(p, reach, keys.CA.Bundle(), talosToken)
+			contents, err := tenant.Render(p, reach, r.keys.CA.Bundle(), talosToken)
 			if err != nil {
 				return err
 			}
@@ -92,29 +134,19 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, att
 			return c.Sync(ctx, contents)
 		}
 	}
-	return state
-}
-
-func (e *Engine) deploy(ctx context.Context, p *plane.Plane, in workload.Inputs, state *engine.State) error {
-	deployment, err := kube.Sync(ctx, e.Host, &appsv1.Deployment{ObjectMeta: p.Meta(p.Name)}, func(current *appsv1.Deployment) (*appsv1.Deployment, error) {
-		return workload.Deployment(p, in, current)
-	})
-	if err != nil {
-		return err
-	}
-	if state.Pods, err = e.pods(ctx, p.Identity, deployment); err != nil {
-		return err
-	}
-	_, err = kube.Apply(ctx, e.Host, workload.Budget(p))
-	return err
 }
 
 // Observe implements engine.Engine. What it cannot read, it leaves out.
 func (e *Engine) Observe(ctx context.Context, id plane.Identity) (state engine.State) {
-	state.Access = id.ServiceEndpoint()
-	deployment, err := kube.Cached[appsv1.Deployment](ctx, e.Host, id.Key(id.Name))
-	if err == nil {
-		state.Pods, err = e.pods(ctx, id, deployment)
+	if state.Access = id.ServiceEndpoint(); id.Record.Remote { // that cluster's Services are not reached from here
+		state.Access, state.Unwatched = id.Record.Endpoint, true
+	}
+	host, err := e.hostOf(ctx, id)
+	if hosted := id.Hosted(); err == nil {
+		var deployment *appsv1.Deployment
+		if deployment, err = kube.Cached[appsv1.Deployment](ctx, host, hosted.Key(hosted.Name)); err == nil {
+			state.Pods, err = podsOf(ctx, host, hosted, deployment)
+		}
 	}
 	if err != nil {
 		state.Workload = plane.Judge(err, plane.Verdict{})

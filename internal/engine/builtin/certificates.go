@@ -8,8 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/hangar-capi/hangar/internal/engine"
-	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -27,22 +25,23 @@ const (
 )
 
 // issue brings every certificate and kubeconfig up to date, and returns the files that the pods mount.
-func (e *Engine) issue(ctx context.Context, p *plane.Plane, reach plane.Reach, keys keyring.Keys, state *engine.State) (pki.Files, error) {
-	files, err := kube.SyncCertificates(ctx, e.Host, p.Meta(p.FilesSecret()), p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
-		return workload.Files(p, reach, keys, current.Data, e.Now())
+func (r *run) issue(ctx context.Context, reach plane.Reach) (pki.Files, error) {
+	p := r.p
+	files, err := kube.SyncCertificates(ctx, r.host, r.hosted.Meta(r.hosted.FilesSecret()), p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
+		return workload.Files(r.hosted, reach, r.keys, current.Data, r.now)
 	})
 	if err != nil {
 		return nil, err
 	}
-	admins, err := kube.SyncCertificates(ctx, e.Host, p.Meta(p.AdminSecret()), p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
-		return adminKubeconfigs(p, reach.Endpoint, keys.CA, current.Data, e.Now())
+	admins, err := kube.SyncCertificates(ctx, r.Host, p.Meta(p.AdminSecret()), p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
+		return adminKubeconfigs(p, reach.Endpoint, r.keys.CA, current.Data, r.now)
 	})
 	if err != nil {
 		return nil, err
 	}
-	state.Admin = superAdminIn(admins)
+	r.state.Admin = superAdminIn(admins)
 	if p.KubeconfigSecret() != p.AdminSecret() {
-		_, err = kube.Apply(ctx, e.Host, &corev1.Secret{
+		_, err = kube.Apply(ctx, r.Host, &corev1.Secret{
 			ObjectMeta: p.Meta(p.KubeconfigSecret()), Type: clusterv1.ClusterSecretType,
 			Data: map[string][]byte{contractKey: admins.Data[cmp.Or(p.KubeconfigKey, admin+".conf")]},
 		})
@@ -50,14 +49,15 @@ func (e *Engine) issue(ctx context.Context, p *plane.Plane, reach plane.Reach, k
 	if err != nil {
 		return nil, err
 	}
-	return files.Data, e.issueMonitoring(ctx, p, keys.CA)
+	return files.Data, r.issueMonitoring(ctx)
 }
 
 // issueMonitoring gives a scraper a certificate that may read /metrics and the health endpoints, and nothing else.
-func (e *Engine) issueMonitoring(ctx context.Context, p *plane.Plane, ca pki.Authority) error {
+func (r *run) issueMonitoring(ctx context.Context) error {
+	p, ca := r.p, r.keys.CA
 	meta := p.Meta(p.MonitoringSecret())
-	_, err := kube.SyncCertificates(ctx, e.Host, meta, p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
-		files, err := pki.Renew(current.Data, map[string]pki.Leaf{"tls": {Issuer: ca, User: "hangar:monitoring", Groups: []string{"system:monitoring"}}}, e.Now())
+	_, err := kube.SyncCertificates(ctx, r.Host, meta, p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
+		files, err := pki.Renew(current.Data, map[string]pki.Leaf{"tls": {Issuer: ca, User: "hangar:monitoring", Groups: []string{"system:monitoring"}}}, r.now)
 		if err != nil {
 			return nil, err
 		}
@@ -86,7 +86,7 @@ func adminKubeconfigs(p *plane.Plane, endpoint plane.Endpoint, ca pki.Authority,
 	secret := &corev1.Secret{ObjectMeta: p.Meta(p.AdminSecret()), Type: clusterv1.ClusterSecretType, Data: map[string][]byte{}}
 	for name, leaf := range leaves {
 		credential := pki.Credential{CA: ca.Bundle(), Client: pairs.Pair(name)}
-		for suffix, server := range map[string]plane.Endpoint{".conf": endpoint, ".svc": p.ServiceEndpoint()} {
+		for suffix, server := range map[string]plane.Endpoint{".conf": endpoint, ".svc": p.Hosted().ServiceEndpoint()} {
 			if secret.Data[name+suffix], err = credential.Kubeconfig(p.Cluster, leaf.User, server.URL()); err != nil {
 				return nil, err
 			}

@@ -21,19 +21,27 @@ import (
 
 // Expose implements engine.Engine. A hostname is offered at once, whether or not its route works yet.
 func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict) {
-	service, err := kube.Apply(ctx, e.Host, expose.Service(p))
+	host, err := e.hostOf(ctx, p.Identity)
+	if err != nil {
+		return plane.Offer{}, plane.Judge(err, plane.Verdict{})
+	}
+	p = p.Hosted()
+	service, err := kube.Apply(ctx, host, expose.Service(p))
 	if err != nil {
 		return plane.Offer{}, plane.Judge(err, plane.Verdict{})
 	}
 	offer, verdict := expose.Offer(p, service)
-	return offer, plane.Judge(cmp.Or(e.syncIngress(ctx, p), e.syncRoutes(ctx, p, &offer)), verdict)
+	if err = syncIngress(ctx, host, p); !p.Record.Remote {
+		err = cmp.Or(err, e.syncRoutes(ctx, p, &offer))
+	}
+	return offer, plane.Judge(err, verdict)
 }
 
-func (e *Engine) syncIngress(ctx context.Context, p *plane.Plane) error {
+func syncIngress(ctx context.Context, host kube.Host, p *plane.Plane) error {
 	if p.Spec.Network.Ingress == nil {
-		return kube.Prune(ctx, e.Host, &networkingv1.Ingress{ObjectMeta: p.Meta(p.Name)})
+		return kube.Prune(ctx, host, &networkingv1.Ingress{ObjectMeta: p.Meta(p.Name)})
 	}
-	_, err := kube.Apply(ctx, e.Host, expose.Ingress(p))
+	_, err := kube.Apply(ctx, host, expose.Ingress(p))
 	return err
 }
 

@@ -5,20 +5,46 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
-// pods sums up a Deployment, which may be nil, and its pods.
-func (e *Engine) pods(ctx context.Context, id plane.Identity, deployment *appsv1.Deployment) (*plane.Pods, error) {
+func (r *run) deploy(ctx context.Context, in workload.Inputs) error {
+	p := r.hosted
+	deployment, err := kube.Sync(ctx, r.host, &appsv1.Deployment{ObjectMeta: p.Meta(p.Name)}, func(current *appsv1.Deployment) (*appsv1.Deployment, error) {
+		return workload.Deployment(p, in, current)
+	})
+	if err != nil {
+		return err
+	}
+	if r.state.Pods, err = podsOf(ctx, r.host, p.Identity, deployment); err != nil {
+		return err
+	}
+	_, err = kube.Apply(ctx, r.host, workload.Budget(p))
+	return err
+}
+
+// halt scales the Deployment to zero, and leaves the rest of it as it is.
+func (r *run) halt(ctx context.Context) error {
+	if r.state.Pods == nil || r.state.Pods.Wanted == 0 {
+		return nil
+	}
+	deployment := &appsv1.Deployment{ObjectMeta: r.hosted.Meta(r.hosted.Name)}
+	return kube.Explain(r.host.Client.Patch(ctx, deployment, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"replicas":0}}`))), deployment)
+}
+
+// podsOf sums up a Deployment, which may be nil, and its pods.
+func podsOf(ctx context.Context, host kube.Host, id plane.Identity, deployment *appsv1.Deployment) (*plane.Pods, error) {
 	seen := &plane.Pods{Versions: map[string]int32{}}
 	if deployment == nil {
 		return seen, nil
 	}
-	pods, err := kube.PodsOf(ctx, e.Host, id.Namespace, id.Name)
+	pods, err := kube.PodsOf(ctx, host, id.Namespace, id.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +54,7 @@ func (e *Engine) pods(ctx context.Context, id plane.Identity, deployment *appsv1
 	seen.RollingOut = status.ObservedGeneration < deployment.Generation || status.UpdatedReplicas < status.Replicas
 
 	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil {
+		if pod.DeletionTimestamp != nil && pod.Status.Phase != corev1.PodFailed {
 			seen.Leaving++
 		}
 		if since, ready := kube.ReadySince(pod); ready && (seen.ReadySince.IsZero() || since.Before(seen.ReadySince)) {

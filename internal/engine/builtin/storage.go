@@ -2,75 +2,83 @@ package builtin
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
-	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
-	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
 )
 
-// claim gets the tenant its place and its login. A ready API server is proof that they work; without one, prove is set.
-func (e *Engine) claim(ctx context.Context, p *plane.Plane, keys keyring.Keys, prove bool) (datastore.Connection, error) {
-	// A cluster that has served has its data elsewhere than in a store that is yet to be made.
-	if p.DataStore == hangarv1.DefaultDataStore && !p.Record.Served {
-		if err := e.Stores.EnsureDefault(ctx); err != nil {
-			return datastore.Connection{}, err
+// store brings the data a step nearer to where it is wanted, and claims its place unless that needs the pods down.
+func (r *run) store(ctx context.Context, attempts *readiness.Attempts) (connection datastore.Connection) {
+	state := &r.state
+	step, err := r.Mover.Step(ctx, r.p, r.keys, state.Pods)
+	if err != nil {
+		state.DataStore = plane.Judge(err, plane.Verdict{})
+		return connection
+	}
+	r.keys.Placement, state.Placement, state.Transfer = step.Placement, &step.Placement, step.Verdict
+	if step.Halt {
+		state.DataStore = step.Verdict
+		state.Workload = plane.Judge(r.halt(ctx), step.Verdict)
+		return connection
+	}
+	name := step.Placement.Store
+	err = attempts.Run(v1alpha2.DataStoreReadyCondition, "DataStore "+name, func() (err error) {
+		connection, err = r.claim(ctx)
+		return err
+	})
+	state.DataStore = plane.Judge(err, plane.Succeed(plane.ReasonClaimed, "DataStore %s keeps the data under %s.", name, connection.Prefix))
+	return connection
+}
+
+// claim gets the tenant its place and its login. A ready API server is proof that they work.
+func (r *run) claim(ctx context.Context) (connection datastore.Connection, err error) {
+	placement, tenant := r.keys.Placement, r.keys.Tenant(r.p.Identity)
+	tenant.HasData = backup.HasData(r.p, placement)
+	var store catalog.Store
+	if placement.Store == r.p.DataStore || !tenant.HasData {
+		store, err = r.Stores.For(ctx, r.p.Identity, placement.Store, tenant.HasData || placement.Store != r.p.DataStore)
+	} else { // a tenant may serve from a store that it is no longer allowed, while it leaves it
+		store, err = r.Stores.Ready(ctx, placement.Store)
+	}
+	if err != nil {
+		return connection, err
+	}
+	overrides, err := r.Stores.Overrides(ctx, r.p.Identity, store, placement)
+	if err != nil {
+		return connection, err
+	}
+	meta := r.hosted.Meta(r.hosted.DataStoreSecret())
+	if _, err := kube.SyncCertificates(ctx, r.host, meta, r.p.RotateCertificates, func(current *corev1.Secret) (_ *corev1.Secret, err error) {
+		connection, err = store.Claim(ctx, tenant, current.Data, r.now)
+		return &corev1.Secret{ObjectMeta: meta, Data: connection.Files}, err
+	}); err != nil {
+		return connection, err
+	}
+	connection.Overrides = map[string][]string{}
+	for resource, other := range overrides {
+		part := tenant
+		part.Incoming, part.HasData = backup.OverrideClaim, tenant.HasData && !plane.IsEvents(resource)
+		claimed, err := other.Claim(ctx, part, connection.Files, r.now)
+		if connection.Overrides[resource] = claimed.Endpoints; err != nil {
+			return connection, err
 		}
 	}
-	store, err := e.Stores.Ready(ctx, p.DataStore)
-	if err != nil {
-		return datastore.Connection{}, err
-	}
-
-	name := "hangar_" + keys.StorageID
-	tenant := datastore.Tenant{Schema: name, User: name, Key: keys.ClaimKey, Owner: p.UID, Name: p.Key(p.Name).String(), HasData: p.Record.Served}
-	var connection datastore.Connection
-	meta := p.Meta(p.DataStoreSecret())
-	_, err = kube.SyncCertificates(ctx, e.Host, meta, p.RotateCertificates, func(current *corev1.Secret) (_ *corev1.Secret, err error) {
-		connection, err = store.Claim(ctx, tenant, current.Data, e.Now())
-		return &corev1.Secret{ObjectMeta: meta, Data: connection.Files}, err
-	})
-	if err == nil && prove && p.Replicas > 0 {
-		err = store.Prove(ctx, connection)
+	if pods := r.state.Pods; (pods == nil || pods.Ready == 0) && r.p.Replicas > 0 {
+		err = store.Prove(ctx, tenant, connection)
 	}
 	return connection, err
 }
 
-// Release implements engine.Engine. It needs nothing but the store: the Secrets may have gone already.
-func (e *Engine) Release(ctx context.Context, id plane.Identity) error {
-	return e.withStore(ctx, id, func(store catalog.Store) error {
-		if err := e.Keyring.Retain(ctx, id); err != nil || id.Retain {
-			return err
-		}
-		return store.Release(ctx, id.UID)
-	})
-}
-
-// Leave implements engine.Keeper.
-func (e *Engine) Leave(ctx context.Context, id plane.Identity) error {
-	if err := e.Keyring.Bequeath(ctx, id); err != nil {
-		return err
-	}
-	if id.Retain {
-		return e.Release(ctx, id) // which then keeps it for good
-	}
-	return e.withStore(ctx, id, func(store catalog.Store) error {
-		return store.Leave(ctx, id.UID, datastore.Heir{Namespace: id.Namespace, Cluster: id.Cluster, DataStore: store.UID})
-	})
-}
-
-// withStore does nothing if the control plane cannot have data in its store.
-func (e *Engine) withStore(ctx context.Context, id plane.Identity, use func(catalog.Store) error) error {
-	store, err := e.Stores.Ready(ctx, id.DataStore)
-	if err == nil {
-		return use(store)
-	}
-	if empty, lookErr := e.Stores.HoldsNothing(ctx, id.DataStore); lookErr == nil && empty {
-		return nil
-	}
-	return err
+// Movable implements engine.Keeper.
+func (e *Engine) Movable(ctx context.Context, id plane.Identity, stores []string) bool {
+	isMigrating := len(stores) > len(id.WantedStores)
+	return !isMigrating && !slices.ContainsFunc(stores, func(name string) bool { return !e.Stores.IsExternal(ctx, name) })
 }

@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
-	"strconv"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -31,18 +28,18 @@ type home struct {
 	kube.Host
 	key      types.NamespacedName
 	isRemote bool
-	close    func()
 }
 
-// home opens the way there. It must be closed.
+// home opens the way there.
 func (e *Engine) home(ctx context.Context, id plane.Identity) (home, error) {
-	if id.Hosting != nil {
-		return e.remoteHome(ctx, id)
+	if id.Hosting != nil || id.Record.Remote {
+		host, err := e.Hosting.Open(ctx, id)
+		if err != nil {
+			return home{}, err
+		}
+		return home{Host: host, key: types.NamespacedName{Namespace: id.Hosting.DeploymentNamespace, Name: "kcp-" + string(id.UID)}, isRemote: true}, nil
 	}
-	if id.Record.Remote {
-		return home{}, plane.Stall(plane.ReasonHostingUnusable, "The cluster runs in another one. Put spec.deployment.externalClusterReference back.")
-	}
-	h := home{Host: e.Host, key: id.Key(cmp.Or(id.Record.Tenant, id.Name)), close: func() {}}
+	h := home{Host: e.Host, key: id.Key(cmp.Or(id.Record.Tenant, id.Name))}
 	crd, err := e.Kinds.CRD(ctx, CRDName)
 	if err != nil {
 		return h, err
@@ -52,26 +49,6 @@ func (e *Engine) home(ctx context.Context, id plane.Identity) (home, error) {
 	}
 	_, err = e.Kinds.Watch(ctx, h.blank())
 	return h, err
-}
-
-func (e *Engine) remoteHome(ctx context.Context, id plane.Identity) (home, error) {
-	ref := id.Hosting
-	h := home{key: types.NamespacedName{Namespace: ref.DeploymentNamespace, Name: "kcp-" + string(id.UID)}, isRemote: true}
-	if problems := e.checkHosting(id); len(problems) > 0 {
-		return h, plane.Refuse(problems)
-	}
-	key := types.NamespacedName{Namespace: cmp.Or(ref.KubeconfigSecretNamespace, id.Namespace), Name: ref.KubeconfigSecretName}
-	secret, err := kube.Fresh[corev1.Secret](ctx, e.Host, key)
-	if err != nil {
-		return h, err
-	}
-	if secret == nil {
-		return h, plane.Stall(plane.ReasonHostingUnusable, "Secret %s, with the hosting cluster's kubeconfig, does not exist.", key)
-	}
-	if h.Host, h.close, err = kube.Remote(secret.Data[ref.KubeconfigSecretKey], e.Host.Network, Kind, corev1.SchemeGroupVersion.WithKind("Secret")); err != nil {
-		return h, plane.Stall(plane.ReasonHostingUnusable, "Key %s of Secret %s cannot be used: %v.", ref.KubeconfigSecretKey, key, err)
-	}
-	return h, nil
 }
 
 func (h home) blank() *unstructured.Unstructured {
@@ -130,10 +107,6 @@ func observe(object *unstructured.Unstructured) (*observed, error) {
 
 // endpoint is the address that Kamaji has given it, if any.
 func (o *observed) endpoint() plane.Endpoint {
-	host, port, _ := net.SplitHostPort(o.Status.ControlPlaneEndpoint)
-	number, err := strconv.ParseUint(port, 10, 16)
-	if err != nil || plane.CheckHost(host) != nil {
-		return plane.Endpoint{}
-	}
-	return plane.Endpoint{Host: host, Port: int32(number)}
+	endpoint, _ := plane.ParseEndpoint(o.Status.ControlPlaneEndpoint) // it has none yet
+	return endpoint
 }

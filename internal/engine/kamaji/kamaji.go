@@ -13,6 +13,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/engine"
+	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -27,13 +28,12 @@ type Engine struct {
 	Host     kube.Host
 	Kinds    *kube.Kinds
 	Follower *kube.Follower
-	// AllowHosting lets a control plane run in another cluster. AllowForeignSecret lets it take that cluster's kubeconfig from any namespace.
-	AllowHosting, AllowForeignSecret bool
+	Hosting  *hosting.Clusters
 }
 
 // Check implements engine.Engine.
 func (e *Engine) Check(p *plane.Plane) field.ErrorList {
-	problems, addons := e.checkHosting(p.Identity), p.Spec.Addons
+	problems, addons := e.Hosting.Check(p.Identity), p.Spec.Addons
 	for name, isSet := range map[string]bool{
 		"talos":               addons.Talos != nil,
 		"kubeProxy.config":    addons.KubeProxy != nil && addons.KubeProxy.Config != nil,
@@ -45,6 +45,8 @@ func (e *Engine) Check(p *plane.Plane) field.ErrorList {
 	}
 	for path, isSet := range map[*field.Path]bool{
 		field.NewPath("spec", "deletionPolicy"):                                             p.Retain,
+		field.NewPath("spec", "backup"):                                                     p.Spec.Backup != nil,
+		field.NewPath("spec", "restore"):                                                    p.Restore != nil,
 		field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCAAnnotation):           p.RotateCA != "",
 		field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCertificatesAnnotation): p.RotateCertificates != "",
 	} {
@@ -53,16 +55,6 @@ func (e *Engine) Check(p *plane.Plane) field.ErrorList {
 		}
 	}
 	return problems
-}
-
-func (e *Engine) checkHosting(id plane.Identity) field.ErrorList {
-	switch path, ref := field.NewPath("spec", "deployment", "externalClusterReference"), id.Hosting; {
-	case ref != nil && !e.AllowHosting:
-		return field.ErrorList{field.Forbidden(path, "needs the manager's feature gate ExternalClusterReference")}
-	case ref != nil && cmp.Or(ref.KubeconfigSecretNamespace, id.Namespace) != id.Namespace && !e.AllowForeignSecret:
-		return field.ErrorList{field.Forbidden(path.Child("kubeconfigSecretNamespace"), "needs the manager's feature gate ExternalClusterReferenceCrossNamespace")}
-	}
-	return nil
 }
 
 // Finalizer implements engine.Engine. A TenantControlPlane in this cluster goes by its owner reference.
@@ -79,7 +71,6 @@ func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane
 	if err != nil {
 		return plane.Offer{}, plane.Judge(err, plane.Verdict{})
 	}
-	defer h.close()
 	seen, err := h.sync(ctx, p)
 	if seen == nil {
 		return plane.Offer{}, plane.Judge(err, plane.Verdict{})
@@ -144,7 +135,6 @@ func (e *Engine) look(ctx context.Context, id plane.Identity) (state engine.Stat
 	if err != nil {
 		return unknown(err), nil, nil
 	}
-	defer h.close()
 	object, err := h.read(ctx, id.Name, false)
 	if object == nil {
 		return unknown(err), nil, nil
@@ -220,6 +210,5 @@ func (e *Engine) Release(ctx context.Context, id plane.Identity) error {
 	if err != nil {
 		return err
 	}
-	defer h.close()
 	return kube.Explain(client.IgnoreNotFound(h.Client.Delete(ctx, h.blank())), h.blank())
 }

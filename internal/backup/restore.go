@@ -1,0 +1,110 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/internal/archive"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// A cluster goes on after its backup, and its watchers with it. Where its store is lost, this is the guess at how far.
+const (
+	revisionsPerSecond = 100
+	leastMargin        = 10_000
+)
+
+// PendingRestore is the digest of the URL in spec.restore, unless that has been acted on.
+func PendingRestore(p *plane.Plane, now plane.Placement) string {
+	if p.Restore == nil {
+		return ""
+	}
+	if digest := kube.Digest([]byte(p.Restore.Source.URL)); !slices.Contains(now.Restored, digest) {
+		return digest
+	}
+	return ""
+}
+
+// Seed gives a control plane that lacks keys those of its backup. It must come before any key is made.
+func (m *Mover) Seed(ctx context.Context, p *plane.Plane) error {
+	if p.Restore == nil {
+		return nil
+	}
+	if lacks, err := m.Keyring.Lacks(ctx, p.Identity); !lacks || err != nil {
+		return err
+	}
+	// Keys that are lost long after a restore must not bring about another, since the record of the first is lost with them.
+	if p.Record.Restored == PendingRestore(p, plane.Placement{}) {
+		return nil
+	}
+	backup, err := m.verified(ctx, p, cmp.Or(p.Spec.DataStoreSchema, plane.GeneratedPrefix+p.Record.Storage))
+	if err != nil {
+		return err
+	}
+	return m.Keyring.Import(ctx, p, backup.Secrets)
+}
+
+func (m *Mover) locate(ctx context.Context, p *plane.Plane) (Place, error) {
+	return Locate(ctx, m.Keyring.Host, m.Keyring.Follower, p.Key(p.Name), p.Restore.Source)
+}
+
+// verified returns the backup once all of it has been read, if the control plane could serve it from that schema.
+func (m *Mover) verified(ctx context.Context, p *plane.Plane, schema string) (archive.Summary, error) {
+	from, err := m.locate(ctx, p)
+	if err != nil {
+		return archive.Summary{}, err
+	}
+	result, hasEnded, err := m.Jobs.Run(p.Key(p.Name), from.Digest+p.Retry, true, func(ctx context.Context, _ *Job) (result Result, err error) {
+		result.Summary, err = from.verify(ctx)
+		return result, err
+	}).Outcome()
+	if !hasEnded || err != nil {
+		return archive.Summary{}, cmp.Or(err, error(plane.Wait(plane.ReasonVerifyingBackup, "The backup is being read to its end, before anything is touched.")))
+	}
+	return result.Summary, mayServe(p, schema, result.Header)
+}
+
+func mayServe(p *plane.Plane, schema string, backup archive.Header) error {
+	switch err := p.Version.MayFollow(backup.Version); {
+	case err != nil:
+		return plane.Stall(plane.ReasonBackupRefused, "The backup is of Kubernetes %s, so spec.version %v.", backup.Version, err)
+	case backup.OwnEncryption && !hasOwnEncryption(p.Spec):
+		return plane.Stall(plane.ReasonBackupRefused, "The backup's cluster had its own --encryption-provider-config. Give spec.apiServer.extraArgs the same one.")
+	case backup.OwnEncryption && backup.Prefix != "/"+schema:
+		return plane.Stall(plane.ReasonBackupRefused, "The backup's cluster had its own encryption, which may bind each value to its key. Set spec.dataStoreSchema to %.63s.",
+			strings.TrimPrefix(backup.Prefix, "/"))
+	}
+	return nil
+}
+
+func (m move) beginRestore(ctx context.Context, digest string) error {
+	backup, err := m.verified(ctx, m.p, m.Placement.Schema)
+	if err != nil {
+		return err
+	}
+	if !m.Opens(backup.Secrets) {
+		return plane.Stall(plane.ReasonBackupRefused, "The backup is of another cluster, whose keys this one's workers do not trust. Restore it into a new control plane.")
+	}
+	target, err := m.target(ctx)
+	if err != nil {
+		return err
+	}
+	revision, margin := backup.Revision, max(leastMargin, int64(m.Now().Sub(backup.Taken)/time.Second)*revisionsPerSecond)
+	if target.UID == backup.DataStore && target.Spec.Driver == hangarv1.DriverEtcd {
+		margin = 0
+	}
+	// A place that is still there tells how far the watchers have come.
+	if source, err := m.source(ctx); err == nil && m.p.Record.Served && !m.Placement.Damaged {
+		if holds, _ := source.store.Holds(ctx, source.tenant); holds && source.store.Name == target.Name {
+			margin = 0
+		} else if reached, err := source.store.Revision(ctx, source.tenant); holds && err == nil {
+			revision, margin = max(revision, reached), leastMargin
+		}
+	}
+	return m.begin(ctx, target, plane.Transfer{Restore: digest, Checksum: backup.Checksum}, revision, margin)
+}

@@ -1,0 +1,70 @@
+package backup
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/bucket"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// DueLayout spells the time at which a backup was due, so that it sorts.
+const DueLayout = "20060102T1504Z"
+
+// Keep is how many scheduled backups are kept.
+func Keep(spec v1alpha2.BackupSchedule) int { return int(cmp.Or(spec.Keep, 24)) }
+
+// A Schedule says when backups are due.
+type Schedule struct{ cron cron.Schedule }
+
+// ParseSchedule reads five cron fields, or a word such as @daily.
+func ParseSchedule(text string) (Schedule, error) {
+	// The library would panic on a time zone with nothing after it, and @every has no fixed times.
+	if !strings.Contains(text, "=") && !strings.HasPrefix(text, "@every") {
+		if parsed, err := cron.ParseStandard(text); err == nil && !parsed.Next(time.Unix(0, 0).UTC()).IsZero() {
+			return Schedule{parsed}, nil
+		}
+	}
+	return Schedule{}, errors.New("must be a cron expression of five fields that has a next time, with no time zone")
+}
+
+// Around gives the last time due, which may be now, and the next.
+func (s Schedule) Around(now time.Time) (last, next time.Time) {
+	now = now.UTC()
+	// The library looks only forward, so it starts from ever further back.
+	for back := time.Minute; last.IsZero() && back < 20*365*24*time.Hour; back *= 2 {
+		for due := s.cron.Next(now.Add(-back)); !due.IsZero() && !due.After(now); due = s.cron.Next(due) {
+			last = due
+		}
+	}
+	return last, s.cron.Next(now)
+}
+
+// Check refuses a schedule or a URL that cannot be used. A URL is left out of the message, since it may hold a secret.
+func Check(p *plane.Plane) (problems field.ErrorList) {
+	spec := field.NewPath("spec")
+	if wanted := p.Spec.Backup; wanted != nil {
+		if _, err := ParseSchedule(wanted.Schedule); wanted.Schedule != "" && err != nil {
+			problems = append(problems, field.Invalid(spec.Child("backup", "schedule"), wanted.Schedule, err.Error()))
+		}
+		if _, err := bucket.Parse(wanted.Destination.URL); err != nil {
+			problems = append(problems, field.Invalid(spec.Child("backup", "destination", "url"), field.OmitValueType{}, err.Error()))
+		}
+	}
+	if p.Restore != nil {
+		source, err := bucket.Parse(p.Restore.Source.URL)
+		if err == nil && source.Path == "" {
+			err = errors.New("must name one backup")
+		}
+		if err != nil {
+			problems = append(problems, field.Invalid(spec.Child("restore", "source", "url"), field.OmitValueType{}, err.Error()))
+		}
+	}
+	return problems
+}

@@ -1,0 +1,144 @@
+package bucket
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"gocloud.dev/blob"
+	"gocloud.dev/gcerrors"
+
+	"github.com/hangar-capi/hangar/internal/kube"
+)
+
+const (
+	// partSize is an upload's unit. S3 takes 10,000 of them.
+	partSize = 5 << 20
+	// silence is how long a store may take to go on with a reply.
+	silence = time.Minute
+)
+
+// Credentials are the entries of a tenant's Secret.
+type Credentials map[string][]byte
+
+func (c Credentials) get(name string) string { return strings.TrimSpace(string(c[name])) }
+
+func (c Credentials) need(names ...string) error {
+	for _, name := range names {
+		if c.get(name) == "" {
+			return fmt.Errorf("it has no key %s", name)
+		}
+	}
+	return nil
+}
+
+// A Bucket must be closed.
+type Bucket struct {
+	blobs     *blob.Bucket
+	transport *http.Transport
+	// beforeWrite tunes an upload, if the store needs that.
+	beforeWrite func(as func(any) bool) error
+}
+
+// Open sends no request. Its errors are about the credentials.
+func Open(ctx context.Context, network kube.Network, at URL, credentials Credentials) (b *Bucket, err error) {
+	b = &Bucket{transport: &http.Transport{
+		DialContext: network.DialContext, Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout: 10 * time.Second, ResponseHeaderTimeout: silence, IdleConnTimeout: silence,
+	}}
+	if ca := credentials["ca.crt"]; len(ca) > 0 {
+		if b.transport.TLSClientConfig.RootCAs = x509.NewCertPool(); !b.transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(ca) {
+			return nil, errors.New("its ca.crt holds no certificate")
+		}
+	}
+	client := &http.Client{Transport: b.transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	switch at.scheme {
+	case "s3":
+		err = b.openS3(ctx, client, at, credentials)
+	case "gs":
+		err = b.openGCS(ctx, client, at, credentials)
+	default:
+		err = b.openAzure(ctx, client, at, credentials)
+	}
+	return b, err
+}
+
+// Close ends the bucket's connections.
+func (b *Bucket) Close() {
+	_ = b.blobs.Close() // it fails only if it is closed already
+	b.transport.CloseIdleConnections()
+}
+
+// Upload makes the file only if write succeeds.
+func (b *Bucket) Upload(ctx context.Context, path string, write func(io.Writer) error) error {
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
+	writer, err := b.blobs.NewWriter(ctx, path, &blob.WriterOptions{ContentType: "application/octet-stream", BufferSize: partSize, MaxConcurrency: 1, BeforeWrite: b.beforeWrite})
+	if err != nil {
+		return err
+	}
+	if err = write(writer); err != nil {
+		abort()
+	}
+	// When the store refuses, a write fails only with a closed pipe, and the cause comes from here.
+	if closeErr := writer.Close(); closeErr != nil && (err == nil || !errors.Is(closeErr, context.Canceled)) {
+		return closeErr
+	}
+	return err
+}
+
+// Download gives up on a store that falls silent.
+func (b *Bucket) Download(ctx context.Context, path string, read func(io.Reader) error) error {
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
+	reader, err := b.blobs.NewReader(ctx, path, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = reader.Close() }() // what was read has been checked
+	return read(impatient{reader, abort})
+}
+
+type impatient struct {
+	io.Reader
+	abort func()
+}
+
+func (i impatient) Read(buffer []byte) (int, error) {
+	defer time.AfterFunc(silence, i.abort).Stop()
+	return i.Reader.Read(buffer)
+}
+
+// Size is negative if there is no such file.
+func (b *Bucket) Size(ctx context.Context, path string) (int64, error) {
+	attributes, err := b.blobs.Attributes(ctx, path)
+	if gcerrors.Code(err) == gcerrors.NotFound {
+		return -1, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return attributes.Size, nil
+}
+
+// List gives the first ten thousand paths with that start.
+func (b *Bucket) List(ctx context.Context, start string) (paths []string, err error) {
+	for files := b.blobs.List(&blob.ListOptions{Prefix: start}); len(paths) < 10_000; {
+		file, err := files.Next(ctx)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		paths = append(paths, file.Key)
+	}
+	return paths, nil
+}
+
+// Delete removes a file.
+func (b *Bucket) Delete(ctx context.Context, path string) error { return b.blobs.Delete(ctx, path) }

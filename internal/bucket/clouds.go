@@ -1,0 +1,87 @@
+package bucket
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awscredentials "github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"gocloud.dev/blob/azureblob"
+	"gocloud.dev/blob/gcsblob"
+	"gocloud.dev/blob/s3blob"
+	"gocloud.dev/gcp"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/google"
+	"google.golang.org/api/option"
+)
+
+func (b *Bucket) openS3(ctx context.Context, client *http.Client, at URL, c Credentials) (err error) {
+	if err := c.need("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"); err != nil {
+		return err
+	}
+	// Many stores that speak S3 refuse Amazon's newer checksums. A backup has its own.
+	settings := s3.Options{
+		HTTPClient: client, Region: cmp.Or(at.query.Get("region"), c.get("AWS_REGION"), "us-east-1"),
+		Credentials:                awscredentials.NewStaticCredentialsProvider(c.get("AWS_ACCESS_KEY_ID"), c.get("AWS_SECRET_ACCESS_KEY"), c.get("AWS_SESSION_TOKEN")),
+		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired, ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
+		UsePathStyle: at.query.Get("use_path_style") == "true",
+	}
+	if endpoint := at.query.Get("endpoint"); endpoint != "" {
+		settings.BaseEndpoint, settings.UsePathStyle = &endpoint, at.query.Get("use_path_style") != "false"
+	}
+	service := s3.New(settings)
+	b.beforeWrite = func(as func(any) bool) error {
+		var uploader *transfermanager.Client
+		if as(&uploader) {
+			*uploader = *transfermanager.New(service, func(o *transfermanager.Options) {
+				o.PartSizeBytes, o.MultipartUploadThreshold, o.Concurrency = partSize, partSize, 1
+				o.RequestChecksumCalculation = settings.RequestChecksumCalculation
+				o.FailTimeout = silence // so that an upload that is given up leaves no parts
+			})
+		}
+		return nil
+	}
+	b.blobs, err = s3blob.OpenBucket(ctx, service, at.bucket, nil)
+	return err
+}
+
+// openGCS takes only a service account's key. Google's other kinds of credential read files or run programs.
+func (b *Bucket) openGCS(ctx context.Context, client *http.Client, at URL, c Credentials) error {
+	account, err := google.JWTConfigFromJSON(c["credentials.json"], "https://www.googleapis.com/auth/devstorage.read_write")
+	if err != nil {
+		return errors.New("its credentials.json must be a service account's key")
+	}
+	signed := *client
+	signed.Transport = &oauth2.Transport{Base: client.Transport, Source: account.TokenSource(context.WithValue(ctx, oauth2.HTTPClient, client))}
+	// The client signs. Without this option, the library would look for the manager's own identity besides.
+	settings := &gcsblob.Options{ClientOptions: []option.ClientOption{option.WithoutAuthentication()}}
+	if endpoint := at.query.Get("endpoint"); endpoint != "" {
+		settings.ClientOptions = append(settings.ClientOptions, option.WithEndpoint(strings.TrimSuffix(endpoint, "/")+"/storage/v1/"))
+	}
+	b.blobs, err = gcsblob.OpenBucket(ctx, &gcp.HTTPClient{Client: signed}, at.bucket, settings)
+	return err
+}
+
+func (b *Bucket) openAzure(ctx context.Context, client *http.Client, at URL, c Credentials) error {
+	if err := c.need("AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_KEY"); err != nil {
+		return err
+	}
+	key, err := container.NewSharedKeyCredential(c.get("AZURE_STORAGE_ACCOUNT"), c.get("AZURE_STORAGE_KEY"))
+	if err != nil || !namePattern.MatchString(key.AccountName()) {
+		return errors.New("its AZURE_STORAGE_ACCOUNT must be a name, and its AZURE_STORAGE_KEY base64")
+	}
+	endpoint := cmp.Or(strings.TrimSuffix(at.query.Get("endpoint"), "/"), "https://"+key.AccountName()+".blob.core.windows.net")
+	service, err := container.NewClientWithSharedKeyCredential(endpoint+"/"+at.bucket, key, &container.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: client}})
+	if err != nil {
+		return err
+	}
+	b.blobs, err = azureblob.OpenBucket(ctx, service, nil)
+	return err
+}

@@ -1,0 +1,79 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hangar-capi/hangar/internal/datastore"
+)
+
+const (
+	// MostFillers bounds a raise of the revision, which only writes can bring about. Each takes space until it is compacted.
+	MostFillers = 2_000_000
+	fillerKey   = "hangar/filler"
+	fillers     = 64
+	// emptyTimeout allows for a range that holds a whole quota.
+	emptyTimeout = 2 * time.Minute
+)
+
+// Open implements datastore.Store.
+func (s *Store) Open(_ context.Context, tenant datastore.Tenant) (*datastore.Keyspace, error) {
+	// A connection of its own, so that a bulk of data does not queue before other tenants' claims.
+	client, err := Dial(s.network, s.endpoints, s.access.Credential)
+	if err != nil {
+		return nil, err
+	}
+	s.scans.Add(1)
+	return &datastore.Keyspace{Client: client, Prefix: dataPrefix(tenant.Schema), Close: func() {
+		s.scans.Add(-1)
+		_ = client.Close() // every call has returned
+	}}, nil
+}
+
+// Revision implements datastore.Store. All tenants share one.
+func (s *Store) Revision(ctx context.Context, _ datastore.Tenant) (revision int64, err error) {
+	err = s.attempt(ctx, func(ctx context.Context) error {
+		reply, err := s.client.Get(ctx, fillerKey)
+		if err == nil {
+			revision = reply.Header.Revision
+		}
+		return err
+	})
+	return revision, err
+}
+
+// Ceiling implements datastore.Store.
+func (s *Store) Ceiling(ctx context.Context) (int64, error) {
+	revision, err := s.Revision(ctx, datastore.Tenant{})
+	return revision + MostFillers, err
+}
+
+// Empty implements datastore.Store.
+func (s *Store) Empty(ctx context.Context, tenant datastore.Tenant, floor int64) error {
+	limited, cancel := context.WithTimeout(ctx, emptyTimeout)
+	defer cancel()
+	deleted, err := s.client.Delete(limited, dataPrefix(tenant.Schema), clientv3.WithPrefix())
+	if err != nil {
+		return fmt.Errorf("emptying schema %s: %w", tenant.Schema, err)
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for range fillers {
+		group.Go(func() (err error) {
+			for revision := deleted.Header.Revision; revision <= floor && err == nil; {
+				err = s.attempt(ctx, func(ctx context.Context) error {
+					reply, err := s.client.Put(ctx, fillerKey, "")
+					if err == nil {
+						revision = reply.Header.Revision
+					}
+					return err
+				})
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}

@@ -1,0 +1,192 @@
+package datastore
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// LargestReply is what a client of a Keyspace must limit replies to. It bounds the memory that a scan takes.
+	LargestReply = 12 << 20
+	// usualReply is what a scan aims at.
+	usualReply = 2 << 20
+	// namesPerPage is large because kine counts the whole range for each page.
+	namesPerPage = 10_000
+	callTimeout  = time.Minute
+	callAttempts = 4
+)
+
+// A Record is one key of a tenant, without the tenant's prefix.
+type Record struct {
+	Key   string
+	Value []byte
+	// TTL is the seconds that its lease has left, or zero if it has none.
+	TTL int64
+}
+
+// A Keyspace is one tenant's keys. It asks only what both etcd and kine serve: plain ranges, and writes of one key.
+type Keyspace struct {
+	Client *clientv3.Client
+	// Prefix ends in a slash.
+	Prefix string
+	// LeaseIsTTL is true of kine, which has no leases to look up.
+	LeaseIsTTL bool
+	// Close gives back what was opened for it.
+	Close func()
+
+	mutex  sync.Mutex
+	leases map[int64]clientv3.LeaseID
+}
+
+// Snapshot gives the present revision, and the number of keys at it.
+func (k *Keyspace) Snapshot(ctx context.Context) (revision, keys int64, err error) {
+	reply, err := k.get(ctx, k.Prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err != nil {
+		return 0, 0, fmt.Errorf("counting the keys: %w", err)
+	}
+	return reply.Header.Revision, reply.Count, nil
+}
+
+// Scan visits every key as it was at the revision. It lists the names first, and then reads the values between two of them:
+// kine on MySQL would read every later value for each page of a plain listing.
+func (k *Keyspace) Scan(ctx context.Context, revision int64, visit func(Record) error) error {
+	from, end := k.Prefix, clientv3.GetPrefixRangeEnd(k.Prefix)
+	scan := scan{Keyspace: k, revision: revision, visit: visit, batch: 16, ttls: map[int64]int64{}}
+	for {
+		page, err := k.get(ctx, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithKeysOnly(), clientv3.WithLimit(namesPerPage))
+		if err != nil {
+			return fmt.Errorf("listing keys at revision %d: %w", revision, err)
+		}
+		// Each bound is a key that exists, so the database's own order holds, whatever that is.
+		names, bound := page.Kvs, end
+		if page.More && len(names) > 1 {
+			names, bound = names[:len(names)-1], string(names[len(names)-1].Key)
+		}
+		if err := scan.values(ctx, names, bound); err != nil || bound == end {
+			return err
+		}
+		from = bound
+	}
+}
+
+type scan struct {
+	*Keyspace
+	revision int64
+	visit    func(Record) error
+	// batch is how many values the next request asks for.
+	batch int
+	ttls  map[int64]int64
+}
+
+func (s *scan) values(ctx context.Context, names []*mvccpb.KeyValue, end string) error {
+	for len(names) > 0 {
+		count, bound := len(names), end
+		if s.batch < count {
+			count, bound = s.batch, string(names[s.batch].Key)
+		}
+		reply, err := s.get(ctx, string(names[0].Key), clientv3.WithRange(bound), clientv3.WithRev(s.revision))
+		if status.Code(err) == codes.ResourceExhausted && count > 1 {
+			s.batch = max(1, count/8)
+			continue
+		}
+		if err != nil {
+			return fmt.Errorf("reading keys at revision %d: %w", s.revision, err)
+		}
+		if len(reply.Kvs) != count {
+			return fmt.Errorf("the store listed %d keys at revision %d, and then gave %d", count, s.revision, len(reply.Kvs))
+		}
+		size := 1
+		for _, entry := range reply.Kvs {
+			ttl, err := s.ttl(ctx, entry.Lease)
+			if err == nil {
+				err = s.visit(Record{Key: string(entry.Key[len(s.Prefix):]), Value: entry.Value, TTL: ttl})
+			}
+			if size += len(entry.Value); err != nil {
+				return err
+			}
+		}
+		names, s.batch = names[count:], max(1, min(2*s.batch, count*usualReply/size, namesPerPage))
+	}
+	return nil
+}
+
+func (s *scan) ttl(ctx context.Context, lease int64) (int64, error) {
+	if lease == 0 || s.LeaseIsTTL {
+		return lease, nil
+	}
+	if s.ttls[lease] == 0 {
+		reply, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
+			return s.Client.TimeToLive(ctx, clientv3.LeaseID(lease))
+		})
+		if err != nil {
+			return 0, fmt.Errorf("looking up a lease: %w", err)
+		}
+		s.ttls[lease] = max(reply.TTL, 1) // it may have run out since the revision
+	}
+	return s.ttls[lease], nil
+}
+
+// Put writes one key. It is safe for concurrent use.
+func (k *Keyspace) Put(ctx context.Context, record Record) error {
+	lease, err := k.lease(ctx, record.TTL)
+	if err == nil {
+		_, err = call(ctx, func(ctx context.Context) (*clientv3.PutResponse, error) {
+			return k.Client.Put(ctx, k.Prefix+record.Key, string(record.Value), clientv3.WithLease(lease))
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("writing key %q: %w", record.Key, err)
+	}
+	return nil
+}
+
+// lease rounds up to ten seconds, so that keys share leases.
+func (k *Keyspace) lease(ctx context.Context, ttl int64) (clientv3.LeaseID, error) {
+	if ttl = (ttl + 9) / 10 * 10; ttl == 0 {
+		return clientv3.NoLease, nil
+	}
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	// A lease is handed out for five seconds at most, so that none runs out before its key is written.
+	slot := ttl<<32 | time.Now().Unix()/5
+	if lease, ok := k.leases[slot]; ok {
+		return lease, nil
+	}
+	reply, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return k.Client.Grant(ctx, ttl) })
+	if err != nil {
+		return 0, err
+	}
+	if k.leases == nil {
+		k.leases = map[int64]clientv3.LeaseID{}
+	}
+	k.leases[slot] = reply.ID
+	return reply.ID, nil
+}
+
+func (k *Keyspace) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	return call(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return k.Client.Get(ctx, key, options...) })
+}
+
+// call rides out an election, a change to another tenant's login, or two writes that meet in SQL.
+func call[T any](ctx context.Context, request func(context.Context) (T, error)) (reply T, err error) {
+	for attempt := range callAttempts {
+		limited, cancel := context.WithTimeout(ctx, callTimeout)
+		reply, err = request(limited)
+		isFinal := err == nil || limited.Err() != nil || status.Code(err) == codes.ResourceExhausted
+		if cancel(); isFinal {
+			break
+		}
+		select {
+		case <-time.After(50 * time.Millisecond << (2 * attempt)):
+		case <-ctx.Done():
+		}
+	}
+	return reply, err
+}

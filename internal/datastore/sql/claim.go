@@ -1,0 +1,117 @@
+package sql
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/hangar-capi/hangar/internal/datastore"
+)
+
+// backend implements datastore.Backend.
+type backend struct{ *Store }
+
+func (b backend) Attempt(ctx context.Context, operations func(context.Context) error) error {
+	return b.attempt(ctx, requestTimeout, operations)
+}
+
+func (b backend) Read(ctx context.Context, schema string) (datastore.Entry, error) {
+	entries, err := b.entries(ctx, " WHERE name = $1", schema)
+	return append(entries, datastore.Entry{})[0], err
+}
+
+func (b backend) List(ctx context.Context) ([]datastore.Entry, error) { return b.entries(ctx, "") }
+
+func (b backend) entries(ctx context.Context, where string, arguments ...any) (entries []datastore.Entry, err error) {
+	rows, err := b.claims.QueryContext(ctx, b.dialect.bind("SELECT name, claim, version FROM claims"+where), arguments...)
+	if err != nil {
+		return nil, err
+	}
+	for rows.Next() && err == nil {
+		var entry datastore.Entry
+		err = rows.Scan(&entry.Schema, &entry.Text, &entry.Version)
+		entries = append(entries, entry)
+	}
+	return entries, errors.Join(err, rows.Err(), rows.Close())
+}
+
+func (b backend) Write(ctx context.Context, entry datastore.Entry) (int64, error) {
+	statement := "UPDATE claims SET claim = $1, version = version + 1 WHERE name = $2 AND version = $3"
+	if entry.Version == 0 {
+		statement = "INSERT INTO claims (claim, name, version) VALUES ($1, $2, $3 + 1)"
+	}
+	result, err := b.claims.ExecContext(ctx, b.dialect.bind(statement), string(entry.Text), entry.Schema, entry.Version)
+	if err != nil {
+		return 0, err
+	}
+	changed, err := result.RowsAffected()
+	return changed * (entry.Version + 1), err
+}
+
+func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, error) {
+	hasDatabase, hasLogin, err := b.exists(ctx, tenant.Schema, tenant.User)
+	return hasDatabase || hasLogin, err
+}
+
+func (b backend) Grant(ctx context.Context, tenant datastore.Tenant) error {
+	hasDatabase, hasLogin, err := b.exists(ctx, tenant.Schema, tenant.User)
+	if err == nil {
+		err = b.dialect.setLogin(ctx, b.admin, tenant.User, password(tenant), hasLogin)
+	}
+	if err != nil {
+		return err
+	}
+	return b.dialect.makeDatabase(ctx, b.admin, tenant.Schema, tenant.User, hasDatabase)
+}
+
+func (b backend) Erase(ctx context.Context, schema, user string) error {
+	_, hasLogin, err := b.exists(ctx, schema, user)
+	if err == nil {
+		err = b.dialect.erase(ctx, b.admin, schema, user, hasLogin)
+	}
+	if err == nil {
+		_, err = b.claims.ExecContext(ctx, b.dialect.bind("DELETE FROM claims WHERE name = $1"), schema)
+	}
+	return err
+}
+
+// exists does not look for a login without a name.
+func (s *Store) exists(ctx context.Context, database, user string) (hasDatabase, hasLogin bool, err error) {
+	databases, logins, _ := s.dialect.queries()
+	found, err := count(ctx, s.admin, databases, database)
+	if hasDatabase = found > 0; err != nil || user == "" {
+		return hasDatabase, false, err
+	}
+	found, err = count(ctx, s.admin, logins, user)
+	return hasDatabase, found > 0, err
+}
+
+func count(ctx context.Context, db *sql.DB, query string, arguments ...any) (number int64, err error) {
+	err = db.QueryRowContext(ctx, query, arguments...).Scan(&number)
+	return number, err
+}
+
+type executor interface {
+	ExecContext(ctx context.Context, statement string, arguments ...any) (sql.Result, error)
+}
+
+// run does not say which statement failed, since one holds a password.
+func run(ctx context.Context, db executor, statements ...string) error {
+	for _, statement := range statements {
+		if _, err := db.ExecContext(ctx, statement); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// untilNone repeats an attempt to end sessions until it finds none.
+func untilNone(ctx context.Context, end func() (found int64, err error)) error {
+	return wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) {
+		found, err := end()
+		return found == 0, err
+	})
+}

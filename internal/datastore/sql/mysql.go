@@ -1,0 +1,125 @@
+package sql
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+const (
+	longestMySQLUser = 32
+	noSuchSession    = 1094
+)
+
+var placeholder = regexp.MustCompile(`\$\d`)
+
+type mySQL struct{}
+
+func (mySQL) quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+func (m mySQL) account(user string) string { return m.quote(user) + "@`%`" }
+
+func (mySQL) config(l login) *mysql.Config {
+	config := mysql.NewConfig()
+	config.Net, config.Addr, config.User, config.Passwd, config.DBName = "tcp", l.address.String(), l.user, l.password, l.database
+	return config
+}
+
+func (m mySQL) connector(network kube.Network, l login) (driver.Connector, error) {
+	config := m.config(l)
+	config.TLS, config.DialFunc, config.Timeout, config.Logger = l.tls, network.DialContext, connectTimeout, &mysql.NopLogger{}
+	return mysql.NewConnector(config)
+}
+
+// kineEndpoint says nothing of TLS: kine turns that on when it is given a CA.
+func (m mySQL) kineEndpoint(l login) string { return "mysql://" + m.config(l).FormatDSN() }
+
+func (mySQL) checkNames(tenant datastore.Tenant) error {
+	switch schema := strings.ToLower(tenant.Schema); {
+	case len(tenant.User) > longestMySQLUser:
+		return plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreUsername may have at most %d characters for MySQL.", longestMySQLUser)
+	case schema == "test" || strings.HasPrefix(schema, "test_"):
+		return plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreSchema must not be test or start with test_, since MariaDB opens those to every login.")
+	}
+	return nil
+}
+
+func (mySQL) bind(statement string) string {
+	return placeholder.ReplaceAllLiteralString(statement, "?")
+}
+
+func (mySQL) queries() (databases, logins, tables string) {
+	return "SELECT COUNT(*) FROM information_schema.schemata WHERE schema_name = ?",
+		"SELECT COUNT(*) FROM mysql.user WHERE user = ?",
+		"SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'kine'"
+}
+
+func (m mySQL) makeDatabase(ctx context.Context, admin *sql.DB, name, owner string, _ bool) error {
+	if err := run(ctx, admin, "CREATE DATABASE IF NOT EXISTS "+m.quote(name)); err != nil || owner == "" {
+		return err
+	}
+	// In a grant, an underscore stands for any character, so a_b would open a-b too. Where grants take no patterns, it is plain.
+	var variable, isLiteral string
+	if err := admin.QueryRowContext(ctx, "SHOW GLOBAL VARIABLES LIKE 'partial_revokes'").Scan(&variable, &isLiteral); err != nil && !errors.Is(err, sql.ErrNoRows) {
+		return err
+	}
+	if isLiteral != "ON" {
+		name = strings.ReplaceAll(name, "_", `\_`)
+	}
+	return run(ctx, admin, fmt.Sprintf("GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX ON %s.* TO %s", m.quote(name), m.account(owner)))
+}
+
+func (m mySQL) setLogin(ctx context.Context, admin *sql.DB, user, password string, exists bool) error {
+	verb := "CREATE"
+	if exists {
+		verb = "ALTER"
+	}
+	if err := run(ctx, admin, fmt.Sprintf("%s USER %s IDENTIFIED BY '%s'", verb, m.account(user), password)); err != nil {
+		return err
+	}
+	return m.endSessions(ctx, admin, user)
+}
+
+// endSessions returns once they have gone, and with them any write that was under way.
+func (mySQL) endSessions(ctx context.Context, admin *sql.DB, user string) error {
+	return untilNone(ctx, func() (int64, error) {
+		session, err := count(ctx, admin, "SELECT COALESCE(MAX(id), 0) FROM information_schema.processlist WHERE BINARY user = ?", user)
+		if err == nil && session != 0 {
+			err = run(ctx, admin, fmt.Sprint("KILL CONNECTION ", session))
+		}
+		if refusal, ok := errors.AsType[*mysql.MySQLError](err); ok && refusal.Number == noSuchSession {
+			err = nil
+		}
+		return session, err
+	})
+}
+
+func (m mySQL) erase(ctx context.Context, admin *sql.DB, schema, user string, _ bool) error {
+	if err := run(ctx, admin, "DROP USER IF EXISTS "+m.account(user)); err != nil {
+		return err
+	}
+	if err := m.endSessions(ctx, admin, user); err != nil {
+		return err
+	}
+	return run(ctx, admin, "DROP DATABASE IF EXISTS "+m.quote(schema))
+}
+
+// afterRaise has nothing to do: the counter follows the highest id that was written.
+func (mySQL) afterRaise() []string { return nil }
+
+func (mySQL) refusal(err error) (string, bool) {
+	if refusal, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		return refusal.Message, true
+	}
+	return "", false
+}

@@ -1,0 +1,270 @@
+// Package sql drives a PostgreSQL or MySQL server on which each tenant has a database and a login.
+// The administrator never enters a tenant's database, where the tenant could have left code for it to run.
+package sql
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"crypto/tls"
+	"database/sql"
+	"database/sql/driver"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+const (
+	// ownDatabase holds the claims.
+	ownDatabase = "hangar"
+	// requestTimeout allows for making or dropping a database, which waits for the disk.
+	requestTimeout = 20 * time.Second
+	connectTimeout = 5 * time.Second
+	emptyTimeout   = 10 * time.Minute
+)
+
+// A dialect is what differs between the servers. Names reach it only after plane.CheckStorageName, and are quoted all the same.
+type dialect interface {
+	// connector opens that database, or with no name the server.
+	connector(network kube.Network, l login) (driver.Connector, error)
+	kineEndpoint(l login) string
+	checkNames(tenant datastore.Tenant) error
+	// bind rewrites a statement's $1, $2 and so on, which come in that order.
+	bind(statement string) string
+	// queries count the databases and the logins of a name, and the tables named kine in the present database.
+	queries() (databases, logins, tables string)
+	// makeDatabase makes one that only its owner may open. Without an owner, it is the administrator's.
+	makeDatabase(ctx context.Context, admin *sql.DB, name, owner string, exists bool) error
+	// setLogin makes or changes a login, and ends its sessions.
+	setLogin(ctx context.Context, admin *sql.DB, user, password string, exists bool) error
+	erase(ctx context.Context, admin *sql.DB, schema, user string, hasLogin bool) error
+	// afterRaise follows a row that was written with an id of its own.
+	afterRaise() []string
+	// refusal is the server's own message, if the error is one.
+	refusal(err error) (string, bool)
+}
+
+type login struct {
+	address                  plane.Endpoint
+	tls                      *tls.Config
+	user, password, database string
+}
+
+// A Bridge opens a database through kine.
+type Bridge func(context.Context, datastore.Connection) (*datastore.Keyspace, error)
+
+// A Store is an administrator's connection to an SQL server.
+type Store struct {
+	*datastore.Ledger
+	dialect dialect
+	network kube.Network
+	access  datastore.Access
+	bridge  Bridge
+	// admin is for the server, and claims for Hangar's own database.
+	admin, claims *sql.DB
+}
+
+// Open prepares a store. It connects on first use.
+func Open(network kube.Network, kind hangarv1.Driver, access datastore.Access, bridge Bridge) (s *Store, err error) {
+	s = &Store{dialect: mySQL{}, network: network, access: access, bridge: bridge}
+	if s.Ledger = datastore.NewLedger(backend{s}); kind == hangarv1.DriverPostgreSQL {
+		s.dialect = postgreSQL{}
+	}
+	if s.admin, err = s.connect(access.User, access.Password, "", access.Credential); err != nil {
+		return nil, err
+	}
+	s.claims, err = s.connect(access.User, access.Password, ownDatabase, access.Credential)
+	return s, err
+}
+
+func (s *Store) connect(user, password, database string, credential pki.Credential) (_ *sql.DB, err error) {
+	l := login{address: s.access.Endpoints[0], user: user, password: password, database: database}
+	if len(credential.CA) > 0 {
+		if l.tls, err = credential.TLS(); err != nil {
+			return nil, err
+		}
+		l.tls.ServerName = l.address.Host
+	}
+	connector, err := s.dialect.connector(s.network, l)
+	if err != nil {
+		return nil, err
+	}
+	db := sql.OpenDB(connector)
+	db.SetMaxOpenConns(4)
+	db.SetConnMaxIdleTime(time.Minute)
+	return db, nil
+}
+
+// Close implements datastore.Store.
+func (s *Store) Close() error { return errors.Join(s.admin.Close(), s.claims.Close()) }
+
+// Secure implements datastore.Store. It makes the database for the claims.
+func (s *Store) Secure(ctx context.Context) error {
+	return s.attempt(ctx, requestTimeout, func(ctx context.Context) error {
+		if _, err := count(ctx, s.claims, "SELECT COUNT(*) FROM claims"); err == nil {
+			return nil
+		}
+		exists, _, err := s.exists(ctx, ownDatabase, "")
+		if err == nil {
+			err = s.dialect.makeDatabase(ctx, s.admin, ownDatabase, "", exists)
+		}
+		if err != nil {
+			return err
+		}
+		return run(ctx, s.claims, "CREATE TABLE IF NOT EXISTS claims (name VARCHAR(63) PRIMARY KEY, claim TEXT NOT NULL, version BIGINT NOT NULL)")
+	})
+}
+
+// Claim implements datastore.Store.
+func (s *Store) Claim(ctx context.Context, tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
+	if err := s.dialect.checkNames(tenant); err != nil {
+		return datastore.Connection{}, err
+	}
+	if tenant.HasData {
+		if err := s.attempt(ctx, requestTimeout, func(ctx context.Context) error {
+			exists, _, err := s.exists(ctx, tenant.Schema, "")
+			if err == nil && !exists {
+				return datastore.Missing(tenant)
+			}
+			return err
+		}); err != nil {
+			return datastore.Connection{}, err
+		}
+	}
+	if err := s.Take(ctx, tenant); err != nil {
+		return datastore.Connection{}, err
+	}
+	return s.connection(tenant, current, now)
+}
+
+func (s *Store) connection(tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
+	files, err := s.access.Files(tenant.User, current, now)
+	if err != nil {
+		return datastore.Connection{}, err
+	}
+	l := login{address: s.access.Endpoints[0], user: tenant.User, password: password(tenant), database: tenant.Schema}
+	if len(files[datastore.CAFile]) > 0 {
+		l.tls = &tls.Config{MinVersion: tls.VersionTLS12}
+	}
+	files[datastore.KineFile] = []byte(s.dialect.kineEndpoint(l))
+	return datastore.Connection{Prefix: tenant.Prefix(), Files: files}, nil
+}
+
+// password follows from the tenant's key, so it is the same after a move, and another for each fence.
+func password(tenant datastore.Tenant) string {
+	mac := hmac.New(sha256.New, tenant.Key)
+	mac.Write([]byte("SQL login " + tenant.Fence))
+	// Its start satisfies the usual rules on passwords.
+	return "Hg-1" + hex.EncodeToString(mac.Sum(nil)[:24])
+}
+
+// asTenant runs operations in the tenant's database, with the tenant's own login.
+func (s *Store) asTenant(ctx context.Context, tenant datastore.Tenant, limit time.Duration, operations func(context.Context, *sql.DB) error) error {
+	connection, err := s.connection(tenant, nil, time.Now())
+	if err != nil {
+		return err
+	}
+	db, err := s.connect(tenant.User, password(tenant), tenant.Schema, connection.Credential())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = db.Close() }() // every statement has returned
+	return s.attempt(ctx, limit, func(ctx context.Context) error { return operations(ctx, db) })
+}
+
+// Prove implements datastore.Store. It leaves no table behind.
+func (s *Store) Prove(ctx context.Context, tenant datastore.Tenant, _ datastore.Connection) error {
+	return s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) error {
+		if _, hasTable, err := s.revision(ctx, db); err == nil && !hasTable && tenant.HasData {
+			return datastore.Missing(tenant)
+		}
+		if err := run(ctx, db, "CREATE TABLE IF NOT EXISTS hangar_proof (written INTEGER)", "INSERT INTO hangar_proof VALUES (1)"); err != nil {
+			return err
+		}
+		if rows, err := count(ctx, db, "SELECT COUNT(*) FROM hangar_proof"); err != nil || rows == 0 {
+			return errors.Join(errors.New("a row written with the tenant's login could not be read back"), err)
+		}
+		return run(ctx, db, "DROP TABLE hangar_proof")
+	})
+}
+
+// Open implements datastore.Store.
+func (s *Store) Open(ctx context.Context, tenant datastore.Tenant) (*datastore.Keyspace, error) {
+	connection, err := s.connection(tenant, nil, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return s.bridge(ctx, connection)
+}
+
+// Revision implements datastore.Store.
+func (s *Store) Revision(ctx context.Context, tenant datastore.Tenant) (revision int64, err error) {
+	err = s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) (err error) {
+		revision, _, err = s.revision(ctx, db)
+		return err
+	})
+	return revision, err
+}
+
+func (s *Store) revision(ctx context.Context, db *sql.DB) (revision int64, hasTable bool, err error) {
+	_, _, tables := s.dialect.queries()
+	if found, err := count(ctx, db, tables); found == 0 {
+		return 0, false, err
+	}
+	revision, err = count(ctx, db, "SELECT COALESCE(MAX(id), 0) FROM kine")
+	return revision, true, err
+}
+
+// Ceiling implements datastore.Store.
+func (s *Store) Ceiling(context.Context) (int64, error) { return math.MaxInt64 / 2, nil }
+
+// Empty implements datastore.Store. It leaves one row, which tells kine that all before it is compacted.
+// No kine may run meanwhile: one that does would fill the gap row by row.
+func (s *Store) Empty(ctx context.Context, tenant datastore.Tenant, floor int64) error {
+	revision, err := s.Revision(ctx, tenant)
+	if err != nil {
+		return err
+	}
+	if revision == 0 { // the table is kine's to make
+		keys, err := s.Open(ctx, tenant)
+		if err != nil {
+			return err
+		}
+		keys.Close()
+	}
+	id := max(floor, revision) + 1
+	return s.asTenant(ctx, tenant, emptyTimeout, func(ctx context.Context, db *sql.DB) error {
+		tx, err := db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }() // it does nothing after a commit
+		if err := run(ctx, tx, append([]string{"DELETE FROM kine", fmt.Sprintf(
+			"INSERT INTO kine (id, name, created, deleted, create_revision, prev_revision, lease, value, old_value) VALUES (%d, 'compact_rev_key', 1, 0, 0, %[1]d, 0, '', '')", id),
+		}, s.dialect.afterRaise()...)...); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+}
+
+func (s *Store) attempt(ctx context.Context, limit time.Duration, operations func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := operations(ctx)
+	if _, isVerdict := errors.AsType[plane.Verdict](err); err == nil || isVerdict {
+		return err
+	}
+	if message, isRefusal := s.dialect.refusal(err); isRefusal {
+		return plane.Retry(plane.ReasonDataStoreRefuses, "The database at %s says: %s", s.access.Endpoints[0], message)
+	}
+	return kube.Describe(s.access.Endpoints[0], err)
+}

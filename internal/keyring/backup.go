@@ -1,0 +1,130 @@
+package keyring
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/talos"
+)
+
+// The names under which a backup carries the Secrets.
+const (
+	caPart    = "ca"
+	keysPart  = "keys"
+	talosPart = "talos"
+)
+
+// Export gives what a backup needs to rebuild the cluster, which is all but the storage identity.
+func (k Keyring) Export(ctx context.Context, id plane.Identity, slate *Slate) (map[string]pki.Files, error) {
+	ca, err := k.fresh(ctx, id, id.CASecret())
+	if err != nil {
+		return nil, err
+	}
+	keys := slate.Keys
+	if keys.CA, err = parseCA(ca); err != nil {
+		return nil, err
+	}
+	parts := map[string]pki.Files{caPart: ca.Data, keysPart: maps.Clone(slate.secret.Data)}
+	for _, entry := range []string{storageIDEntry, claimKeyEntry, placementEntry} {
+		delete(parts[keysPart], entry)
+	}
+	if id.Record.Talos.CA != "" {
+		bundle, err := k.fresh(ctx, id, id.TalosSecret())
+		if err != nil {
+			return nil, err
+		}
+		parts[talosPart] = bundle.Data
+	}
+	return parts, checkRecord(id, keys)
+}
+
+// Opens says whether the keys are those of the cluster that a backup was taken of. The CA may have been rotated since.
+func (keys Keys) Opens(parts map[string]pki.Files) bool {
+	for key := range slices.Chunk(parts[keysPart][encryptionEntry], secretKeySize) {
+		if !slices.ContainsFunc(keys.Encryption, func(have []byte) bool { return bytes.Equal(have, key) }) {
+			return false
+		}
+	}
+	return bytes.Equal(parts[keysPart].Pair(tokenKeyEntry).Cert, keys.TokenKey.Cert)
+}
+
+// Lacks says whether one of the Secrets that a backup could bring is absent.
+func (k Keyring) Lacks(ctx context.Context, id plane.Identity) (bool, error) {
+	names := []string{id.KeysSecret(), id.CASecret()}
+	if id.Record.Talos.CA != "" {
+		names = append(names, id.TalosSecret())
+	}
+	for _, name := range names {
+		if secret, err := k.Follower.Secret(ctx, k.Host, id.Key(id.Name), id.Key(name)); secret == nil {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+// Import makes those of a backup's Secrets that are absent. It changes none that exists.
+func (k Keyring) Import(ctx context.Context, p *plane.Plane, parts map[string]pki.Files) error {
+	files := pki.Files{}
+	maps.Copy(files, parts[keysPart])
+	if err := addIdentity(files, p); err != nil {
+		return err
+	}
+	if err := k.checkImport(ctx, p, parts, files); err != nil {
+		return err
+	}
+	// The keys come last, so that an import which is cut short is made again.
+	for _, secret := range []struct {
+		name  string
+		kind  corev1.SecretType
+		files pki.Files
+	}{
+		{p.TalosSecret(), corev1.SecretTypeOpaque, parts[talosPart]},
+		{p.CASecret(), clusterv1.ClusterSecretType, parts[caPart]},
+		{p.KeysSecret(), clusterv1.ClusterSecretType, files},
+	} {
+		if secret.files == nil {
+			continue
+		}
+		if _, err := k.once(ctx, p.Identity, secret.name, secret.kind, false, func() (pki.Files, error) { return secret.files, nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, parts map[string]pki.Files, files pki.Files) error {
+	ca, caErr := pki.ParseAuthority(parts[caPart].Pair("tls"))
+	if _, err := parseKeyFiles(files); err != nil || caErr != nil {
+		return plane.Stall(plane.ReasonBackupRefused, "The backup's keys are damaged.")
+	}
+	refuse := func(name string) error {
+		return plane.Stall(plane.ReasonBackupRefused, "The backup is of another cluster than Secret %s belongs to. Restore it into a new control plane, without that Secret.", name)
+	}
+	own, err := k.existingCA(ctx, p.Identity)
+	if err != nil {
+		return err
+	}
+	if own != nil && own.Pin() != ca.Pin() || own == nil && p.Record.CA != "" && p.Record.CA != ca.Pin() {
+		return refuse(p.CASecret())
+	}
+	if secret, err := kube.Fresh[corev1.Secret](ctx, k.Host, p.Key(p.KeysSecret())); err != nil {
+		return err
+	} else if secret != nil {
+		if keys, err := parseKeys(secret); err != nil || !keys.Opens(parts) {
+			return refuse(p.KeysSecret())
+		}
+	}
+	secret, err := kube.Fresh[corev1.Secret](ctx, k.Host, p.Key(p.TalosSecret()))
+	if secret != nil && parts[talosPart] != nil && !bytes.Equal(secret.Data[talos.BundleKey], parts[talosPart][talos.BundleKey]) {
+		return refuse(p.TalosSecret())
+	}
+	return err
+}

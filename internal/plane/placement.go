@@ -1,0 +1,155 @@
+package plane
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+)
+
+// GeneratedPrefix starts the schema and the user of a control plane that names none.
+const GeneratedPrefix = "hangar_"
+
+var (
+	storageNamePattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
+	resourcePattern    = regexp.MustCompile(`^[a-z0-9.-]*/[a-z0-9]+$`)
+)
+
+// A Placement says where a control plane's data is, and how far it has come on its way to where the spec wants it.
+// It is kept with the keys, so that it is lost only if they are.
+type Placement struct {
+	Schema string `json:"schema"`
+	User   string `json:"user"`
+	Store  string `json:"dataStore"`
+	// Overrides name another store, by the resource that it keeps.
+	Overrides map[string]string `json:"overrides,omitempty"`
+
+	Transfer Transfer `json:"transfer,omitzero"`
+	// Damaged is set before a restore touches the data in Store, and cleared once one has ended.
+	Damaged bool `json:"damaged,omitempty"`
+	// Failed is the last migration, if it was given up.
+	Failed Failure `json:"failed,omitzero"`
+	// Leftovers are yet to be erased.
+	Leftovers []Leftover `json:"leftovers,omitempty"`
+	// Restored are digests of the URLs that have been acted on.
+	Restored []string `json:"restored,omitempty"`
+}
+
+// A Transfer is a migration or a restore that is under way.
+type Transfer struct {
+	ID string `json:"id"`
+	To string `json:"to"`
+	// Restore is the digest of a backup's URL, and Checksum is what that backup was verified to hold.
+	Restore  string `json:"restore,omitempty"`
+	Checksum string `json:"checksum,omitempty"`
+	// Floor is the revision to be passed. It is zero if the user has accepted a lower one.
+	Floor int64 `json:"floor,omitempty"`
+	// Stopping keeps the pods down.
+	Stopping bool `json:"stopping,omitempty"`
+}
+
+// A Failure is not tried again until what was asked changes, since each try takes the API down.
+type Failure struct {
+	Asked   string `json:"asked"`
+	Message string `json:"message"`
+}
+
+// A Leftover is a place that is no longer used. Incoming is as in its claim.
+type Leftover struct {
+	Store    string `json:"dataStore"`
+	Incoming string `json:"incoming,omitempty"`
+}
+
+// WantedPlacement is where the spec puts a new control plane.
+func (p *Plane) WantedPlacement(storageID string) Placement {
+	generated := GeneratedPrefix + storageID
+	wanted := Placement{Schema: cmp.Or(p.Spec.DataStoreSchema, generated), User: cmp.Or(p.Spec.DataStoreUsername, generated), Store: p.DataStore}
+	for _, override := range p.Spec.DataStoreOverrides {
+		if wanted.Overrides == nil {
+			wanted.Overrides = map[string]string{}
+		}
+		wanted.Overrides[override.Resource] = override.DataStore
+	}
+	return wanted
+}
+
+// IsWhole says whether a placement that was read can be used. Whoever may edit the keys may have edited its names.
+func (p Placement) IsWhole() bool {
+	return storageNamePattern.MatchString(p.Schema) && storageNamePattern.MatchString(p.User) && p.Store != ""
+}
+
+// Stores are all that hold something of the control plane.
+func (p Placement) Stores() []string {
+	stores := append(slices.Collect(maps.Values(p.Overrides)), p.Store, p.Transfer.To)
+	for _, leftover := range p.Leftovers {
+		stores = append(stores, leftover.Store)
+	}
+	return union(stores)
+}
+
+// LastingOverrides leaves out the events, which a cluster can do without.
+func (p Placement) LastingOverrides() map[string]string {
+	lasting := maps.Clone(p.Overrides)
+	maps.DeleteFunc(lasting, func(resource, _ string) bool { return IsEvents(resource) })
+	return lasting
+}
+
+// IsEvents says whether an override's resource is the events.
+func IsEvents(resource string) bool {
+	return resource == "/events" || resource == "events.k8s.io/events"
+}
+
+// DataStores are those that a control plane wants, and those that it may still have data in.
+func (id Identity) DataStores() []string {
+	return union(slices.Concat(id.WantedStores, id.Record.Stores))
+}
+
+// DataStoresOf is DataStores for the object.
+func DataStoresOf(kcp *v1alpha2.KamajiControlPlane) []string {
+	id, _ := Identify(kcp, nil) // without the record, the spec still names most
+	return id.DataStores()
+}
+
+func wantedStores(kcp *v1alpha2.KamajiControlPlane) []string {
+	stores := []string{DataStoreName(kcp)}
+	for _, override := range kcp.Spec.DataStoreOverrides {
+		stores = append(stores, override.DataStore)
+	}
+	return union(stores)
+}
+
+func union(names []string) []string {
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool { return name == "" })
+}
+
+// CheckStorage refuses names that could not stay text in a key, a flag or SQL.
+func CheckStorage(p *Plane) (problems field.ErrorList) {
+	path := field.NewPath("spec")
+	for name, value := range map[string]string{"dataStoreSchema": p.Spec.DataStoreSchema, "dataStoreUsername": p.Spec.DataStoreUsername} {
+		if value != "" && !storageNamePattern.MatchString(value) {
+			problems = append(problems, field.Invalid(path.Child(name), value, "must be at most 63 letters, digits, dashes and underscores"))
+		}
+	}
+	if strings.HasPrefix(p.Spec.DataStoreUsername, GeneratedPrefix) {
+		problems = append(problems, field.Invalid(path.Child("dataStoreUsername"), p.Spec.DataStoreUsername, "must not start with "+GeneratedPrefix+", as generated names do"))
+	}
+	seen := map[string]bool{}
+	for i, override := range p.Spec.DataStoreOverrides {
+		at := path.Child("dataStoreOverrides").Index(i)
+		switch {
+		case !resourcePattern.MatchString(override.Resource) || seen[override.Resource]:
+			problems = append(problems, field.Invalid(at.Child("resource"), override.Resource, "must be a group and a resource, such as /events, and be listed once"))
+		case override.DataStore == "":
+			problems = append(problems, field.Required(at.Child("dataStore"), ""))
+		case !IsEvents(override.Resource) && (p.Spec.Backup != nil || p.Restore != nil):
+			problems = append(problems, field.Forbidden(at, "a backup is one revision of one store, so beside spec.backup or spec.restore only events may be kept elsewhere"))
+		}
+		seen[override.Resource] = true
+	}
+	return problems
+}
