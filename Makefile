@@ -5,7 +5,7 @@ export GOFLAGS := $(sort $(GOFLAGS) -trimpath)
 TOOL := go run ./hack/tool
 E2E := go test ./e2e -tags e2e -count=1 -v -ginkgo.v -ginkgo.no-color
 
-.PHONY: help demo demo-down test e2e e2e-full dist push generate check-generated lint lab-preflight
+.PHONY: help demo demo-down test e2e e2e-full bench dist push generate check-generated lint databases lab-preflight
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -21,10 +21,13 @@ test: ## Run the unit tests, and the integration tests on a real kube-apiserver 
 	go test -timeout 30m ./...
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.
-	$(E2E) -timeout 45m -ginkgo.label-filter='!slow' -ginkgo.focus='$(FOCUS)'
+	$(E2E) -timeout 45m -ginkgo.label-filter='!slow && !bench' -ginkgo.focus='$(FOCUS)'
 
-e2e-full: lab-preflight ## Run the slow scenarios too.
-	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.focus='$(FOCUS)'
+e2e-full: lab-preflight databases ## Run the slow scenarios too.
+	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='!bench' -ginkgo.focus='$(FOCUS)'
+
+bench: lab-preflight databases ## Measure speed and memory in the lab. FOCUS picks rows, and KAMAJI and KAMAJI_CHART add that peer.
+	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter=bench -ginkgo.focus='$(FOCUS)'
 
 dist: ## Build the image and clusterctl's files into dist/. Takes IMAGE and ARCH.
 	go run ./hack/dist -image='$(IMAGE)' -arch='$(ARCH)'
@@ -46,6 +49,10 @@ check-generated: generate ## Fail if a generated file, or go.mod, is not as comm
 lint: ## Run go vet and golangci-lint.
 	go vet -tags e2e ./...
 	$(TOOL) golangci-lint run
+
+databases: ## Install PostgreSQL and MariaDB from Debian, for the tests that need them. Needs root.
+	@test -x /usr/sbin/mariadbd && ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1 || { apt-get update && \
+	  DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 apt-get install --yes --no-remove --no-install-recommends postgresql mariadb-server-core mariadb-client-core; }
 
 lab-preflight:
 	@test -n '$(E2E_KUBECONFIG)' || go run ./e2e/cmd/preflight

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -80,19 +81,35 @@ func storeAs(ctx context.Context, credential *pki.Credential) *clientv3.Client {
 	return connection
 }
 
-// managerWrites are the manager's requests to change something in a namespace of the management cluster.
-func managerWrites(namespace string, since time.Time) (writes []string) {
+// requestsOf are those that a manager has sent the management cluster since then, without watches and leases.
+func requestsOf(managerNamespace string, since time.Time) (writes, reads []auditv1.Event) {
 	GinkgoHelper()
-	for line := range strings.Lines(string(must(os.ReadFile(management.Path(lab.AuditLog))))) {
-		var event auditv1.Event
-		if !strings.Contains(line, ":hangar-system:") || json.Unmarshal([]byte(line), &event) != nil || event.ObjectRef == nil {
-			continue
-		}
-		if event.ObjectRef.Namespace == namespace && event.RequestReceivedTimestamp.After(since) && !slices.Contains([]string{"get", "list", "watch"}, event.Verb) {
-			writes = append(writes, event.Verb+" "+event.RequestURI)
+	for _, file := range must(filepath.Glob(management.Path(filepath.Dir(lab.AuditLog)) + "/*")) {
+		for line := range strings.Lines(string(must(os.ReadFile(file)))) {
+			var event auditv1.Event
+			if !strings.Contains(line, `"system:serviceaccount:`+managerNamespace+":") || json.Unmarshal([]byte(line), &event) != nil || event.RequestReceivedTimestamp.Time.Before(since) {
+				continue
+			}
+			if event.Verb == "get" || event.Verb == "list" {
+				reads = append(reads, event)
+			} else if event.Verb != "watch" {
+				writes = append(writes, event)
+			}
 		}
 	}
-	return writes
+	return writes, reads
+}
+
+// managerWrites are the manager's requests to change something in a namespace of the management cluster.
+func managerWrites(namespace string, since time.Time) (found []string) {
+	GinkgoHelper()
+	writes, _ := requestsOf("hangar-system", since)
+	for _, event := range writes {
+		if event.ObjectRef != nil && event.ObjectRef.Namespace == namespace {
+			found = append(found, event.Verb+" "+event.RequestURI)
+		}
+	}
+	return found
 }
 
 func get[T client.Object](ctx context.Context, c client.Client, key client.ObjectKey, into T) T {

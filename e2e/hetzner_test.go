@@ -181,15 +181,3 @@ var _ = Describe("An older Kubernetes", Label("slow"), func() {
 		c.callAPIFromPod(ctx)
 	})
 })
-
-var _ = Describe("The lab", Label("slow"), func() {
-	It("runs a second cluster that the first can reach", func(ctx context.Context) {
-		needsLab()
-		second := theLab.Second()
-		DeferCleanup(second.Stop)
-		Expect(second.Start(ctx)).To(Succeed())
-		config := must(second.Config())
-		config.Dial = management.Dial
-		Expect(list(ctx, must(lab.NewClient(config)), &corev1.NodeList{}).Items).To(ConsistOf(HaveField("Name", second.Name)))
-	})
-})

@@ -126,9 +126,12 @@ var _ = Describe("A cluster that lives for years", Ordered, Label("slow"), func(
 		}
 		before := members()
 		failures := whileWriting(ctx, c.tenant(ctx), "member", func() {
-			loseVolumes(ctx, "default-etcd-1")
-			Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Ready", plane.ReasonServing).ReadyMembers }).Should(BeEquivalentTo(2))
-			Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Reconciling", "Settled").ReadyMembers }).Should(BeEquivalentTo(3))
+			// Each in turn, so that one of them is the leader, and the manager does not always speak to that.
+			for i := range 3 {
+				loseVolumes(ctx, fmt.Sprint("default-etcd-", i))
+				Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Ready", plane.ReasonServing).ReadyMembers }).Should(BeEquivalentTo(2))
+				Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Reconciling", "Settled").ReadyMembers }).Should(BeEquivalentTo(3))
+			}
 		})
 		GinkgoWriter.Println("failed requests:", len(failures), "members before:", before, "after:", members())
 		Expect(must(storeAs(ctx, nil).MemberList(ctx)).Members).To(And(HaveLen(3), HaveEach(HaveField("IsLearner", false))))

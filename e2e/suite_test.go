@@ -20,6 +20,7 @@ import (
 
 	"github.com/hangar-capi/hangar/e2e/fixtures"
 	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 var (
@@ -65,8 +66,9 @@ var _ = ReportAfterEach(func(ctx SpecContext, report SpecReport) {
 	}
 	for _, command := range []string{
 		"kubectl get pods,clusters,machines,datastores --all-namespaces",
-		"kubectl get kamajicontrolplanes --all-namespaces --output=jsonpath='{range .items[*].status.conditions[*]}{.type}={.status} {.message}{\"\\n\"}{end}'",
-		"kubectl --namespace hangar-system logs deployment/hangar-manager --tail=30 | cut -c1-300",
+		"kubectl get kamajicontrolplanes,datastores,backups --all-namespaces --output=jsonpath='{range .items[*].status.conditions[*]}{.type}={.status} {.message}{\"\\n\"}{end}'",
+		"kubectl --namespace hangar-system logs deployment/hangar-manager --tail=20 | cut -c1-300",
+		"kubectl --namespace hangar-storage logs --selector " + plane.OwnerLabel + " --prefix --tail=8 | cut -c1-400",
 		"tail -n 15 " + theLab.Dir() + "/cloud-*.log | cut -c1-300",
 	} {
 		out, err := management.Run(ctx, "sh", "-c", command)

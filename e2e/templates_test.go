@@ -138,7 +138,8 @@ func tryManifest(ctx context.Context, objects []*unstructured.Unstructured) {
 			}).Should(BeTrue())
 		}
 		if strings.HasPrefix(object.GetKind(), v1alpha2.Kind) {
-			Expect(kubectl(object, "diff")).To(BeEmpty())
+			// kubectl reads the object twice, so it shows a status that is written in between.
+			Eventually(ctx, func() (string, error) { return kubectl(object, "diff") }).WithTimeout(time.Minute).Should(BeEmpty())
 		}
 	}
 	// Clusters first, since a ClusterClass cannot go while one uses it.

@@ -4,3 +4,4 @@ resources:
 - bases/controlplane.cluster.x-k8s.io_kamajicontrolplanes.yaml
 - bases/controlplane.cluster.x-k8s.io_kamajicontrolplanetemplates.yaml
 - bases/hangar.cluster.x-k8s.io_datastores.yaml
+- bases/hangar.cluster.x-k8s.io_backups.yaml

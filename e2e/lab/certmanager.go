@@ -5,6 +5,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -18,15 +19,15 @@ import (
 	"github.com/hangar-capi/hangar/internal/pki"
 )
 
-// issueCertificates does cert-manager's job once, for Cluster API's own webhooks. Hangar has none.
-func issueCertificates(ctx context.Context, admin client.Client) error {
+// issueCertificates does cert-manager's job once, for the webhooks of a namespace, or with none of all. Hangar has no webhook.
+func issueCertificates(ctx context.Context, admin client.Client, namespace string) error {
 	ca, err := pki.NewAuthority("lab", time.Now())
 	if err != nil {
 		return err
 	}
 	certificates := &unstructured.UnstructuredList{}
 	certificates.SetGroupVersionKind(fixtures.Object("cert-manager.io/v1", "CertificateList", "", "").GroupVersionKind())
-	if err := admin.List(ctx, certificates); err != nil {
+	if err := admin.List(ctx, certificates, client.InNamespace(namespace)); err != nil {
 		return err
 	}
 	for _, certificate := range certificates.Items {
@@ -46,16 +47,17 @@ func issueCertificates(ctx context.Context, admin client.Client) error {
 			return err
 		}
 	}
-	return injectCA(ctx, admin, ca.Bundle())
+	return injectCA(ctx, admin, namespace, ca.Bundle())
 }
 
-func injectCA(ctx context.Context, admin client.Client, ca []byte) error {
+func injectCA(ctx context.Context, admin client.Client, namespace string, ca []byte) error {
 	var mutating admissionv1.MutatingWebhookConfigurationList
 	var validating admissionv1.ValidatingWebhookConfigurationList
 	var crds apiextensionsv1.CustomResourceDefinitionList
 	err := errors.Join(admin.List(ctx, &mutating), admin.List(ctx, &validating), admin.List(ctx, &crds))
 	inject := func(object client.Object, change func()) {
-		if before, ok := object.DeepCopyObject().(client.Object); ok && object.GetAnnotations()["cert-manager.io/inject-ca-from"] != "" {
+		source := object.GetAnnotations()["cert-manager.io/inject-ca-from"]
+		if before, ok := object.DeepCopyObject().(client.Object); ok && source != "" && strings.HasPrefix(source, namespace) {
 			change()
 			err = errors.Join(err, admin.Patch(ctx, object, client.MergeFrom(before)))
 		}

@@ -118,9 +118,12 @@ func (c Cluster) Stop() error {
 	return errors.Join(kill(filepath.Join(c.lab.Dir(), "cloud-"+c.Name+".pid")), c.Remove())
 }
 
+// Kubeconfig is an administrator's.
+func (c Cluster) Kubeconfig() ([]byte, error) { return os.ReadFile(c.Path(adminKubeconfig)) }
+
 // Config is an administrator's access to the cluster.
 func (c Cluster) Config() (*rest.Config, error) {
-	kubeconfig, err := os.ReadFile(c.Path(adminKubeconfig))
+	kubeconfig, err := c.Kubeconfig()
 	if err != nil {
 		return nil, err
 	}

@@ -145,6 +145,13 @@ func ControlPlaneImages(ctx context.Context, version string) ([]string, error) {
 	return s.archives, s.err
 }
 
+// KineImages are what a node needs for an SQL datastore.
+func KineImages(ctx context.Context) ([]string, error) {
+	var s shelf
+	s.addBuilt(ctx, plane.Mirror("").KineImage(), toolbox.Kine, "/bin/kine")
+	return s.archives, s.err
+}
+
 // managementImages are what a management cluster needs beyond a worker's.
 func managementImages(ctx context.Context) ([]string, error) {
 	var s shelf

@@ -47,6 +47,9 @@ func (l Lab) program() string { return filepath.Join(toolbox.CacheDir(), "build"
 
 func (l Lab) netns(node string) string { return "hangar-" + l.Name + "-" + node }
 
+// AtGateway comes before a command that is to listen on the gateway's address, as a service outside every cluster.
+func (l Lab) AtGateway() []string { return []string{"nsenter", "--net=" + netnsDir + l.netns("net")} }
+
 // Stage runs one step, and prints it with its time.
 func (l Lab) Stage(name string, step func() error) error {
 	start := time.Now()

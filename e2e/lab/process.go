@@ -100,6 +100,24 @@ func inNetns(name string, run func() error) error {
 	return <-done
 }
 
+// Listen listens inside the node.
+func (n Node) Listen(address string) (net.Listener, error) {
+	return listen(n.lab.netns(n.Name), address)
+}
+
+// Listen listens on a port of the gateway.
+func (l Lab) Listen(port int) (net.Listener, error) {
+	return listen(l.netns("net"), fmt.Sprint(Gateway, ":", port))
+}
+
+func listen(netns, address string) (listener net.Listener, err error) {
+	err = inNetns(netns, func() (err error) {
+		listener, err = net.Listen("tcp", address)
+		return err
+	})
+	return listener, err
+}
+
 // Dial connects from the node, which reaches its cluster's pods and Services and every load balancer.
 // It takes only IP addresses, because a name would be looked up outside the lab.
 func (n Node) Dial(ctx context.Context, network, address string) (connection net.Conn, err error) {

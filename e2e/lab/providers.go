@@ -65,7 +65,7 @@ func (c Cluster) InstallProviders(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := issueCertificates(ctx, admin); err != nil {
+		if err := issueCertificates(ctx, admin, ""); err != nil {
 			return err
 		}
 		if _, err := c.Run(ctx, "kubectl", "wait", "deployments", "--all", "--all-namespaces", "--for=condition=Available", "--timeout=5m"); err != nil {

@@ -23,7 +23,9 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/datastore/kine"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -79,10 +81,12 @@ func (s *Site) RouteStore(port int) int {
 	return s.store.port
 }
 
-// Deployment serves the default store, and waits for the control plane's Deployment.
+// Deployment serves the default store if the control plane was made for it, and waits for the control plane's Deployment.
 func (t *Tenant) Deployment() *appsv1.Deployment {
 	t.T.Helper()
-	t.ServeStore()
+	if plane.DataStoreName(t.Plane) == hangarv1.DefaultDataStore {
+		t.ServeStore()
+	}
 	return Await(t.Site, t.Plane.Name, &appsv1.Deployment{})
 }
 
@@ -111,22 +115,46 @@ func (t *Tenant) RunPod() {
 	deployment := t.Deployment()
 	t.StopPod()
 	t.pod = &pod{port: FreePort()}
+	template, dir := deployment.Spec.Template, t.shortDir()
 	t.T.Cleanup(t.stopProcesses)
-	template, dir := deployment.Spec.Template, t.T.TempDir()
 	t.routeService()
+	if template.Spec.InitContainers[0].Name == kine.Name {
+		t.runContainer(dir, template.Spec, template.Spec.InitContainers, kine.Name)
+	}
 
-	apiServer := t.runContainer(dir, template.Spec, template.Spec.InitContainers, "kube-apiserver", fmt.Sprint("--secure-port=", t.pod.port))
+	t.runContainer(dir, template.Spec, template.Spec.InitContainers, "kube-apiserver", fmt.Sprint("--secure-port=", t.pod.port))
 	probe, err := discovery.NewDiscoveryClientForConfig(t.AdminConfig())
 	t.Expect(err).NotTo(gomega.HaveOccurred())
 	t.Eventually(func() error {
 		return probe.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(t.T.Context()).Error()
-	}).Should(gomega.Succeed(), apiServer.Log)
+	}).Should(gomega.Succeed(), func() (logs string) {
+		for _, process := range t.pod.processes {
+			logs += process.Log()
+		}
+		return logs
+	})
 	t.runContainer(dir, template.Spec, template.Spec.Containers, "kube-controller-manager", "--secure-port=0", "--leader-elect=false",
 		"--flex-volume-plugin-dir="+dir)
 
 	t.pod.object, err = t.markReady(t.T.Context(), t.Namespace, fmt.Sprint(deployment.Name, "-", t.pod.port), template)
 	t.Expect(err).NotTo(gomega.HaveOccurred())
 	t.ReportReplicas(1, 1)
+}
+
+// AwaitReplicas waits until the Deployment asks for that many pods.
+func (t *Tenant) AwaitReplicas(count int32) {
+	t.T.Helper()
+	t.Eventually(func() int32 { return *Await(t.Site, t.Plane.Name, &appsv1.Deployment{}).Spec.Replicas }).
+		Should(gomega.Equal(count), func() string { return fixtures.Describe(t.Current().Status.Conditions) })
+}
+
+// Ride plays the kubelet through a transfer, which scales the pods to zero and back.
+func (t *Tenant) Ride() {
+	t.T.Helper()
+	t.AwaitReplicas(0)
+	t.StopPod()
+	t.AwaitReplicas(1)
+	t.RunPod()
 }
 
 // routeService leads the Service's name to the pod. The endpoint leads nowhere unless a test routes it.
@@ -170,11 +198,14 @@ func (t *Tenant) stopProcesses() {
 	}
 }
 
-func (t *Tenant) runContainer(dir string, spec corev1.PodSpec, containers []corev1.Container, name string, overrides ...string) *Process {
+func (t *Tenant) runContainer(dir string, spec corev1.PodSpec, containers []corev1.Container, name string, overrides ...string) {
 	t.T.Helper()
 	container := containers[slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name })]
 	t.pod.dir = dir
-	replacements := []string{"$$", "$", "$(POD_IP)", "192.0.2.99", defaultStore.Address().URL(), fmt.Sprint("https://127.0.0.1:", t.store.port)}
+	replacements := []string{"$$", "$", "$(POD_IP)", "192.0.2.99", "unix:///uds/", "unix://" + dir + "/socket-"}
+	if t.store != nil {
+		replacements = append(replacements, defaultStore.Address().URL(), fmt.Sprint("https://127.0.0.1:", t.store.port))
+	}
 	for _, mount := range container.VolumeMounts {
 		volume := spec.Volumes[slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
 		target := filepath.Join(dir, name, mount.Name)
@@ -185,10 +216,17 @@ func (t *Tenant) runContainer(dir string, spec corev1.PodSpec, containers []core
 	for _, argument := range container.Args {
 		arguments = append(arguments, strings.NewReplacer(replacements...).Replace(argument))
 	}
-	process, err := Start(dir, filepath.Join(t.programs, name), slices.Concat(arguments, overrides, []string{"--bind-address=127.0.0.1"})...)
+	command := slices.Concat([]string{filepath.Join(t.programs, name)}, arguments, overrides, []string{"--bind-address=127.0.0.1"})
+	if name == kine.Name {
+		program, err := toolbox.Kine.Path(t.T.Context())
+		t.Expect(err).NotTo(gomega.HaveOccurred())
+		variable := container.Env[0]
+		source := variable.ValueFrom.SecretKeyRef
+		command = append([]string{"env", variable.Name + "=" + string(t.Secret(source.Name).Data[source.Key]), program}, arguments...)
+	}
+	process, err := Start(dir, command[0], command[1:]...)
 	t.Expect(err).NotTo(gomega.HaveOccurred())
 	t.pod.processes = append(t.pod.processes, process)
-	return process
 }
 
 func (t *Tenant) filesOf(volume corev1.Volume) pki.Files {

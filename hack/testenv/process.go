@@ -80,9 +80,14 @@ func StartEtcd(ctx context.Context, dir string, port int, files pki.Files) (*Pro
 	if err = errors.Join(err, WriteFiles(dir, files)); err != nil {
 		return nil, err
 	}
-	url := fmt.Sprint("https://127.0.0.1:", port)
-	return Start(dir, program, "--data-dir", filepath.Join(dir, "data"), "--unsafe-no-fsync", "--heartbeat-interval=20", "--election-timeout=200",
+	return Start(dir, program, etcdFlags(dir, fmt.Sprint("https://127.0.0.1:", port))...)
+}
+
+func etcdFlags(dir, url string) []string {
+	return []string{
+		"--data-dir", filepath.Join(dir, "data"), "--unsafe-no-fsync", "--heartbeat-interval=20", "--election-timeout=200",
 		"--listen-client-urls", url, "--advertise-client-urls", url, "--listen-peer-urls", "http://127.0.0.1:0", "--enable-grpc-gateway=false",
 		"--client-cert-auth", "--trusted-ca-file", filepath.Join(dir, "ca.crt"),
-		"--cert-file", filepath.Join(dir, "server.crt"), "--key-file", filepath.Join(dir, "server.key"))
+		"--cert-file", filepath.Join(dir, "server.crt"), "--key-file", filepath.Join(dir, "server.key"),
+	}
 }

@@ -76,6 +76,10 @@ func (s *Site) StartManager(flags ...string) {
 		s.StopManager()
 	}
 	go func() { ended <- mgr.Start(ctx) }()
+	// A manager that is stopped while it starts its controllers may wait out its whole grace period.
+	if !options.LeaderElect {
+		s.Eventually(mgr.Elected()).Should(gomega.BeClosed())
+	}
 }
 
 // Now is the time on the manager's clock.

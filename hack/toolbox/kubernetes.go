@@ -24,6 +24,13 @@ func Traefik(ctx context.Context) (string, error) {
 	return filepath.Join(dir, "traefik"), err
 }
 
+// SeaweedFS installs a real S3 server from conda-forge, and returns where it is.
+func SeaweedFS(ctx context.Context) (string, error) {
+	const version = "4.18"
+	dir, err := conda(ctx, "seaweedfs-"+version, "seaweedfs="+version)
+	return filepath.Join(dir, "weed"), err
+}
+
 func conda(ctx context.Context, name string, packages ...string) (string, error) {
 	dir, err := Once(name, func(dir string) error {
 		_, err := Output(exec.CommandContext(ctx, "micromamba", append([]string{"create", "--yes", "--quiet",

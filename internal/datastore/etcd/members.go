@@ -2,7 +2,9 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 )
@@ -46,10 +48,24 @@ func (s *Store) AddLearner(ctx context.Context, peerURL string) error {
 	})
 }
 
-// Promote gives a learner its vote, if it has caught up.
-func (s *Store) Promote(ctx context.Context, id uint64) error {
+// Promote gives a learner its vote, if it has caught up. It asks the leader:
+// another member would pass the request on without the certificate's user, and it would be refused.
+func (s *Store) Promote(ctx context.Context, members []Member, id uint64) error {
 	return s.attempt(ctx, func(ctx context.Context) error {
-		_, err := s.client.MemberPromote(ctx, id)
+		status, err := s.status(ctx, s.endpoints[0])
+		if err != nil {
+			return fmt.Errorf("asking for the leader: %w", err)
+		}
+		i := slices.IndexFunc(members, func(m Member) bool { return m.ID == status.Leader })
+		if i < 0 {
+			return errors.New("it has no leader")
+		}
+		leader, err := Dial(s.network, []string{members[i].ClientURL}, s.access.Credential)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = leader.Close() }() // the call has returned
+		_, err = leader.MemberPromote(ctx, id)
 		return ignoring(err, rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrMemberNotLearner)
 	})
 }

@@ -34,7 +34,7 @@ func (s Space) WorthDefragmenting() bool {
 }
 
 func (s *Store) space(ctx context.Context, endpoint string, quota int64) (space Space, revision int64, err error) {
-	status, err := s.client.Status(ctx, endpoint)
+	status, err := s.status(ctx, endpoint)
 	if err != nil {
 		return Space{}, 0, fmt.Errorf("asking %s for its size: %w", endpoint, err)
 	}

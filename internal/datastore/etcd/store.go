@@ -98,7 +98,7 @@ func (s *Store) checkReleases(ctx context.Context) error {
 	for i, endpoint := range s.endpoints {
 		asked.Go(func() {
 			var status *clientv3.StatusResponse
-			if status, failures[i] = s.client.Status(ctx, endpoint); failures[i] == nil {
+			if status, failures[i] = s.status(ctx, endpoint); failures[i] == nil {
 				releases[i] = status.Version
 			}
 		})
@@ -113,6 +113,14 @@ func (s *Store) checkReleases(ctx context.Context) error {
 		return fmt.Errorf("asking for its version: %w", failures[0])
 	}
 	return nil
+}
+
+// status uses the open connection where it can. A new one to a Service may be led to a member that has just gone.
+func (s *Store) status(ctx context.Context, endpoint string) (*clientv3.StatusResponse, error) {
+	if slices.Equal(s.endpoints, []string{endpoint}) {
+		return clientv3.NewMaintenanceFromMaintenanceClient(clientv3.RetryMaintenanceClient(s.client, s.client.ActiveConnection()), s.client).Status(ctx, endpoint)
+	}
+	return s.client.Status(ctx, endpoint)
 }
 
 // Isolates says whether that release of etcd keeps its users apart.

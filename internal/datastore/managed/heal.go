@@ -28,7 +28,7 @@ func (e Etcd) Heal(ctx context.Context, h kube.Host, store *etcd.Store) error {
 		return err
 	}
 	if i := slices.IndexFunc(members, func(m etcd.Member) bool { return m.IsLearner && m.ClientURL != "" }); i >= 0 && (len(ailing) == 0 || !isBroken(ailing[0], pods)) {
-		return cmp.Or(store.Promote(ctx, members[i].ID), replacing(members[i].PeerURL))
+		return cmp.Or(store.Promote(ctx, members, members[i].ID), replacing(members[i].PeerURL))
 	}
 	if len(ailing) == 0 {
 		return nil

@@ -1,0 +1,206 @@
+package controllers_test
+
+import (
+	"database/sql"
+	"errors"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+	. "github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+func rootOf(s *testenv.Site, server *testenv.Server) *clientv3.Client {
+	root := must(pki.Leaf{Issuer: server.CA, User: etcd.RootUser}.Issue(time.Now()))
+	admin := must(etcd.Dial(s.Network, []string{server.Address.URL()}, pki.Credential{CA: server.CA.Bundle(), Client: root}))
+	s.T.Cleanup(func() { _ = admin.Close() })
+	return admin
+}
+
+func enableAuth(s *testenv.Site, admin *clientv3.Client) {
+	ctx := s.T.Context()
+	must(admin.RoleAdd(ctx, etcd.RootUser))
+	must(admin.UserAddWithOptions(ctx, etcd.RootUser, "", &clientv3.UserAddOptions{NoPassword: true}))
+	must(admin.UserGrantRole(ctx, etcd.RootUser, etcd.RootUser))
+	must(admin.AuthEnable(ctx))
+}
+
+// externalEtcd creates a DataStore for an etcd that is ready for tenants.
+func externalEtcd(s *testenv.Site, server *testenv.Server) (*hangarv1.DataStore, *clientv3.Client) {
+	store := s.Database(server, hangarv1.DriverEtcd)
+	admin := rootOf(s, server)
+	enableAuth(s, admin)
+	s.Create(store)
+	return store, admin
+}
+
+func draftOn(s *testenv.Site, name string, store *hangarv1.DataStore) *testenv.Tenant {
+	tenant := s.Draft(name)
+	tenant.Plane.Spec.DataStoreName = store.Name
+	return tenant
+}
+
+func countKeys(s *testenv.Site, admin *clientv3.Client, prefix string) int64 {
+	return must(admin.Get(s.T.Context(), prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())).Count
+}
+
+func deleteTenant(tenant *testenv.Tenant) {
+	tenant.T.Helper()
+	tenant.StopPod()
+	tenant.Delete(tenant.Cluster)
+	tenant.Delete(tenant.Plane)
+	awaitGone(tenant.Site, tenant.Plane)
+}
+
+func TestExternalEtcd(t *testing.T) {
+	s := env.NewSite(t)
+	server := &testenv.Server{}
+	store := s.Database(server, hangarv1.DriverEtcd)
+	ca := &store.Spec.TLSConfig.CertificateAuthority
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "etcd-ca"}, Data: pki.Files{"ca.crt": ca.Certificate.Content}}
+	ca.Certificate = hangarv1.Value{SecretReference: &hangarv1.SecretReference{Namespace: s.Namespace, Name: secret.Name, KeyPath: "ca.crt"}}
+	store.Spec.AllowedNamespaces = []string{"other", "tes"}
+	s.Create(store)
+	awaitStoreStall(s, store, plane.ReasonSecretMissing)
+	s.Create(secret)
+	awaitStoreStall(s, store, plane.ReasonDataStoreUnsafe)
+
+	admin := rootOf(s, server)
+	enableAuth(s, admin)
+	s.Patch(store, `{"metadata": {"annotations": {"test.example/wake": "1"}}}`)
+	events, eventsAdmin := externalEtcd(s, &testenv.Server{CA: server.CA})
+	tenant := draftOn(s, "demo", store)
+	tenant.Plane.Spec.DataStoreSchema, tenant.Plane.Spec.DataStoreUsername = "Chosen-name", "chosen_user"
+	tenant.Plane.Spec.DataStoreOverrides = []v1alpha2.DataStoreOverride{{Resource: "/events", DataStore: events.Name}}
+	tenant.Apply().AwaitStall(plane.ReasonNamespaceNotAllowed)
+	s.Patch(store, `{"spec": {"allowedNamespaces": ["test-*"]}}`)
+	tenant.Serve()
+	s.Expect(tenant.Current().Annotations).NotTo(HaveKey(clusterctlv1.BlockMoveAnnotation))
+
+	t.Log("Events go to their own store.")
+	s.Expect(tenant.Admin().Create(t.Context(), &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "one"}})).To(Succeed())
+	s.Expect(countKeys(s, eventsAdmin, "/Chosen-name/events/default/one")).To(BeEquivalentTo(1))
+	s.Expect(countKeys(s, admin, "/Chosen-name/events/")).To(BeZero())
+	s.Expect(must(admin.UserList(t.Context())).Users).To(ConsistOf("root", "chosen_user"))
+
+	t.Log("Names that are taken, or that would leave data behind, are refused.")
+	for name, names := range map[string][2]string{"schema": {"Chosen-name", ""}, "user": {"", "chosen_user"}, "root": {"", "root"}} {
+		other := draftOn(s, name, store)
+		other.Plane.Spec.DataStoreSchema, other.Plane.Spec.DataStoreUsername = names[0], names[1]
+		other.Apply().AwaitStall(plane.ReasonStorageTaken)
+		deleteTenant(other)
+	}
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreSchema": "another"}}`)
+	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("spec.dataStoreSchema"))
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreSchema": null, "dataStoreOverrides": [{"resource": "/pods", "dataStore": "`+events.Name+`"}]}}`)
+	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("spec.dataStoreOverrides"))
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreOverrides": [{"resource": "/events", "dataStore": "`+events.Name+`"}]}}`)
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
+	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
+
+	t.Log("A new CA reaches the tenant in one rollout.")
+	testenv.Edit(s, secret, func(secret *corev1.Secret) {
+		secret.Data["ca.crt"] = append(server.CA.Bundle(), must(pki.NewAuthority("next", time.Now())).Bundle()...)
+	})
+	s.Eventually(func() []byte { return tenant.Secret("demo-hangar-datastore").Data[datastore.CAFile] }).Should(Equal(secret.Data["ca.crt"]))
+	tenant.Reconcile(2)
+	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(2))
+
+	deleteTenant(tenant)
+	s.Expect(countKeys(s, admin, "/") + countKeys(s, eventsAdmin, "/")).To(BeZero())
+}
+
+// openAs connects with a tenant's own login, to any database, and reads from kine's table or the claims.
+func openAs(tenant *testenv.Tenant, server *testenv.Server) func(database, table string) error {
+	endpoint := string(tenant.Secret(tenant.Plane.Name + "-hangar-datastore").Data[datastore.KineFile])
+	secure := must(pki.Credential{CA: server.CA.Bundle()}.TLS())
+	secure.ServerName = server.Address.Host
+	return func(database, table string) error {
+		var db *sql.DB
+		if address, isMySQL := strings.CutPrefix(endpoint, "mysql://"); isMySQL {
+			config := must(mysql.ParseDSN(address))
+			config.DBName, config.TLS = database, secure
+			db = sql.OpenDB(must(mysql.NewConnector(config)))
+		} else {
+			config := must(pgx.ParseConfig(must(url.Parse(endpoint)).String()))
+			config.Database, config.TLSConfig = database, secure
+			db = stdlib.OpenDB(*config)
+		}
+		_, err := db.ExecContext(tenant.T.Context(), "SELECT COUNT(*) FROM "+table)
+		return errors.Join(err, db.Close())
+	}
+}
+
+func TestSQLTenantsAreKeptApart(t *testing.T) {
+	for _, driver := range []hangarv1.Driver{hangarv1.DriverPostgreSQL, hangarv1.DriverMySQL} {
+		t.Run(string(driver), func(t *testing.T) {
+			s, server := env.NewSite(t), &testenv.Server{}
+			store := s.Database(server, driver)
+			s.Create(store)
+			// As a pattern, the first name would match the second.
+			one, two, thief := draftOn(s, "one", store), draftOn(s, "two", store), draftOn(s, "thief", store)
+			one.Plane.Spec.DataStoreSchema, two.Plane.Spec.DataStoreSchema, thief.Plane.Spec.DataStoreSchema = "a_b", "a-b", "a_b"
+			one.Plane.Spec.Kine.ExtraArgs = []string{"--compact-interval=7m"}
+			one.Apply().Serve()
+			two.Apply().Allocate(testenv.Address).Deployment()
+			s.Expect(one.Deployment().Spec.Template.Spec.InitContainers[0].Args).To(And(ContainElement("--compact-interval=7m"), Not(ContainElement("--compact-interval=5m"))))
+			thief.Apply().AwaitStall(plane.ReasonStorageTaken)
+			deleteTenant(thief)
+
+			asOne, asTwo := openAs(one, server), openAs(two, server)
+			s.Expect(asOne("a_b", "kine")).To(Succeed())
+			denied := MatchError(ContainSubstring("denied"))
+			s.Expect(asOne("a-b", "kine")).To(denied)
+			s.Expect(asTwo("a_b", "kine")).To(denied)
+			s.Expect(asOne("hangar", "claims")).To(denied)
+
+			t.Log("A deleted tenant leaves its name free, and its login shut.")
+			deleteTenant(one)
+			s.Expect(asOne("a_b", "kine")).NotTo(Succeed())
+			heir := draftOn(s, "heir", store)
+			heir.Plane.Spec.DataStoreSchema = "a_b"
+			heir.Apply().AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, plane.ReasonClaimed)
+			s.Expect(openAs(heir, server)("a_b", "kine")).To(MatchError(MatchRegexp("kine.* exist")))
+
+			t.Log("A wrong password shows on the store and on its tenants.")
+			testenv.Edit(s, store, func(store *hangarv1.DataStore) { store.Spec.BasicAuth.Password.Content = []byte("wrong-password") })
+			s.Expect(heir.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, plane.ReasonDataStoreRefuses)).NotTo(ContainSubstring("wrong-password"))
+		})
+	}
+}
+
+func TestAStoreThatWasNeverUsedCanBeCorrected(t *testing.T) {
+	s := env.NewSite(t)
+	store, _ := externalEtcd(s, &testenv.Server{})
+	tenant := s.Draft("demo")
+	tenant.Plane.Spec.DataStoreName = "typo"
+	tenant.Apply().AwaitStall(plane.ReasonDataStoreNotFound)
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+store.Name+`"}}`)
+	s.Expect(tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, plane.ReasonClaimed)).To(ContainSubstring(store.Name))
+
+	for field, spec := range map[string]hangarv1.DataStoreSpec{
+		"managed or endpoints": {},
+		"spec.tlsConfig":       {Endpoints: store.Spec.Endpoints},
+		"spec.basicAuth":       {Driver: hangarv1.DriverMySQL, Endpoints: store.Spec.Endpoints},
+		"spec.managed":         {Managed: &hangarv1.ManagedEtcd{}, TLSConfig: store.Spec.TLSConfig},
+	} {
+		s.Expect(s.Client.Create(t.Context(), &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: "bad"}, Spec: spec}, client.DryRunAll)).To(MatchError(ContainSubstring(field)))
+	}
+}

@@ -1,0 +1,123 @@
+//go:build e2e && linux
+
+package e2e_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/hack/toolbox"
+	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
+)
+
+// A product is what the benchmark needs to know of Hangar, or of its peer.
+type product struct {
+	name, managerNamespace string
+	// manifest takes a name, a version and a node selector. Its last object is the one to delete.
+	manifest string
+	// watched is the kind that says when a control plane is ready.
+	watched                        *unstructured.Unstructured
+	isReady                        func(*unstructured.Unstructured) bool
+	kubeconfigSuffix, kubeconfigIn string
+	install                        func(context.Context)
+}
+
+var hangar = product{
+	name: "Hangar", managerNamespace: "hangar-system", kubeconfigSuffix: "-kubeconfig", kubeconfigIn: "value", install: func(context.Context) {},
+	watched: fixtures.Object(v1alpha2.GroupVersion.String(), v1alpha2.Kind, "", ""),
+	isReady: func(object *unstructured.Unstructured) bool {
+		initialized, _, _ := unstructured.NestedBool(object.Object, "status", "initialization", "controlPlaneInitialized")
+		return initialized
+	},
+	manifest: `
+apiVersion: ` + fixtures.HetznerVersion + `
+kind: HetznerCluster
+metadata: {name: %[1]s}
+spec: {controlPlaneLoadBalancer: {enabled: false}, controlPlaneRegions: [], sshKeys: {}, hetznerSecretRef: {name: hetzner, key: {hcloudToken: hcloud}}}
+---
+apiVersion: ` + v1alpha2.GroupVersion.String() + `
+kind: KamajiControlPlane
+metadata: {name: %[1]s}
+spec: {version: %[2]s, replicas: 1, addons: {coreDNS: {}, kubeProxy: {}, konnectivity: {}}, deployment: {nodeSelector: %[3]s}}
+---
+apiVersion: ` + clusterv1.GroupVersion.String() + `
+kind: Cluster
+metadata: {name: %[1]s}
+spec:
+  controlPlaneRef: {apiGroup: controlplane.cluster.x-k8s.io, kind: KamajiControlPlane, name: %[1]s}
+  infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: HetznerCluster, name: %[1]s}
+`,
+}
+
+// The peer starts from a TenantControlPlane, so it is spared Cluster API. Its etcd is one member that never waits for its disk.
+var kamaji = product{
+	name: "Kamaji", managerNamespace: "kamaji-system", kubeconfigSuffix: "-admin-kubeconfig", kubeconfigIn: "admin.conf", install: installKamaji,
+	watched: fixtures.Object("kamaji.clastix.io/v1alpha1", "TenantControlPlane", "", ""),
+	isReady: func(object *unstructured.Unstructured) bool {
+		status, _, _ := unstructured.NestedString(object.Object, "status", "kubernetesResources", "version", "status")
+		return status == "Ready"
+	},
+	manifest: `
+apiVersion: kamaji.clastix.io/v1alpha1
+kind: TenantControlPlane
+metadata: {name: %[1]s}
+spec:
+  dataStore: default
+  controlPlane: {deployment: {replicas: 1, nodeSelector: %[3]s, registrySettings: {registry: "` + lab.NodeRegistry + `"}}, service: {serviceType: LoadBalancer}}
+  kubernetes: {version: %[2]s, kubelet: {}}
+  networkProfile: {port: 6443}
+  addons: {coreDNS: {}, kubeProxy: {}, konnectivity: {server: {port: 8132, image: "` + lab.NodeRegistry + `/kas-network-proxy/proxy-server", version: v0.34.0}}}
+`,
+}
+
+func (p product) objects(namespace, name string, schedulable bool) []*unstructured.Unstructured {
+	selector := map[bool]string{true: "{}", false: "{nowhere: at-all}"}[schedulable]
+	objects := must(fixtures.Parse(fmt.Appendf(nil, p.manifest, name, toolbox.KubernetesVersion, selector)))
+	for _, object := range objects {
+		object.SetNamespace(namespace)
+	}
+	return objects
+}
+
+type fromNode struct{ kube.Network }
+
+func (fromNode) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return management.Dial(ctx, network, address)
+}
+
+func installKamaji(ctx context.Context) {
+	program, chart := os.Getenv("KAMAJI"), os.Getenv("KAMAJI_CHART")
+	if program == "" || chart == "" {
+		Skip("To measure the peer, set KAMAJI to its program, and KAMAJI_CHART to its chart's folder.")
+	}
+	DeferCleanup(must(management.ServeImages(ctx)).Close)
+	Expect(management.InstallKamaji(ctx, program, chart)).To(Succeed())
+	server := outside()
+	spec := must(server.StartDatabase(ctx, hangarv1.DriverEtcd))
+	root := must(pki.Leaf{Issuer: server.CA, User: etcd.RootUser}.Issue(time.Now()))
+	store := must(etcd.Dial(fromNode{}, []string{server.Address.URL()}, pki.Credential{CA: server.CA.Bundle(), Client: root}))
+	must(store.RoleAdd(ctx, etcd.RootUser))
+	must(store.UserAddWithOptions(ctx, etcd.RootUser, "", &clientv3.UserAddOptions{NoPassword: true}))
+	must(store.UserGrantRole(ctx, etcd.RootUser, etcd.RootUser))
+	must(store.AuthEnable(ctx))
+	Expect(store.Close()).To(Succeed())
+	// The two kinds of DataStore have the same fields.
+	object := must(fixtures.Parse(fmt.Appendf(nil, `{"apiVersion": "kamaji.clastix.io/v1alpha1", "kind": "DataStore", "metadata": {"name": "default"}, "spec": %s}`, must(json.Marshal(spec)))))[0]
+	Eventually(ctx, func() error { return admin.Create(ctx, object) }).Should(Succeed())
+}

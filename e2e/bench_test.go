@@ -1,0 +1,198 @@
+//go:build e2e && linux
+
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// startEach starts control planes one after another, each alone, and gives their names. Between is called while each runs.
+func (b *batch) startEach(ctx context.Context, prefix string, count int, between func(since time.Time, last bool)) (names []string) {
+	for i := range count {
+		names = append(names, fmt.Sprint(prefix, i))
+		since := time.Now()
+		Expect(b.start(ctx, names[i])).To(Succeed())
+		between(since, i == count-1)
+		b.remove(ctx)
+	}
+	return names
+}
+
+func (b *batch) times(names []string, from, to string) (times []time.Duration) {
+	for _, name := range names {
+		times = append(times, b.between(name, from, to).Round(time.Millisecond))
+	}
+	return times
+}
+
+func (p product) oneAtATime(ctx context.Context) {
+	b := p.newBatch(ctx)
+	var writes []int
+	names := b.startEach(ctx, "t", 5, func(since time.Time, last bool) {
+		time.Sleep(10 * time.Second)
+		made, _ := requestsOf(p.managerNamespace, since)
+		writes = append(writes, len(made))
+		if last {
+			b.idle(ctx)
+		}
+	})
+	total := b.times(names, created, joinable)
+	note(p.name, "one control plane: %s, the median of %v", inFloors(median(total)), total)
+	for _, stage := range []string{addressed, published, deployed, running, started, podReady, ready} {
+		if took := median(b.times(names, created, stage)); took > 0 {
+			note(p.name, "    %s at %.2f s", stage, took.Seconds())
+		}
+	}
+	note(p.name, "writes for one start: %d, the median of %v", median(writes), writes)
+	if delays := b.times(names, addressed, published); median(delays) > 0 {
+		note(p.name, "address allocated, until it is on the InfraCluster: %v, the median of %v", median(delays), delays)
+	}
+}
+
+// idle watches the batch's one control plane for a minute.
+func (b *batch) idle(ctx context.Context) {
+	status, since := b.pods(ctx)[0].Status, time.Now()
+	pids, before := map[string]string{}, map[string]usage{}
+	containers := slices.Concat(status.InitContainerStatuses, status.ContainerStatuses)
+	for _, container := range containers {
+		pids[container.Name] = pidOf(ctx, container)
+		before[container.Name] = usageOf(pids[container.Name])
+	}
+	time.Sleep(time.Minute)
+	writes, reads := requestsOf(b.managerNamespace, since)
+	note(b.name, "requests in an idle minute: %d", len(writes)+len(reads))
+	for _, container := range containers {
+		now := usageOf(pids[container.Name])
+		note(b.name, "    idle %s: %.0f MiB, %d millicores", container.Name, now.privateMiB, (now.cpu-before[container.Name].cpu).Milliseconds()/60)
+	}
+}
+
+func (p product) tenAtOnce(ctx context.Context) {
+	b, start := p.newBatch(ctx), time.Now()
+	limited, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	defer cancel()
+	err := inParallel(10, 10, func(i int) error { return b.start(limited, fmt.Sprint("t", i)) })
+	outcome := inFloors(time.Since(start))
+	if limited.Err() != nil {
+		outcome, err = "unfinished after "+outcome, nil
+	}
+	Expect(err).NotTo(HaveOccurred())
+	var restarts int32
+	for _, pod := range b.pods(ctx) {
+		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			restarts += container.RestartCount
+		}
+	}
+	note(p.name, "ten at once: %s, with %d restarts", outcome, restarts)
+}
+
+// fleet gives the cost of that many control planes without pods, in a manager that has done nothing else.
+func (p product) fleet(ctx context.Context, count int) {
+	pid := p.restartManager(ctx)
+	b, before, start := p.newBatch(ctx), usageOf(pid), time.Now()
+	b.render(ctx, count)
+	took, after := time.Since(start), usageOf(pid)
+	writes, reads := requestsOf(p.managerNamespace, start)
+	note(p.name, "%d at once, until all Deployments exist: %s", count, inFloors(took))
+	note(p.name, "    the manager: %.0f MiB (%.0f before), %.1f CPU seconds, %d writes, %d reads, %d descriptors",
+		after.privateMiB, before.privateMiB, (after.cpu - before.cpu).Seconds(), len(writes), len(reads), after.descriptors)
+	if p.name == hangar.name {
+		time.Sleep(30 * time.Second)
+		note(p.name, "    30 s later: %.0f MiB, %s goroutines", usageOf(pid).privateMiB, managerMetric(ctx, "go_goroutines"))
+	}
+}
+
+func managerMetric(ctx context.Context, name string) string {
+	pod := list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangar.managerNamespace)).Items[0]
+	text := must(management.Run(ctx, "kubectl", "get", "--raw", "/api/v1/namespaces/"+pod.Namespace+"/pods/"+pod.Name+":8080/proxy/metrics"))
+	return regexp.MustCompile(`(?m)^` + name + ` (\S+)`).FindStringSubmatch(text)[1]
+}
+
+// silence has each of the batch's pods look ready, behind a Service that takes connections and never answers.
+func (b *batch) silence(ctx context.Context, count int) {
+	listener := must(theLab.Listen(plane.APIServerPort))
+	DeferCleanup(listener.Close)
+	go func() {
+		for connection, err := listener.Accept(); err == nil; connection, err = listener.Accept() {
+			go func() {
+				_, _ = io.Copy(io.Discard, connection) // until the manager gives up
+				_ = connection.Close()
+			}()
+		}
+	}()
+	Eventually(ctx, b.pods).Should(HaveLen(count))
+	for _, pod := range b.pods(ctx) {
+		name := pod.Labels[plane.PodLabel]
+		Expect(admin.Create(ctx, &discoveryv1.EndpointSlice{
+			ObjectMeta:  metav1.ObjectMeta{Namespace: b.namespace, Name: name + "-silent", Labels: map[string]string{discoveryv1.LabelServiceName: name}},
+			AddressType: discoveryv1.AddressTypeIPv4, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{lab.Gateway}}},
+			Ports: []discoveryv1.EndpointPort{{Name: new(plane.APIPortName), Port: new(int32(plane.APIServerPort))}},
+		})).To(Succeed())
+		Expect(admin.Status().Patch(ctx, &pod, client.RawPatch("application/strategic-merge-patch+json", []byte(`{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`)))).To(Succeed())
+	}
+	Eventually(ctx, func() int {
+		return strings.Count(must(management.Run(ctx, "kubectl", "--namespace", b.namespace, "get", "kamajicontrolplanes",
+			`--output=jsonpath={.items[*].status.conditions[?(@.type=="APIServerReady")].reason}`)), string(plane.ReasonTimedOut))
+	}).WithPolling(5 * time.Second).Should(Equal(count))
+}
+
+var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, func() {
+	BeforeAll(func() {
+		needsLab()
+		floor()
+	})
+
+	for _, p := range []product{hangar, kamaji} {
+		Describe(p.name, func() {
+			BeforeAll(p.install)
+			It("starts one at a time", p.oneAtATime)
+			It("starts ten at once", p.tenAtOnce)
+			It("renders a hundred", func(ctx context.Context) { p.fleet(ctx, 100) })
+			if p.name != hangar.name {
+				return
+			}
+
+			It("is fair beside a hundred silent tenants", func(ctx context.Context) {
+				healthy, silent := p.newBatch(ctx), p.newBatch(ctx)
+				silent.render(ctx, 100)
+				time.Sleep(20 * time.Second) // Cluster API goes on with them for a while
+				alone := healthy.times(healthy.startEach(ctx, "alone", 5, func(time.Time, bool) {}), created, joinable)
+				silent.silence(ctx, 100)
+				beside := healthy.times(healthy.startEach(ctx, "beside", 5, func(time.Time, bool) {}), created, joinable)
+				note(p.name, "one start beside 100 silent tenants: %.2f of the time beside 100 without pods, by the medians of %v and %v", median(beside).Seconds()/median(alone).Seconds(), beside, alone)
+				note(p.name, "    the manager: %s goroutines, %s descriptors", managerMetric(ctx, "go_goroutines"), managerMetric(ctx, "process_open_fds"))
+			})
+
+			It("backs up and restores", backupsAndRestores)
+
+			It("holds a thousand beside unrelated Secrets", func(ctx context.Context) {
+				others := p.newBatch(ctx)
+				Expect(inParallel(10_000, 16, func(i int) error {
+					return admin.Create(ctx, &corev1.Secret{
+						ObjectMeta: metav1.ObjectMeta{Namespace: others.namespace, Name: fmt.Sprint("unrelated-", i)}, Data: map[string][]byte{"data": make([]byte, 4<<10)},
+					})
+				})).To(Succeed())
+				p.fleet(ctx, 1000)
+				pid := p.restartManager(ctx)
+				time.Sleep(time.Minute)
+				note(p.name, "    a minute after a restart: %.0f MiB, %.1f CPU seconds", usageOf(pid).privateMiB, usageOf(pid).cpu.Seconds())
+			})
+		})
+	}
+})
