@@ -106,6 +106,11 @@ func TestRestoreOfOneTenant(t *testing.T) {
 
 	t.Log("A restore in place takes A back, and its watchers with it.")
 	restoreFrom(a, backup)
+	a.AwaitReplicas(0)
+	s.Patch(a.Plane.DeepCopy(), `{"spec": {"restore": null}}`) // it can be taken back while the pods stop
+	a.AwaitReplicas(1)
+	unrestored := a.Secret("a-hangar-keys").Data
+	restoreFrom(a, backup)
 	a.Ride()
 	a.AwaitCondition(v1alpha2.RestoredCondition, isTrue, plane.ReasonRestored)
 	s.Expect(a.Admin().Create(t.Context(), configMap("later"))).To(Succeed())
@@ -117,7 +122,9 @@ func TestRestoreOfOneTenant(t *testing.T) {
 	s.Expect(hasConfigMap(b, "after")).To(BeTrue())
 	b.StopPod()
 
-	t.Log("It acts once, even if the control plane loses its annotations.")
+	t.Log("It acts once, even if the record is lost and the keys come back as they were before.")
+	s.StopManager()
+	testenv.Edit(s, a.Secret("a-hangar-keys"), func(secret *corev1.Secret) { secret.Data = unrestored })
 	a.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Annotations = nil })
 	s.StartManager("--sidecar-image=example.com/hangar:1")
 	a.Reconcile(2)
@@ -175,6 +182,9 @@ func TestRestoreBringsBackWhatWasLost(t *testing.T) {
 	})
 	tenant.Ride()
 	inTenant(tenant, "default", "marker", &corev1.Secret{})
+	s.Eventually(func() string { return fixtures.Describe(tenant.Current().Status.Conditions) }).Should(ContainSubstring("If that store is lost, delete it"))
+	s.Delete(store)
+	awaitGone(s, store)
 }
 
 func TestScheduledBackups(t *testing.T) {

@@ -124,6 +124,8 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	hosts := &hosting.Clusters{Host: host, Follower: follower, Allow: options.FeatureGates[gateHosting], AllowForeignSecret: options.FeatureGates[gateForeignSecret]}
 	// Names are checked per process, and one process may run a manager after another has stopped.
 	workers := controller.Options{MaxConcurrentReconciles: options.Concurrency, SkipNameValidation: new(true), ReconciliationTimeout: 2 * time.Minute}
+	// In controller-runtime 0.24 that queue can deadlock as it shuts down, and the lease is then not handed over.
+	workers.UsePriorityQueue = new(false)
 
 	kinds := &kube.Kinds{Cache: mgr.GetCache()}
 	controlPlanes := &controlplane.Reconciler{

@@ -130,7 +130,9 @@ func TestAFailedMigrationLeavesTheSourceServing(t *testing.T) {
 	alias := s.Database(&testenv.Server{}, hangarv1.DriverEtcd)
 	alias.Spec = source.Spec
 	s.Create(target, alias)
-	tenant := draftOn(s, "demo", source).Apply().Serve()
+	tenant := draftOn(s, "demo", source)
+	tenant.Plane.Spec.DeletionPolicy = "Retain"
+	tenant.Apply().Serve()
 	s.Expect(tenant.Admin().Create(t.Context(), configMap("marker"))).To(Succeed())
 	moveTo := func(store *hangarv1.DataStore) {
 		s.Patch(tenant.Plane.DeepCopy(), `{"spec": {"dataStoreName": "`+store.Name+`"}}`)

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 	. "github.com/onsi/gomega"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -86,6 +87,7 @@ func TestExternalEtcd(t *testing.T) {
 	enableAuth(s, admin)
 	s.Patch(store, `{"metadata": {"annotations": {"test.example/wake": "1"}}}`)
 	events, eventsAdmin := externalEtcd(s, &testenv.Server{CA: server.CA})
+	sibling, _ := externalEtcd(s, &testenv.Server{CA: server.CA})
 	tenant := draftOn(s, "demo", store)
 	tenant.Plane.Spec.DataStoreSchema, tenant.Plane.Spec.DataStoreUsername = "Chosen-name", "chosen_user"
 	tenant.Plane.Spec.DataStoreOverrides = []v1alpha2.DataStoreOverride{{Resource: "/events", DataStore: events.Name}}
@@ -115,6 +117,17 @@ func TestExternalEtcd(t *testing.T) {
 	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
 	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
 
+	borrower := draftOn(s, "borrower", sibling)
+	borrower.Plane.Spec.DataStoreUsername = "chosen_user"
+	s.Expect(borrower.Apply().AwaitStall(plane.ReasonStorageTaken)).To(ContainSubstring("same CA"))
+	deleteTenant(borrower)
+	s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "copy-hangar-keys"}, Data: tenant.Secret("demo-hangar-keys").Data})
+	twin := draftOn(s, "copy", store)
+	twin.Plane.Spec.DataStoreOverrides = tenant.Plane.Spec.DataStoreOverrides
+	s.Expect(twin.Apply().AwaitStall(plane.ReasonStorageTaken)).To(ContainSubstring("same keys"))
+	deleteTenant(twin)
+	s.Expect(countKeys(s, admin, "/Chosen-name/")).NotTo(BeZero())
+
 	t.Log("A new CA reaches the tenant in one rollout.")
 	testenv.Edit(s, secret, func(secret *corev1.Secret) {
 		secret.Data["ca.crt"] = append(server.CA.Bundle(), must(pki.NewAuthority("next", time.Now())).Bundle()...)
@@ -123,8 +136,20 @@ func TestExternalEtcd(t *testing.T) {
 	tenant.Reconcile(2)
 	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(2))
 
+	t.Log("A cluster whose keys have gone from under its claim does not start empty.")
+	tenant.StopPod()
+	must(admin.Delete(t.Context(), "/Chosen-name/", clientv3.WithPrefix()))
+	tenant.Reconcile(1)
+	tenant.AwaitStall(plane.ReasonDataMissing)
+
+	t.Log("A full store still lets a tenant go. Its user's name stays its namespace's.")
+	must(etcdserverpb.NewMaintenanceClient(admin.ActiveConnection()).Alarm(t.Context(), &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE, MemberID: 1}))
 	deleteTenant(tenant)
-	s.Expect(countKeys(s, admin, "/") + countKeys(s, eventsAdmin, "/")).To(BeZero())
+	s.Expect(countKeys(s, admin, "/") + countKeys(s, eventsAdmin, "/") + countKeys(s, admin, "hangar/claims/")).To(BeZero())
+	s.StopManager()
+	elsewhere := draftOn(env.NewSite(t), "demo", events)
+	elsewhere.Plane.Spec.DataStoreUsername = "chosen_user"
+	elsewhere.Apply().AwaitStall(plane.ReasonStorageTaken)
 }
 
 // openAs connects with a tenant's own login, to any database, and reads from kine's table or the claims.

@@ -93,16 +93,16 @@ var _ = Describe("A tenant keeps serving, with its data,", Ordered, Label("slow"
 		helm := func(arguments ...string) (string, error) {
 			return withTools(ctx, built.Dir, append([]string{"helm", "--namespace", managerKey.Namespace}, arguments...)...)
 		}
-		Expect(fixtures.InstallCRDs(ctx, admin, fixtures.OpenCRD("monitoring.coreos.com", "v1", "ServiceMonitor"))).To(Succeed())
+		Expect(fixtures.InstallCRDs(ctx, admin, fixtures.OpenCRD("monitoring.coreos.com", "v1", "ServiceMonitor"), fixtures.OpenCRD("monitoring.coreos.com", "v1", "PrometheusRule"))).To(Succeed())
 		Expect(helm("template", built.Chart(), "--set", "defaultEngine=Other")).Error().To(MatchError(ContainSubstring("defaultEngine")))
 		must(helm("install", "hangar", built.Chart(), "--create-namespace", "--take-ownership", "--force-conflicts"))
 		isManaged(ctx)
 
 		const crd = "crd/datastores.hangar.cluster.x-k8s.io"
 		must(management.Run(ctx, "kubectl", "patch", crd, "--type=json", "--patch", `[{"op": "remove", "path": "/spec/names/categories"}]`))
-		must(helm("upgrade", "hangar", built.Chart(), "--set", "serviceMonitor.enabled=true", "--set", "featureGates.ExternalClusterReference=true"))
+		must(helm("upgrade", "hangar", built.Chart(), "--set", "serviceMonitor.enabled=true,prometheusRule.enabled=true", "--set", "featureGates.ExternalClusterReference=true"))
 		Expect(management.Run(ctx, "kubectl", "get", crd, "--output=jsonpath={.spec.names.categories}")).To(ContainSubstring("cluster-api"), "the CRDs are upgraded too")
-		must(management.Run(ctx, "kubectl", "--namespace", managerKey.Namespace, "get", "servicemonitor/hangar", "service/hangar-metrics"))
+		must(management.Run(ctx, "kubectl", "--namespace", managerKey.Namespace, "get", "servicemonitor/hangar", "prometheusrule/hangar", "service/hangar-metrics"))
 		isManaged(ctx)
 
 		must(helm("uninstall", "hangar"))

@@ -32,3 +32,8 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+
+# The rules in alerts.yaml. They need the ServiceMonitor.
+prometheusRule:
+  enabled: false
+  labels: {}

@@ -13,7 +13,6 @@ import (
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
-	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/status"
@@ -24,18 +23,19 @@ type pass struct {
 	*Reconciler
 	kcp      *v1alpha2.KamajiControlPlane
 	id       plane.Identity
+	turn     readiness.Turn
 	attempts *readiness.Attempts
 	// engine is nil while it is not known which one runs the control plane.
 	engine engine.Engine
 }
 
 // converge reports what it saw, whatever failed.
-func (r *Reconciler) converge(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) status.Report {
+func (r *Reconciler) converge(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, turn readiness.Turn) status.Report {
 	id, err := plane.Identify(kcp, cluster)
 	if err != nil {
 		return status.Blocked(plane.Judge(err, plane.Verdict{}))
 	}
-	this := &pass{Reconciler: r, kcp: kcp, id: id, attempts: readiness.Resume(kcp, id, r.Now)}
+	this := &pass{Reconciler: r, kcp: kcp, id: id, turn: turn, attempts: readiness.Resume(kcp, id, r.Now)}
 	report := this.resolveAndRun(ctx, cluster)
 	report.Policy, report.Attempts = id.Policy, this.attempts.Status(kcp.Generation)
 	return report
@@ -101,19 +101,19 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 	report := status.Report{
 		Allocated: infra.Allocation(own, exposed), Published: plan.Verdict,
 		Certificates: state.Certificates, DataStore: state.DataStore, Upkeep: state.Workload, Transfer: state.Transfer,
-		FromPods: state.FromPods, Unwatched: state.Unwatched, Pods: state.Pods, Record: p.Record,
+		FromPods: state.FromPods, Unwatched: state.Unwatched, Pods: state.Pods, Expiry: state.Expiry, Record: p.Record,
 	}
 	seen := s.prove(ctx, state, plan.OnCluster, &report)
 	record := served(p.Record, state, seen, report)
+	if record.Served && !p.Record.Served {
+		record.SecondsToReady = max(1, int64(s.Now().Sub(s.kcp.CreationTimestamp.Time).Seconds()))
+	}
 	placed(p, state, &record, &report)
 	if p.Record.Rotation.Value != "" {
 		record.Rotation, report.Rotation = record.Rotation.Advance(seen.rotation, s.Now())
 	}
 	s.record(ctx, record, seen, &report)
 	report.Backup, report.NextBackup = s.schedule(ctx, p, report.Record)
-	if report.Expiry = state.Expiry; !state.Expiry.IsZero() {
-		metrics.CertificateExpiry.WithLabelValues(p.Namespace, p.Name).Set(float64(state.Expiry.Unix()))
-	}
 	return report
 }
 

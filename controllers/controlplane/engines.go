@@ -63,7 +63,7 @@ func (e Engines) choose(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, i
 	if wanted != "" && wanted != record.Engine {
 		return chosen, plane.Refuse(field.ErrorList{field.Invalid(field.NewPath("spec", "engine"), wanted, "the cluster runs on "+string(record.Engine)+", which "+fixed)})
 	}
-	if record.Remote != (id.Hosting != nil) || record.HostNamespace != "" && record.HostNamespace != id.Hosting.DeploymentNamespace {
+	if record.Remote != (id.Hosting != nil) || record.Remote && record.HostNamespace != "" && record.HostNamespace != id.Hosting.DeploymentNamespace {
 		return nil, plane.Refuse(field.ErrorList{field.Forbidden(hosting.Path, "cannot be added, removed or given another namespace, because the pods and the address would stay behind")})
 	}
 	return chosen, nil

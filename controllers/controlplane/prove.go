@@ -35,6 +35,7 @@ func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, re
 		report.APIServer = verdict
 		return seen
 	}
+	s.turn.Yield()
 	c, err := tenant.Connect(s.Host.Network, state.Access, *state.Admin)
 	if err != nil {
 		report.APIServer = plane.Judge(err, plane.Verdict{})

@@ -45,12 +45,18 @@ type Reconciler struct {
 	Resync time.Duration
 	Now    func() time.Time
 
+	lanes   *readiness.Lanes
 	pace    readiness.Pace
 	written kube.Writes
 }
 
 // Reconcile makes one pass.
 func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	turn, ok := r.lanes.Enter(ctx, request.NamespacedName)
+	if !ok {
+		return reconcile.Result{RequeueAfter: wait.Jitter(plane.DefaultInterval, 1)}, nil
+	}
+	defer turn.End()
 	kcp, err := kube.Current[v1alpha2.KamajiControlPlane](ctx, r.Host, &r.written, request.NamespacedName)
 	if err != nil {
 		return reconcile.Result{}, err
@@ -83,7 +89,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return r.release(ctx, kcp, cluster)
 	}
 
-	report := r.converge(ctx, kcp, cluster)
+	report := r.converge(ctx, kcp, cluster, turn)
 	if err := r.report(ctx, kcp, status.From(kcp, report)); err != nil {
 		return reconcile.Result{}, err
 	}

@@ -35,6 +35,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
 )
 
 // +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kamajicontrolplanes,verbs=get;list;watch;patch
@@ -65,6 +66,8 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return err
 	}
+	r.lanes = readiness.NewLanes(options.MaxConcurrentReconciles)
+	options.MaxConcurrentReconciles *= readiness.WorkersPerTurn
 	owned := handler.EnqueueRequestsFromMapFunc(byOwnerLabel)
 	built, err := builder.ControllerManagedBy(mgr).Named("controlplane").WithOptions(options).
 		For(&v1alpha2.KamajiControlPlane{}, builder.WithPredicates(onUpdate(notOnlyStatus))).

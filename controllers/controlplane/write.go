@@ -14,6 +14,7 @@ import (
 	"github.com/hangar-capi/hangar/controllers/announce"
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -73,6 +74,7 @@ func (r *Reconciler) edit(ctx context.Context, kcp *v1alpha2.KamajiControlPlane,
 
 // report writes the status if it has changed, and sends an event for each change.
 func (r *Reconciler) report(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, now v1alpha2.KamajiControlPlaneStatus) error {
+	metrics.ObserveControlPlane(kcp, now)
 	changed, err := kube.WriteStatus(ctx, r.Host, &r.written, kcp, func(changed *v1alpha2.KamajiControlPlane) { changed.Status = now })
 	if changed != nil {
 		announce.Changes(ctx, r.Events, changed, kcp.Status.Conditions, now.Conditions)

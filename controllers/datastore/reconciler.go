@@ -117,6 +117,7 @@ func (r *Reconciler) hold(ctx context.Context, store *hangarv1.DataStore) (users
 }
 
 func (r *Reconciler) report(ctx context.Context, store *hangarv1.DataStore, now hangarv1.DataStoreStatus) error {
+	metrics.ObserveStore(store.Name, now)
 	changed, err := kube.WriteStatus(ctx, r.Host, &r.written, store, func(changed *hangarv1.DataStore) { changed.Status = now })
 	if changed != nil {
 		announce.Changes(ctx, r.Events, changed, store.Status.Conditions, now.Conditions)

@@ -28,9 +28,7 @@ const countEvery = 2 * time.Minute
 func (r *Reconciler) runManaged(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) {
 	members := managed.For(store)
 	expiry, err := members.Apply(ctx, r.Host, *store.Spec.Managed, r.Mirror, r.Now())
-	if report.Applied, report.Expiry = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")), expiry; !expiry.IsZero() {
-		metrics.StoreExpiry.WithLabelValues(store.Name).Set(float64(expiry.Unix()))
-	}
+	report.Applied, report.Expiry = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")), expiry
 	if report.ReadyMembers, report.Serving = members.Observe(ctx, r.Host); report.ReadyMembers >= managed.Quorum {
 		report.Serving = plane.Judge(r.tendManaged(ctx, store, report), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
 	} else if !report.Applied.IsDone() {

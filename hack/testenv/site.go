@@ -32,6 +32,9 @@ type Site struct {
 	T         *testing.T
 	Namespace string
 
+	// Wrap, if set, stands between the next manager and the API server.
+	Wrap func(http.RoundTripper) http.RoundTripper
+
 	// ahead is how far the manager's clock has been moved.
 	ahead    atomic.Int64
 	stop     func()
@@ -53,6 +56,13 @@ func (e *Environment) NewSite(t *testing.T, flags ...string) *Site {
 	return s
 }
 
+// Twin is the same site with a second manager, which is yet to be started.
+func (s *Site) Twin() *Site {
+	twin := &Site{Environment: s.Environment, WithT: s.WithT, T: s.T, Namespace: s.Namespace}
+	s.T.Cleanup(twin.StopManager)
+	return twin
+}
+
 // StartManager starts the site's manager, after stopping the one that runs.
 func (s *Site) StartManager(flags ...string) {
 	s.T.Helper()
@@ -64,6 +74,7 @@ func (s *Site) StartManager(flags ...string) {
 
 	config := rest.CopyConfig(s.manager)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return recorder{s, next} })
+	config.Wrap(s.Wrap)
 	ctx, cancel := context.WithCancel(context.Background())
 	mgr, err := controllers.NewManager(ctx, config, options)
 	ended := make(chan error, 1)
@@ -76,10 +87,6 @@ func (s *Site) StartManager(flags ...string) {
 		s.StopManager()
 	}
 	go func() { ended <- mgr.Start(ctx) }()
-	// A manager that is stopped while it starts its controllers may wait out its whole grace period.
-	if !options.LeaderElect {
-		s.Eventually(mgr.Elected()).Should(gomega.BeClosed())
-	}
 }
 
 // Now is the time on the manager's clock.

@@ -138,11 +138,11 @@ func Read(from io.Reader, key Key, visit func(datastore.Record) error) (Summary,
 	case err == nil || visitErr != nil:
 		return summary, visitErr
 	case source.err != nil:
-		return summary, source.err
+		return Summary{}, source.err
 	case isWrongKey:
-		return summary, Refusal{errors.New("the encryption key does not open it")}
+		return Summary{}, Refusal{errors.New("the encryption key does not open it")}
 	default:
-		return summary, Refusal{fmt.Errorf("it is cut off, altered, or no backup that this Hangar reads (%.200s)", err.Error())}
+		return Summary{}, Refusal{fmt.Errorf("it is cut off, altered, or no backup that this Hangar reads (%.200s)", err.Error())}
 	}
 }
 

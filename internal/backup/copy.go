@@ -153,8 +153,8 @@ func migrate(ctx context.Context, job *Job, source, target site, floor int64) er
 	return err
 }
 
-// restore is the work of a restore. The former place is nil unless the data goes to another store, and that one answers.
-func restore(ctx context.Context, job *Job, from Place, former *site, target site, transfer plane.Transfer) error {
+// restore is the work of a restore.
+func restore(ctx context.Context, job *Job, from Place, target site, transfer plane.Transfer) error {
 	if target.tenant.Incoming != "" {
 		if err := target.prove(ctx); err != nil {
 			return err
@@ -172,15 +172,11 @@ func restore(ctx context.Context, job *Job, from Place, former *site, target sit
 		return err
 	}
 	defer into.Close()
-	err = pour(ctx, job, into, func(visit func(datastore.Record) error) error {
+	return pour(ctx, job, into, func(visit func(datastore.Record) error) error {
 		summary, err := from.read(ctx, visit)
 		if err == nil && summary.Checksum != transfer.Checksum {
 			return plane.Stall(plane.ReasonBackupRefused, "The backup %s has changed since it was verified.", from.url)
 		}
 		return err
 	})
-	if err == nil && former != nil {
-		err = former.fence(ctx)
-	}
-	return err
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -79,7 +79,7 @@ func renamed(p *plane.Plane, now plane.Placement) (problems field.ErrorList) {
 
 func (m move) advance(ctx context.Context) error {
 	restore := PendingRestore(m.p, m.Placement)
-	if transfer := m.Placement.Transfer; transfer.ID != "" && (transfer.To != m.p.DataStore || transfer.Restore != restore) {
+	if transfer := m.Placement.Transfer; transfer.ID != "" && (transfer.To != m.p.DataStore || transfer.Restore != restore || len(renamed(m.p, m.Placement)) > 0) {
 		if err := m.abandon(ctx, plane.Failure{}); err != nil {
 			return err
 		}
@@ -87,9 +87,10 @@ func (m move) advance(ctx context.Context) error {
 	if m.Placement.Transfer.ID != "" {
 		return m.transfer(ctx)
 	}
-	if err := cmp.Or(m.replaceUnused(ctx), m.followOverrides(ctx), m.dropLeftovers(ctx)); err != nil {
+	if err := cmp.Or(m.replaceUnused(ctx), m.followOverrides(ctx)); err != nil {
 		return err
 	}
+	uncleared := m.dropLeftovers(ctx) // it holds nothing else up
 	if problems := renamed(m.p, m.Placement); len(problems) > 0 {
 		return plane.Refuse(problems)
 	}
@@ -105,7 +106,7 @@ func (m move) advance(ctx context.Context) error {
 	case m.Placement.Failed != plane.Failure{}:
 		return m.edit(ctx, func(next *plane.Placement) { next.Failed = plane.Failure{} })
 	}
-	return nil
+	return uncleared
 }
 
 func (m move) edit(ctx context.Context, change func(*plane.Placement)) error {
@@ -120,7 +121,7 @@ func (m move) replaceUnused(ctx context.Context) error {
 	if HasData(m.p, m.Placement) || m.Placement.Store == m.p.DataStore && len(renamed(m.p, m.Placement)) == 0 {
 		return nil
 	}
-	tenant := m.Tenant(m.p.Identity)
+	tenant := m.tenant()
 	if store, err := m.Stores.Ready(ctx, m.Placement.Store); err == nil {
 		if holds, err := store.Holds(ctx, tenant); holds || err != nil {
 			return err
@@ -155,31 +156,50 @@ func (m move) followOverrides(ctx context.Context) error {
 	})
 }
 
-// dropLeftovers keeps a former place until the pods serve from the new one. A store that is down holds nothing up.
-func (m move) dropLeftovers(ctx context.Context) error {
+// dropLeftovers keeps a former place until the pods serve from the new one, or are asleep on it.
+func (m move) dropLeftovers(ctx context.Context) (trouble error) {
 	serves := m.pods != nil && m.pods.Available > 0 && !m.pods.RollingOut && m.pods.Leaving == 0
-	left := slices.DeleteFunc(slices.Clone(m.Placement.Leftovers), func(left plane.Leftover) bool {
+	for _, left := range m.Placement.Leftovers {
 		wasInUse := left.Incoming == "" || left.Incoming == OverrideClaim
-		if wasInUse && !serves && m.p.Replicas > 0 && left.Store != m.p.DataStore {
-			return false
+		if !wasInUse || serves || m.p.Replicas == 0 && m.isHeld(ctx) || !HasData(m.p, m.Placement) && m.isHeld(ctx) {
+			trouble = cmp.Or(trouble, m.drop(ctx, left))
 		}
-		err := m.drop(ctx, left)
-		if err != nil {
-			log.FromContext(ctx).Error(err, "Cannot erase a place that is no longer used", "dataStore", left.Store)
-		}
-		return err == nil
-	})
-	if len(left) == len(m.Placement.Leftovers) {
-		return nil
 	}
-	return m.edit(ctx, func(next *plane.Placement) { next.Leftovers = left })
+	return trouble
+}
+
+func (m move) isHeld(ctx context.Context) bool {
+	source, err := m.source(ctx)
+	if err != nil {
+		return false
+	}
+	holds, _ := source.store.Holds(ctx, source.tenant) // what is not known is not held
+	return holds
 }
 
 func (m move) drop(ctx context.Context, left plane.Leftover) error {
-	if left.Store == m.Placement.Store && left.Incoming != OverrideClaim {
-		return nil
+	err := m.Stores.With(ctx, left.Store, func(store catalog.Store) error {
+		former := site{store, m.tenant()}
+		former.tenant.Incoming, former.tenant.Replacing = left.Incoming, true
+		if left.Store == m.Placement.Store && left.Incoming != OverrideClaim {
+			return nil
+		}
+		// A store that was down during a restore has not been fenced.
+		if holds, err := store.Holds(ctx, former.tenant); err != nil {
+			return err
+		} else if holds && left.Incoming == "" {
+			if err := former.fence(ctx); err != nil {
+				return err
+			}
+		}
+		return store.Drop(ctx, former.tenant)
+	})
+	if err != nil && !m.Stores.IsGivenUp(ctx, left.Store) {
+		return plane.Retry(plane.ReasonWaitingForDataStore, "An old copy of the data cannot be erased from DataStore %s. If that store is lost, delete it. %v", left.Store, err)
 	}
-	tenant := m.Tenant(m.p.Identity)
-	tenant.Incoming = left.Incoming
-	return m.Stores.With(ctx, left.Store, func(store catalog.Store) error { return store.Drop(ctx, tenant) })
+	return m.edit(ctx, func(next *plane.Placement) {
+		next.Leftovers = slices.DeleteFunc(next.Leftovers, func(other plane.Leftover) bool { return other == left })
+	})
 }
+
+func (m move) tenant() datastore.Tenant { return m.Keyring.Tenant(m.p.Identity, m.Keys) }

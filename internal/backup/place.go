@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -63,9 +62,6 @@ func (p Place) with(ctx context.Context, use func(*bucket.Bucket) error) error {
 	return p.explain(use(opened))
 }
 
-// perRequest is what differs between two failures of one cause, and would have the status written each time.
-var perRequest = regexp.MustCompile(`(RequestID|HostID): [^,]*, |[\d.]+:\d+->`)
-
 func (p Place) explain(err error) error {
 	if _, isVerdict := errors.AsType[plane.Verdict](err); err == nil || isVerdict {
 		return err
@@ -73,7 +69,7 @@ func (p Place) explain(err error) error {
 	if refusal, ok := errors.AsType[archive.Refusal](err); ok {
 		return plane.Stall(plane.ReasonBackupRefused, "The backup %s is refused: %v.", p.url, refusal)
 	}
-	return plane.Retry(plane.ReasonDestinationFails, "%s cannot be used: %s", p.url, plane.Shorten(perRequest.ReplaceAllString(err.Error(), ""), 600))
+	return plane.Retry(plane.ReasonDestinationFails, "%s cannot be used: %s", p.url, bucket.Describe(err))
 }
 
 func (p Place) exists(ctx context.Context) error {

@@ -24,7 +24,10 @@ func PendingRestore(p *plane.Plane, now plane.Placement) string {
 	if p.Restore == nil {
 		return ""
 	}
-	if digest := kube.Digest([]byte(p.Restore.Source.URL)); !slices.Contains(now.Restored, digest) {
+	// The options say how the file is reached, and not which it is.
+	file, _, _ := strings.Cut(p.Restore.Source.URL, "?")
+	_, again, _ := strings.Cut(p.Restore.Source.URL[len(file):], "#")
+	if digest := kube.Digest([]byte(file), []byte(again)); !slices.Contains(now.Restored, digest) {
 		return digest
 	}
 	return ""
@@ -83,6 +86,14 @@ func mayServe(p *plane.Plane, schema string, backup archive.Header) error {
 }
 
 func (m move) beginRestore(ctx context.Context, digest string) error {
+	// Keys that come from a backup of the management cluster may be older than the restore.
+	if source, err := m.source(ctx); err == nil && !m.Placement.Damaged {
+		if has, err := source.store.HasRestored(ctx, source.tenant, digest); has {
+			return m.edit(ctx, func(next *plane.Placement) { next.Restored = append(next.Restored, digest) })
+		} else if err != nil && source.store.Name == m.p.DataStore {
+			return err
+		}
+	}
 	backup, err := m.verified(ctx, m.p, m.Placement.Schema)
 	if err != nil {
 		return err
@@ -96,7 +107,9 @@ func (m move) beginRestore(ctx context.Context, digest string) error {
 	}
 	revision, margin := backup.Revision, max(leastMargin, int64(m.Now().Sub(backup.Taken)/time.Second)*revisionsPerSecond)
 	if target.UID == backup.DataStore && target.Spec.Driver == hangarv1.DriverEtcd {
-		margin = 0
+		if reached, err := target.Revision(ctx, m.tenant()); err == nil && reached >= revision {
+			margin = 0
+		}
 	}
 	// A place that is still there tells how far the watchers have come.
 	if source, err := m.source(ctx); err == nil && m.p.Record.Served && !m.Placement.Damaged {

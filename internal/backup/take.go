@@ -131,7 +131,7 @@ func (o Order) open(ctx context.Context, slate *keyring.Slate) (header archive.H
 			err = plane.Retry(verdict.Reason, "%s", verdict.Message)
 		}
 	}()
-	tenant := slate.Tenant(o.ID)
+	tenant := o.Keyring.Tenant(o.ID, slate.Keys)
 	header = archive.Header{ControlPlane: tenant.Name, Version: o.ID.Record.Ran, Prefix: tenant.Prefix(), OwnEncryption: hasOwnEncryption(o.Plane.Spec.Settings)}
 	if header.Secrets, err = o.Keyring.Export(ctx, o.ID, slate); err != nil {
 		return header, nil, err

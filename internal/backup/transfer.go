@@ -35,8 +35,9 @@ func (m move) beginMigration(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A source whose last transfer was cut short may still be fenced.
-	if _, err := source.store.Claim(ctx, source.tenant, nil, m.Now()); err != nil {
+	// A source whose last transfer was cut short is still fenced, and one that is empty must not pass for the data.
+	source.tenant.HasData = HasData(m.p, m.Placement)
+	if err := source.prove(ctx); err != nil {
 		return err
 	}
 	revision, err := source.store.Revision(ctx, source.tenant)
@@ -56,15 +57,36 @@ func (m move) target(ctx context.Context) (catalog.Store, error) {
 
 func (m move) source(ctx context.Context) (site, error) {
 	store, err := m.Stores.Ready(ctx, m.Placement.Store)
-	tenant := m.Tenant(m.p.Identity)
+	tenant := m.tenant()
 	tenant.HasData = true
 	return site{store, tenant}, err
 }
 
+// incoming is the place that the transfer fills.
+func (m move) incoming(ctx context.Context) (target site, err error) {
+	target.tenant = m.tenant()
+	if target.tenant.Replacing = m.Placement.Transfer.To == m.Placement.Store; !target.tenant.Replacing {
+		target.tenant.Incoming = m.Placement.Transfer.ID
+	}
+	target.store, err = m.target(ctx)
+	return target, err
+}
+
 // begin records a transfer whose target must pass that revision, and should pass it by the margin.
 func (m move) begin(ctx context.Context, target catalog.Store, transfer plane.Transfer, revision, margin int64) error {
-	if slices.ContainsFunc(m.Placement.Leftovers, func(left plane.Leftover) bool { return left.Store == target.Name }) {
-		return plane.Retry(plane.ReasonWaitingForDataStore, "DataStore %s holds an older copy of this cluster's data, which has to be erased first.", target.Name)
+	// A full store takes no fence, so the pods would be stopped for nothing.
+	for _, name := range slices.Compact([]string{m.Placement.Store, target.Name}) {
+		if space := m.Stores.WithSpace(ctx, name, plane.Verdict{}); space.State == plane.Stalled && (name == target.Name || transfer.Restore == "") {
+			return space
+		}
+	}
+	// The source has just answered, or the backup has been verified, so an older copy in the target can go.
+	for _, left := range m.Placement.Leftovers {
+		if left.Store == target.Name {
+			if err := m.drop(ctx, left); err != nil {
+				return err
+			}
+		}
 	}
 	ceiling, err := target.Ceiling(ctx)
 	switch {
@@ -100,13 +122,16 @@ func (m move) transfer(ctx context.Context) error {
 		}
 		return m.beginMigration(ctx) // which says why it does not
 	case job.wantsStop.Load() && !transfer.Stopping:
-		if err := m.edit(ctx, func(next *plane.Placement) {
-			next.Transfer.Stopping, next.Damaged = true, next.Damaged || transfer.To == next.Store
-		}); err != nil {
+		if err := m.edit(ctx, func(next *plane.Placement) { next.Transfer.Stopping = true }); err != nil {
 			return err
 		}
 	}
-	isStopped := m.pods != nil && m.pods.Wanted+m.pods.Total+m.pods.Leaving == 0 && transfer.Stopping
+	isStopped := m.pods != nil && m.pods.Wanted+m.pods.Total+m.pods.Leaving == 0 && m.Placement.Transfer.Stopping
+	if isStopped && transfer.To == m.Placement.Store && !m.Placement.Damaged {
+		if err := m.edit(ctx, func(next *plane.Placement) { next.Damaged = true }); err != nil {
+			return err
+		}
+	}
 	if isStopped {
 		job.proceed()
 	}
@@ -133,18 +158,10 @@ func (m move) job(ctx context.Context) (*Job, error) {
 	// The job outlives the pass, so it gets copies.
 	slate, p := *m.Slate, *m.p
 	m.Slate, m.p = &slate, &p
-	sites := func(ctx context.Context) (source, target site, sourceErr, err error) {
-		source, sourceErr = m.source(ctx)
-		target.tenant = m.Tenant(m.p.Identity)
-		if target.tenant.Replacing = transfer.To == m.Placement.Store; !target.tenant.Replacing {
-			target.tenant.Incoming = transfer.ID
-		}
-		target.store, err = m.target(ctx)
-		return source, target, sourceErr, err
-	}
 	if transfer.Restore == "" {
 		return m.Jobs.Run(key, transfer.ID, false, func(ctx context.Context, job *Job) (Result, error) {
-			source, target, sourceErr, err := sites(ctx)
+			source, sourceErr := m.source(ctx)
+			target, err := m.incoming(ctx)
 			if err = cmp.Or(sourceErr, err); err != nil {
 				return Result{}, err
 			}
@@ -156,17 +173,11 @@ func (m move) job(ctx context.Context) (*Job, error) {
 		return nil, err
 	}
 	return m.Jobs.Run(key, transfer.ID+from.Digest+m.p.Retry, true, func(ctx context.Context, job *Job) (Result, error) {
-		source, target, sourceErr, err := sites(ctx)
+		target, err := m.incoming(ctx)
 		if err != nil {
 			return Result{}, plane.Retry(plane.Judge(err, plane.Verdict{}).Reason, "%v", err)
 		}
-		var former *site
-		if sourceErr == nil && !target.tenant.Replacing {
-			if holds, _ := source.store.Holds(ctx, source.tenant); holds { // it may be the very store that has failed
-				former, source.tenant.Replacing = &source, true
-			}
-		}
-		return Result{}, restore(ctx, job, from, former, target, transfer)
+		return Result{}, restore(ctx, job, from, target, transfer)
 	}), nil
 }
 

@@ -66,7 +66,10 @@ func Open(ctx context.Context, network kube.Network, at URL, credentials Credent
 	default:
 		err = b.openAzure(ctx, client, at, credentials)
 	}
-	return b, err
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
 }
 
 // Close ends the bucket's connections.

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -19,6 +21,7 @@ import (
 	"gocloud.dev/gcp"
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
+	"google.golang.org/api/googleapi"
 	"google.golang.org/api/option"
 )
 
@@ -85,3 +88,19 @@ func (b *Bucket) openAzure(ctx context.Context, client *http.Client, at URL, c C
 	b.blobs, err = azureblob.OpenBucket(ctx, service, nil)
 	return err
 }
+
+// Describe leaves out the body of a reply, since a user chooses the address, and what differs between two tries.
+func Describe(err error) string {
+	if refusal, ok := errors.AsType[*azcore.ResponseError](err); ok {
+		return fmt.Sprintf("it answers %d %.60s", refusal.StatusCode, refusal.ErrorCode)
+	}
+	if refusal, ok := errors.AsType[*googleapi.Error](err); ok {
+		return fmt.Sprintf("it answers %d %s", refusal.Code, http.StatusText(refusal.Code))
+	}
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		return fmt.Sprintf("the request for a token is answered with %d", refusal.Response.StatusCode)
+	}
+	return fmt.Sprintf("%.600s", perRequest.ReplaceAllString(err.Error(), ""))
+}
+
+var perRequest = regexp.MustCompile(`(RequestID|HostID): [^,]*, |[\d.]+:\d+->`)

@@ -36,6 +36,8 @@ type Store interface {
 type Claims interface {
 	// Holds says whether the tenant has its place.
 	Holds(ctx context.Context, tenant Tenant) (bool, error)
+	// HasRestored says whether the tenant's place has been given that backup, which a record that is itself restored may not know.
+	HasRestored(ctx context.Context, tenant Tenant, digest string) (bool, error)
 	// Drop erases the place that the tenant no longer uses, or that its transfer had begun to fill.
 	Drop(ctx context.Context, tenant Tenant) error
 	// Release erases the data and the login of every claim that the owner holds.
@@ -74,6 +76,10 @@ type Tenant struct {
 	Incoming string
 	// Replacing lets the place's present owner bring a new key, since its data is about to be replaced.
 	Replacing bool
+	// Restored are the digests of the backups that the data has come from.
+	Restored []string
+	// IsAlive, if set, says whether the control plane of that Name and UID still exists.
+	IsAlive func(ctx context.Context, name string, owner types.UID) (bool, error)
 }
 
 // Prefix is the same in every store, because some ways to encrypt a value bind it to its whole key.

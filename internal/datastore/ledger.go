@@ -5,7 +5,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -14,7 +16,14 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-const claimFormat = 1
+const (
+	claimFormat = 1
+	// mostRestored bounds a claim, which is read in every pass.
+	mostRestored = 8
+)
+
+// ErrFull is the answer of a database that takes only deletions.
+var ErrFull = errors.New("the database is full")
 
 // A claim is written before the login is made and deleted after the data is, so that a crash leaks neither.
 type claim struct {
@@ -28,6 +37,8 @@ type claim struct {
 	// Fenced is set before the login is taken away, and cleared after it is back.
 	Fenced   bool   `json:"fenced,omitempty"`
 	Incoming string `json:"incoming,omitempty"`
+	// Restored are the latest of the tenant's, joined by spaces.
+	Restored string `json:"restored,omitempty"`
 	// Heir is set once the owner has been deleted without its Cluster.
 	Heir Heir `json:"heir,omitzero"`
 }
@@ -98,7 +109,11 @@ func NewLedger(backend Backend) *Ledger { return &Ledger{backend: backend} }
 func (l *Ledger) Take(ctx context.Context, tenant Tenant) error {
 	want := claimOf(tenant)
 	return l.with(ctx, tenant.Schema, func(ctx context.Context, entry Entry, have claim) (err error) {
+		want.Restored = mergeRestored(have.Restored, tenant.Restored)
 		if err := mayTake(tenant, have, want); err != nil || have == want && !want.Fenced {
+			return err
+		}
+		if err := refuseCopy(ctx, tenant, have); err != nil {
 			return err
 		}
 		if have.Stage != granted || have.Fenced || want.Fenced {
@@ -131,6 +146,28 @@ func mayTake(tenant Tenant, have, want claim) error {
 	return nil
 }
 
+// refuseCopy keeps two control planes with the same keys from sharing data, which the deletion of either would erase.
+func refuseCopy(ctx context.Context, tenant Tenant, have claim) error {
+	if have.Owner == "" || have.Owner == tenant.Owner || tenant.IsAlive == nil {
+		return nil
+	}
+	isAlive, err := tenant.IsAlive(ctx, have.Name, have.Owner)
+	if isAlive {
+		return plane.Stall(plane.ReasonStorageTaken, "The control plane %s has the same keys, and serves this data. To clone a cluster, restore a backup of it.", have.Name)
+	}
+	return err
+}
+
+func mergeRestored(have string, digests []string) string {
+	all := strings.Fields(have)
+	for _, digest := range digests[max(0, len(digests)-1):] {
+		if !slices.Contains(all, digest) {
+			all = append(all, digest)
+		}
+	}
+	return strings.Join(all[max(0, len(all)-mostRestored):], " ")
+}
+
 // Missing is the verdict on a tenant whose data has gone.
 func Missing(tenant Tenant) plane.Verdict {
 	return plane.Stall(plane.ReasonDataMissing,
@@ -157,7 +194,7 @@ func (l *Ledger) prepare(ctx context.Context, tenant Tenant, entry Entry, have c
 		return entry, fmt.Errorf("checking that schema %s is free: %w", tenant.Schema, err)
 	}
 	if inUse {
-		return entry, plane.Stall(plane.ReasonStorageTaken, "The store already has the user %s or the schema %s, and they are not this control plane's.", tenant.User, tenant.Schema)
+		return entry, plane.Stall(plane.ReasonStorageTaken, "The user %s or the schema %s is taken, in this store or in one with the same CA.", tenant.User, tenant.Schema)
 	}
 	reservation := claimOf(tenant)
 	reservation.Stage = reserved
@@ -171,6 +208,26 @@ func (l *Ledger) Holds(ctx context.Context, tenant Tenant) (holds bool, err erro
 		return nil
 	})
 	return holds, err
+}
+
+// HasRestored implements Claims.
+func (l *Ledger) HasRestored(ctx context.Context, tenant Tenant, digest string) (has bool, err error) {
+	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {
+		has = have.Holder == claimOf(tenant).Holder && !have.Fenced && slices.Contains(strings.Fields(have.Restored), digest)
+		return nil
+	})
+	return has, err
+}
+
+// Login is the user that the tenant's own claim here has, if it has one.
+func (l *Ledger) Login(ctx context.Context, tenant Tenant) (user string, err error) {
+	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {
+		if have.Holder == claimOf(tenant).Holder || have.Owner == tenant.Owner {
+			user = have.User
+		}
+		return nil
+	})
+	return user, err
 }
 
 // Drop implements Claims.
@@ -269,7 +326,7 @@ func (l *Ledger) erase(ctx context.Context, entry Entry, held claim) error {
 	l.logins.Lock()
 	defer l.logins.Unlock()
 	held.Stage = erasing
-	if _, err := l.write(ctx, entry, held); err != nil {
+	if _, err := l.write(ctx, entry, held); err != nil && !errors.Is(err, ErrFull) {
 		return err
 	}
 	if err := l.backend.Erase(ctx, entry.Schema, held.User); err != nil {

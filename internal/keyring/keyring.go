@@ -112,7 +112,8 @@ func (k Keyring) once(ctx context.Context, id plane.Identity, name string, kind 
 	switch {
 	case err != nil:
 		return nil, err
-	case secret != nil && secret.Labels[plane.OwnerLabel] == id.Name:
+	// Keys that were put back by hand are owned too, or a move would leave them behind.
+	case secret != nil && (secret.Labels[plane.OwnerLabel] == id.Name || name == id.KeysSecret()):
 		return secret, kube.Reown(ctx, k.Host, secret, meta.OwnerReferences)
 	case secret != nil:
 		return secret, nil

@@ -7,12 +7,15 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 func TestEveryEntryIsNeededAndNamedWhenDamaged(t *testing.T) {
 	g := NewWithT(t)
 	files, err := newKeyFiles(time.Now())
 	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(addIdentity(files, &plane.Plane{Identity: plane.Identity{DataStore: "default"}})).To(Succeed())
 	g.Expect(parseKeyFiles(files)).To(HaveField("Encryption", ConsistOf(HaveLen(32))))
 	for name := range files {
 		for _, content := range [][]byte{nil, []byte("hunter2")} {

@@ -4,18 +4,29 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"path"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // Tenant is how the control plane presents itself to a store.
-func (keys Keys) Tenant(id plane.Identity) datastore.Tenant {
-	return datastore.Tenant{Schema: keys.Placement.Schema, User: keys.Placement.User, Key: keys.ClaimKey, Owner: id.UID, Name: id.Key(id.Name).String()}
+func (k Keyring) Tenant(id plane.Identity, keys Keys) datastore.Tenant {
+	return datastore.Tenant{
+		Schema: keys.Placement.Schema, User: keys.Placement.User, Key: keys.ClaimKey, Restored: keys.Placement.Restored,
+		Owner: id.UID, Name: id.Key(id.Name).String(), IsAlive: k.isAlive,
+	}
+}
+
+func (k Keyring) isAlive(ctx context.Context, name string, owner types.UID) (bool, error) {
+	kcp, err := kube.Fresh[v1alpha2.KamajiControlPlane](ctx, k.Host, types.NamespacedName{Namespace: path.Dir(name), Name: path.Base(name)})
+	return kcp != nil && kcp.UID == owner, err
 }
 
 // A Slate holds the placement as the API server has it. A stale one could bring back a source that has been left.

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -25,6 +26,8 @@ func (k Keyring) Bequeath(ctx context.Context, id plane.Identity) error {
 	}
 	before := secret.DeepCopy()
 	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
+	// A move would take the Cluster away, and data that is kept for a Cluster goes with it.
+	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, clusterctlv1.BlockMoveAnnotation, "Apply the control plane again first.")
 	return kube.Explain(k.Host.Client.Patch(ctx, secret, client.MergeFrom(before)), secret)
 }
 
@@ -46,5 +49,6 @@ func (k Keyring) dropBequest(ctx context.Context, secret *corev1.Secret) error {
 	}
 	changed := secret.DeepCopy()
 	delete(changed.Annotations, v1alpha2.RecordAnnotation)
+	delete(changed.Annotations, clusterctlv1.BlockMoveAnnotation)
 	return kube.Explain(k.Host.Client.Patch(ctx, changed, client.MergeFrom(secret)), secret)
 }

@@ -14,6 +14,9 @@ import (
 // RetainedFrom marks a copy of a key's Secret with the namespace and name of the original.
 const RetainedFrom = "hangar.cluster.x-k8s.io/retained-from"
 
+// retainedOwner cannot be a DataStore's name, and stays the same through a migration.
+const retainedOwner = "retained.keys"
+
 // Retain keeps copies of the keys beside the data if the policy asks for that, and otherwise removes them.
 // They are made long before a deletion, since a namespace's Secrets can go before any finalizer has run.
 func (k Keyring) Retain(ctx context.Context, id plane.Identity) error {
@@ -29,7 +32,7 @@ func (k Keyring) Retain(ctx context.Context, id plane.Identity) error {
 		kept := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
 			// The claim key is in the name, so that no one can touch another's copies by forging a storage id.
 			Namespace: hangarv1.StorageNamespace, Name: "retained-" + kube.Digest(keys.Data[claimKeyEntry]) + "-" + suffix,
-			Labels: map[string]string{plane.OwnerLabel: id.DataStore}, Annotations: map[string]string{RetainedFrom: id.Key(name).String()},
+			Labels: map[string]string{plane.OwnerLabel: retainedOwner}, Annotations: map[string]string{RetainedFrom: id.Key(name).String()},
 		}}
 		if !id.Retain {
 			err = kube.Prune(ctx, k.Host, kept)

@@ -5,11 +5,13 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"reflect"
 	"slices"
+	"syscall"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,7 +36,15 @@ func SystemNetwork() Network {
 	return struct {
 		*net.Dialer
 		*net.Resolver
-	}{&net.Dialer{}, net.DefaultResolver}
+	}{&net.Dialer{Control: refuseLinkLocal}, net.DefaultResolver}
+}
+
+// refuseLinkLocal keeps users' addresses, and names that lead there, away from a cloud's metadata service.
+func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
+	if target, err := netip.ParseAddrPort(address); err != nil || target.Addr().Unmap().IsLinkLocalUnicast() {
+		return errors.New("a link-local address is never dialled")
+	}
+	return nil
 }
 
 // Resolve gives the addresses of a host, which may be one itself, in a stable order.

@@ -37,6 +37,7 @@ func Remote(kubeconfig []byte, network Network, kinds ...schema.GroupVersionKind
 		return h, nil, fmt.Errorf("it is incomplete: %w", err)
 	}
 	config.Dial, config.Timeout, config.QPS = network.DialContext, 10*time.Second, -1
+	config.Wrap(Bounded)
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	connection, err := rest.HTTPClientFor(config)
 	if err != nil {

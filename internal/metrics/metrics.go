@@ -1,36 +1,112 @@
-// Package metrics holds the metrics that Hangar adds to controller-runtime's.
+// Package metrics holds the metrics that Hangar adds to controller-runtime's. Their names and labels are public interface.
 package metrics
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	runtime "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 	return promauto.With(runtime.Registry).NewGaugeVec(prometheus.GaugeOpts{Namespace: "hangar", Name: name, Help: help}, labels)
 }
 
-// The metrics. Their names and labels are public interface.
+// Those that follow from a status.
 var (
-	CertificateExpiry = gauge("certificate_expiry_timestamp_seconds", "When the first of a control plane's certificates expires.", "namespace", "name")
-	LastBackup        = gauge("last_backup_timestamp_seconds", "The moment that a control plane's newest complete backup holds.", "namespace", "name")
-	StoreSize         = gauge("datastore_size_bytes", "The size of a DataStore's database file, which its quota limits.", "datastore")
-	StoreExpiry       = gauge("datastore_certificate_expiry_timestamp_seconds", "When the first of a managed etcd's certificates expires.", "datastore")
-	StoreQuota        = gauge("datastore_quota_bytes", "A DataStore's quota.", "datastore")
-	TenantKeys        = gauge("datastore_tenant_keys", "The number of keys that a control plane has in a DataStore.", "datastore", "tenant")
+	stage             = gauge("control_plane_stage", "1, for the first stage that a control plane has not passed, or for Done.", "namespace", "name", "stage")
+	condition         = gauge("control_plane_condition", "1 if the condition is true, and otherwise 0.", "namespace", "name", "condition")
+	timeToReady       = gauge("control_plane_time_to_ready_seconds", "From a control plane's creation until workers could first join.", "namespace", "name")
+	certificateExpiry = gauge("certificate_expiry_timestamp_seconds", "When the first of a control plane's certificates expires.", "namespace", "name")
+	storeReady        = gauge("datastore_ready", "1 while a DataStore answers and keeps its tenants apart.", "datastore")
+	storeMembers      = gauge("datastore_ready_members", "The ready members of a managed etcd.", "datastore")
+	storeTenants      = gauge("datastore_tenants", "The control planes that have data in a DataStore.", "datastore")
+	storeExpiry       = gauge("datastore_certificate_expiry_timestamp_seconds", "When the first of a managed etcd's certificates expires.", "datastore")
 )
 
-// ForgetControlPlane drops the series of a control plane that has gone.
+// Those that are set where they are measured.
+var (
+	LastBackup = gauge("last_backup_timestamp_seconds", "The moment that a control plane's newest complete backup holds.", "namespace", "name")
+	StoreSize  = gauge("datastore_size_bytes", "The size of an etcd's database file, which its quota limits.", "datastore")
+	StoreQuota = gauge("datastore_quota_bytes", "An etcd's quota.", "datastore")
+	TenantKeys = gauge("datastore_tenant_keys", "The number of keys that a control plane has in an etcd.", "datastore", "tenant")
+)
+
+const done = "Done"
+
+var (
+	stages = []string{
+		v1alpha2.EndpointAllocatedCondition, v1alpha2.EndpointPublishedCondition, v1alpha2.CertificatesAvailableCondition,
+		v1alpha2.DataStoreReadyCondition, v1alpha2.APIServerReadyCondition, v1alpha2.WorkersCanJoinCondition, done,
+	}
+	conditions = []string{clusterv1.AvailableCondition, v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, v1alpha2.BackedUpCondition}
+)
+
+func truth(list []metav1.Condition, name string) float64 {
+	if meta.IsStatusConditionTrue(list, name) {
+		return 1
+	}
+	return 0
+}
+
+// ObserveControlPlane takes a control plane's metrics from the status that it is about to get.
+func ObserveControlPlane(kcp *v1alpha2.KamajiControlPlane, status v1alpha2.KamajiControlPlaneStatus) {
+	isFound := false
+	for _, name := range stages {
+		if !isFound && truth(status.Conditions, name) == 0 {
+			isFound = true
+			stage.WithLabelValues(kcp.Namespace, kcp.Name, name).Set(1)
+		} else {
+			stage.DeleteLabelValues(kcp.Namespace, kcp.Name, name)
+		}
+	}
+	for _, name := range conditions {
+		if meta.FindStatusCondition(status.Conditions, name) != nil {
+			condition.WithLabelValues(kcp.Namespace, kcp.Name, name).Set(truth(status.Conditions, name))
+		} else {
+			condition.DeleteLabelValues(kcp.Namespace, kcp.Name, name)
+		}
+	}
+	if record, _ := plane.ReadRecord(kcp.Annotations); record.SecondsToReady > 0 { // a damaged one shows in the conditions
+		timeToReady.WithLabelValues(kcp.Namespace, kcp.Name).Set(float64(record.SecondsToReady))
+	}
+	if expiry := status.CertificatesExpireAt; expiry != nil {
+		certificateExpiry.WithLabelValues(kcp.Namespace, kcp.Name).Set(float64(expiry.Unix()))
+	}
+}
+
+// ForgetControlPlane drops the series of a control plane that has gone. It names each, since a search would cost the whole fleet.
 func ForgetControlPlane(namespace, name string) {
-	for _, metric := range []*prometheus.GaugeVec{CertificateExpiry, LastBackup} {
+	for _, metric := range []*prometheus.GaugeVec{timeToReady, certificateExpiry, LastBackup} {
 		metric.DeleteLabelValues(namespace, name)
+	}
+	for _, value := range stages {
+		stage.DeleteLabelValues(namespace, name, value)
+	}
+	for _, value := range conditions {
+		condition.DeleteLabelValues(namespace, name, value)
+	}
+}
+
+// ObserveStore is ObserveControlPlane for a DataStore.
+func ObserveStore(name string, status hangarv1.DataStoreStatus) {
+	storeReady.WithLabelValues(name).Set(truth(status.Conditions, hangarv1.ReadyCondition))
+	storeTenants.WithLabelValues(name).Set(float64(status.Tenants))
+	if expiry := status.CertificatesExpireAt; expiry != nil {
+		storeExpiry.WithLabelValues(name).Set(float64(expiry.Unix()))
+		storeMembers.WithLabelValues(name).Set(float64(status.ReadyMembers))
 	}
 }
 
 // ForgetStore drops the series of a DataStore that has gone.
 func ForgetStore(name string) {
-	for _, metric := range []*prometheus.GaugeVec{StoreSize, StoreQuota, StoreExpiry, TenantKeys} {
+	for _, metric := range []*prometheus.GaugeVec{storeReady, storeMembers, storeTenants, storeExpiry, StoreSize, StoreQuota, TenantKeys} {
 		metric.DeletePartialMatch(prometheus.Labels{"datastore": name})
 	}
 }

@@ -94,7 +94,7 @@ func DataStoreName(kcp *v1alpha2.KamajiControlPlane) string {
 
 // Hosted names the pods, and what they mount and are reached by. In another cluster, those have no owner to refer to.
 func (id Identity) Hosted() Identity {
-	if id.Record.HostNamespace != "" {
+	if id.Record.Remote && id.Record.HostNamespace != "" {
 		id.Namespace, id.Name, id.isHosted = id.Record.HostNamespace, id.Record.Tenant, true
 	}
 	return id

@@ -41,6 +41,8 @@ type Record struct {
 
 	// Served means that workers may exist. From then on, no key and no storage is made anew.
 	Served bool `json:"served,omitempty"`
+	// SecondsToReady is how long after its creation the control plane first served.
+	SecondsToReady int64 `json:"secondsToReady,omitempty"`
 	// Ran is the newest Kubernetes version whose API server has started.
 	Ran string `json:"ran,omitempty"`
 	// CA is the pin of the cluster's CA, and Storage is the identifier of its data.

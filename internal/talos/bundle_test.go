@@ -3,6 +3,7 @@ package talos_test
 import (
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"testing"
 	"time"
 
@@ -71,4 +72,16 @@ func TestDamagedBundleIsRefusedWithoutQuotingItOrStillWorks(t *testing.T) {
 		g.Expect(err.Error()).NotTo(MatchRegexp(`[a-z0-9]{16}|[A-Za-z0-9+/]{40}`))
 	}
 	g.Expect(refused).To(BeNumerically(">", 100))
+}
+
+func FuzzParseBundle(f *testing.F) {
+	ca, err := pki.NewAuthority("kubernetes", time.Now())
+	text, bundleErr := talos.NewBundle(ca.Pair(), time.Now())
+	NewWithT(f).Expect(errors.Join(err, bundleErr)).To(Succeed())
+	f.Add(text)
+	f.Fuzz(func(t *testing.T, text []byte) {
+		if bundle, err := talos.ParseBundle(text); err == nil && (bundle.Record().CA == "" || len(bundle.Record().TokenID) != 6) {
+			t.Fatalf("a bundle is accepted with the record %+v", bundle.Record())
+		}
+	})
 }

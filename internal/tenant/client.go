@@ -2,9 +2,7 @@
 package tenant
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
 
@@ -20,10 +18,7 @@ import (
 )
 
 // A tenant's API server is not trusted to answer briefly, or at all.
-const (
-	requestTimeout = 5 * time.Second
-	largestReply   = 4 << 20
-)
+const requestTimeout = 5 * time.Second
 
 // A Client is one credential's connection to a tenant, for the length of one pass. It caches nothing.
 type Client struct {
@@ -49,7 +44,7 @@ func Connect(network kube.Network, endpoint plane.Endpoint, credential pki.Crede
 	return &Client{
 		Endpoint: endpoint, network: network, credential: credential, transport: transport,
 		http: &http.Client{
-			Transport: bounded{transport}, Timeout: requestTimeout,
+			Transport: kube.Bounded(transport), Timeout: requestTimeout,
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	}, nil
@@ -96,28 +91,3 @@ var builtinKinds = func() meta.RESTMapper {
 	add(meta.RESTScopeRoot, "rbac.authorization.k8s.io", "ClusterRole", "ClusterRoleBinding")
 	return mapper
 }()
-
-type bounded struct{ http.RoundTripper }
-
-func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := b.RoundTripper.RoundTrip(request)
-	if err == nil {
-		response.Body = &boundedBody{ReadCloser: response.Body, left: largestReply}
-	}
-	return response, err
-}
-
-type boundedBody struct {
-	io.ReadCloser
-	left int
-}
-
-var errReplyTooLong = errors.New("the reply is longer than 4 MiB")
-
-func (b *boundedBody) Read(buffer []byte) (int, error) {
-	count, err := b.ReadCloser.Read(buffer)
-	if b.left -= count; b.left < 0 {
-		return 0, errReplyTooLong
-	}
-	return count, err
-}

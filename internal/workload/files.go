@@ -96,7 +96,10 @@ func restartDigest(p *plane.Plane, in Inputs) string {
 		parts = append(parts, in.Files[name])
 	}
 	credential := in.Storage.Credential()
-	return kube.Digest(append(parts, credential.CA, credential.Client.Cert, in.Storage.Files[datastore.KineFile])...)
+	if parts = append(parts, credential.CA, credential.Client.Cert); in.Storage.NeedsKine() {
+		parts = append(parts, in.Storage.Files[datastore.KineFile])
+	}
+	return kube.Digest(parts...)
 }
 
 // encryptionConfig uses secretbox, which does not bind a value to its key in etcd, so the data can be moved.

@@ -37,7 +37,6 @@ func Check(p *plane.Plane) (problems field.ErrorList) {
 func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 	issuer := "https://kubernetes.default.svc." + p.Network.Domain
 	flags := args.Flags{
-		args.Fixed("etcd-prefix", storage.Prefix),
 		args.Fixed("etcd-compaction-interval", "0"),
 		args.Default("encryption-provider-config", pkiFile(encryptionFile)),
 
@@ -93,7 +92,7 @@ func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 
 func storageFlags(storage datastore.Connection) args.Flags {
 	if storage.NeedsKine() {
-		return args.Flags{args.Fixed("etcd-servers", kineSocket)}
+		return args.Flags{args.Fixed("etcd-servers", kineSocket), args.Fixed("etcd-prefix", storage.Prefix)}
 	}
 	var overrides []string
 	for _, resource := range slices.Sorted(maps.Keys(storage.Overrides)) {
@@ -105,6 +104,7 @@ func storageFlags(storage datastore.Connection) args.Flags {
 	}
 	return args.Flags{
 		args.Fixed("etcd-servers", strings.Join(storage.Endpoints, ",")), override,
+		args.Fixed("etcd-prefix", storage.Prefix),
 		args.Fixed("etcd-cafile", storageDir+"/"+datastore.CAFile),
 		args.Fixed("etcd-certfile", storageDir+"/"+datastore.ClientPair+".crt"),
 		args.Fixed("etcd-keyfile", storageDir+"/"+datastore.ClientPair+".key"),

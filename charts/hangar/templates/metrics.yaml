@@ -23,5 +23,5 @@ spec:
     matchLabels:
       app.kubernetes.io/name: hangar
   endpoints:
-  - {port: metrics, interval: {{ .Values.serviceMonitor.interval | quote }}}
+  - {port: metrics, honorLabels: true, interval: {{ .Values.serviceMonitor.interval | quote }}}
 {{- end }}

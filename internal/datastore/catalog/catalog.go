@@ -131,6 +131,12 @@ func (c *Catalog) Overrides(ctx context.Context, id plane.Identity, main Store, 
 	return stores, nil
 }
 
+// IsGivenUp says whether a store is absent, or is being deleted.
+func (c *Catalog) IsGivenUp(ctx context.Context, name string) bool {
+	store, err := kube.Fetch[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
+	return err == nil && (store == nil || store.DeletionTimestamp != nil)
+}
+
 // With uses a store if it is ready, and does nothing if it cannot hold anyone's data.
 func (c *Catalog) With(ctx context.Context, name string, use func(Store) error) error {
 	store, err := c.Ready(ctx, name)
@@ -228,9 +234,25 @@ func (c *Catalog) connect(store *hangarv1.DataStore, access datastore.Access) (_
 		}
 	}
 	if store.Spec.Driver == hangarv1.DriverEtcd {
-		return etcd.Open(c.host.Network, access, store.Spec.Managed != nil)
+		opened, err := etcd.Open(c.host.Network, access, store.Spec.Managed != nil)
+		if err != nil {
+			return nil, err
+		}
+		opened.Siblings = func() []*etcd.Store { return c.etcdsThatTrust(*access.Issuer, store.Name) }
+		return opened, nil
 	}
 	return sql.Open(c.host.Network, store.Spec.Driver, access, c.bridges(store.Name).Open)
+}
+
+func (c *Catalog) etcdsThatTrust(ca pki.Authority, except string) (stores []*etcd.Store) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	for name, open := range c.open {
+		if store, isEtcd := open.Store.Store.(*etcd.Store); isEtcd && name != except && store.Trusts(ca) {
+			stores = append(stores, store)
+		}
+	}
+	return stores
 }
 
 func (c *Catalog) bridges(store string) kine.Bridges {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"time"
 
@@ -12,11 +13,14 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 const (
 	// claimPrefix has no leading slash, so it lies outside every tenant's range.
 	claimPrefix = "hangar/claims/"
+	// namePrefix keeps, for good, the namespace that first chose a user's name. Its certificates outlive its claim.
+	namePrefix = "hangar/names/"
 	// compactionKey is read by API servers from 1.34 on, which log an error each second if they may not.
 	compactionKey = "compact_rev_key"
 )
@@ -62,6 +66,9 @@ func (b backend) entries(ctx context.Context, key string, options ...clientv3.Op
 func (b backend) Write(ctx context.Context, entry datastore.Entry) (int64, error) {
 	key := claimPrefix + entry.Schema
 	reply, err := b.client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", entry.Version)).Then(clientv3.OpPut(key, string(entry.Text))).Commit()
+	if errors.Is(err, rpctypes.ErrNoSpace) {
+		return 0, datastore.ErrFull
+	}
 	if err != nil || !reply.Succeeded {
 		return 0, err
 	}
@@ -69,16 +76,40 @@ func (b backend) Write(ctx context.Context, entry datastore.Entry) (int64, error
 }
 
 func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, error) {
-	_, userErr := b.client.UserGet(ctx, tenant.User)
 	_, roleErr := b.client.RoleGet(ctx, tenant.Schema)
 	keys, keysErr := b.client.Get(ctx, dataPrefix(tenant.Schema), clientv3.WithPrefix(), clientv3.WithCountOnly())
-	if err := errors.Join(ignoring(userErr, rpctypes.ErrUserNotFound), ignoring(roleErr, rpctypes.ErrRoleNotFound), keysErr); err != nil {
+	if err := errors.Join(ignoring(roleErr, rpctypes.ErrRoleNotFound), keysErr); err != nil || roleErr == nil || keys.Count > 0 {
+		return err == nil, err
+	}
+	// The tenant's certificate will be its user's in every store that trusts the CA.
+	for _, store := range append([]*Store{b.Store}, b.Siblings()...) {
+		if isTaken, err := store.isOthers(ctx, tenant); isTaken || err != nil {
+			return isTaken, err
+		}
+	}
+	return false, nil
+}
+
+// isOthers says whether the tenant's user is someone else's in this store, or has been.
+func (s *Store) isOthers(ctx context.Context, tenant datastore.Tenant) (isTaken bool, err error) {
+	own, err := s.Login(ctx, tenant)
+	if err != nil || own == tenant.User {
 		return false, err
 	}
-	return userErr == nil || roleErr == nil || keys.Count > 0, nil
+	_, userErr := s.client.UserGet(ctx, tenant.User)
+	chosen, err := s.client.Get(ctx, namePrefix+tenant.User)
+	if err = errors.Join(err, ignoring(userErr, rpctypes.ErrUserNotFound)); err != nil {
+		return false, err
+	}
+	return userErr == nil || len(chosen.Kvs) > 0 && string(chosen.Kvs[0].Value) != path.Dir(tenant.Name), nil
 }
 
 func (b backend) Grant(ctx context.Context, tenant datastore.Tenant) error {
+	if key := namePrefix + tenant.User; !strings.HasPrefix(tenant.User, plane.GeneratedPrefix) {
+		if _, err := b.client.Txn(ctx).If(clientv3.Compare(clientv3.Version(key), "=", 0)).Then(clientv3.OpPut(key, path.Dir(tenant.Name))).Commit(); err != nil {
+			return fmt.Errorf("noting whose name %s is: %w", tenant.User, err)
+		}
+	}
 	if err := b.addLogin(ctx, tenant.User, tenant.Schema, tenant.Fence == ""); err != nil {
 		return err
 	}

@@ -9,12 +9,14 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -28,6 +30,9 @@ var firstIsolating = map[uint]uint{5: 33, 6: 14, 7: 1}
 // A Store is an administrator's connection to an etcd.
 type Store struct {
 	*datastore.Ledger
+	// Siblings are the other stores with the same CA.
+	Siblings func() []*Store
+
 	client    *clientv3.Client
 	network   kube.Network
 	access    datastore.Access
@@ -43,7 +48,7 @@ type Store struct {
 
 // Open prepares a store.
 func Open(network kube.Network, access datastore.Access, isManaged bool) (s *Store, err error) {
-	s = &Store{network: network, access: access, isManaged: isManaged}
+	s = &Store{network: network, access: access, isManaged: isManaged, Siblings: func() []*Store { return nil }}
 	s.Ledger = datastore.NewLedger(backend{s})
 	for _, endpoint := range access.Endpoints {
 		s.endpoints = append(s.endpoints, endpoint.URL())
@@ -54,6 +59,11 @@ func Open(network kube.Network, access datastore.Access, isManaged bool) (s *Sto
 	s.tls.NextProtos = []string{"h2"}
 	s.client, err = Dial(network, s.endpoints, access.Credential)
 	return s, err
+}
+
+// Trusts says whether the authority is among the store's.
+func (s *Store) Trusts(ca pki.Authority) bool {
+	return slices.ContainsFunc(s.access.Issuer.Trusted, ca.Trusted[0].Equal)
 }
 
 // Close ends the connection.
@@ -162,7 +172,7 @@ func (s *Store) addLogin(ctx context.Context, user, role string, hasRole bool) e
 }
 
 // Prove implements datastore.Store. It leaves no key behind.
-func (s *Store) Prove(ctx context.Context, _ datastore.Tenant, connection datastore.Connection) (err error) {
+func (s *Store) Prove(ctx context.Context, tenant datastore.Tenant, connection datastore.Connection) (err error) {
 	client, err := Dial(s.network, connection.Endpoints, connection.Credential())
 	if err != nil {
 		return err
@@ -171,7 +181,19 @@ func (s *Store) Prove(ctx context.Context, _ datastore.Tenant, connection datast
 
 	key := connection.Prefix + "/hangar-proof"
 	return s.attempt(ctx, func(ctx context.Context) error {
-		if _, err := client.Put(ctx, key, "written"); err != nil {
+		if tenant.HasData {
+			prefix := connection.Prefix + "/"
+			if found, err := client.Get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(2)); err != nil {
+				return fmt.Errorf("reading with the tenant's login: %w", err)
+			} else if !slices.ContainsFunc(found.Kvs, func(entry *mvccpb.KeyValue) bool { return string(entry.Key) != key }) {
+				return datastore.Missing(tenant)
+			}
+		}
+		_, err := client.Put(ctx, key, "written")
+		if errors.Is(err, rpctypes.ErrNoSpace) && tenant.HasData {
+			return nil // it has to start, so that objects can be deleted
+		}
+		if err != nil {
 			return fmt.Errorf("writing with the tenant's login: %w", err)
 		}
 		reply, err := client.Txn(ctx).Then(clientv3.OpGet(key), clientv3.OpDelete(key)).Commit()

@@ -25,6 +25,8 @@ import (
 const (
 	// ownDatabase holds the claims.
 	ownDatabase = "hangar"
+	// kineHealthKey is written by kine itself.
+	kineHealthKey = "/registry/health"
 	// requestTimeout allows for making or dropping a database, which waits for the disk.
 	requestTimeout = 20 * time.Second
 	connectTimeout = 5 * time.Second
@@ -183,8 +185,10 @@ func (s *Store) asTenant(ctx context.Context, tenant datastore.Tenant, limit tim
 // Prove implements datastore.Store. It leaves no table behind.
 func (s *Store) Prove(ctx context.Context, tenant datastore.Tenant, _ datastore.Connection) error {
 	return s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) error {
-		if _, hasTable, err := s.revision(ctx, db); err == nil && !hasTable && tenant.HasData {
-			return datastore.Missing(tenant)
+		if tenant.HasData {
+			if err := s.checkData(ctx, db, tenant); err != nil {
+				return err
+			}
 		}
 		if err := run(ctx, db, "CREATE TABLE IF NOT EXISTS hangar_proof (written INTEGER)", "INSERT INTO hangar_proof VALUES (1)"); err != nil {
 			return err
@@ -194,6 +198,19 @@ func (s *Store) Prove(ctx context.Context, tenant datastore.Tenant, _ datastore.
 		}
 		return run(ctx, db, "DROP TABLE hangar_proof")
 	})
+}
+
+// checkData looks for a key of the tenant's. The table shows nothing, since any kine makes it anew.
+func (s *Store) checkData(ctx context.Context, db *sql.DB, tenant datastore.Tenant) error {
+	found, err := s.revision(ctx, db)
+	if found > 0 {
+		found, err = count(ctx, db, s.dialect.bind("SELECT COUNT(*) FROM (SELECT 1 FROM kine WHERE name > $1 AND name < $2 AND name <> $3 LIMIT 1) AS one"),
+			tenant.Prefix()+"/", tenant.Prefix()+"0", kineHealthKey)
+	}
+	if err == nil && found == 0 {
+		return datastore.Missing(tenant)
+	}
+	return err
 }
 
 // Open implements datastore.Store.
@@ -208,19 +225,18 @@ func (s *Store) Open(ctx context.Context, tenant datastore.Tenant) (*datastore.K
 // Revision implements datastore.Store.
 func (s *Store) Revision(ctx context.Context, tenant datastore.Tenant) (revision int64, err error) {
 	err = s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) (err error) {
-		revision, _, err = s.revision(ctx, db)
+		revision, err = s.revision(ctx, db)
 		return err
 	})
 	return revision, err
 }
 
-func (s *Store) revision(ctx context.Context, db *sql.DB) (revision int64, hasTable bool, err error) {
+func (s *Store) revision(ctx context.Context, db *sql.DB) (int64, error) {
 	_, _, tables := s.dialect.queries()
 	if found, err := count(ctx, db, tables); found == 0 {
-		return 0, false, err
+		return 0, err
 	}
-	revision, err = count(ctx, db, "SELECT COALESCE(MAX(id), 0) FROM kine")
-	return revision, true, err
+	return count(ctx, db, "SELECT COALESCE(MAX(id), 0) FROM kine")
 }
 
 // Ceiling implements datastore.Store.

@@ -19,8 +19,11 @@ import (
 
 	"github.com/hangar-capi/hangar/e2e/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
+	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/engine/builtin"
 	"github.com/hangar-capi/hangar/internal/expose"
+	"github.com/hangar-capi/hangar/internal/hosting"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/plane/planetest"
 	"github.com/hangar-capi/hangar/internal/tenant"
@@ -80,7 +83,7 @@ var samples = map[string]string{
 	"version": "v1.33.1", "serviceType": "ClusterIP", "cgroupfs": "cgroupfs", "mode": "Deployment", "preferredAddressTypes": "[Hostname]",
 	"advertiseAddress": "192.0.2.2", "dnsServiceIPs": "[10.96.0.53]", "loadBalancerSourceRanges": "[10.0.0.0/8]", "hostNetwork": "false",
 	"resources": `{limits: {cpu: "1"}}`, "affinity": "{nodeAffinity: {}}", "strategy": "{type: Recreate}", "securityContext": "{runAsUser: 7}",
-	"configurationJSONPatches": "[{op: add, path: /maxPods, value: 9}]", "dataStoreOverrides": "[{resource: /events}]",
+	"configurationJSONPatches": "[{op: add, path: /maxPods, value: 9}]", "dataStoreOverrides": "[{resource: /events, dataStore: other}]",
 	"tolerations": "[{key: a}]", "topologySpreadConstraints": "[{topologyKey: a}]", "additionalServicePorts": "[{name: a, port: 7}]",
 	"extraVolumeMounts": "[{name: a}]", "extraVolumes": "[{name: a}]", "extraContainers": "[{name: a}]", "extraInitContainers": "[{name: a}]",
 }
@@ -94,7 +97,7 @@ var surroundings = map[string]string{
 func outcome(t *testing.T, spec map[string]any) (rendered, refusal string) {
 	p, problems := planetest.Resolve(t, string(must(json.Marshal(spec))), "")
 	if len(problems) == 0 {
-		problems = new(builtin.Engine).Check(p)
+		problems = (&builtin.Engine{Hosting: &hosting.Clusters{}}).Check(p)
 	}
 	if len(problems) > 0 {
 		return "", problems.ToAggregate().Error()
@@ -102,7 +105,8 @@ func outcome(t *testing.T, spec map[string]any) (rendered, refusal string) {
 	service := expose.Service(p)
 	offer, _ := expose.Offer(p, service)
 	reach := plane.Reach{Offer: offer, Endpoint: offer.Endpoint, Advertised: p.Spec.Network.AdvertiseAddress}
-	all := []any{p.DataStore, service, offer, must(workload.Deployment(p, workload.Inputs{Reach: reach}, &appsv1.Deployment{})), must(tenant.Render(p, reach, nil, ""))}
+	inputs := workload.Inputs{Reach: reach, Storage: datastore.Connection{Files: pki.Files{datastore.KineFile: []byte("postgres://")}}}
+	all := []any{p.WantedPlacement("id"), service, offer, must(workload.Deployment(p, inputs, &appsv1.Deployment{})), must(tenant.Render(p, reach, nil, ""))}
 	if p.Spec.Network.Ingress != nil {
 		all = append(all, expose.Ingress(p))
 	}
@@ -154,7 +158,7 @@ func TestEveryFieldOfKamajisChangesWhatIsRenderedOrIsRefused(t *testing.T) {
 		walk([]string{name}, field, map[string]any{})
 	}
 	g.Expect(tried).To(BeNumerically(">", 100))
-	g.Expect(sets.List(refused)).To(HaveEach(MatchRegexp(`^(dataStore(Schema|Username|Overrides)|kine|deployment.externalClusterReference)`)))
+	g.Expect(sets.List(refused)).To(ConsistOf("deployment.externalClusterReference"), "which needs its feature gate")
 }
 
 func TestVersionOutsideTheRangeIsRefused(t *testing.T) {

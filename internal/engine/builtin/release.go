@@ -20,26 +20,29 @@ import (
 // Release implements engine.Engine. It needs nothing but the stores: the Secrets may have gone already.
 func (e *Engine) Release(ctx context.Context, id plane.Identity) error {
 	e.Mover.Jobs.Stop(id.Key(id.Name))
-	return cmp.Or(e.unhost(ctx, id, true), e.withStores(ctx, id, func(store catalog.Store) error {
+	if err := e.unhost(ctx, id, true); err != nil {
+		return err
+	}
+	return e.withStores(ctx, id, func(store catalog.Store) error {
 		if err := e.Keyring.Retain(ctx, id); err != nil || id.Retain {
 			return err
 		}
 		return store.Release(ctx, id.UID)
-	}))
+	})
 }
 
 // Leave implements engine.Keeper.
 func (e *Engine) Leave(ctx context.Context, id plane.Identity) error {
 	e.Mover.Jobs.Stop(id.Key(id.Name))
-	if err := e.Keyring.Bequeath(ctx, id); err != nil {
+	if err := cmp.Or(e.Keyring.Bequeath(ctx, id), e.unhost(ctx, id, false)); err != nil {
 		return err
 	}
-	return cmp.Or(e.unhost(ctx, id, false), e.withStores(ctx, id, func(store catalog.Store) error {
+	return e.withStores(ctx, id, func(store catalog.Store) error {
 		if id.Retain { // it is then kept for good
 			return e.Keyring.Retain(ctx, id)
 		}
 		return store.Leave(ctx, id.UID, datastore.Heir{Namespace: id.Namespace, Cluster: id.Cluster, DataStore: store.UID})
-	}))
+	})
 }
 
 func (e *Engine) withStores(ctx context.Context, id plane.Identity, use func(catalog.Store) error) (err error) {

@@ -40,7 +40,7 @@ func (r *run) store(ctx context.Context, attempts *readiness.Attempts) (connecti
 
 // claim gets the tenant its place and its login. A ready API server is proof that they work.
 func (r *run) claim(ctx context.Context) (connection datastore.Connection, err error) {
-	placement, tenant := r.keys.Placement, r.keys.Tenant(r.p.Identity)
+	placement, tenant := r.keys.Placement, r.Keyring.Tenant(r.p.Identity, r.keys)
 	tenant.HasData = backup.HasData(r.p, placement)
 	var store catalog.Store
 	if placement.Store == r.p.DataStore || !tenant.HasData {

@@ -1,0 +1,58 @@
+groups:
+- name: hangar
+  rules:
+  - alert: HangarControlPlaneStalled
+    expr: hangar_control_plane_condition{condition="Stalled"} == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.name }} needs a person. Its Stalled condition says what to do."
+  - alert: HangarControlPlaneDown
+    # One that is asleep is neither reconciling nor stalled.
+    expr: >-
+      hangar_control_plane_condition{condition="Available"} == 0
+      and on (namespace, name) hangar_control_plane_condition{condition=~"Reconciling|Stalled"} == 1
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.name }} does not serve. Its Available condition has the cause."
+  - alert: HangarCertificateExpiring
+    expr: hangar_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+    labels: {severity: warning}
+    annotations:
+      summary: "A certificate of {{ $labels.namespace }}/{{ $labels.name }} expires within 30 days: it is a CA, or was not renewed."
+  - alert: HangarBackupFailing
+    expr: hangar_control_plane_condition{condition="BackedUp"} == 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "The backup of {{ $labels.namespace }}/{{ $labels.name }} is not complete. Its BackedUp condition has the cause."
+  - alert: HangarDataStoreDown
+    expr: hangar_datastore_ready == 0
+    for: 3m
+    labels: {severity: critical}
+    annotations:
+      summary: "DataStore {{ $labels.datastore }} does not serve."
+  - alert: HangarDataStoreMemberDown
+    expr: hangar_datastore_ready_members < 3
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "DataStore {{ $labels.datastore }} cannot lose another member."
+  - alert: HangarDataStoreNearlyFull
+    expr: hangar_datastore_size_bytes / (hangar_datastore_quota_bytes > 0) > 0.8
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "DataStore {{ $labels.datastore }} has used more than 80% of its quota."
+  - alert: HangarDataStoreCertificateExpiring
+    expr: hangar_datastore_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+    labels: {severity: warning}
+    annotations:
+      summary: "A certificate of DataStore {{ $labels.datastore }} expires within 30 days."
+  - alert: HangarManagerDown
+    expr: absent(up{service="hangar-metrics"} == 1)
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: No manager answers. Control planes serve on, but nothing is renewed, backed up or reported.

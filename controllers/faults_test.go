@@ -1,0 +1,202 @@
+package controllers_test
+
+import (
+	"cmp"
+	"crypto/x509"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+var faultSeed = flag.Uint64("fault-seed", 1, "Seeds which writes are refused and which lose their reply, and how late each watch is.")
+
+// An ordeal is one control plane's life, without pods, in which one write of each phase meets a fault.
+type ordeal struct {
+	*testenv.Tenant
+	faults *testenv.Faults
+	stores [2]*hangarv1.DataStore
+	admins [2]*clientv3.Client
+	// origin is the CA and the storage identity, as each was first seen.
+	origin map[string]string
+}
+
+// until plays whoever restarts a dead manager, and whoever asks for a failed migration again.
+func (o *ordeal) until(isDone func(*v1alpha2.KamajiControlPlane) bool) {
+	o.T.Helper()
+	var kcp *v1alpha2.KamajiControlPlane
+	o.Eventually(func() bool {
+		o.faults.Revive(o.Site)
+		for suffix, entry := range map[string]string{"-ca": "tls.crt", "-hangar-keys": "claim-key"} {
+			if secret := (&corev1.Secret{}); o.Client.Get(o.T.Context(), o.Key(o.Plane.Name+suffix), secret) == nil {
+				o.origin[suffix] = cmp.Or(o.origin[suffix], string(secret.Data[entry]))
+				o.Expect(o.origin[suffix] == string(secret.Data[entry])).To(BeTrue(), "Secret %s was replaced", secret.Name)
+			}
+		}
+		kcp = &v1alpha2.KamajiControlPlane{}
+		o.Expect(client.IgnoreNotFound(o.Client.Get(o.T.Context(), o.Key(o.Plane.Name), kcp))).To(Succeed())
+		if stalled := meta.FindStatusCondition(kcp.Status.Conditions, v1alpha2.StalledCondition); stalled != nil && stalled.Reason == string(plane.ReasonMigrationFailed) {
+			o.Patch(kcp, `{"metadata": {"annotations": {"`+v1alpha2.RetryAnnotation+`": "again"}}}`)
+		}
+		return isDone(kcp)
+	}).Should(BeTrue(), func() string { return o.faults.Arm("", 0) + fixtures.Describe(kcp.Status.Conditions) })
+}
+
+// awaitRest waits until nothing but a pod is lacking.
+func (o *ordeal) awaitRest(store *hangarv1.DataStore) {
+	o.T.Helper()
+	o.until(func(kcp *v1alpha2.KamajiControlPlane) bool {
+		waiting := meta.FindStatusCondition(kcp.Status.Conditions, v1alpha2.ReconcilingCondition)
+		return waiting != nil && waiting.Reason == string(plane.ReasonPodsStarting) && waiting.ObservedGeneration == kcp.Generation &&
+			kcp.Status.DataStoreName == store.Name && slices.Equal(plane.DataStoresOf(kcp), []string{store.Name})
+	})
+}
+
+// state spells out all that there is of the control plane, with its own names taken out.
+func (o *ordeal) state(hasObjects bool) string {
+	ctx, lines := o.T.Context(), []string{}
+	for i, admin := range o.admins {
+		lines = append(lines, fmt.Sprint("store ", i, must(admin.UserList(ctx)).Users, must(admin.RoleList(ctx)).Roles))
+		for _, entry := range must(admin.Get(ctx, "/", clientv3.WithRange("hangar/d"))).Kvs {
+			// A proof that was cut short leaves its key, which the next one takes away.
+			if !strings.HasSuffix(string(entry.Key), "hangar-proof") {
+				lines = append(lines, fmt.Sprintf("store %d %s %v", i, entry.Key, strings.Contains(string(entry.Value), `"Granted"}`)))
+			}
+		}
+	}
+	if !hasObjects { // there is no garbage collector here
+		return strings.Join(lines, "\n")
+	}
+	for _, list := range []client.ObjectList{&corev1.SecretList{}, &corev1.ServiceList{}, &appsv1.DeploymentList{}, &policyv1.PodDisruptionBudgetList{}} {
+		o.Expect(o.Client.List(ctx, list, client.InNamespace(o.Namespace), client.MatchingLabels{plane.OwnerLabel: o.Plane.Name})).To(Succeed())
+		o.Expect(meta.EachListItem(list, func(item runtime.Object) error {
+			object := item.(client.Object)
+			lines = append(lines, fmt.Sprintf("%T %s, %d owners", object, object.GetName(), len(object.GetOwnerReferences())))
+			return nil
+		})).To(Succeed())
+	}
+	roots, deployment := x509.NewCertPool(), o.Deployment()
+	roots.AppendCertsFromPEM([]byte(o.origin["-ca"]))
+	serving := must(cert.ParseCertsPEM(pki.Files(o.Secret(o.Plane.Name + "-hangar-pki").Data).Pair("apiserver").Cert))[0]
+	o.Expect(serving.Verify(x509.VerifyOptions{Roots: roots})).NotTo(BeEmpty())
+	o.Expect(must(pki.CredentialIn(o.Secret(o.Plane.Name + "-kubeconfig").Data["value"])).CA).To(BeEquivalentTo(o.origin["-ca"]))
+	lines = append(lines, fmt.Sprint(o.Endpoints(), serving.IPAddresses, *deployment.Spec.Replicas, deployment.Spec.Template.Spec.InitContainers[0].Args), fmt.Sprint(o.Current().Finalizers))
+	return strings.NewReplacer(o.Plane.Name, "NAME", strings.Trim(dataPrefix(o.Tenant), "/"), "SCHEMA").Replace(strings.Join(lines, "\n"))
+}
+
+// live returns the state after each phase, and the writes that were struck.
+func (o *ordeal) live(fault testenv.Fault, write int) (states, struck []string) {
+	o.T.Helper()
+	endPhase := func(hasObjects bool) {
+		if hit := o.faults.Arm(fault, 0); hit != "" {
+			struck = append(struck, hit)
+		}
+		o.faults.Revive(o.Site)
+		states = append(states, o.state(hasObjects))
+	}
+	o.faults.Arm(fault, write)
+	o.Apply()
+	o.until(func(*v1alpha2.KamajiControlPlane) bool {
+		return o.Client.Get(o.T.Context(), o.Key(o.Plane.Name), &corev1.Service{}) == nil
+	})
+	o.Allocate(testenv.Address)
+	o.awaitRest(o.stores[0])
+	o.Expect(o.Deployment().Generation).To(BeEquivalentTo(1), "a start is one ReplicaSet")
+	must(o.admins[0].Put(o.T.Context(), dataPrefix(o.Tenant)+"marker", ""))
+	endPhase(true)
+
+	o.faults.Arm(fault, write)
+	o.Patch(o.Plane, `{"metadata": {"annotations": {"`+v1alpha2.RotateCertificatesAnnotation+`": "1"}},
+		"spec": {"dataStoreName": "`+o.stores[1].Name+`", "network": {"certSANs": ["192.0.2.77"]}}}`)
+	o.awaitRest(o.stores[1])
+	endPhase(true)
+
+	o.faults.Arm(fault, write)
+	o.Delete(o.Cluster)
+	o.Delete(o.Plane)
+	o.until(func(kcp *v1alpha2.KamajiControlPlane) bool { return kcp.UID == "" })
+	endPhase(false)
+	for _, kind := range []client.Object{&corev1.Secret{}, &appsv1.Deployment{}} {
+		o.Expect(o.Client.DeleteAllOf(o.T.Context(), kind, client.InNamespace(o.Namespace))).To(Succeed())
+	}
+	return states, struck
+}
+
+func TestEveryWriteMayFail(t *testing.T) {
+	s, base := env.NewSite(t), ordeal{faults: testenv.NewFaults(*faultSeed)}
+	for i := range base.stores {
+		server := &testenv.Server{}
+		base.stores[i] = s.Database(server, hangarv1.DriverEtcd)
+		base.admins[i] = rootOf(s, server)
+		enableAuth(s, base.admins[i])
+		base.faults.Intercept(s, server)
+		s.Create(base.stores[i])
+	}
+	s.Wrap = base.faults.Wrap
+	s.StartManager()
+	runs := 0
+	live := func(fault testenv.Fault, write int) (states, struck []string) {
+		o := base
+		runs++
+		o.Tenant, o.origin = draftOn(s, fmt.Sprint("run-", runs, "x"), base.stores[0]), map[string]string{}
+		return o.live(fault, write)
+	}
+	want, _ := live("", 0)
+	s.Expect(want[1]).To(And(ContainSubstring("store 1 /SCHEMA/marker"), Not(ContainSubstring("store 0 /"))))
+	s.Expect(want[2]).To(Equal("store 0 [root] [root]\nstore 1 [root] [root]"))
+
+	random, calls := rand.New(rand.NewPCG(*faultSeed, 1)), map[string]bool{}
+	for write, isReached := 1, true; isReached; write++ {
+		isReached = false
+		for _, fault := range []testenv.Fault{testenv.Killed, []testenv.Fault{testenv.Refused, testenv.ReplyLost}[random.IntN(2)]} {
+			states, struck := live(fault, write)
+			s.Expect(states).To(Equal(want), "write %d, %s: %v", write, fault, struck)
+			for _, call := range struck {
+				isReached, calls[call] = true, true
+			}
+		}
+	}
+	t.Log(runs, "runs")
+	for _, call := range []string{"/secrets", "/deployments/", "/hetznerclusters/", "/kamajicontrolplanes/", "KV/Txn", "UserAdd", "UserRevokeRole", "UserDelete", "DeleteRange"} {
+		s.Expect(slices.Collect(maps.Keys(calls))).To(ContainElement(ContainSubstring(call)))
+	}
+}
+
+func TestLeadershipIsHandedOver(t *testing.T) {
+	flags := []string{"--leader-elect", "--leader-elect-namespace=hangar-system"}
+	first := env.NewSite(t, flags...)
+	tenant := first.Draft("demo").Apply().Serve()
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
+	second := first.Twin()
+	second.StartManager(flags...)
+	tenant.Reconcile(2)
+	first.Expect(second.TakeWrites()).To(BeEmpty())
+
+	first.StopManager()
+	first.Expect(tenant.Admin().Create(t.Context(), configMap("meanwhile"))).To(Succeed())
+	tenant.Reconcile(2)
+	first.Expect(second.TakeWrites()).To(BeEmpty(), "the new leader finds nothing to change")
+	first.Patch(tenant.Plane, `{"spec": {"replicas": 2}}`)
+	tenant.AwaitReplicas(2)
+	first.Expect(second.TakeWrites()).To(ContainElement(ContainSubstring("/deployments/demo")))
+}

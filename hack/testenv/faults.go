@@ -1,0 +1,180 @@
+package testenv
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/onsi/gomega"
+	"google.golang.org/grpc/codes"
+
+	"github.com/hangar-capi/hangar/internal/pki"
+)
+
+// A Fault is what befalls one write.
+type Fault string
+
+// The faults.
+const (
+	Refused   Fault = "refused"    // it has no effect, and fails
+	ReplyLost Fault = "reply lost" // it takes effect, and fails
+	Killed    Fault = "killed"     // it takes effect, and is the manager's last
+)
+
+var errInjected = errors.New("an injected fault")
+
+// Faults stand between a manager and its servers. They spoil one write, and hold back every watch so that its caches are stale.
+type Faults struct {
+	mutex  sync.Mutex
+	random *rand.Rand
+	fault  Fault
+	// left counts down the writes until the one to spoil.
+	left   int
+	struck string
+	isDead bool
+}
+
+// NewFaults takes the seed of the watches' delays.
+func NewFaults(seed uint64) *Faults { return &Faults{random: rand.New(rand.NewPCG(seed, 0))} }
+
+// Arm spoils that write from now, counted from 1. It returns the write that the last fault struck, if any.
+func (f *Faults) Arm(fault Fault, write int) (struck string) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	struck, f.fault, f.left, f.struck = f.struck, fault, write, ""
+	return struck
+}
+
+// Revive replaces the site's manager, if it has been killed.
+func (f *Faults) Revive(s *Site) {
+	s.T.Helper()
+	f.mutex.Lock()
+	isDead := f.isDead
+	f.mutex.Unlock()
+	if isDead {
+		s.StopManager()
+		f.mutex.Lock()
+		f.isDead = false
+		f.mutex.Unlock()
+		s.StartManager()
+	}
+}
+
+func (f *Faults) judge(write string) Fault {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.isDead {
+		return Refused
+	}
+	if f.left--; f.left != 0 {
+		return ""
+	}
+	f.struck, f.isDead = write, f.fault == Killed
+	return f.fault
+}
+
+// Wrap is for Site.Wrap.
+func (f *Faults) Wrap(next http.RoundTripper) http.RoundTripper { return faulty{f, next} }
+
+type faulty struct {
+	*Faults
+	next http.RoundTripper
+}
+
+// isWrite knows Kubernetes' requests and etcd's. Events, and the writes that only raise a revision, change nothing that counts.
+func isWrite(request *http.Request) bool {
+	service, call, isEtcd := strings.Cut(strings.TrimPrefix(request.URL.Path, "/etcdserverpb."), "/")
+	if isEtcd = isEtcd && service != ""; !isEtcd {
+		return request.Method != http.MethodGet && !strings.Contains(request.URL.Path, "/events")
+	}
+	body, _ := io.ReadAll(request.Body) // a short one is then passed on
+	request.Body = io.NopCloser(bytes.NewReader(body))
+	isRead := call == "Range" || strings.HasSuffix(call, "Get") || strings.HasSuffix(call, "Status")
+	return !isRead && !bytes.Contains(body, []byte("hangar/filler"))
+}
+
+func (f faulty) RoundTrip(request *http.Request) (*http.Response, error) {
+	var fault Fault
+	if isWrite(request) {
+		fault = f.judge(request.Method + " " + request.URL.Path)
+	}
+	if fault == Refused {
+		return nil, errInjected
+	}
+	response, err := f.next.RoundTrip(request)
+	switch {
+	case err != nil:
+		return nil, err
+	case fault != "":
+		_, _ = io.Copy(io.Discard, response.Body) // the write has taken effect once its reply is whole
+		return nil, errors.Join(errInjected, response.Body.Close())
+	case request.URL.Query().Get("watch") != "":
+		response.Body = &late{f.Faults, response.Body, time.Now()}
+	}
+	return response, nil
+}
+
+// late holds each burst of a watch back for up to a tenth of a second.
+type late struct {
+	*Faults
+	io.ReadCloser
+	last time.Time
+}
+
+func (l *late) Read(buffer []byte) (int, error) {
+	count, err := l.ReadCloser.Read(buffer)
+	if time.Since(l.last) > 5*time.Millisecond {
+		l.mutex.Lock()
+		delay := time.Duration(l.random.IntN(100)) * time.Millisecond
+		l.mutex.Unlock()
+		time.Sleep(delay)
+	}
+	l.last = time.Now()
+	return count, err
+}
+
+// Intercept leads the manager's calls to an etcd through the faults. Every caller reaches it as root.
+func (f *Faults) Intercept(s *Site, etcd *Server) {
+	s.T.Helper()
+	files, err := pki.Renew(nil, map[string]pki.Leaf{"root": {Issuer: etcd.CA, User: "root"}, "proxy": {Issuer: etcd.CA, User: "proxy", Hosts: []string{etcd.Address.Host}}}, time.Now())
+	asRoot, rootErr := pki.Credential{CA: etcd.CA.Bundle(), Client: files.Pair("root")}.TLS()
+	own, ownErr := tls.X509KeyPair(files.Pair("proxy").Cert, files.Pair("proxy").Key)
+	s.Expect(errors.Join(err, rootErr, ownErr)).To(gomega.Succeed())
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: etcd.Address.String()})
+	proxy.Transport, proxy.ErrorLog = f.Wrap(&http.Transport{TLSClientConfig: asRoot, ForceAttemptHTTP2: true}), log.New(io.Discard, "", 0)
+	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) {
+		w.Header().Set("Content-Type", "application/grpc")
+		w.Header().Set("Grpc-Status", fmt.Sprint(int(codes.Unavailable)))
+	}
+	// An error comes as headers alone, which the proxy would send apart from the end of the stream.
+	proxy.ModifyResponse = func(response *http.Response) error {
+		if response.Header.Get("Grpc-Status") != "" {
+			response.Trailer = http.Header{"Grpc-Status": response.Header["Grpc-Status"], "Grpc-Message": response.Header["Grpc-Message"]}
+			response.Header.Del("Grpc-Status")
+			response.Header.Del("Grpc-Message")
+		}
+		return nil
+	}
+	server := httptest.NewUnstartedServer(proxy)
+	server.EnableHTTP2, server.TLS, server.Config.ErrorLog = true, &tls.Config{Certificates: []tls.Certificate{own}}, proxy.ErrorLog
+	server.StartTLS()
+	s.T.Cleanup(func() {
+		s.StopManager()
+		server.CloseClientConnections()
+		server.Close()
+	})
+	address, _ := server.Listener.Addr().(*net.TCPAddr)
+	s.Network.Route(etcd.Address.String(), address.Port)
+}
