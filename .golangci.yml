@@ -31,6 +31,16 @@ linters:
           files: ["**/internal/**", "!$test"]
           deny:
           - {pkg: github.com/hangar-capi/hangar/controllers, desc: imports point down}
+        pure:
+          files: ["**/internal/plane/*.go", "**/internal/pki/*.go", "**/internal/args/*.go", "!$test"]
+          deny:
+          - {pkg: github.com/hangar-capi/hangar/internal, desc: these are the bottom layer}
+          - {pkg: sigs.k8s.io/controller-runtime, desc: they do no I/O}
+        steps:
+          files: ["**/internal/**", "!**/internal/engine/**", "!**/internal/backup/**", "!$test"]
+          deny:
+          - {pkg: github.com/hangar-capi/hangar/internal/engine, desc: imports point down}
+          - {pkg: github.com/hangar-capi/hangar/internal/backup, desc: imports point down}
     staticcheck:
       dot-import-whitelist: [github.com/onsi/ginkgo/v2, github.com/onsi/gomega]
   exclusions:

@@ -25,6 +25,7 @@ e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2
 
 e2e-full: lab-preflight databases ## Run the slow scenarios too.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='!bench' -ginkgo.focus='$(FOCUS)'
+	test -n '$(FOCUS)' || go test -timeout 1h ./controllers -slow
 
 bench: lab-preflight databases ## Measure speed and memory in the lab. FOCUS picks rows, and KAMAJI and KAMAJI_CHART add that peer.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter=bench -ginkgo.focus='$(FOCUS)'

@@ -155,6 +155,7 @@ func TestRestoreOfOneTenant(t *testing.T) {
 }
 
 func TestRestoreBringsBackWhatWasLost(t *testing.T) {
+	takesMinutes(t)
 	s := env.NewSite(t)
 	_, destination := s.ObjectStore()
 	lost := &testenv.Server{}

@@ -29,7 +29,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-var faultSeed = flag.Uint64("fault-seed", 1, "Seeds which writes are refused and which lose their reply, and how late each watch is.")
+var faultSeed = flag.Uint64("fault-seed", 1, "Seeds which fault each write meets, and how late each watch is.")
 
 // An ordeal is one control plane's life, without pods, in which one write of each phase meets a fault.
 type ordeal struct {
@@ -168,7 +168,11 @@ func TestEveryWriteMayFail(t *testing.T) {
 	random, calls := rand.New(rand.NewPCG(*faultSeed, 1)), map[string]bool{}
 	for write, isReached := 1, true; isReached; write++ {
 		isReached = false
-		for _, fault := range []testenv.Fault{testenv.Killed, []testenv.Fault{testenv.Refused, testenv.ReplyLost}[random.IntN(2)]} {
+		faults := []testenv.Fault{testenv.Killed, testenv.Refused, testenv.ReplyLost}
+		if !*slow {
+			faults = faults[random.IntN(len(faults)):][:1]
+		}
+		for _, fault := range faults {
 			states, struck := live(fault, write)
 			s.Expect(states).To(Equal(want), "write %d, %s: %v", write, fault, struck)
 			for _, call := range struck {

@@ -22,6 +22,7 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 	flags.StringVar(&o.LeaderElectionNamespace, "leader-elect-namespace", "", "The namespace of the lease. The default is the manager's own.")
 	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics. 0 turns it off.")
 	flags.StringVar(&o.HealthAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz.")
+	flags.StringVar(&o.ProfilerAddress, "profiler-address", "", "Where to serve /debug/pprof, such as 127.0.0.1:6060. The default is nowhere.")
 	flags.StringVar(&o.Namespace, "namespace", "", "Reconcile only the control planes in this namespace.")
 	flags.StringVar(&o.WatchFilter, "watch-filter", "", "Reconcile only the control planes whose label cluster.x-k8s.io/watch-filter has this value.")
 	flags.IntVar(&o.Concurrency, "max-concurrent-reconciles", 20, "How many control planes are worked on at a time.")

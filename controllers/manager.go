@@ -49,6 +49,7 @@ type Options struct {
 	LeaderElectionNamespace string
 	MetricsAddress          string
 	HealthAddress           string
+	ProfilerAddress         string
 	Namespace               string
 	WatchFilter             string
 	Concurrency             int
@@ -89,6 +90,7 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 		Client:                 client.Options{FieldOwner: kube.FieldManager, Cache: &client.CacheOptions{Unstructured: true}},
 		Metrics:                metricsserver.Options{BindAddress: options.MetricsAddress},
 		HealthProbeBindAddress: options.HealthAddress,
+		PprofBindAddress:       options.ProfilerAddress,
 
 		LeaderElection:                options.LeaderElect,
 		LeaderElectionID:              options.leaseName(),
@@ -112,7 +114,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	if err != nil {
 		return err
 	}
-	host := kube.Host{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Network: options.Network}
+	host := kube.Host{Client: kube.Unpacking(mgr.GetClient()), Live: mgr.GetAPIReader(), Network: options.Network}
 	image, err := ownImage(ctx, host, options)
 	if err != nil {
 		return err

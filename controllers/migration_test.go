@@ -76,6 +76,7 @@ func awaitSettledOn(tenant *testenv.Tenant, store *hangarv1.DataStore) {
 }
 
 func TestMigrationThroughEveryDriverLosesNoWrite(t *testing.T) {
+	takesMinutes(t)
 	s := env.NewSite(t)
 	first, firstAdmin := externalEtcd(s, &testenv.Server{})
 	last, lastAdmin := externalEtcd(s, &testenv.Server{})

@@ -1,6 +1,8 @@
 package controllers_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -48,9 +50,27 @@ func TestSchemaRefusesByName(t *testing.T) {
 
 	s.Expect(createSpec(s, "demo", `{version: v1.34.3}`)).To(Succeed())
 	kcp := testenv.Await(s, "demo", &v1alpha2.KamajiControlPlane{})
-	s.Patch(kcp, `{"spec": {"dataStoreName": "default"}}`)
-	err := s.Client.Patch(t.Context(), kcp, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"dataStoreName": "other"}}`)))
-	s.Expect(err).To(MatchError(ContainSubstring("spec.dataStoreName")))
+	s.Patch(kcp, `{"spec": {"dataStoreUsername": "one"}}`)
+	err := s.Client.Patch(t.Context(), kcp, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"dataStoreUsername": "other"}}`)))
+	s.Expect(err).To(MatchError(ContainSubstring("spec.dataStoreUsername")))
+}
+
+func TestListsHaveLimits(t *testing.T) {
+	s := env.NewSite(t)
+	for _, list := range []struct {
+		spec, item string
+		most       int
+	}{
+		{"network: {certSANs: [%s]}", "a.example,", 256},
+		{"apiServer: {extraArgs: [%s]}", "--v=1,", 512},
+		{"remediationGate: {pods: [%s]}", "{namespace: a, selector: {matchLabels: {a: b}}},", 32},
+	} {
+		with := func(count int) string {
+			return "{version: v1.34.3, " + fmt.Sprintf(list.spec, strings.Repeat(list.item, count)) + "}"
+		}
+		s.Expect(createSpec(s, fmt.Sprint("of-", list.most), with(list.most))).To(Succeed())
+		s.Expect(createSpec(s, "more", with(list.most+1))).To(MatchError(ContainSubstring("at most %d", list.most)))
+	}
 }
 
 func TestScaleSubresourceSelectsAndScalesThePods(t *testing.T) {

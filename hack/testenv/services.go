@@ -186,7 +186,7 @@ func (s *Server) StartS3(ctx context.Context) error {
 		return err
 	}
 	command := []string{"env", "-C", s.dir, "HOME=" + s.dir, program, "server", "-dir=" + s.dir, "-ip=" + s.Address.Host, "-ip.bind=" + s.Address.Host, "-master.telemetry=false",
-		"-master.volumeSizeLimitMB=1024", "-volume.max=100", "-volume.minFreeSpace=0", "-s3", "-s3.config=" + s.path("s3.json"), "-s3.port.iceberg=0", fmt.Sprint("-s3.port=", s.Address.Port)}
+		"-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=100", "-volume.minFreeSpace=0", "-s3", "-s3.config=" + s.path("s3.json"), "-s3.port.iceberg=0", fmt.Sprint("-s3.port=", s.Address.Port)}
 	for _, port := range []string{"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port.grpc"} {
 		command = append(command, fmt.Sprint("-", port, "=", FreePort()))
 	}

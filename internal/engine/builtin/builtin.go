@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -35,6 +36,9 @@ type Engine struct {
 	// OwnImage is the manager's image, which holds trustd too.
 	OwnImage string
 	Now      func() time.Time
+
+	// proven is a digest of the login that each control plane was last shown to have.
+	proven sync.Map
 }
 
 var _ engine.Keeper = (*Engine)(nil)

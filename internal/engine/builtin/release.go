@@ -82,4 +82,5 @@ func (e *Engine) unhost(ctx context.Context, id plane.Identity, withService bool
 func (e *Engine) Forget(key types.NamespacedName) {
 	e.Mover.Jobs.Stop(key)
 	e.Hosting.Forget(key)
+	e.proven.Delete(key)
 }

@@ -72,9 +72,22 @@ func (r *run) claim(ctx context.Context) (connection datastore.Connection, err e
 		}
 	}
 	if pods := r.state.Pods; (pods == nil || pods.Ready == 0) && r.p.Replicas > 0 {
-		err = store.Prove(ctx, tenant, connection)
+		err = r.prove(ctx, store, tenant, connection)
 	}
 	return connection, err
+}
+
+// prove tries a new tenant's login once, and not in each pass until its pods run. One that has data is tried each time, since that may go.
+func (r *run) prove(ctx context.Context, store catalog.Store, tenant datastore.Tenant, connection datastore.Connection) error {
+	key, login := r.p.Key(r.p.Name), kube.Digest([]byte(store.UID), []byte(store.Access), connection.Credential().Client.Cert, connection.Files[datastore.KineFile])
+	if last, _ := r.proven.Load(key); last == login && !tenant.HasData {
+		return nil
+	}
+	err := store.Prove(ctx, tenant, connection)
+	if err == nil {
+		r.proven.Store(key, login)
+	}
+	return err
 }
 
 // Movable implements engine.Keeper.

@@ -101,6 +101,11 @@ func TestBrokenRequestIsInvalid(t *testing.T) {
 	}
 }
 
+func TestLargeRequestIsRefused(t *testing.T) {
+	worker, _ := serve(t)
+	NewWithT(t).Expect(worker.Call(t.Context(), make([]byte, 65<<10))).Error().To(MatchError("status 8, with 0 bytes"))
+}
+
 func TestNewCertificateIsServedWithoutARestart(t *testing.T) {
 	g := NewWithT(t)
 	worker, serveAs := serve(t)
