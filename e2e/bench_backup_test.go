@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
-	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -65,7 +64,8 @@ func backupsAndRestores(ctx context.Context) {
 			backup := timed(ctx, func() { source = c.backUp(ctx, objects) })
 			restore := timed(ctx, func() {
 				patch(ctx, admin, c.plane(ctx), fmt.Sprintf(`{"spec": {"restore": {"source": %s}}}`, must(json.Marshal(source))))
-				c.await(ctx, v1alpha2.RestoredCondition, metav1.ConditionTrue, plane.ReasonRestored)
+				Eventually(ctx, func() []metav1.Condition { return c.plane(ctx).Status.Conditions }).WithTimeout(time.Hour).Should(ContainElement(And(
+					HaveField("Reason", string(plane.ReasonRestored)), HaveField("ObservedGeneration", c.plane(ctx).Generation))))
 			})
 			if note(hangar.name, "%d keys in %s: backup %s; restore %s", count, name, backup, restore); name != stores[0] {
 				note(hangar.name, "    migration there: %s", migration)

@@ -93,6 +93,7 @@ type batch struct {
 	product
 	namespace string
 	seen      sync.Map
+	isKept    bool
 }
 
 type sighting struct{ name, stage string }
@@ -123,6 +124,9 @@ func (p product) newBatch(ctx context.Context) *batch {
 	go func() { _ = watches.Start(ctx) }() // it ends with the spec
 	Expect(watches.WaitForCacheSync(ctx)).To(BeTrue())
 	DeferCleanup(func(ctx context.Context) {
+		if b.isKept {
+			return
+		}
 		b.remove(ctx)
 		Expect(admin.Delete(ctx, namespace)).To(Succeed())
 		Eventually(ctx, func() error { return admin.Get(ctx, client.ObjectKeyFromObject(namespace), namespace) }).WithTimeout(time.Hour).ShouldNot(Succeed())

@@ -103,7 +103,7 @@ func (p product) tenAtOnce(ctx context.Context) {
 }
 
 // fleet gives the cost of that many control planes without pods, in a manager that has done nothing else.
-func (p product) fleet(ctx context.Context, count int) {
+func (p product) fleet(ctx context.Context, count int) *batch {
 	pid := p.restartManager(ctx)
 	b, before, start := p.newBatch(ctx), usageOf(pid), time.Now()
 	b.render(ctx, count)
@@ -116,6 +116,7 @@ func (p product) fleet(ctx context.Context, count int) {
 		time.Sleep(30 * time.Second)
 		note(p.name, "    30 s later: %.0f MiB, %s goroutines", usageOf(pid).privateMiB, managerMetric(ctx, "go_goroutines"))
 	}
+	return b
 }
 
 func managerMetric(ctx context.Context, name string) string {
@@ -180,19 +181,21 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 			})
 
 			It("backs up and restores", backupsAndRestores)
-
-			It("holds a thousand beside unrelated Secrets", func(ctx context.Context) {
-				others := p.newBatch(ctx)
-				Expect(inParallel(10_000, 16, func(i int) error {
-					return admin.Create(ctx, &corev1.Secret{
-						ObjectMeta: metav1.ObjectMeta{Namespace: others.namespace, Name: fmt.Sprint("unrelated-", i)}, Data: map[string][]byte{"data": make([]byte, 4<<10)},
-					})
-				})).To(Succeed())
-				p.fleet(ctx, 1000)
-				pid := p.restartManager(ctx)
-				time.Sleep(time.Minute)
-				note(p.name, "    a minute after a restart: %.0f MiB, %.1f CPU seconds", usageOf(pid).privateMiB, usageOf(pid).cpu.Seconds())
-			})
 		})
 	}
+
+	// This one comes last, and leaves its objects to go with the lab.
+	It("holds a thousand beside unrelated Secrets", func(ctx context.Context) {
+		others := hangar.newBatch(ctx)
+		others.isKept = true
+		Expect(inParallel(10_000, 16, func(i int) error {
+			return admin.Create(ctx, &corev1.Secret{
+				ObjectMeta: metav1.ObjectMeta{Namespace: others.namespace, Name: fmt.Sprint("unrelated-", i)}, Data: map[string][]byte{"data": make([]byte, 4<<10)},
+			})
+		})).To(Succeed())
+		hangar.fleet(ctx, 1000).isKept = true
+		pid := hangar.restartManager(ctx)
+		time.Sleep(time.Minute)
+		note(hangar.name, "    a minute after a restart: %.0f MiB, %.1f CPU seconds", usageOf(pid).privateMiB, usageOf(pid).cpu.Seconds())
+	})
 })

@@ -64,7 +64,7 @@ func (c *cluster) backUp(ctx context.Context, server *testenv.Server) hangarv1.L
 	Expect(admin.Create(ctx, backup)).To(Succeed())
 	Eventually(ctx, func() string {
 		return fixtures.Describe(get(ctx, admin, client.ObjectKeyFromObject(backup), backup).Status.Conditions)
-	}).WithPolling(50 * time.Millisecond).Should(ContainSubstring("Complete=True"))
+	}).WithPolling(100 * time.Millisecond).Should(ContainSubstring("Complete=True"))
 	location.URL = backup.Status.URL
 	return location
 }

@@ -73,8 +73,7 @@ func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) st
 
 // run exposes, publishes, runs and proves. A step that waits holds up only what needs its result.
 func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Cluster) status.Report {
-	keeper, isKeeper := s.engine.(engine.Keeper)
-	if isKeeper { // a store is recorded before anything is claimed in it
+	if _, isKeeper := s.engine.(engine.Keeper); isKeeper { // a store is recorded before anything is claimed in it
 		p.Record.Stores = p.DataStores()
 	}
 	// What is made in another cluster has no owner reference to go by, so there the finalizer comes first of all.
@@ -83,27 +82,19 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 			return s.observe(ctx, plane.Judge(err, plane.Verdict{}))
 		}
 	}
-	offer, exposed := s.engine.Expose(ctx, p)
-	network := p.Spec.Network
-	own := infra.Own{
-		Spec: p.Stated, Record: p.Record.Advertising(network.AdvertiseAddress),
-		Offer: offer, Source: p.Source(), Strategy: network.EndpointStrategy,
-		Unprepared: isKeeper && keeper.Prepare(ctx, p) != nil, // Run meets the same error, and reports it
+	reach, report, onCluster, err := s.publish(ctx, p, cluster)
+	// An address that has come meanwhile does not wait for the keys to be made.
+	if err == nil && !reach.Endpoint.IsSet() && report.Allocated.Reason == plane.ReasonWaitingForLoadBalancer {
+		reach, report, onCluster, err = s.publish(ctx, p, cluster)
 	}
-	plan := s.Publisher.Publish(ctx, cluster, own, func(record plane.Record) error { return s.keep(ctx, record) })
-	p.Record, own.Record, s.id.Record = plan.Record, plan.Record, plan.Record
-
-	// The finalizer comes before the claim on the datastore, which only the finalizer can give back.
-	if err := s.keep(ctx, p.Record); err != nil {
+	if err != nil {
 		return s.observe(ctx, plane.Judge(err, plane.Verdict{}))
 	}
-	state := s.engine.Run(ctx, p, plane.Reach{Endpoint: p.Record.Endpoint, Hosts: plan.Hosts, Offer: offer, Advertised: network.AdvertiseAddress}, s.attempts)
-	report := status.Report{
-		Allocated: infra.Allocation(own, exposed), Published: plan.Verdict,
-		Certificates: state.Certificates, DataStore: state.DataStore, Upkeep: state.Workload, Transfer: state.Transfer,
-		FromPods: state.FromPods, Unwatched: state.Unwatched, Pods: state.Pods, Expiry: state.Expiry, Record: p.Record,
-	}
-	seen := s.prove(ctx, state, plan.OnCluster, &report)
+
+	state := s.engine.Run(ctx, p, reach, s.attempts)
+	report.Certificates, report.DataStore, report.Upkeep, report.Transfer = state.Certificates, state.DataStore, state.Workload, state.Transfer
+	report.FromPods, report.Unwatched, report.Pods, report.Expiry = state.FromPods, state.Unwatched, state.Pods, state.Expiry
+	seen := s.prove(ctx, state, onCluster, &report)
 	record := served(p.Record, state, seen, report)
 	if record.Served && !p.Record.Served {
 		record.SecondsToReady = max(1, int64(s.Now().Sub(s.kcp.CreationTimestamp.Time).Seconds()))
@@ -115,6 +106,23 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 	s.record(ctx, record, seen, &report)
 	report.Backup, report.NextBackup = s.schedule(ctx, p, report.Record)
 	return report
+}
+
+// publish asks for an address, and hands it on if there is one. It begins the report.
+func (s *pass) publish(ctx context.Context, p *plane.Plane, cluster *clusterv1.Cluster) (_ plane.Reach, _ status.Report, onCluster bool, _ error) {
+	offer, exposed := s.engine.Expose(ctx, p)
+	keeper, isKeeper := s.engine.(engine.Keeper)
+	network := p.Spec.Network
+	own := infra.Own{
+		Spec: p.Stated, Record: p.Record.Advertising(network.AdvertiseAddress),
+		Offer: offer, Source: p.Source(), Strategy: network.EndpointStrategy,
+		Unprepared: isKeeper && keeper.Prepare(ctx, p) != nil, // Run meets the same error, and reports it
+	}
+	plan := s.Publisher.Publish(ctx, cluster, own, func(record plane.Record) error { return s.keep(ctx, record) })
+	p.Record, own.Record, s.id.Record = plan.Record, plan.Record, plan.Record
+	reach := plane.Reach{Endpoint: p.Record.Endpoint, Hosts: plan.Hosts, Offer: offer, Advertised: network.AdvertiseAddress}
+	// The finalizer comes before the claim on the datastore, which only the finalizer can give back.
+	return reach, status.Report{Allocated: infra.Allocation(own, exposed), Published: plan.Verdict, Record: p.Record}, plan.OnCluster, s.keep(ctx, p.Record)
 }
 
 // observe reports on a control plane that cannot be acted on, and that may be serving all the same.

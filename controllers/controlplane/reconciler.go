@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -31,6 +32,9 @@ const (
 	asidePause     = 15 * time.Second // an address that does not answer
 	unwatchedPause = 30 * time.Second // a person's remedy, or DNS
 )
+
+// clusterGrace is how long a new control plane without a Cluster goes without a status.
+const clusterGrace = 2 * time.Second
 
 // Reconciler reconciles control planes.
 type Reconciler struct {
@@ -89,6 +93,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return r.release(ctx, kcp, cluster)
 	}
 
+	// A manifest's Cluster is usually a moment behind. That is not worth a write.
+	if cluster == nil && time.Since(kcp.CreationTimestamp.Time).Abs() < clusterGrace {
+		return reconcile.Result{RequeueAfter: clusterGrace / 2}, nil
+	}
 	report := r.converge(ctx, kcp, cluster, turn)
 	if err := r.report(ctx, kcp, status.From(kcp, report)); err != nil {
 		return reconcile.Result{}, err
@@ -100,11 +108,16 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return next, nil
 }
 
-// ownerOrNil finds the owning Cluster by its name, which unlike its UID survives a restore.
+// ownerOrNil finds the owning Cluster by its name, which unlike its UID survives a restore. Cluster API takes seconds
+// to set the owner reference, so until then it is the one Cluster that names this control plane.
 func (r *Reconciler) ownerOrNil(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) (*clusterv1.Cluster, error) {
 	name := plane.OwnerName(kcp)
 	if name == "" {
-		return nil, nil
+		var naming clusterv1.ClusterList
+		if err := r.Host.Client.List(ctx, &naming, client.InNamespace(kcp.Namespace), client.MatchingFields{controlPlaneIndex: kcp.Name}); err != nil || len(naming.Items) != 1 || naming.Items[0].DeletionTimestamp != nil {
+			return nil, err
+		}
+		return &naming.Items[0], nil
 	}
 	cluster, err := kube.Fetch[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: kcp.Namespace, Name: name})
 	if err != nil {

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -49,7 +50,7 @@ func (r *Reconciler) settleData(ctx context.Context, e engine.Engine, kcp *v1alp
 	if _, moving := kcp.Annotations[clusterctlv1.DeleteForMoveAnnotation]; moving {
 		return nil
 	}
-	id.Cluster = plane.ClusterName(kcp)
+	id.Cluster = cmp.Or(id.Cluster, plane.ClusterName(kcp))
 	livesOn, err := r.clusterLivesOn(ctx, id)
 	switch keeper, canKeep := e.(engine.Keeper); {
 	case err != nil:

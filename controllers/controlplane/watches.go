@@ -57,6 +57,8 @@ import (
 const (
 	// infraIndex finds Clusters by their InfraCluster's CRD, and by that with its name.
 	infraIndex = "infrastructure"
+	// controlPlaneIndex finds Clusters by the name of their control plane.
+	controlPlaneIndex = "controlPlane"
 	// dependencyIndex finds control planes by their DataStore, their Gateway, and whether Kamaji may run them.
 	dependencyIndex = "dependency"
 )
@@ -106,6 +108,12 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		indexer.IndexField(ctx, &hangarv1.Backup{}, backupIndex, func(object client.Object) []string {
 			one, _ := object.(*hangarv1.Backup)
 			return []string{one.Spec.ControlPlaneName}
+		}),
+		indexer.IndexField(ctx, &clusterv1.Cluster{}, controlPlaneIndex, func(cluster client.Object) (names []string) {
+			for _, named := range byControlPlaneRef(ctx, cluster) {
+				names = append(names, named.Name)
+			}
+			return names
 		}),
 		indexer.IndexField(ctx, &clusterv1.Cluster{}, infraIndex, func(object client.Object) []string {
 			cluster, _ := object.(*clusterv1.Cluster)

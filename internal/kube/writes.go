@@ -4,21 +4,35 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// keptWhole is how long a written object stands in for the cache. After that, only its version is kept.
+const keptWhole = time.Second
+
 // Writes remembers a controller's latest write to each of its objects, until the cache has caught up.
 // The zero value is ready for use.
-type Writes struct{ versions sync.Map }
+type Writes struct{ latest sync.Map }
+
+type write struct {
+	version string
+	object  atomic.Pointer[runtime.Object]
+}
 
 // Note remembers an object as it was just written.
 func (w *Writes) Note(object client.Object) {
-	w.versions.Store(client.ObjectKeyFromObject(object), object.GetResourceVersion())
+	noted := &write{version: object.GetResourceVersion()}
+	noted.object.Store(new(object.DeepCopyObject()))
+	time.AfterFunc(keptWhole, func() { noted.object.Store(nil) })
+	w.latest.Store(client.ObjectKeyFromObject(object), noted)
 }
 
 // Current returns the object, or nil, and never as it was before the controller's own last write.
@@ -27,13 +41,17 @@ func Current[T any, P Object[T]](ctx context.Context, h Host, w *Writes, key typ
 	if err != nil {
 		return nil, err
 	}
-	noted, _ := w.versions.Load(key)
-	if written, ok := noted.(string); ok && object != nil {
-		if order, err := resourceversion.CompareResourceVersion(object.GetResourceVersion(), written); err != nil || order < 0 {
+	latest, _ := w.latest.Load(key)
+	if noted, ok := latest.(*write); ok && object != nil {
+		order, err := resourceversion.CompareResourceVersion(object.GetResourceVersion(), noted.version)
+		if whole := noted.object.Load(); err == nil && order < 0 && whole != nil {
+			object, _ = (*whole).DeepCopyObject().(P)
+			return object, nil
+		} else if err != nil || order < 0 {
 			return Fresh[T, P](ctx, h, key)
 		}
 	}
-	w.versions.Delete(key)
+	w.latest.Delete(key)
 	return object, nil
 }
 

@@ -22,7 +22,8 @@ import (
 const (
 	proofTokenID = "hangar"
 	// proofTokenLife only matters if Hangar stops halfway: the token is deleted as soon as it has served.
-	proofTokenLife = 15 * time.Minute
+	proofTokenLife    = 15 * time.Minute
+	signaturePatience = 3 * time.Second
 )
 
 // FirstJoin does what kubeadm join does before it starts the kubelet. It has a new token signed, verifies
@@ -43,12 +44,8 @@ func FirstJoin(ctx context.Context, admin *tenant.Client, now time.Time) error {
 		return err
 	}
 	defer anyone.Close()
-	info, err := clusterInfo(ctx, anyone)
-	if err != nil {
+	if err := awaitSignature(ctx, anyone, secret); err != nil {
 		return err
-	}
-	if !jws.DetachedTokenIsValid(info[bootstrapapi.JWSSignatureKeyPrefix+proofTokenID], info[bootstrapapi.KubeConfigKey], proofTokenID, secret) {
-		return plane.Retry(plane.ReasonWaitingForSigner, "Waiting for kube-controller-manager to sign a bootstrap token in cluster-info.")
 	}
 	for _, name := range []string{tenant.KubeadmConfig, tenant.KubeletConfig} {
 		if _, err := get(ctx, anyone, configMapPath(metav1.NamespaceSystem, name), bootstraputil.TokenFromIDAndSecret(proofTokenID, secret)); err != nil {
@@ -56,6 +53,18 @@ func FirstJoin(ctx context.Context, admin *tenant.Client, now time.Time) error {
 		}
 	}
 	return kube.Explain(client.IgnoreNotFound(h.Client.Delete(ctx, token)), token)
+}
+
+// awaitSignature stays a while. The controller manager is starting, and whole passes would only slow it.
+func awaitSignature(ctx context.Context, anyone *tenant.Client, secret string) error {
+	for range signaturePatience / shortestPause {
+		info, err := clusterInfo(ctx, anyone)
+		if err != nil || jws.DetachedTokenIsValid(info[bootstrapapi.JWSSignatureKeyPrefix+proofTokenID], info[bootstrapapi.KubeConfigKey], proofTokenID, secret) {
+			return err
+		}
+		time.Sleep(shortestPause)
+	}
+	return plane.Retry(plane.ReasonWaitingForSigner, "Waiting for kube-controller-manager to sign a bootstrap token in cluster-info.")
 }
 
 // LaterJoin checks, without a write, that a worker could still find the cluster.
