@@ -23,7 +23,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -78,10 +78,7 @@ func (o *ordeal) state(hasObjects bool) string {
 	for i, admin := range o.admins {
 		lines = append(lines, fmt.Sprint("store ", i, must(admin.UserList(ctx)).Users, must(admin.RoleList(ctx)).Roles))
 		for _, entry := range must(admin.Get(ctx, "/", clientv3.WithRange("hangar/d"))).Kvs {
-			// A proof that was cut short leaves its key, which the next one takes away.
-			if !strings.HasSuffix(string(entry.Key), "hangar-proof") {
-				lines = append(lines, fmt.Sprintf("store %d %s %v", i, entry.Key, strings.Contains(string(entry.Value), `"Granted"}`)))
-			}
+			lines = append(lines, fmt.Sprintf("store %d %s %v", i, entry.Key, strings.Contains(string(entry.Value), `"Granted"}`)))
 		}
 	}
 	if !hasObjects { // there is no garbage collector here

@@ -3,7 +3,6 @@
 package e2e_test
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -28,7 +27,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -64,9 +63,8 @@ func inFloors(took time.Duration) string {
 
 // usage is what a process has taken.
 type usage struct {
-	privateMiB  float64
-	cpu         time.Duration
-	descriptors int
+	privateMiB float64
+	cpu        time.Duration
 }
 
 func usageOf(pid string) usage {
@@ -75,7 +73,7 @@ func usageOf(pid string) usage {
 	_, afterName, _ := strings.Cut(string(must(os.ReadFile(dir+"/stat"))), ") ")
 	const userField, systemField, tick = 11, 12, 10 * time.Millisecond
 	fields := strings.Fields(afterName)
-	return usage{kib / 1024, time.Duration(must(strconv.Atoi(fields[userField]))+must(strconv.Atoi(fields[systemField]))) * tick, len(must(os.ReadDir(dir + "/fd")))}
+	return usage{kib / 1024, time.Duration(must(strconv.Atoi(fields[userField]))+must(strconv.Atoi(fields[systemField]))) * tick}
 }
 
 // restartManager gives each row a manager without a past, and returns its process once it leads.
@@ -189,7 +187,10 @@ func (b *batch) create(ctx context.Context, name string, schedulable bool) error
 
 // start returns once a worker could join: the object says so, and an anonymous client at the public address sees a new token signed.
 func (b *batch) start(ctx context.Context, name string) error {
-	if err := cmp.Or(b.create(ctx, name, true), b.await(ctx, name, ready)); err != nil {
+	if err := b.create(ctx, name, true); err != nil {
+		return err
+	}
+	if err := b.await(ctx, name, ready); err != nil {
 		return err
 	}
 	var secret corev1.Secret

@@ -18,8 +18,8 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/e2e/fixtures"
 	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -108,6 +108,9 @@ func installKamaji(ctx context.Context) {
 	}
 	DeferCleanup(must(management.ServeImages(ctx)).Close)
 	Expect(management.InstallKamaji(ctx, program, chart)).To(Succeed())
+	DeferCleanup(func(ctx context.Context) {
+		must(management.Run(ctx, "kubectl", "--namespace=kamaji-system", "scale", "deployments", "--all", "--replicas=0"))
+	})
 	server := outside()
 	spec := must(server.StartDatabase(ctx, hangarv1.DriverEtcd))
 	root := must(pki.Leaf{Issuer: server.CA, User: etcd.RootUser}.Issue(time.Now()))

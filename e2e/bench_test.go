@@ -110,19 +110,22 @@ func (p product) fleet(ctx context.Context, count int) *batch {
 	took, after := time.Since(start), usageOf(pid)
 	writes, reads := requestsOf(p.managerNamespace, start)
 	note(p.name, "%d at once, until all Deployments exist: %s", count, inFloors(took))
-	note(p.name, "    the manager: %.0f MiB (%.0f before), %.1f CPU seconds, %d writes, %d reads, %d descriptors",
-		after.privateMiB, before.privateMiB, (after.cpu - before.cpu).Seconds(), len(writes), len(reads), after.descriptors)
+	note(p.name, "    the manager: %.0f MiB (%.0f before), %.1f CPU seconds, %d writes, %d reads",
+		after.privateMiB, before.privateMiB, (after.cpu - before.cpu).Seconds(), len(writes), len(reads))
 	if p.name == hangar.name {
 		time.Sleep(30 * time.Second)
-		note(p.name, "    30 s later: %.0f MiB, %s goroutines", usageOf(pid).privateMiB, managerMetric(ctx, "go_goroutines"))
+		note(p.name, "    30 s later: %.0f MiB, %s", usageOf(pid).privateMiB, managerCounts(ctx))
 	}
 	return b
 }
 
-func managerMetric(ctx context.Context, name string) string {
+func managerCounts(ctx context.Context) string {
 	pod := list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangar.managerNamespace)).Items[0]
 	text := must(management.Run(ctx, "kubectl", "get", "--raw", "/api/v1/namespaces/"+pod.Namespace+"/pods/"+pod.Name+":8080/proxy/metrics"))
-	return regexp.MustCompile(`(?m)^` + name + ` (\S+)`).FindStringSubmatch(text)[1]
+	metric := func(name string) string {
+		return regexp.MustCompile(`(?m)^` + name + ` (\S+)`).FindStringSubmatch(text)[1]
+	}
+	return metric("go_goroutines") + " goroutines, " + metric("process_open_fds") + " descriptors"
 }
 
 // silence has each of the batch's pods look ready, behind a Service that takes connections and never answers.
@@ -165,24 +168,23 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 			It("starts one at a time", p.oneAtATime)
 			It("starts ten at once", p.tenAtOnce)
 			It("renders a hundred", func(ctx context.Context) { p.fleet(ctx, 100) })
-			if p.name != hangar.name {
-				return
-			}
-
-			It("is fair beside a hundred silent tenants", func(ctx context.Context) {
-				healthy, silent := p.newBatch(ctx), p.newBatch(ctx)
-				silent.render(ctx, 100)
-				time.Sleep(20 * time.Second) // Cluster API goes on with them for a while
-				alone := healthy.times(healthy.startEach(ctx, "alone", 5, func(time.Time, bool) {}), created, joinable)
-				silent.silence(ctx, 100)
-				beside := healthy.times(healthy.startEach(ctx, "beside", 5, func(time.Time, bool) {}), created, joinable)
-				note(p.name, "one start beside 100 silent tenants: %.2f of the time beside 100 without pods, by the medians of %v and %v", median(beside).Seconds()/median(alone).Seconds(), beside, alone)
-				note(p.name, "    the manager: %s goroutines, %s descriptors", managerMetric(ctx, "go_goroutines"), managerMetric(ctx, "process_open_fds"))
-			})
-
-			It("backs up and restores", backupsAndRestores)
 		})
 	}
+
+	It("is fair beside a hundred silent tenants", func(ctx context.Context) {
+		healthy, silent, nothing := hangar.newBatch(ctx), hangar.newBatch(ctx), func(time.Time, bool) {}
+		silent.render(ctx, 100)
+		time.Sleep(20 * time.Second) // Cluster API goes on with them for a while
+		alone := healthy.times(healthy.startEach(ctx, "alone", 3, nothing), created, joinable)
+		before := managerCounts(ctx)
+		silent.silence(ctx, 100)
+		beside := healthy.times(healthy.startEach(ctx, "beside", 3, nothing), created, joinable)
+		note(hangar.name, "one start beside 100 silent tenants: %.2f of the time beside 100 without pods, by the medians of %v and %v",
+			median(beside).Seconds()/median(alone).Seconds(), beside, alone)
+		note(hangar.name, "    the manager: %s, and before they fell silent %s", managerCounts(ctx), before)
+	})
+
+	It("backs up and restores", backupsAndRestores)
 
 	// This one comes last, and leaves its objects to go with the lab.
 	It("holds a thousand beside unrelated Secrets", func(ctx context.Context) {
@@ -196,6 +198,6 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 		hangar.fleet(ctx, 1000).isKept = true
 		pid := hangar.restartManager(ctx)
 		time.Sleep(time.Minute)
-		note(hangar.name, "    a minute after a restart: %.0f MiB, %.1f CPU seconds", usageOf(pid).privateMiB, usageOf(pid).cpu.Seconds())
+		note(hangar.name, "    a minute after a restart: %.0f MiB, %.1f CPU seconds, %s", usageOf(pid).privateMiB, usageOf(pid).cpu.Seconds(), managerCounts(ctx))
 	})
 })

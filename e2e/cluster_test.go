@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/e2e/fixtures"
 	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"

@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/release"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 )

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
-	"github.com/hangar-capi/hangar/e2e/fixtures"
 	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"

@@ -27,6 +27,14 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "The backup of {{ $labels.namespace }}/{{ $labels.name }} is not complete. Its BackedUp condition has the cause."
+  - alert: HangarBackupOld
+    # This suits schedules of a day or less.
+    expr: >-
+      time() - hangar_last_backup_timestamp_seconds > 26 * 3600
+      and on (namespace, name) hangar_control_plane_condition{condition="BackedUp"}
+    labels: {severity: warning}
+    annotations:
+      summary: "The newest backup of {{ $labels.namespace }}/{{ $labels.name }} is more than a day old."
   - alert: HangarDataStoreDown
     expr: hangar_datastore_ready == 0
     for: 3m

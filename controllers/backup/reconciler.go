@@ -95,7 +95,7 @@ func (r *Reconciler) take(ctx context.Context, wanted *hangarv1.Backup, kcp *v1a
 	}
 	// A job has the control plane as it was, so it starts again if that changes in what a backup records.
 	record := order.ID.Record
-	job := r.jobs.Run(key, fmt.Sprint(wanted.UID, kcp.UID, order.Place.Digest, record.CA, record.Ran, record.Talos), true, order.Take)
+	job := r.jobs.Run(key, fmt.Sprint(wanted.UID, kcp.UID, order.ID.Cluster, order.Place.Digest, record.CA, record.Ran, record.Talos), true, order.Take)
 	result, hasEnded, err := job.Outcome()
 	if !hasEnded || err != nil {
 		figures.Keys, figures.TotalKeys = job.Keys.Load(), job.Total.Load()
@@ -125,7 +125,7 @@ func (r *Reconciler) order(ctx context.Context, wanted *hangarv1.Backup, kcp *v1
 		return order, plane.Stall(plane.ReasonInvalidSpec, "spec.controlPlaneName names a control plane of the Kamaji engine, which Hangar cannot back up.")
 	case destination == nil:
 		return order, plane.Stall(plane.ReasonInvalidSpec, "spec.destination is needed, since the control plane has no spec.backup.")
-	case order.ID.Record.Storage == "":
+	case order.ID.Record.Storage == "" || order.ID.Cluster == "":
 		return order, plane.Wait(plane.ReasonNotServed, "The control plane has to serve first.")
 	}
 	order.Place, err = backup.Locate(ctx, r.Host, r.Keyring.Follower, client.ObjectKeyFromObject(wanted), *destination)

@@ -13,6 +13,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/status"
@@ -23,14 +24,14 @@ type pass struct {
 	*Reconciler
 	kcp      *v1alpha2.KamajiControlPlane
 	id       plane.Identity
-	turn     readiness.Turn
+	turn     pacing.Turn
 	attempts *readiness.Attempts
 	// engine is nil while it is not known which one runs the control plane.
 	engine engine.Engine
 }
 
 // converge reports what it saw, whatever failed.
-func (r *Reconciler) converge(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, turn readiness.Turn) status.Report {
+func (r *Reconciler) converge(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, turn pacing.Turn) status.Report {
 	id, err := plane.Identify(kcp, cluster)
 	if err != nil {
 		return status.Blocked(plane.Judge(err, plane.Verdict{}))

@@ -21,8 +21,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/metrics"
+	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
@@ -49,8 +49,8 @@ type Reconciler struct {
 	Resync time.Duration
 	Now    func() time.Time
 
-	lanes   *readiness.Lanes
-	pace    readiness.Pace
+	lanes   *pacing.Lanes
+	pace    pacing.Pace
 	written kube.Writes
 }
 
@@ -60,7 +60,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if !ok {
 		return reconcile.Result{RequeueAfter: wait.Jitter(plane.DefaultInterval, 1)}, nil
 	}
-	defer turn.End()
+	var report status.Report
+	defer func() { turn.End(report.GotNoAnswer()) }()
 	kcp, err := kube.Current[v1alpha2.KamajiControlPlane](ctx, r.Host, &r.written, request.NamespacedName)
 	if err != nil {
 		return reconcile.Result{}, err
@@ -80,7 +81,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 			"Kamaji's provider holds the lease %s/%s. Hangar does nothing until that provider is stopped.", lease.Namespace, lease.Name)
 		return reconcile.Result{RequeueAfter: left + time.Second}, nil
 	}
-	cluster, err := r.ownerOrNil(ctx, kcp)
+	cluster, err := r.clusterOf(ctx, kcp)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -97,7 +98,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if cluster == nil && time.Since(kcp.CreationTimestamp.Time).Abs() < clusterGrace {
 		return reconcile.Result{RequeueAfter: clusterGrace / 2}, nil
 	}
-	report := r.converge(ctx, kcp, cluster, turn)
+	report = r.converge(ctx, kcp, cluster, turn)
 	if err := r.report(ctx, kcp, status.From(kcp, report)); err != nil {
 		return reconcile.Result{}, err
 	}
@@ -108,9 +109,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return next, nil
 }
 
-// ownerOrNil finds the owning Cluster by its name, which unlike its UID survives a restore. Cluster API takes seconds
+// clusterOf returns nil if there is none. It finds the owning Cluster by its name, which unlike its UID survives a restore. Cluster API takes seconds
 // to set the owner reference, so until then it is the one Cluster that names this control plane.
-func (r *Reconciler) ownerOrNil(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) (*clusterv1.Cluster, error) {
+func (r *Reconciler) clusterOf(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) (*clusterv1.Cluster, error) {
 	name := plane.OwnerName(kcp)
 	if name == "" {
 		var naming clusterv1.ClusterList

@@ -34,8 +34,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/readiness"
 )
 
 // +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kamajicontrolplanes,verbs=get;list;watch;patch
@@ -68,8 +68,8 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return err
 	}
-	r.lanes = readiness.NewLanes(options.MaxConcurrentReconciles)
-	options.MaxConcurrentReconciles *= readiness.WorkersPerTurn
+	r.lanes = pacing.NewLanes(options.MaxConcurrentReconciles)
+	options.MaxConcurrentReconciles *= pacing.WorkersPerTurn
 	owned := handler.EnqueueRequestsFromMapFunc(byOwnerLabel)
 	built, err := builder.ControllerManagedBy(mgr).Named("controlplane").WithOptions(options).
 		For(&v1alpha2.KamajiControlPlane{}, builder.WithPredicates(onUpdate(notOnlyStatus))).

@@ -20,8 +20,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/metrics"
+	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
@@ -38,7 +38,7 @@ type Reconciler struct {
 	WatchFilter string
 	Now         func() time.Time
 
-	pace    readiness.Pace
+	pace    pacing.Pace
 	written kube.Writes
 	// counted is when each store's keys were last counted.
 	counted sync.Map

@@ -23,8 +23,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/controllers"
-	"github.com/hangar-capi/hangar/e2e/fixtures"
 	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 )
 
 const storageClass = "lab"

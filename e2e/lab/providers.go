@@ -13,7 +13,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 	hangar "github.com/hangar-capi/hangar/hack/release"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 )

@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
-	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/datastore/kine"

@@ -154,7 +154,7 @@ type watched struct {
 
 func (w *watched) Read(buffer []byte) (int, error) {
 	count, err := w.Reader.Read(buffer)
-	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped one is a connection that was cut
+	if err != nil && err != io.EOF { // a wrapped one is a connection that was cut
 		w.err = err
 	}
 	return count, err

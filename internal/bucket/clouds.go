@@ -15,6 +15,8 @@ import (
 	awscredentials "github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"gocloud.dev/blob/azureblob"
 	"gocloud.dev/blob/gcsblob"
 	"gocloud.dev/blob/s3blob"
@@ -100,7 +102,15 @@ func Describe(err error) string {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return fmt.Sprintf("the request for a token is answered with %d", refusal.Response.StatusCode)
 	}
+	if refusal, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && refusal.HTTPStatusCode() != 0 {
+		var code string
+		if named, ok := errors.AsType[smithy.APIError](err); ok {
+			code = named.ErrorCode()
+		}
+		return fmt.Sprintf("it answers %d %.60s", refusal.HTTPStatusCode(), code)
+	}
 	return fmt.Sprintf("%.600s", perRequest.ReplaceAllString(err.Error(), ""))
 }
 
-var perRequest = regexp.MustCompile(`(RequestID|HostID): [^,]*, |[\d.]+:\d+->`)
+// perRequest is the local port in a network error.
+var perRequest = regexp.MustCompile(`[\d.]+:\d+->`)

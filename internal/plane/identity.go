@@ -27,7 +27,7 @@ type Identity struct {
 	Namespace, Name string
 	UID             types.UID
 
-	// Cluster and ClusterUID are empty while no Cluster owns the control plane.
+	// Cluster and ClusterUID are empty while no Cluster owns or names the control plane.
 	Cluster    string
 	ClusterUID types.UID
 

@@ -22,8 +22,8 @@ import (
 const (
 	proofTokenID = "hangar"
 	// proofTokenLife only matters if Hangar stops halfway: the token is deleted as soon as it has served.
-	proofTokenLife    = 15 * time.Minute
-	signaturePatience = 3 * time.Second
+	proofTokenLife                    = 15 * time.Minute
+	signaturePatience, signaturePause = 3 * time.Second, 100 * time.Millisecond
 )
 
 // FirstJoin does what kubeadm join does before it starts the kubelet. It has a new token signed, verifies
@@ -57,12 +57,12 @@ func FirstJoin(ctx context.Context, admin *tenant.Client, now time.Time) error {
 
 // awaitSignature stays a while. The controller manager is starting, and whole passes would only slow it.
 func awaitSignature(ctx context.Context, anyone *tenant.Client, secret string) error {
-	for range signaturePatience / shortestPause {
+	for range signaturePatience / signaturePause {
 		info, err := clusterInfo(ctx, anyone)
 		if err != nil || jws.DetachedTokenIsValid(info[bootstrapapi.JWSSignatureKeyPrefix+proofTokenID], info[bootstrapapi.KubeConfigKey], proofTokenID, secret) {
 			return err
 		}
-		time.Sleep(shortestPause)
+		time.Sleep(signaturePause)
 	}
 	return plane.Retry(plane.ReasonWaitingForSigner, "Waiting for kube-controller-manager to sign a bootstrap token in cluster-info.")
 }

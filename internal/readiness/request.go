@@ -1,4 +1,4 @@
-// Package readiness proves each claim of readiness with a real request, and paces the retries.
+// Package readiness proves each claim of readiness with a real request, and counts the attempts.
 package readiness
 
 import (

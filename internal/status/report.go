@@ -92,5 +92,12 @@ func (r Report) Awaited() (plane.Verdict, bool) {
 	return waiting, found
 }
 
+// GotNoAnswer says whether a request of the pass waited in vain.
+func (r Report) GotNoAnswer() bool {
+	return slices.ContainsFunc([]plane.Verdict{r.Allocated, r.DataStore, r.APIServer, r.Join, r.Reachable, r.Upkeep}, func(v plane.Verdict) bool {
+		return v.State >= plane.Retrying && v.Reason != plane.ReasonWaitingForSigner && v.Reason != plane.ReasonMigrating && v.Reason != plane.ReasonRestoring
+	})
+}
+
 // Available says whether the API server has just answered, and workers could join.
 func (r Report) Available() bool { return r.APIServer.IsDone() && r.Join.IsDone() }

@@ -8,7 +8,7 @@ import (
 const (
 	// CompleteCondition is true once the backup is whole at its destination.
 	CompleteCondition = "Complete"
-	// ScheduledLabel, on a Backup that a schedule has made, is the time at which it was due.
+	// ScheduledLabel marks a Backup that a schedule has made with the time at which it was due.
 	ScheduledLabel = "hangar.cluster.x-k8s.io/scheduled"
 )
 

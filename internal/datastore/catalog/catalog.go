@@ -238,20 +238,28 @@ func (c *Catalog) connect(store *hangarv1.DataStore, access datastore.Access) (_
 		if err != nil {
 			return nil, err
 		}
-		opened.Siblings = func() []*etcd.Store { return c.etcdsThatTrust(*access.Issuer, store.Name) }
+		opened.Siblings = func(ctx context.Context) map[string]*etcd.Store {
+			return c.etcdsThatTrust(ctx, *access.Issuer, store.Name)
+		}
 		return opened, nil
 	}
 	return sql.Open(c.host.Network, store.Spec.Driver, access, c.bridges(store.Name).Open)
 }
 
-func (c *Catalog) etcdsThatTrust(ca pki.Authority, except string) (stores []*etcd.Store) {
+// etcdsThatTrust leaves out a store that is down and has been given up, or its loss would keep every new tenant out of the others.
+func (c *Catalog) etcdsThatTrust(ctx context.Context, ca pki.Authority, except string) map[string]*etcd.Store {
+	stores := map[string]*etcd.Store{}
 	c.mutex.Lock()
-	defer c.mutex.Unlock()
 	for name, open := range c.open {
 		if store, isEtcd := open.Store.Store.(*etcd.Store); isEtcd && name != except && store.Trusts(ca) {
-			stores = append(stores, store)
+			stores[name] = store
 		}
 	}
+	c.mutex.Unlock()
+	maps.DeleteFunc(stores, func(name string, _ *etcd.Store) bool {
+		_, err := c.Ready(ctx, name)
+		return err != nil && c.IsGivenUp(ctx, name)
+	})
 	return stores
 }
 

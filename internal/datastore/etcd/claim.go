@@ -82,12 +82,14 @@ func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, erro
 		return err == nil, err
 	}
 	// The tenant's certificate will be its user's in every store that trusts the CA.
-	for _, store := range append([]*Store{b.Store}, b.Siblings()...) {
-		if isTaken, err := store.isOthers(ctx, tenant); isTaken || err != nil {
-			return isTaken, err
+	for name, store := range b.Siblings(ctx) {
+		if isTaken, err := store.isOthers(ctx, tenant); err != nil {
+			return false, plane.Retry(plane.ReasonWaitingForDataStore, "DataStore %s has the same CA, and cannot say whether the user's name is free. If it is lost, delete it.", name)
+		} else if isTaken {
+			return true, nil
 		}
 	}
-	return false, nil
+	return b.isOthers(ctx, tenant)
 }
 
 // isOthers says whether the tenant's user is someone else's in this store, or has been.

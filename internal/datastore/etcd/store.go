@@ -30,8 +30,8 @@ var firstIsolating = map[uint]uint{5: 33, 6: 14, 7: 1}
 // A Store is an administrator's connection to an etcd.
 type Store struct {
 	*datastore.Ledger
-	// Siblings are the other stores with the same CA.
-	Siblings func() []*Store
+	// Siblings are the other stores with the same CA, by name.
+	Siblings func(context.Context) map[string]*Store
 
 	client    *clientv3.Client
 	network   kube.Network
@@ -48,7 +48,7 @@ type Store struct {
 
 // Open prepares a store.
 func Open(network kube.Network, access datastore.Access, isManaged bool) (s *Store, err error) {
-	s = &Store{network: network, access: access, isManaged: isManaged, Siblings: func() []*Store { return nil }}
+	s = &Store{network: network, access: access, isManaged: isManaged, Siblings: func(context.Context) map[string]*Store { return nil }}
 	s.Ledger = datastore.NewLedger(backend{s})
 	for _, endpoint := range access.Endpoints {
 		s.endpoints = append(s.endpoints, endpoint.URL())

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
-	"github.com/hangar-capi/hangar/e2e/fixtures"
+	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/engine/builtin"

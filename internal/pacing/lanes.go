@@ -1,4 +1,4 @@
-package readiness
+package pacing
 
 import (
 	"context"
@@ -11,12 +11,12 @@ import (
 const (
 	// slowAfter tells a pass that waits for something from one that works.
 	slowAfter = time.Second
-	// WorkersPerTurn is how many workers a controller needs for each turn of its Lanes. Half may be taken by slow objects.
+	// WorkersPerTurn is how many workers a controller needs for each turn of its Lanes. Half may be taken by objects that are known to be slow.
 	WorkersPerTurn = 10
 )
 
 // Lanes keep objects that wait for a dead server from delaying the others. A pass needs a turn, which bounds the work
-// done at once, and gives it up when it starts to wait. An object whose last pass was slow takes none: it goes in a lane of its own.
+// done at once, and gives it up when it starts to wait. An object whose last pass waited in vain takes none: it goes in a lane of its own.
 type Lanes struct {
 	turns, slowLane chan struct{}
 	slow            sync.Map
@@ -29,8 +29,10 @@ func NewLanes(turns int) *Lanes {
 
 // A Turn is one pass's place in a lane.
 type Turn struct {
-	// Yield is for a pass whose remaining work is mostly waiting. End must be called in any case.
-	Yield, End func()
+	// Yield is for a pass whose remaining work is mostly waiting.
+	Yield func()
+	// End must be called. A pass that took long for a sound reason does not make its object slow.
+	End func(gotNoAnswer bool)
 }
 
 // Enter waits for a turn. It is refused at once if the object is slow and that lane is full.
@@ -52,8 +54,8 @@ func (l *Lanes) Enter(ctx context.Context, key types.NamespacedName) (turn Turn,
 		}
 	}
 	overdue := time.AfterFunc(slowAfter, turn.Yield)
-	turn.End = func() {
-		if overdue.Stop() {
+	turn.End = func(gotNoAnswer bool) {
+		if overdue.Stop() || !gotNoAnswer {
 			l.slow.Delete(key)
 		} else {
 			l.slow.Store(key, true)

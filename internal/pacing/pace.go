@@ -1,4 +1,5 @@
-package readiness
+// Package pacing decides when each object is worked on again, and how many at once.
+package pacing
 
 import (
 	"sync"
