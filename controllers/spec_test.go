@@ -78,6 +78,7 @@ func TestScaleSubresourceSelectsAndScalesThePods(t *testing.T) {
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
 	podLabels := labels.Set(tenant.Deployment().Spec.Template.Labels)
 
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, plane.ReasonPodsStarting)
 	scale := &autoscalingv1.Scale{}
 	s.Expect(s.Client.SubResource("scale").Get(t.Context(), tenant.Plane, scale)).To(Succeed())
 	selector, err := labels.Parse(scale.Status.Selector)
