@@ -59,7 +59,9 @@ func (o *ordeal) until(isDone func(*v1alpha2.KamajiControlPlane) bool) {
 			o.Patch(kcp, `{"metadata": {"annotations": {"`+v1alpha2.RetryAnnotation+`": "again"}}}`)
 		}
 		return isDone(kcp)
-	}).Should(BeTrue(), func() string { return o.faults.Arm("", 0) + fixtures.Describe(kcp.Status.Conditions) })
+	}).Should(BeTrue(), func() string {
+		return fmt.Sprint(o.faults.Arm("", testenv.Write{}), fixtures.Describe(kcp.Status.Conditions))
+	})
 }
 
 // awaitRest waits until nothing but a pod is lacking.
@@ -101,17 +103,23 @@ func (o *ordeal) state(hasObjects bool) string {
 	return strings.NewReplacer(o.Plane.Name, "NAME", strings.Trim(dataPrefix(o.Tenant), "/"), "SCHEMA").Replace(strings.Join(lines, "\n"))
 }
 
-// live returns the state after each phase, and the writes that were struck.
-func (o *ordeal) live(fault testenv.Fault, write int) (states, struck []string) {
+// live returns the state after each phase, and its writes. In both those and the targets, the control plane is called NAME.
+func (o *ordeal) live(fault testenv.Fault, targets [3]testenv.Write) (states []string, writes [3][]testenv.Write) {
 	o.T.Helper()
+	beginPhase := func() {
+		target := targets[len(states)]
+		target.Call = strings.Replace(target.Call, "NAME", o.Plane.Name, 1)
+		o.faults.Arm(fault, target)
+	}
 	endPhase := func(hasObjects bool) {
-		if hit := o.faults.Arm(fault, 0); hit != "" {
-			struck = append(struck, hit)
+		for _, write := range o.faults.Arm("", testenv.Write{}) {
+			write.Call = strings.Replace(write.Call, o.Plane.Name, "NAME", 1)
+			writes[len(states)] = append(writes[len(states)], write)
 		}
 		o.faults.Revive(o.Site)
 		states = append(states, o.state(hasObjects))
 	}
-	o.faults.Arm(fault, write)
+	beginPhase()
 	o.Apply()
 	o.until(func(*v1alpha2.KamajiControlPlane) bool {
 		return o.Client.Get(o.T.Context(), o.Key(o.Plane.Name), &corev1.Service{}) == nil
@@ -122,13 +130,13 @@ func (o *ordeal) live(fault testenv.Fault, write int) (states, struck []string) 
 	must(o.admins[0].Put(o.T.Context(), dataPrefix(o.Tenant)+"marker", ""))
 	endPhase(true)
 
-	o.faults.Arm(fault, write)
+	beginPhase()
 	o.Patch(o.Plane, `{"metadata": {"annotations": {"`+v1alpha2.RotateCertificatesAnnotation+`": "1"}},
 		"spec": {"dataStoreName": "`+o.stores[1].Name+`", "network": {"certSANs": ["192.0.2.77"]}}}`)
 	o.awaitRest(o.stores[1])
 	endPhase(true)
 
-	o.faults.Arm(fault, write)
+	beginPhase()
 	o.Delete(o.Cluster)
 	o.Delete(o.Plane)
 	o.until(func(kcp *v1alpha2.KamajiControlPlane) bool { return kcp.UID == "" })
@@ -136,7 +144,7 @@ func (o *ordeal) live(fault testenv.Fault, write int) (states, struck []string) 
 	for _, kind := range []client.Object{&corev1.Secret{}, &appsv1.Deployment{}} {
 		o.Expect(o.Client.DeleteAllOf(o.T.Context(), kind, client.InNamespace(o.Namespace))).To(Succeed())
 	}
-	return states, struck
+	return states, writes
 }
 
 func TestEveryWriteMayFail(t *testing.T) {
@@ -152,28 +160,35 @@ func TestEveryWriteMayFail(t *testing.T) {
 	s.Wrap = base.faults.Wrap
 	s.StartManager()
 	runs := 0
-	live := func(fault testenv.Fault, write int) (states, struck []string) {
+	live := func(fault testenv.Fault, targets [3]testenv.Write) ([]string, [3][]testenv.Write) {
 		o := base
 		runs++
 		o.Tenant, o.origin = draftOn(s, fmt.Sprint("run-", runs, "x"), base.stores[0]), map[string]string{}
-		return o.live(fault, write)
+		return o.live(fault, targets)
 	}
-	want, _ := live("", 0)
+	want, writes := live("", [3]testenv.Write{})
 	s.Expect(want[1]).To(And(ContainSubstring("store 1 /SCHEMA/marker"), Not(ContainSubstring("store 0 /"))))
 	s.Expect(want[2]).To(Equal("store 0 [root] [root]\nstore 1 [root] [root]"))
 
 	random, calls := rand.New(rand.NewPCG(*faultSeed, 1)), map[string]bool{}
-	for write, isReached := 1, true; isReached; write++ {
-		isReached = false
+	for i := range max(len(writes[0]), len(writes[1]), len(writes[2])) {
+		var targets [3]testenv.Write
+		for phase := range targets {
+			if i < len(writes[phase]) {
+				targets[phase] = writes[phase][i]
+			}
+		}
 		faults := []testenv.Fault{testenv.Killed, testenv.Refused, testenv.ReplyLost}
 		if !*slow {
 			faults = faults[random.IntN(len(faults)):][:1]
 		}
 		for _, fault := range faults {
-			states, struck := live(fault, write)
-			s.Expect(states).To(Equal(want), "write %d, %s: %v", write, fault, struck)
-			for _, call := range struck {
-				isReached, calls[call] = true, true
+			states, made := live(fault, targets)
+			s.Expect(states).To(Equal(want), "%s: %v", fault, targets)
+			for phase, target := range targets {
+				if slices.Contains(made[phase], target) {
+					calls[target.Call] = true
+				}
 			}
 		}
 	}

@@ -42,7 +42,7 @@ func issueCertificates(ctx context.Context, admin client.Client, namespace strin
 		}
 		if err := admin.Create(ctx, &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Namespace: certificate.GetNamespace(), Name: name},
-			Data:       map[string][]byte{corev1.TLSCertKey: pair.Cert, corev1.TLSPrivateKeyKey: pair.Key},
+			Data:       map[string][]byte{corev1.TLSCertKey: pair.Cert, corev1.TLSPrivateKeyKey: pair.Key, "ca.crt": ca.Bundle()},
 		}); err != nil {
 			return err
 		}

@@ -40,21 +40,30 @@ type Faults struct {
 	mutex  sync.Mutex
 	random *rand.Rand
 	fault  Fault
-	// left counts down the writes until the one to spoil.
-	left   int
-	struck string
+	target Write
+	// seen are the writes since the faults were armed, and counts is how often each call was among them.
+	seen   []Write
+	counts map[string]int
 	isDead bool
 }
 
-// NewFaults takes the seed of the watches' delays.
-func NewFaults(seed uint64) *Faults { return &Faults{random: rand.New(rand.NewPCG(seed, 0))} }
+// A Write is one call, and which of its kind it is, counted from 1. That holds from run to run, where their order does not.
+type Write struct {
+	Call string
+	Nth  int
+}
 
-// Arm spoils that write from now, counted from 1. It returns the write that the last fault struck, if any.
-func (f *Faults) Arm(fault Fault, write int) (struck string) {
+// NewFaults takes the seed of the watches' delays.
+func NewFaults(seed uint64) *Faults {
+	return &Faults{random: rand.New(rand.NewPCG(seed, 0)), counts: map[string]int{}}
+}
+
+// Arm spoils that write from now on. It returns the writes since it was last called.
+func (f *Faults) Arm(fault Fault, target Write) (seen []Write) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	struck, f.fault, f.left, f.struck = f.struck, fault, write, ""
-	return struck
+	seen, f.fault, f.target, f.seen, f.counts = f.seen, fault, target, nil, map[string]int{}
+	return seen
 }
 
 // Revive replaces the site's manager, if it has been killed.
@@ -72,16 +81,18 @@ func (f *Faults) Revive(s *Site) {
 	}
 }
 
-func (f *Faults) judge(write string) Fault {
+func (f *Faults) judge(call string) Fault {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	if f.isDead {
 		return Refused
 	}
-	if f.left--; f.left != 0 {
+	f.counts[call]++
+	write := Write{call, f.counts[call]}
+	if f.seen = append(f.seen, write); write != f.target {
 		return ""
 	}
-	f.struck, f.isDead = write, f.fault == Killed
+	f.isDead = f.fault == Killed
 	return f.fault
 }
 
