@@ -94,7 +94,7 @@ var _ = Describe("The templates", func() {
 	})
 })
 
-var _ = Describe("Manifests that people wrote for Kamaji", func() {
+var _ = Describe("Manifests that people wrote for Kamaji", Label("slow"), func() {
 	It("are accepted unedited, start or say what is missing, and show no drift", func(ctx context.Context) {
 		needsLab()
 		dir, present := toolbox.Shared("manifests")

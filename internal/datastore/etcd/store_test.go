@@ -141,7 +141,7 @@ func TestClaimIsRefusedWhenThePlaceIsNotTheTenants(t *testing.T) {
 		_, err := r.claim(tt.tenant)
 		r.Expect(err).To(HaveField("Reason", tt.reason), name)
 	}
-	r.Expect(r.keys()).To(ConsistOf("hangar/claims/held", "/stray/key"))
+	r.Expect(r.keys()).To(ConsistOf("hangar/claims/held", "hangar/names/held", "/stray/key"))
 	users, err := r.root.UserList(t.Context())
 	r.Expect(err).NotTo(HaveOccurred())
 	r.Expect(users.Users).To(ConsistOf("root", "held"))
@@ -163,7 +163,7 @@ func TestReleaseErasesOnlyWhatTheOwnerHoldsNow(t *testing.T) {
 	for _, owner := range []types.UID{"a", "a", "ab"} {
 		r.Expect(r.store.Release(ctx, owner)).To(Succeed())
 	}
-	r.Expect(r.keys()).To(ConsistOf("hangar/claims/ab", "/ab/key"))
+	r.Expect(r.keys()).To(ConsistOf("hangar/claims/ab", "/ab/key", "hangar/names/ab", "hangar/names/a"), "a chosen name stays its namespace's")
 	_, err = leaving.Put(ctx, "/a/key", "")
 	r.Expect(err).To(HaveOccurred())
 	roles, err := r.root.RoleList(ctx)
@@ -184,7 +184,7 @@ func TestManyTenantsClaimAtOnce(t *testing.T) {
 		})
 	}
 	r.Expect(group.Wait()).To(Succeed())
-	r.Expect(r.keys()).To(And(HaveLen(26), HaveEach(HavePrefix("hangar/claims/"))))
+	r.Expect(r.keys()).To(And(HaveLen(2*26), HaveEach(MatchRegexp("^hangar/(claims|names)/"))))
 }
 
 func TestIsolates(t *testing.T) {
