@@ -91,7 +91,10 @@ func (j *Job) awaitStop(ctx context.Context) error {
 func pour(ctx context.Context, job *Job, into *datastore.Keyspace, records archive.Source) error {
 	var written, found tally
 	group, writing := errgroup.WithContext(ctx)
-	group.SetLimit(writers)
+	// When writes overlap, kine may fill the gap in its ids that one of them is about to take, and then drops that write without an error.
+	if group.SetLimit(writers); into.IsKine {
+		group.SetLimit(1)
+	}
 	err := records(func(record datastore.Record) error {
 		group.Go(func() error {
 			job.Keys.Add(1)

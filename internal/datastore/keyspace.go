@@ -36,8 +36,8 @@ type Keyspace struct {
 	Client *clientv3.Client
 	// Prefix ends in a slash.
 	Prefix string
-	// LeaseIsTTL is true of kine, which has no leases to look up.
-	LeaseIsTTL bool
+	// IsKine is true if kine serves it, which has no leases to look up: the id of one is its TTL.
+	IsKine bool
 	// Close gives back what was opened for it.
 	Close func()
 
@@ -118,7 +118,7 @@ func (s *scan) values(ctx context.Context, names []*mvccpb.KeyValue, end string)
 }
 
 func (s *scan) ttl(ctx context.Context, lease int64) (int64, error) {
-	if lease == 0 || s.LeaseIsTTL {
+	if lease == 0 || s.IsKine {
 		return lease, nil
 	}
 	if s.ttls[lease] == 0 {

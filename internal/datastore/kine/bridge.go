@@ -73,7 +73,7 @@ func (b Bridges) Open(ctx context.Context, connection datastore.Connection) (*da
 		remove()
 		return nil, err
 	}
-	return &datastore.Keyspace{Client: dialed, Prefix: connection.Prefix + "/", LeaseIsTTL: true, Close: func() {
+	return &datastore.Keyspace{Client: dialed, Prefix: connection.Prefix + "/", IsKine: true, Close: func() {
 		_ = dialed.Close() // every call has returned
 		remove()
 	}}, nil
