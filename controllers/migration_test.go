@@ -78,6 +78,7 @@ func awaitSettledOn(tenant *testenv.Tenant, store *hangarv1.DataStore) {
 func TestMigrationThroughEveryDriverLosesNoWrite(t *testing.T) {
 	takesMinutes(t)
 	s := env.NewSite(t)
+	s.SetDefaultEventuallyTimeout(5 * time.Minute) // the ballast goes into SQL one key at a time
 	first, firstAdmin := externalEtcd(s, &testenv.Server{})
 	last, lastAdmin := externalEtcd(s, &testenv.Server{})
 	postgres, maria := s.Database(&testenv.Server{}, hangarv1.DriverPostgreSQL), s.Database(&testenv.Server{}, hangarv1.DriverMySQL)
