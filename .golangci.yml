@@ -32,7 +32,7 @@ linters:
           deny:
           - {pkg: github.com/hangar-capi/hangar/controllers, desc: imports point down}
         pure:
-          files: ["**/internal/plane/*.go", "**/internal/pki/*.go", "**/internal/args/*.go", "!$test"]
+          files: ["**/internal/plane/*.go", "**/internal/pki/*.go", "**/internal/args/*.go", "**/internal/podspec/*.go", "!$test"]
           deny:
           - {pkg: github.com/hangar-capi/hangar/internal, desc: these are the bottom layer}
           - {pkg: sigs.k8s.io/controller-runtime, desc: they do no I/O}

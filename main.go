@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"github.com/hangar-capi/hangar/controllers"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos/trustd"
 )
@@ -49,7 +49,7 @@ func runTrustd() error {
 }
 
 func runManager() error {
-	options := controllers.Options{Network: kube.SystemNetwork(), Now: time.Now}
+	options := controllers.Options{Network: dial.System(), Now: time.Now}
 	options.Flags(flag.CommandLine)
 	var logging zap.Options
 	logging.BindFlags(flag.CommandLine)

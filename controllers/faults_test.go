@@ -25,6 +25,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -153,7 +154,7 @@ func TestEveryWriteMayFail(t *testing.T) {
 		server := &testenv.Server{}
 		base.stores[i] = s.Database(server, hangarv1.DriverEtcd)
 		base.admins[i] = rootOf(s, server)
-		enableAuth(s, base.admins[i])
+		s.Expect(etcd.EnableAuth(s.T.Context(), base.admins[i])).To(Succeed())
 		base.faults.Intercept(s, server)
 		s.Create(base.stores[i])
 	}

@@ -10,6 +10,7 @@ import (
 
 	backupcontroller "github.com/hangar-capi/hangar/controllers/backup"
 	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/hosting"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -60,7 +61,7 @@ type Options struct {
 	SidecarImage            string
 
 	// Network reaches tenants and datastores.
-	Network kube.Network
+	Network dial.Network
 	Now     func() time.Time
 }
 

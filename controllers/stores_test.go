@@ -35,19 +35,11 @@ func rootOf(s *testenv.Site, server *testenv.Server) *clientv3.Client {
 	return admin
 }
 
-func enableAuth(s *testenv.Site, admin *clientv3.Client) {
-	ctx := s.T.Context()
-	must(admin.RoleAdd(ctx, etcd.RootUser))
-	must(admin.UserAddWithOptions(ctx, etcd.RootUser, "", &clientv3.UserAddOptions{NoPassword: true}))
-	must(admin.UserGrantRole(ctx, etcd.RootUser, etcd.RootUser))
-	must(admin.AuthEnable(ctx))
-}
-
 // externalEtcd creates a DataStore for an etcd that is ready for tenants.
 func externalEtcd(s *testenv.Site, server *testenv.Server) (*hangarv1.DataStore, *clientv3.Client) {
 	store := s.Database(server, hangarv1.DriverEtcd)
 	admin := rootOf(s, server)
-	enableAuth(s, admin)
+	s.Expect(etcd.EnableAuth(s.T.Context(), admin)).To(Succeed())
 	s.Create(store)
 	return store, admin
 }
@@ -84,7 +76,7 @@ func TestExternalEtcd(t *testing.T) {
 	awaitStoreStall(s, store, plane.ReasonDataStoreUnsafe)
 
 	admin := rootOf(s, server)
-	enableAuth(s, admin)
+	s.Expect(etcd.EnableAuth(s.T.Context(), admin)).To(Succeed())
 	s.Patch(store, `{"metadata": {"annotations": {"test.example/wake": "1"}}}`)
 	events, eventsAdmin := externalEtcd(s, &testenv.Server{CA: server.CA})
 	sibling, _ := externalEtcd(s, &testenv.Server{CA: server.CA})

@@ -24,9 +24,9 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/hack/testenv"
-	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
 	"github.com/hangar-capi/hangar/internal/talos"
 )
 
@@ -121,7 +121,7 @@ func TestUsersOwnSignerAndFixedToken(t *testing.T) {
 	s := env.NewSite(t)
 	_, ca := foreignBundle(s, token)
 	tenant := withTalos(s)
-	signer := corev1.Container{Name: "signer", Image: "signer.example/signer", SecurityContext: kube.Confined(), VolumeMounts: []corev1.VolumeMount{{Name: "os-ca", MountPath: "/ca"}}}
+	signer := corev1.Container{Name: "signer", Image: "signer.example/signer", SecurityContext: podspec.Confined(), VolumeMounts: []corev1.VolumeMount{{Name: "os-ca", MountPath: "/ca"}}}
 	tenant.Plane.Spec.Deployment.ExtraContainers, tenant.Plane.Spec.Deployment.ExtraVolumes = []corev1.Container{signer}, []corev1.Volume{{Name: "os-ca"}}
 	tenant.Plane.Spec.Network.AdditionalServicePorts = []v1alpha2.ServicePort{{Name: "signer", Port: 50001, TargetPort: intstr.FromInt32(50002)}}
 	tenant.Apply().Serve()

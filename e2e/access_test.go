@@ -29,13 +29,14 @@ import (
 	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 )
 
 // A fixedRoute sends every connection to one place, whatever name the client verifies.
 type fixedRoute struct {
-	kube.Network
+	dial.Network
 	dial func(context.Context) (net.Conn, error)
 }
 

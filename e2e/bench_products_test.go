@@ -12,7 +12,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -22,7 +21,7 @@ import (
 	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/pki"
 )
 
@@ -95,7 +94,7 @@ func (p product) objects(namespace, name string, schedulable bool) []*unstructur
 	return objects
 }
 
-type fromNode struct{ kube.Network }
+type fromNode struct{ dial.Network }
 
 func (fromNode) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	return management.Dial(ctx, network, address)
@@ -115,10 +114,7 @@ func installKamaji(ctx context.Context) {
 	spec := must(server.StartDatabase(ctx, hangarv1.DriverEtcd))
 	root := must(pki.Leaf{Issuer: server.CA, User: etcd.RootUser}.Issue(time.Now()))
 	store := must(etcd.Dial(fromNode{}, []string{server.Address.URL()}, pki.Credential{CA: server.CA.Bundle(), Client: root}))
-	must(store.RoleAdd(ctx, etcd.RootUser))
-	must(store.UserAddWithOptions(ctx, etcd.RootUser, "", &clientv3.UserAddOptions{NoPassword: true}))
-	must(store.UserGrantRole(ctx, etcd.RootUser, etcd.RootUser))
-	must(store.AuthEnable(ctx))
+	Expect(etcd.EnableAuth(ctx, store)).To(Succeed())
 	Expect(store.Close()).To(Succeed())
 	// The two kinds of DataStore have the same fields.
 	object := must(fixtures.Parse(fmt.Appendf(nil, `{"apiVersion": "kamaji.clastix.io/v1alpha1", "kind": "DataStore", "metadata": {"name": "default"}, "spec": %s}`, must(json.Marshal(spec)))))[0]

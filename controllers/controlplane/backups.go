@@ -26,7 +26,7 @@ const backupIndex = "controlPlane"
 func (s *pass) schedule(ctx context.Context, p *plane.Plane, record plane.Record) (plane.Verdict, time.Duration) {
 	var all hangarv1.BackupList
 	if err := s.Host.Client.List(ctx, &all, client.InNamespace(p.Namespace), client.MatchingFields{backupIndex: p.Name}); err != nil {
-		return plane.Judge(err, plane.Verdict{}), 0
+		return plane.VerdictOf(err), 0
 	}
 	var taken time.Time
 	for _, one := range all.Items {

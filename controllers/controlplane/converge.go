@@ -34,7 +34,7 @@ type pass struct {
 func (r *Reconciler) converge(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, turn pacing.Turn) status.Report {
 	id, err := plane.Identify(kcp, cluster)
 	if err != nil {
-		return status.Blocked(plane.Judge(err, plane.Verdict{}))
+		return status.Blocked(plane.VerdictOf(err))
 	}
 	this := &pass{Reconciler: r, kcp: kcp, id: id, turn: turn, attempts: readiness.Resume(kcp, id, r.Now)}
 	report := this.resolveAndRun(ctx, cluster)
@@ -48,7 +48,7 @@ func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) st
 	}
 	var err error
 	if s.engine, err = s.Engines.choose(ctx, s.kcp, &s.id); err != nil {
-		return s.observe(ctx, plane.Judge(err, plane.Verdict{}))
+		return s.observe(ctx, plane.VerdictOf(err))
 	}
 	p, problems := plane.Resolve(s.id, s.kcp, cluster, s.Mirror)
 	if len(problems) == 0 {
@@ -80,7 +80,7 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 	// What is made in another cluster has no owner reference to go by, so there the finalizer comes first of all.
 	if p.Hosting != nil {
 		if err := s.keep(ctx, p.Record); err != nil {
-			return s.observe(ctx, plane.Judge(err, plane.Verdict{}))
+			return s.observe(ctx, plane.VerdictOf(err))
 		}
 	}
 	reach, report, onCluster, err := s.publish(ctx, p, cluster)
@@ -89,7 +89,7 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 		reach, report, onCluster, err = s.publish(ctx, p, cluster)
 	}
 	if err != nil {
-		return s.observe(ctx, plane.Judge(err, plane.Verdict{}))
+		return s.observe(ctx, plane.VerdictOf(err))
 	}
 
 	state := s.engine.Run(ctx, p, reach, s.attempts)
@@ -153,7 +153,7 @@ func (s *pass) record(ctx context.Context, record plane.Record, seen sighting, r
 		}
 	}
 	if err := s.keep(ctx, record); err != nil {
-		report.Upkeep, report.Gate, report.Rotation = plane.Judge(err, plane.Verdict{}), nil, plane.Verdict{}
+		report.Upkeep, report.Gate, report.Rotation = plane.VerdictOf(err), nil, plane.Verdict{}
 		return
 	}
 	report.Record = record
@@ -178,9 +178,9 @@ func placed(p *plane.Plane, state engine.State, record *plane.Record, report *st
 	if state.Placement == nil {
 		return
 	}
-	record.Stores = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Placement.Stores(), p.WantedStores))))
+	record.Stores = state.Placement.StoresWith(p.WantedStores)
 	report.DataStoreName = state.Placement.Store
 	if report.IsRestored = p.Restore != nil && backup.PendingRestore(p, *state.Placement) == ""; report.IsRestored {
-		record.Restored = backup.PendingRestore(p, plane.Placement{})
+		record.Restored = backup.RestoreDigest(p)
 	}
 }

@@ -38,7 +38,7 @@ func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, re
 	s.turn.Yield()
 	c, err := tenant.Connect(s.Host.Network, state.Access, *state.Admin)
 	if err != nil {
-		report.APIServer = plane.Judge(err, plane.Verdict{})
+		report.APIServer = plane.VerdictOf(err)
 		return seen
 	}
 	defer c.Close()

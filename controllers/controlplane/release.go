@@ -37,7 +37,7 @@ func (r *Reconciler) release(ctx context.Context, kcp *v1alpha2.KamajiControlPla
 		return reconcile.Result{}, nil
 	}
 
-	why := plane.Judge(err, plane.Verdict{})
+	why := plane.VerdictOf(err)
 	why.Message = "The deletion cannot reach the data. " + why.Message + " To give up and leave the data there, remove the finalizer " + finalizer + "."
 	if err := r.report(ctx, kcp, status.Deleting(kcp, why)); err != nil {
 		return reconcile.Result{}, err

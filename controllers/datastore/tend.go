@@ -47,7 +47,7 @@ func (r *Reconciler) tendManaged(ctx context.Context, store *hangarv1.DataStore,
 		return err
 	}
 	admin, _ := opened.Store.(*etcd.Store)
-	report.Healing = plane.Judge(members.Heal(ctx, r.Host, admin), plane.Verdict{})
+	report.Healing = plane.VerdictOf(members.Heal(ctx, r.Host, admin))
 	quota := managed.Quota(*store.Spec.Managed)
 	err = errors.Join(r.Stores.Sweep(ctx, opened), r.measure(ctx, opened, quota, report))
 	if report.ReadyMembers == managed.Members && report.Healing.State == plane.Unknown {

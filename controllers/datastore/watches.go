@@ -2,12 +2,14 @@ package datastore
 
 import (
 	"context"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -35,15 +37,17 @@ import (
 // Setup adds the controller to a manager.
 func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) error {
 	owned := handler.EnqueueRequestsFromMapFunc(byOwnerLabel)
-	onlyDeletions := builder.WithPredicates(predicate.Funcs{
-		CreateFunc: func(event.CreateEvent) bool { return false },
-		UpdateFunc: func(event.UpdateEvent) bool { return false },
-	})
+	// A fleet that is deleted at once is counted in a few passes, and not in one for each.
+	deletions := handler.Funcs{DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+		for _, store := range r.everyStore(ctx, nil) {
+			queue.AddAfter(store, time.Second)
+		}
+	}}
 	return builder.ControllerManagedBy(mgr).Named("datastore").WithOptions(options).
 		For(&hangarv1.DataStore{}, builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(r.everyStore)).
-		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(r.everyStore), onlyDeletions).
-		Watches(&v1alpha2.KamajiControlPlane{}, handler.EnqueueRequestsFromMapFunc(r.everyStore), onlyDeletions).
+		Watches(&clusterv1.Cluster{}, deletions).
+		Watches(&v1alpha2.KamajiControlPlane{}, deletions).
 		Watches(&appsv1.StatefulSet{}, owned).
 		Watches(&corev1.Pod{}, owned).
 		Watches(&corev1.Secret{}, owned).

@@ -24,7 +24,7 @@ func (l *Loopback) Unroute(address string) { l.routes.Delete(address) }
 // Name makes a name resolve. With no addresses, it stops resolving.
 func (l *Loopback) Name(name string, addresses ...netip.Addr) { l.names.Store(name, addresses) }
 
-// DialContext implements kube.Network.
+// DialContext implements dial.Network.
 func (l *Loopback) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	if port, ok := l.routes.Load(address); ok {
 		return new(net.Dialer).DialContext(ctx, network, fmt.Sprint("127.0.0.1:", port))
@@ -37,7 +37,7 @@ func (l *Loopback) DialContext(ctx context.Context, network, address string) (ne
 	return nil, &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
 }
 
-// LookupNetIP implements kube.Network.
+// LookupNetIP implements dial.Network.
 func (l *Loopback) LookupNetIP(_ context.Context, _, host string) ([]netip.Addr, error) {
 	stored, _ := l.names.Load(host)
 	if addresses, _ := stored.([]netip.Addr); len(addresses) > 0 {

@@ -55,6 +55,12 @@ func (s site) prove(ctx context.Context) error {
 	return s.store.Prove(ctx, s.tenant, connection)
 }
 
+// isHeld is false if that is not known.
+func (s site) isHeld(ctx context.Context) bool {
+	holds, _ := s.store.Holds(ctx, s.tenant)
+	return holds
+}
+
 // fence locks out the tenant's pods, and whatever an earlier try has left running.
 func (s *site) fence(ctx context.Context) error {
 	s.tenant.Fence = rand.Text()

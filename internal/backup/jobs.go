@@ -112,7 +112,7 @@ func (j *Jobs) run(ctx context.Context, job *Job, work Work) {
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		var err error
 		job.result, err = j.attempt(ctx, job, work)
-		if job.failure.Store(&err); err == nil || !job.retries || plane.Judge(err, plane.Verdict{}).State == plane.Stalled {
+		if job.failure.Store(&err); err == nil || !job.retries || plane.VerdictOf(err).State == plane.Stalled {
 			return
 		}
 		job.wake()

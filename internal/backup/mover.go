@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -52,7 +53,7 @@ func (m *Mover) Step(ctx context.Context, p *plane.Plane, keys keyring.Keys, pod
 	if err != nil {
 		return Step{}, err
 	}
-	verdict := plane.Judge(move{Mover: m, Slate: slate, p: p, pods: pods}.advance(ctx), plane.Verdict{})
+	verdict := plane.VerdictOf(move{Mover: m, Slate: slate, p: p, pods: pods}.advance(ctx))
 	now := slate.Placement
 	return Step{Placement: now, Verdict: verdict, Halt: now.Transfer.Stopping || now.Damaged || PendingRestore(p, now) != "" && !HasData(p, now)}, nil
 }
@@ -87,7 +88,10 @@ func (m move) advance(ctx context.Context) error {
 	if m.Placement.Transfer.ID != "" {
 		return m.transfer(ctx)
 	}
-	if err := cmp.Or(m.replaceUnused(ctx), m.followOverrides(ctx)); err != nil {
+	if err := m.replaceUnused(ctx); err != nil {
+		return err
+	}
+	if err := m.followOverrides(ctx); err != nil {
 		return err
 	}
 	uncleared := m.dropLeftovers(ctx) // it holds nothing else up
@@ -158,23 +162,24 @@ func (m move) followOverrides(ctx context.Context) error {
 
 // dropLeftovers keeps a former place until the pods serve from the new one, or are asleep on it.
 func (m move) dropLeftovers(ctx context.Context) (trouble error) {
-	serves := m.pods != nil && m.pods.Available > 0 && !m.pods.RollingOut && m.pods.Leaving == 0
+	hasArrived := sync.OnceValue(func() bool { return m.hasArrived(ctx) })
 	for _, left := range m.Placement.Leftovers {
-		wasInUse := left.Incoming == "" || left.Incoming == OverrideClaim
-		if !wasInUse || serves || m.p.Replicas == 0 && m.isHeld(ctx) || !HasData(m.p, m.Placement) && m.isHeld(ctx) {
+		if wasInUse := left.Incoming == "" || left.Incoming == OverrideClaim; !wasInUse || hasArrived() {
 			trouble = cmp.Or(trouble, m.drop(ctx, left))
 		}
 	}
 	return trouble
 }
 
-func (m move) isHeld(ctx context.Context) bool {
-	source, err := m.source(ctx)
-	if err != nil {
+func (m move) hasArrived(ctx context.Context) bool {
+	if pods := m.pods; pods != nil && pods.Available > 0 && !pods.RollingOut && pods.Leaving == 0 {
+		return true
+	}
+	if m.p.Replicas > 0 && HasData(m.p, m.Placement) {
 		return false
 	}
-	holds, _ := source.store.Holds(ctx, source.tenant) // what is not known is not held
-	return holds
+	source, err := m.source(ctx)
+	return err == nil && source.isHeld(ctx)
 }
 
 func (m move) drop(ctx context.Context, left plane.Leftover) error {

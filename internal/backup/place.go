@@ -12,6 +12,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/archive"
 	"github.com/hangar-capi/hangar/internal/bucket"
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -24,7 +25,7 @@ type Place struct {
 	url         bucket.URL
 	key         archive.Key
 	credentials *corev1.Secret
-	network     kube.Network
+	network     dial.Network
 	// Digest changes when the location or one of its Secrets does.
 	Digest string
 }
@@ -106,5 +107,5 @@ func inStore(err error) error {
 	if err == nil {
 		return nil
 	}
-	return plane.Judge(err, plane.Verdict{})
+	return plane.VerdictOf(err)
 }

@@ -19,15 +19,20 @@ const (
 	leastMargin        = 10_000
 )
 
-// PendingRestore is the digest of the URL in spec.restore, unless that has been acted on.
-func PendingRestore(p *plane.Plane, now plane.Placement) string {
+// RestoreDigest identifies the backup in spec.restore, and is empty if there is none.
+func RestoreDigest(p *plane.Plane) string {
 	if p.Restore == nil {
 		return ""
 	}
 	// The options say how the file is reached, and not which it is.
 	file, _, _ := strings.Cut(p.Restore.Source.URL, "?")
 	_, again, _ := strings.Cut(p.Restore.Source.URL[len(file):], "#")
-	if digest := kube.Digest([]byte(file), []byte(again)); !slices.Contains(now.Restored, digest) {
+	return kube.Digest([]byte(file), []byte(again))
+}
+
+// PendingRestore is RestoreDigest, unless that has been acted on.
+func PendingRestore(p *plane.Plane, now plane.Placement) string {
+	if digest := RestoreDigest(p); !slices.Contains(now.Restored, digest) {
 		return digest
 	}
 	return ""
@@ -42,7 +47,7 @@ func (m *Mover) Seed(ctx context.Context, p *plane.Plane) error {
 		return err
 	}
 	// Keys that are lost long after a restore must not bring about another, since the record of the first is lost with them.
-	if p.Record.Restored == PendingRestore(p, plane.Placement{}) {
+	if p.Record.Restored == RestoreDigest(p) {
 		return nil
 	}
 	backup, err := m.verified(ctx, p, cmp.Or(p.Spec.DataStoreSchema, plane.GeneratedPrefix+p.Record.Storage))
@@ -86,8 +91,10 @@ func mayServe(p *plane.Plane, schema string, backup archive.Header) error {
 }
 
 func (m move) beginRestore(ctx context.Context, digest string) error {
+	source, err := m.source(ctx)
+	isIntact := err == nil && !m.Placement.Damaged
 	// Keys that come from a backup of the management cluster may be older than the restore.
-	if source, err := m.source(ctx); err == nil && !m.Placement.Damaged {
+	if isIntact {
 		if has, err := source.store.HasRestored(ctx, source.tenant, digest); has {
 			return m.edit(ctx, func(next *plane.Placement) { next.Restored = append(next.Restored, digest) })
 		} else if err != nil && source.store.Name == m.p.DataStore {
@@ -112,10 +119,10 @@ func (m move) beginRestore(ctx context.Context, digest string) error {
 		}
 	}
 	// A place that is still there tells how far the watchers have come.
-	if source, err := m.source(ctx); err == nil && m.p.Record.Served && !m.Placement.Damaged {
-		if holds, _ := source.store.Holds(ctx, source.tenant); holds && source.store.Name == target.Name {
+	if isIntact && m.p.Record.Served && source.isHeld(ctx) {
+		if source.store.Name == target.Name {
 			margin = 0
-		} else if reached, err := source.store.Revision(ctx, source.tenant); holds && err == nil {
+		} else if reached, err := source.store.Revision(ctx, source.tenant); err == nil {
 			revision, margin = max(revision, reached), leastMargin
 		}
 	}

@@ -127,7 +127,7 @@ func (o Order) settled(ctx context.Context) (*keyring.Slate, error) {
 func (o Order) open(ctx context.Context, slate *keyring.Slate) (header archive.Header, keys *datastore.Keyspace, err error) {
 	// Each of these can be mended without a change to the Backup, so none is final.
 	defer func() {
-		if verdict := plane.Judge(err, plane.Verdict{}); err != nil {
+		if verdict := plane.VerdictOf(err); err != nil {
 			err = plane.Retry(verdict.Reason, "%s", verdict.Message)
 		}
 	}()

@@ -48,7 +48,7 @@ func (m move) beginMigration(ctx context.Context) error {
 }
 
 func (m move) target(ctx context.Context) (catalog.Store, error) {
-	target, err := m.Stores.For(ctx, m.p.Identity, m.p.DataStore, m.p.DataStore == m.Placement.Store && HasData(m.p, m.Placement) && m.p.Restore == nil)
+	target, err := m.Stores.For(ctx, m.p.Identity, m.p.DataStore, false)
 	if err == nil {
 		_, err = m.Stores.Overrides(ctx, m.p.Identity, target, m.Placement)
 	}
@@ -175,7 +175,7 @@ func (m move) job(ctx context.Context) (*Job, error) {
 	return m.Jobs.Run(key, transfer.ID+from.Digest+m.p.Retry, true, func(ctx context.Context, job *Job) (Result, error) {
 		target, err := m.incoming(ctx)
 		if err != nil {
-			return Result{}, plane.Retry(plane.Judge(err, plane.Verdict{}).Reason, "%v", err)
+			return Result{}, plane.Retry(plane.VerdictOf(err).Reason, "%v", err)
 		}
 		return Result{}, restore(ctx, job, from, target, transfer)
 	}), nil

@@ -14,7 +14,7 @@ import (
 	"gocloud.dev/blob"
 	"gocloud.dev/gcerrors"
 
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 )
 
 const (
@@ -47,7 +47,7 @@ type Bucket struct {
 }
 
 // Open sends no request. Its errors are about the credentials.
-func Open(ctx context.Context, network kube.Network, at URL, credentials Credentials) (b *Bucket, err error) {
+func Open(ctx context.Context, network dial.Network, at URL, credentials Credentials) (b *Bucket, err error) {
 	b = &Bucket{transport: &http.Transport{
 		DialContext: network.DialContext, Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout: 10 * time.Second, ResponseHeaderTimeout: silence, IdleConnTimeout: silence,

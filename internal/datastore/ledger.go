@@ -2,82 +2,23 @@ package datastore
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-const (
-	claimFormat = 1
-	// mostRestored bounds a claim, which is read in every pass.
-	mostRestored = 8
-)
+// longestQueue bounds the wait for a turn at the logins.
+const longestQueue = 30 * time.Second
 
 // ErrFull is the answer of a database that takes only deletions.
 var ErrFull = errors.New("the database is full")
-
-// A claim is written before the login is made and deleted after the data is, so that a crash leaks neither.
-type claim struct {
-	Format int `json:"format"`
-	// Holder is the hash of the tenant's key.
-	Holder string     `json:"holder"`
-	Owner  types.UID  `json:"owner"`
-	Name   string     `json:"name"`
-	User   string     `json:"user"`
-	Stage  claimStage `json:"stage"`
-	// Fenced is set before the login is taken away, and cleared after it is back.
-	Fenced   bool   `json:"fenced,omitempty"`
-	Incoming string `json:"incoming,omitempty"`
-	// Restored are the latest of the tenant's, joined by spaces.
-	Restored string `json:"restored,omitempty"`
-	// Heir is set once the owner has been deleted without its Cluster.
-	Heir Heir `json:"heir,omitzero"`
-}
-
-type claimStage string
-
-const (
-	reserved claimStage = "Reserved"
-	granted  claimStage = "Granted"
-	erasing  claimStage = "Erasing"
-)
-
-func claimOf(tenant Tenant) claim {
-	holder := sha256.Sum256(tenant.Key)
-	return claim{
-		Format: claimFormat, Holder: hex.EncodeToString(holder[:]), Owner: tenant.Owner, Name: tenant.Name, User: tenant.User,
-		Stage: granted, Fenced: tenant.Fence != "", Incoming: tenant.Incoming,
-	}
-}
-
-// An Entry is a claim as a database keeps it. Its version is zero if there is none.
-type Entry struct {
-	Schema  string
-	Text    []byte
-	Version int64
-}
-
-func (e Entry) claim() (held claim, err error) {
-	if e.Version == 0 {
-		return held, nil
-	}
-	if err = json.Unmarshal(e.Text, &held); err == nil && held.Format != claimFormat {
-		err = fmt.Errorf("it has format %d, and this Hangar reads format %d", held.Format, claimFormat)
-	}
-	if err != nil {
-		return claim{}, plane.Stall(plane.ReasonStorageTaken, "The claim on the schema %s cannot be read: %v.", e.Schema, err)
-	}
-	return held, nil
-}
 
 // A Backend is what a Ledger needs of a database. Each of its operations is safe to repeat.
 type Backend interface {
@@ -99,26 +40,53 @@ type Backend interface {
 type Ledger struct {
 	backend Backend
 	// logins makes changes to logins take turns: in etcd, each one fails the others that are under way.
-	logins sync.Mutex
+	logins chan struct{}
 }
 
 // NewLedger keeps claims in a database.
-func NewLedger(backend Backend) *Ledger { return &Ledger{backend: backend} }
+func NewLedger(backend Backend) *Ledger {
+	return &Ledger{backend: backend, logins: make(chan struct{}, 1)}
+}
+
+// inTurn waits before the work's deadline starts, or a queue of new tenants would pass for a store that does not answer.
+func (l *Ledger) inTurn(ctx context.Context, work func() error) error {
+	select {
+	case l.logins <- struct{}{}:
+		defer func() { <-l.logins }()
+		return work()
+	case <-time.After(longestQueue):
+		return plane.Retry(plane.ReasonWaitingForDataStore, "The store is busy with other control planes' logins.")
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
 
 // Take gives the tenant its place and its login, or finds them again.
 func (l *Ledger) Take(ctx context.Context, tenant Tenant) error {
+	needsTurn, err := l.take(ctx, tenant, false)
+	if !needsTurn || err != nil {
+		return err
+	}
+	return l.inTurn(ctx, func() error {
+		_, err := l.take(ctx, tenant, true)
+		return err
+	})
+}
+
+func (l *Ledger) take(ctx context.Context, tenant Tenant, hasTurn bool) (needsTurn bool, err error) {
 	want := claimOf(tenant)
-	return l.with(ctx, tenant.Schema, func(ctx context.Context, entry Entry, have claim) (err error) {
+	err = l.with(ctx, tenant.Schema, func(ctx context.Context, entry Entry, have claim) (err error) {
 		want.Restored = mergeRestored(have.Restored, tenant.Restored)
 		if err := mayTake(tenant, have, want); err != nil || have == want && !want.Fenced {
 			return err
 		}
+		if needsTurn = have.Stage != granted || have.Fenced || want.Fenced; needsTurn && !hasTurn {
+			return nil
+		}
 		if err := refuseCopy(ctx, tenant, have); err != nil {
 			return err
 		}
-		if have.Stage != granted || have.Fenced || want.Fenced {
-			l.logins.Lock()
-			defer l.logins.Unlock()
+		if needsTurn {
 			if entry, err = l.prepare(ctx, tenant, entry, have); err != nil {
 				return err
 			}
@@ -129,21 +97,7 @@ func (l *Ledger) Take(ctx context.Context, tenant Tenant) error {
 		_, err = l.write(ctx, entry, want)
 		return err
 	})
-}
-
-func mayTake(tenant Tenant, have, want claim) error {
-	exists, isHolder := have != claim{}, have.Holder == want.Holder || tenant.Replacing && have.Owner == want.Owner
-	switch {
-	case exists && (!isHolder || have.User != want.User):
-		return plane.Stall(plane.ReasonStorageTaken, "The schema %s belongs to another control plane.", tenant.Schema)
-	case exists && tenant.Incoming != "" && have.Incoming != tenant.Incoming:
-		return plane.Stall(plane.ReasonStorageTaken, "The target holds this cluster's schema %s already. Two DataStores may name one database.", tenant.Schema)
-	case tenant.HasData && have.Stage != granted:
-		return Missing(tenant)
-	case have.Stage == erasing:
-		return plane.Stall(plane.ReasonStorageTaken, "The schema %s is being erased, because its control plane was deleted.", tenant.Schema)
-	}
-	return nil
+	return needsTurn, err
 }
 
 // refuseCopy keeps two control planes with the same keys from sharing data, which the deletion of either would erase.
@@ -156,22 +110,6 @@ func refuseCopy(ctx context.Context, tenant Tenant, have claim) error {
 		return plane.Stall(plane.ReasonStorageTaken, "The control plane %s has the same keys, and serves this data. To clone a cluster, restore a backup of it.", have.Name)
 	}
 	return err
-}
-
-func mergeRestored(have string, digests []string) string {
-	all := strings.Fields(have)
-	for _, digest := range digests[max(0, len(digests)-1):] {
-		if !slices.Contains(all, digest) {
-			all = append(all, digest)
-		}
-	}
-	return strings.Join(all[max(0, len(all)-mostRestored):], " ")
-}
-
-// Missing is the verdict on a tenant whose data has gone.
-func Missing(tenant Tenant) plane.Verdict {
-	return plane.Stall(plane.ReasonDataMissing,
-		"The store does not hold this cluster's data (schema %s). Hangar does not start it empty. Restore the store, or set spec.restore.", tenant.Schema)
 }
 
 // prepare writes down what Grant is about to do. A schema is not reserved if someone who made no claim uses its names or its keys.
@@ -232,26 +170,31 @@ func (l *Ledger) Login(ctx context.Context, tenant Tenant) (user string, err err
 
 // Drop implements Claims.
 func (l *Ledger) Drop(ctx context.Context, tenant Tenant) error {
-	return l.with(ctx, tenant.Schema, func(ctx context.Context, entry Entry, have claim) error {
+	return l.eraseIf(ctx, tenant.Schema, func(have claim) bool {
 		// A place that has held the tenant's data goes only if a transfer has fenced it off.
 		isLive := have.Stage == granted && have.Incoming == "" && !have.Fenced
-		if have.Holder != claimOf(tenant).Holder || have.Incoming != tenant.Incoming || isLive {
-			return nil
-		}
-		return l.erase(ctx, entry, have)
+		return have.Holder == claimOf(tenant).Holder && have.Incoming == tenant.Incoming && !isLive
 	})
 }
 
 // Release implements Claims.
 func (l *Ledger) Release(ctx context.Context, owner types.UID) error {
-	return l.backend.Attempt(ctx, func(ctx context.Context) error {
+	isOwned := func(held claim) bool { return held.Owner == owner }
+	var schemas []string
+	err := l.backend.Attempt(ctx, func(ctx context.Context) error {
 		return l.each(ctx, func(entry Entry, held claim) error {
-			if held.Owner != owner {
-				return nil
+			if isOwned(held) {
+				schemas = append(schemas, entry.Schema)
 			}
-			return l.erase(ctx, entry, held)
+			return nil
 		})
 	})
+	for _, schema := range schemas {
+		if err == nil {
+			err = l.eraseIf(ctx, schema, isOwned)
+		}
+	}
+	return err
 }
 
 // Leave implements Claims.
@@ -322,17 +265,23 @@ func (l *Ledger) each(ctx context.Context, visit func(Entry, claim) error) error
 	return nil
 }
 
-func (l *Ledger) erase(ctx context.Context, entry Entry, held claim) error {
-	l.logins.Lock()
-	defer l.logins.Unlock()
-	held.Stage = erasing
-	if _, err := l.write(ctx, entry, held); err != nil && !errors.Is(err, ErrFull) {
-		return err
-	}
-	if err := l.backend.Erase(ctx, entry.Schema, held.User); err != nil {
-		return fmt.Errorf("erasing schema %s: %w", entry.Schema, err)
-	}
-	return nil
+// eraseIf reads the claim once it has its turn, so that it is judged as it then stands.
+func (l *Ledger) eraseIf(ctx context.Context, schema string, isDue func(claim) bool) error {
+	return l.inTurn(ctx, func() error {
+		return l.with(ctx, schema, func(ctx context.Context, entry Entry, held claim) error {
+			if entry.Version == 0 || !isDue(held) {
+				return nil
+			}
+			held.Stage = erasing
+			if _, err := l.write(ctx, entry, held); err != nil && !errors.Is(err, ErrFull) {
+				return err
+			}
+			if err := l.backend.Erase(ctx, schema, held.User); err != nil {
+				return fmt.Errorf("erasing schema %s: %w", schema, err)
+			}
+			return nil
+		})
+	})
 }
 
 func (l *Ledger) write(ctx context.Context, entry Entry, value claim) (_ Entry, err error) {

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tenant"
@@ -99,7 +100,7 @@ func Look(ctx context.Context, c *tenant.Client, selectors []v1alpha2.PodSelecto
 	}
 	verdict := awaiting(missing)
 	if failure != nil {
-		verdict.Message += " " + kube.Describe(c.Endpoint, failure).Message
+		verdict.Message += " " + dial.Describe(c.Endpoint, failure).Message
 	}
 	return verdict
 }

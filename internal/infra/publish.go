@@ -54,7 +54,7 @@ func (o Own) differsFrom(record plane.Record) bool {
 func (r *Publisher) plan(ctx context.Context, cluster *clusterv1.Cluster, own Own, fresh bool) (Plan, *Object) {
 	infra, err := r.read(ctx, cluster, fresh)
 	onCluster := plane.Endpoint{Host: cluster.Spec.ControlPlaneEndpoint.Host, Port: cluster.Spec.ControlPlaneEndpoint.Port}
-	plan := Decide(Facts{Own: own, Cluster: onCluster, Infra: infra, Unreadable: err != nil && plane.Judge(err, plane.Verdict{}).State != plane.Waiting})
+	plan := Decide(Facts{Own: own, Cluster: onCluster, Infra: infra, Unreadable: err != nil && plane.VerdictOf(err).State != plane.Waiting})
 	if plan.Verdict.State != plane.Stalled {
 		plan.Verdict = plane.Judge(err, plan.Verdict)
 	}
@@ -93,7 +93,7 @@ func (r *Publisher) publishFresh(ctx context.Context, key client.ObjectKey, own 
 	if plan.Provision && err == nil {
 		err = r.provision(ctx, written)
 	}
-	if refusal := plane.Judge(err, plane.Verdict{}); refusal.State == plane.Stalled {
+	if refusal := plane.VerdictOf(err); refusal.State == plane.Stalled {
 		r.refusals.note(infra, endpoint, refusal)
 	}
 	return plan, err

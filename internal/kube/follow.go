@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
@@ -21,35 +22,51 @@ type Follower struct {
 	core rest.Interface
 
 	mutex   sync.Mutex
-	watch   func(dependent, secret types.NamespacedName) followed
-	watches map[types.NamespacedName]map[types.NamespacedName]followed
+	watch   func(secret types.NamespacedName) *followed
+	watches map[types.NamespacedName]*followed
+	// secrets are those that each dependent follows.
+	secrets map[types.NamespacedName][]types.NamespacedName
 }
 
+// followed is one Secret's watch, however many depend on it.
 type followed struct {
-	store  toolscache.Store
-	synced func() bool
-	stop   context.CancelFunc
+	store      toolscache.Store
+	synced     func() bool
+	stop       context.CancelFunc
+	dependents sets.Set[types.NamespacedName]
+	wake       func(dependent types.NamespacedName)
 }
 
 // NewFollower takes a client of the core API group.
 func NewFollower(core rest.Interface) *Follower {
-	return &Follower{core: core, watches: map[types.NamespacedName]map[types.NamespacedName]followed{}}
+	return &Follower{core: core, watches: map[types.NamespacedName]*followed{}, secrets: map[types.NamespacedName][]types.NamespacedName{}}
 }
 
 // Start implements source.Source.
 func (f *Follower) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	f.watch = func(dependent, secret types.NamespacedName) followed {
-		wake := func(any) { queue.Add(reconcile.Request{NamespacedName: dependent}) }
+	f.watch = func(secret types.NamespacedName) *followed {
+		watch := &followed{
+			dependents: sets.New[types.NamespacedName](),
+			wake:       func(dependent types.NamespacedName) { queue.Add(reconcile.Request{NamespacedName: dependent}) },
+		}
+		wakeAll := func(any) {
+			f.mutex.Lock()
+			defer f.mutex.Unlock()
+			for dependent := range watch.dependents {
+				watch.wake(dependent)
+			}
+		}
 		store, informer := toolscache.NewInformerWithOptions(toolscache.InformerOptions{
 			ListerWatcher: toolscache.NewListWatchFromClient(f.core, "secrets", secret.Namespace, fields.OneTermEqualSelector("metadata.name", secret.Name)),
 			ObjectType:    &corev1.Secret{},
-			Handler:       toolscache.ResourceEventHandlerFuncs{AddFunc: wake, DeleteFunc: wake, UpdateFunc: func(_, now any) { wake(now) }},
+			Handler:       toolscache.ResourceEventHandlerFuncs{AddFunc: wakeAll, DeleteFunc: wakeAll, UpdateFunc: func(_, now any) { wakeAll(now) }},
 		})
 		ctx, stop := context.WithCancel(ctx)
 		go informer.RunWithContext(ctx)
-		return followed{store: store, synced: informer.HasSynced, stop: stop}
+		watch.store, watch.synced, watch.stop = store, informer.HasSynced, stop
+		return watch
 	}
 	return nil
 }
@@ -77,9 +94,10 @@ func (f *Follower) Theirs(ctx context.Context, h Host, dependent, key types.Name
 
 func (f *Follower) known(dependent, key types.NamespacedName) (secret *corev1.Secret, isKnown bool) {
 	f.mutex.Lock()
-	defer f.mutex.Unlock()
-	watch, ok := f.watches[dependent][key]
-	if !ok || !watch.synced() {
+	watch := f.watches[key]
+	isFollowed := watch != nil && watch.dependents.Has(dependent)
+	f.mutex.Unlock() // the informer holds a lock of its own while it takes this one
+	if !isFollowed || !watch.synced() {
 		return nil, false
 	}
 	item, _, _ := watch.store.GetByKey(key.String()) // this store cannot fail
@@ -91,21 +109,29 @@ func (f *Follower) known(dependent, key types.NamespacedName) (secret *corev1.Se
 func (f *Follower) Follow(dependent, key types.NamespacedName) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	if _, ok := f.watches[dependent][key]; ok || f.watch == nil {
+	watch := f.watches[key]
+	switch {
+	case f.watch == nil || watch != nil && watch.dependents.Has(dependent):
 		return
+	case watch == nil:
+		watch = f.watch(key)
+		f.watches[key] = watch
+	default: // the Secret may have changed since the dependent read it, and that event has passed
+		watch.wake(dependent)
 	}
-	if f.watches[dependent] == nil {
-		f.watches[dependent] = map[types.NamespacedName]followed{}
-	}
-	f.watches[dependent][key] = f.watch(dependent, key)
+	watch.dependents.Insert(dependent)
+	f.secrets[dependent] = append(f.secrets[dependent], key)
 }
 
-// Forget ends the watches of a dependent that has gone.
+// Forget is for a dependent that has gone. It ends the watches that no other needs.
 func (f *Follower) Forget(dependent types.NamespacedName) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	for _, watch := range f.watches[dependent] {
-		watch.stop()
+	for _, key := range f.secrets[dependent] {
+		if watch := f.watches[key]; watch.dependents.Delete(dependent).Len() == 0 {
+			watch.stop()
+			delete(f.watches, key)
+		}
 	}
-	delete(f.watches, dependent)
+	delete(f.secrets, dependent)
 }

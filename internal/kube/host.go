@@ -5,62 +5,20 @@ package kube
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"reflect"
-	"slices"
-	"syscall"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // FieldManager is the name under which Hangar writes.
 const FieldManager = "hangar"
-
-// A Network opens connections and looks names up. Every address that Hangar takes from an object goes through one.
-type Network interface {
-	DialContext(ctx context.Context, network, address string) (net.Conn, error)
-	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
-}
-
-// SystemNetwork is the network of the machine that Hangar runs on.
-func SystemNetwork() Network {
-	return struct {
-		*net.Dialer
-		*net.Resolver
-	}{&net.Dialer{Control: refuseLinkLocal}, net.DefaultResolver}
-}
-
-// refuseLinkLocal keeps users' addresses, and names that lead there, away from a cloud's metadata service.
-func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
-	if target, err := netip.ParseAddrPort(address); err != nil || target.Addr().Unmap().IsLinkLocalUnicast() {
-		return errors.New("a link-local address is never dialled")
-	}
-	return nil
-}
-
-// Resolve gives the addresses of a host, which may be one itself, in a stable order.
-func Resolve(ctx context.Context, network Network, host string) ([]netip.Addr, error) {
-	if ip, err := netip.ParseAddr(host); err == nil {
-		return []netip.Addr{ip}, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	addresses, err := network.LookupNetIP(ctx, "ip", host)
-	for i := range addresses {
-		addresses[i] = addresses[i].Unmap()
-	}
-	slices.SortFunc(addresses, netip.Addr.Compare)
-	return slices.Compact(addresses), err
-}
 
 // A Host is a cluster that Hangar keeps objects in.
 type Host struct {
@@ -69,7 +27,7 @@ type Host struct {
 	// Live reads past that cache. It is nil if there is none.
 	Live client.Reader
 	// Network reaches the host's Services.
-	Network Network
+	Network dial.Network
 	// TakeOver lets Hangar write to objects that it did not make.
 	TakeOver bool
 }

@@ -8,16 +8,19 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/hangar-capi/hangar/internal/dial"
 )
 
 // Remote connects to the cluster of a user's kubeconfig, for those namespaced kinds. A kubeconfig that would
 // have the manager run a program, read one of its own files or use a proxy is refused.
-func Remote(kubeconfig []byte, network Network, kinds ...schema.GroupVersionKind) (h Host, disconnect func(), err error) {
+func Remote(kubeconfig []byte, network dial.Network, kinds ...schema.GroupVersionKind) (h Host, disconnect func(), err error) {
 	file, err := clientcmd.Load(kubeconfig)
 	if err != nil {
 		return h, nil, errors.New("it is not a kubeconfig") // the parser's error may quote a secret
@@ -37,7 +40,8 @@ func Remote(kubeconfig []byte, network Network, kinds ...schema.GroupVersionKind
 		return h, nil, fmt.Errorf("it is incomplete: %w", err)
 	}
 	config.Dial, config.Timeout, config.QPS = network.DialContext, 10*time.Second, -1
-	config.Wrap(Bounded)
+	config.Wrap(dial.Bounded)
+	config.ContentType = runtime.ContentTypeJSON
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	connection, err := rest.HTTPClientFor(config)
 	if err != nil {

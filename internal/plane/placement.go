@@ -83,9 +83,9 @@ func (p Placement) IsWhole() bool {
 	return storageNamePattern.MatchString(p.Schema) && storageNamePattern.MatchString(p.User) && p.Store != ""
 }
 
-// Stores are all that hold something of the control plane.
-func (p Placement) Stores() []string {
-	stores := append(slices.Collect(maps.Values(p.Overrides)), p.Store, p.Transfer.To)
+// StoresWith are all that hold something of the control plane, and those that are to.
+func (p Placement) StoresWith(wanted []string) []string {
+	stores := slices.Concat(wanted, slices.Collect(maps.Values(p.Overrides)), []string{p.Store, p.Transfer.To})
 	for _, leftover := range p.Leftovers {
 		stores = append(stores, leftover.Store)
 	}

@@ -70,6 +70,9 @@ func Judge(err error, success Verdict) Verdict {
 	return Retry(ReasonRequestFailed, "%v", err)
 }
 
+// VerdictOf is Judge for a step that has nothing to say if it succeeds.
+func VerdictOf(err error) Verdict { return Judge(err, Verdict{}) }
+
 // Shorten cuts a message down to that many bytes.
 func Shorten(text string, limit int) string {
 	if len(text) > limit {

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tenant"
 )
@@ -78,11 +78,11 @@ func get(ctx context.Context, c *tenant.Client, path, token string) ([]byte, err
 	}
 	response, err := c.Do(request)
 	if err != nil {
-		return nil, kube.Describe(c.Endpoint, err)
+		return nil, dial.Describe(c.Endpoint, err)
 	}
 	body, err := io.ReadAll(response.Body)
 	if err = errors.Join(err, response.Body.Close()); err != nil {
-		return nil, kube.Describe(c.Endpoint, err)
+		return nil, dial.Describe(c.Endpoint, err)
 	}
 	if response.StatusCode != http.StatusOK {
 		return nil, plane.Retry(plane.ReasonNotReady, "%s answers %s with %d %s%s.",

@@ -10,18 +10,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // Backends renders where pods are sent when they call the kubernetes Service, and says whether they will get through.
 // With no objects, the backends that were written last stay.
-func Backends(ctx context.Context, network kube.Network, p *plane.Plane, reach plane.Reach) ([]client.Object, plane.Verdict) {
+func Backends(ctx context.Context, network dial.Network, p *plane.Plane, reach plane.Reach) ([]client.Object, plane.Verdict) {
 	primary := p.Network.Services[0]
 	verdict := plane.Wait(plane.ReasonAdvertiseAddressNeeded,
 		"No address of the API server is routable and in the IP family of the service range %s. Set spec.network.advertiseAddress to one that is.", primary)
 	for _, candidate := range backendCandidates(reach) {
-		addresses, err := kube.Resolve(ctx, network, candidate.Host)
+		addresses, err := dial.Resolve(ctx, network, candidate.Host)
 		if err != nil {
 			verdict = plane.Retry(plane.ReasonNoSuchHost, "The kubernetes Service keeps its last backends, if it has any, until %s resolves.", candidate.Host)
 		}

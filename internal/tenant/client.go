@@ -7,11 +7,13 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -25,14 +27,14 @@ type Client struct {
 	// Endpoint is the address that the client dials.
 	Endpoint plane.Endpoint
 
-	network    kube.Network
+	network    dial.Network
 	credential pki.Credential
 	transport  *http.Transport
 	http       *http.Client
 }
 
 // Connect prepares a client. It dials on first use.
-func Connect(network kube.Network, endpoint plane.Endpoint, credential pki.Credential) (*Client, error) {
+func Connect(network dial.Network, endpoint plane.Endpoint, credential pki.Credential) (*Client, error) {
 	tlsConfig, err := credential.TLS()
 	if err != nil {
 		return nil, err
@@ -44,7 +46,7 @@ func Connect(network kube.Network, endpoint plane.Endpoint, credential pki.Crede
 	return &Client{
 		Endpoint: endpoint, network: network, credential: credential, transport: transport,
 		http: &http.Client{
-			Transport: kube.Bounded(transport), Timeout: requestTimeout,
+			Transport: dial.Bounded(transport), Timeout: requestTimeout,
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	}, nil
@@ -69,6 +71,7 @@ func (c *Client) Do(request *http.Request) (*http.Response, error) { return c.ht
 // Host gives typed access to the tenant's built-in kinds.
 func (c *Client) Host() (kube.Host, error) {
 	config := &rest.Config{Host: c.Endpoint.URL(), QPS: -1, UserAgent: kube.FieldManager, WarningHandlerWithContext: rest.NoWarnings{}}
+	config.ContentType = runtime.ContentTypeJSON
 	typed, err := client.New(config, client.Options{HTTPClient: c.http, Scheme: scheme.Scheme, Mapper: builtinKinds})
 	if err != nil {
 		return kube.Host{}, fmt.Errorf("making a client for the tenant: %w", err)

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
 )
 
 const (
@@ -107,14 +107,14 @@ func coreDNSPod(p *plane.Plane) corev1.PodSpec {
 	get := func(port int32, path string) corev1.ProbeHandler {
 		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(port), Path: path}}
 	}
-	resources := kube.Resources(corev1.ResourceRequirements{}, "100m", "70Mi")
+	resources := podspec.Resources(corev1.ResourceRequirements{}, "100m", "70Mi")
 	resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("170Mi")}
 	return corev1.PodSpec{
 		ServiceAccountName: coreDNSName,
 		PriorityClassName:  "system-cluster-critical",
 		DNSPolicy:          corev1.DNSDefault,
 		NodeSelector:       linuxNodes(),
-		Affinity:           kube.PreferApart(nil, dnsLabels()),
+		Affinity:           podspec.PreferApart(nil, dnsLabels()),
 		Tolerations:        []corev1.Toleration{{Key: "CriticalAddonsOnly", Operator: corev1.TolerationOpExists}},
 		// With this, port 53 opens to a user other than root whether or not the image's program carries the capability.
 		SecurityContext: &corev1.PodSecurityContext{Sysctls: []corev1.Sysctl{{Name: "net.ipv4.ip_unprivileged_port_start", Value: "53"}}},
@@ -123,7 +123,7 @@ func coreDNSPod(p *plane.Plane) corev1.PodSpec {
 			Name: coreDNSName, Image: p.Images.CoreDNS, Args: []string{"-conf", coreDNSDir + "/Corefile"},
 			Ports:           dnsPorts,
 			Resources:       resources,
-			SecurityContext: kube.Confined("NET_BIND_SERVICE"),
+			SecurityContext: podspec.Confined("NET_BIND_SERVICE"),
 			VolumeMounts:    []corev1.VolumeMount{{Name: coreDNSName, MountPath: coreDNSDir, ReadOnly: true}},
 			LivenessProbe:   &corev1.Probe{ProbeHandler: get(8080, "/health"), InitialDelaySeconds: 60, TimeoutSeconds: 5, FailureThreshold: 5},
 			ReadinessProbe:  &corev1.Probe{ProbeHandler: get(8181, "/ready"), PeriodSeconds: 3, TimeoutSeconds: 3},

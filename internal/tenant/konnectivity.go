@@ -13,8 +13,8 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/args"
-	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
 )
 
 const (
@@ -63,8 +63,8 @@ func (c *Contents) addAgent(p *plane.Plane, server plane.Endpoint) {
 		Containers: []corev1.Container{{
 			Name: plane.KonnectivityAgent, Image: p.Images.KonnectivityAgent, Command: []string{"/proxy-agent"},
 			Args:            agentFlags(server, healthHost).With(agent.ExtraArgs),
-			Resources:       kube.Resources(corev1.ResourceRequirements{}, "10m", "32Mi"),
-			SecurityContext: kube.Confined(),
+			Resources:       podspec.Resources(corev1.ResourceRequirements{}, "10m", "32Mi"),
+			SecurityContext: podspec.Confined(),
 			VolumeMounts:    []corev1.VolumeMount{{Name: "token", MountPath: agentTokenDir, ReadOnly: true}},
 			LivenessProbe: &corev1.Probe{
 				ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Host: healthHost, Port: intstr.FromInt32(agentHealthPort), Path: "/healthz"}},
@@ -78,7 +78,7 @@ func (c *Contents) addAgent(p *plane.Plane, server plane.Endpoint) {
 	few := &appsv1.Deployment{ObjectMeta: daemons.ObjectMeta, Spec: appsv1.DeploymentSpec{
 		Replicas: agent.Replicas, Selector: daemons.Spec.Selector, Template: *daemons.Spec.Template.DeepCopy(),
 	}}
-	few.Spec.Template.Spec.Affinity = kube.PreferApart(nil, few.Spec.Selector.MatchLabels)
+	few.Spec.Template.Spec.Affinity = podspec.PreferApart(nil, few.Spec.Selector.MatchLabels)
 	if hostNetwork { // the scheduler must know of the port, or two agents on a node would fight for it
 		few.Spec.Template.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "health", Protocol: corev1.ProtocolTCP, ContainerPort: agentHealthPort}}
 		few.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(1))}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/kine"
-	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
 )
 
 // APIServerContainer is the name of the API server's container.
@@ -24,9 +24,9 @@ const trustdContainer = "trustd"
 func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
 	c := program(APIServerContainer, p.Images.APIServer, apiServerFlags(p, storage).With(p.Spec.APIServer.ExtraArgs))
 	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
-	c.Resources = kube.Resources(p.Spec.APIServer.Resources, "25m", "256Mi")
+	c.Resources = podspec.Resources(p.Spec.APIServer.Resources, "25m", "256Mi")
 	// The published program carries this capability as a file attribute, and cannot be executed without it.
-	c.SecurityContext = kube.Confined("NET_BIND_SERVICE")
+	c.SecurityContext = podspec.Confined("NET_BIND_SERVICE")
 	c.Env = []corev1.EnvVar{{Name: "POD_IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}}}
 	c.Ports = []corev1.ContainerPort{{Name: "https", Protocol: corev1.ProtocolTCP, ContainerPort: plane.APIServerPort}}
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(pkiVolume, pkiDir), readOnly(storageVolume, storageDir)}
@@ -57,7 +57,7 @@ func kineSidecar(p *plane.Plane, storage datastore.Connection) corev1.Container 
 
 func controllerManager(p *plane.Plane) corev1.Container {
 	c := program("kube-controller-manager", p.Images.ControllerManager, controllerManagerFlags(p).With(p.Spec.ControllerManager.ExtraArgs))
-	c.Resources = kube.Resources(p.Spec.ControllerManager.Resources, "10m", "64Mi")
+	c.Resources = podspec.Resources(p.Spec.ControllerManager.Resources, "10m", "64Mi")
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(pkiVolume, pkiDir), readOnly(controllerManagerVolume, kubeconfigDir)}
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, controllerManagerPort, "/healthz", 10, 12)
 	return customize(c, p, p.Spec.ControllerManager)
@@ -65,7 +65,7 @@ func controllerManager(p *plane.Plane) corev1.Container {
 
 func scheduler(p *plane.Plane) corev1.Container {
 	c := program("kube-scheduler", p.Images.Scheduler, schedulerFlags().With(p.Spec.Scheduler.ExtraArgs))
-	c.Resources = kube.Resources(p.Spec.Scheduler.Resources, "5m", "32Mi")
+	c.Resources = podspec.Resources(p.Spec.Scheduler.Resources, "5m", "32Mi")
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(schedulerVolume, kubeconfigDir)}
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, schedulerPort, "/healthz", 10, 12)
 	return customize(c, p, p.Spec.Scheduler)
@@ -75,7 +75,7 @@ func konnectivityServer(p *plane.Plane) corev1.Container {
 	server := p.Spec.Addons.Konnectivity.Server
 	c := program("konnectivity-server", p.Images.KonnectivityServer, konnectivityFlags().With(server.ExtraArgs))
 	c.Command, c.SecurityContext = []string{"/proxy-server"}, cmp.Or(server.SecurityContext, c.SecurityContext)
-	c.Resources = kube.Resources(server.Resources, "5m", "32Mi")
+	c.Resources = podspec.Resources(server.Resources, "5m", "32Mi")
 	c.Ports = []corev1.ContainerPort{{Name: "agents", Protocol: corev1.ProtocolTCP, ContainerPort: plane.KonnectivityPort}}
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(konnectivityVolume, kubeconfigDir), tunnelMount()}
 	// Its /readyz fails until an agent connects, which would keep the first worker out.
@@ -86,7 +86,7 @@ func konnectivityServer(p *plane.Plane) corev1.Container {
 func trustd(image string) corev1.Container {
 	c := program(trustdContainer, image, []string{"trustd", "--dir=" + trustdDir})
 	c.Command, c.ImagePullPolicy = []string{"/hangar"}, corev1.PullIfNotPresent
-	c.Resources = kube.Resources(corev1.ResourceRequirements{}, "5m", "16Mi")
+	c.Resources = podspec.Resources(corev1.ResourceRequirements{}, "5m", "16Mi")
 	c.Ports = []corev1.ContainerPort{{Name: "trustd", Protocol: corev1.ProtocolTCP, ContainerPort: plane.TrustdPort}}
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(trustdVolume, trustdDir)}
 	return c
@@ -123,7 +123,7 @@ func retime(probe *corev1.Probe, timing *v1alpha2.ProbeTiming, fallback *corev1.
 func program(name, image string, arguments []string) corev1.Container {
 	return corev1.Container{
 		Name: name, Image: image, Command: []string{name}, Args: arguments,
-		SecurityContext:          kube.Confined(),
+		SecurityContext:          podspec.Confined(),
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
 }

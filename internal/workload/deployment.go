@@ -17,6 +17,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
 )
 
 const (
@@ -95,9 +96,9 @@ func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 		EnableServiceLinks:            new(false),
 		TerminationGracePeriodSeconds: new(int64(60)),
 		NodeSelector:                  wanted.NodeSelector,
-		Affinity:                      kube.PreferApart(wanted.Affinity, p.Selector()),
+		Affinity:                      podspec.PreferApart(wanted.Affinity, p.Selector()),
 		Tolerations:                   wanted.Tolerations,
-		TopologySpreadConstraints:     kube.Spread(wanted.TopologySpreadConstraints, p.Selector()),
+		TopologySpreadConstraints:     podspec.Spread(wanted.TopologySpreadConstraints, p.Selector()),
 	}
 	if in.Storage.NeedsKine() {
 		pod.InitContainers, pod.Volumes = append(pod.InitContainers, kineSidecar(p, in.Storage)), append(pod.Volumes, socketVolume(kineVolume))

@@ -112,7 +112,7 @@ func (b backend) Grant(ctx context.Context, tenant datastore.Tenant) error {
 			return fmt.Errorf("noting whose name %s is: %w", tenant.User, err)
 		}
 	}
-	if err := b.addLogin(ctx, tenant.User, tenant.Schema, tenant.Fence == ""); err != nil {
+	if err := addLogin(ctx, b.client, tenant.User, tenant.Schema, tenant.Fence == ""); err != nil {
 		return err
 	}
 	prefix := dataPrefix(tenant.Schema)

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -31,7 +31,7 @@ const (
 )
 
 // Dial makes a client. It connects on first use, and never gives up.
-func Dial(network kube.Network, endpoints []string, credential pki.Credential) (*clientv3.Client, error) {
+func Dial(network dial.Network, endpoints []string, credential pki.Credential) (*clientv3.Client, error) {
 	tlsConfig, err := credential.TLS()
 	if err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func (s *Store) handshake(ctx context.Context) (first error) {
 		if err == nil {
 			return nil
 		}
-		first = cmp.Or(first, error(kube.Describe(endpoint, err)))
+		first = cmp.Or(first, error(dial.Describe(endpoint, err)))
 	}
 	return first
 }

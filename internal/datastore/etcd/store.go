@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -34,7 +34,7 @@ type Store struct {
 	Siblings func(context.Context) map[string]*Store
 
 	client    *clientv3.Client
-	network   kube.Network
+	network   dial.Network
 	access    datastore.Access
 	endpoints []string
 	tls       *tls.Config
@@ -47,7 +47,7 @@ type Store struct {
 }
 
 // Open prepares a store.
-func Open(network kube.Network, access datastore.Access, isManaged bool) (s *Store, err error) {
+func Open(network dial.Network, access datastore.Access, isManaged bool) (s *Store, err error) {
 	s = &Store{network: network, access: access, isManaged: isManaged, Siblings: func(context.Context) map[string]*Store { return nil }}
 	s.Ledger = datastore.NewLedger(backend{s})
 	for _, endpoint := range access.Endpoints {
@@ -89,14 +89,19 @@ func (s *Store) Secure(ctx context.Context) error {
 		case !s.isManaged:
 			return plane.Stall(plane.ReasonDataStoreUnsafe, "etcd has authentication off, so any tenant could read and change all others' data. Run etcdctl auth enable.")
 		}
-		if err := s.addLogin(ctx, RootUser, RootUser, true); err != nil {
-			return err
-		}
-		if _, err := s.client.AuthEnable(ctx); err != nil {
-			return fmt.Errorf("turning authentication on: %w", err)
-		}
-		return nil
+		return EnableAuth(ctx, s.client)
 	})
+}
+
+// EnableAuth makes the root user, and turns authentication on.
+func EnableAuth(ctx context.Context, auth clientv3.Auth) error {
+	if err := addLogin(ctx, auth, RootUser, RootUser, true); err != nil {
+		return err
+	}
+	if _, err := auth.AuthEnable(ctx); err != nil {
+		return fmt.Errorf("turning authentication on: %w", err)
+	}
+	return nil
 }
 
 // checkReleases asks every endpoint. One that is down does not take the store down, and is asked again next time.
@@ -152,18 +157,18 @@ func Unsafe(release string) plane.Verdict {
 }
 
 // addLogin makes a role, and a user with no password: it logs in by its certificate's common name.
-func (s *Store) addLogin(ctx context.Context, user, role string, hasRole bool) error {
-	if _, err := s.client.RoleAdd(ctx, role); ignoring(err, rpctypes.ErrRoleAlreadyExist) != nil {
+func addLogin(ctx context.Context, auth clientv3.Auth, user, role string, hasRole bool) error {
+	if _, err := auth.RoleAdd(ctx, role); ignoring(err, rpctypes.ErrRoleAlreadyExist) != nil {
 		return fmt.Errorf("adding role %s: %w", role, err)
 	}
-	_, err := s.client.UserAddWithOptions(ctx, user, "", &clientv3.UserAddOptions{NoPassword: true})
+	_, err := auth.UserAddWithOptions(ctx, user, "", &clientv3.UserAddOptions{NoPassword: true})
 	if ignoring(err, rpctypes.ErrUserAlreadyExist) != nil {
 		return fmt.Errorf("adding user %s: %w", user, err)
 	}
 	if hasRole {
-		_, err = s.client.UserGrantRole(ctx, user, role)
+		_, err = auth.UserGrantRole(ctx, user, role)
 	} else {
-		_, err = s.client.UserRevokeRole(ctx, user, role)
+		_, err = auth.UserRevokeRole(ctx, user, role)
 	}
 	if ignoring(err, rpctypes.ErrRoleNotGranted) != nil {
 		return fmt.Errorf("setting the role of user %s: %w", user, err)

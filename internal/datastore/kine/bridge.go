@@ -21,6 +21,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -80,7 +81,7 @@ func (b Bridges) Open(ctx context.Context, connection datastore.Connection) (*da
 }
 
 type pinned struct {
-	kube.Network
+	dial.Network
 	address plane.Endpoint
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/datastore"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/podspec"
 )
 
 // Name is the container's, and the program's.
@@ -37,8 +37,8 @@ func Container(image, secret string, arguments []string, resources corev1.Resour
 		Env: []corev1.EnvVar{{Name: "KINE_ENDPOINT", ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
 			LocalObjectReference: corev1.LocalObjectReference{Name: secret}, Key: datastore.KineFile,
 		}}}},
-		Resources:                kube.Resources(resources, "10m", "64Mi"),
-		SecurityContext:          kube.Confined(),
+		Resources:                podspec.Resources(resources, "10m", "64Mi"),
+		SecurityContext:          podspec.Confined(),
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/podspec"
 )
 
 const (
@@ -96,9 +96,9 @@ func (e Etcd) statefulSet(l layout) *appsv1.StatefulSet {
 				FSGroup: container.SecurityContext.RunAsGroup, FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch),
 			},
 			NodeSelector:              l.spec.NodeSelector,
-			Affinity:                  kube.PreferApart(l.spec.Affinity, e.labels()),
+			Affinity:                  podspec.PreferApart(l.spec.Affinity, e.labels()),
 			Tolerations:               l.spec.Tolerations,
-			TopologySpreadConstraints: kube.Spread(l.spec.TopologySpreadConstraints, e.labels()),
+			TopologySpreadConstraints: podspec.Spread(l.spec.TopologySpreadConstraints, e.labels()),
 		}},
 	}}
 }
@@ -119,8 +119,8 @@ func (e Etcd) container(l layout) corev1.Container {
 			}}},
 		},
 		VolumeMounts:    []corev1.VolumeMount{{Name: dataVolume, MountPath: dataDir}, {Name: "pki", MountPath: pkiDir, ReadOnly: true}},
-		Resources:       kube.Resources(l.spec.Resources, "50m", "128Mi"),
-		SecurityContext: kube.Confined(),
+		Resources:       podspec.Resources(l.spec.Resources, "50m", "128Mi"),
+		SecurityContext: podspec.Confined(),
 		// A member serves no probe until it has replayed its log and, the first time, met its peers.
 		StartupProbe:             probe("/livez", 1, 1800),
 		ReadinessProbe:           probe("/readyz", 2, 3),

@@ -12,7 +12,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -35,7 +35,7 @@ func (mySQL) config(l login) *mysql.Config {
 	return config
 }
 
-func (m mySQL) connector(network kube.Network, l login) (driver.Connector, error) {
+func (m mySQL) connector(network dial.Network, l login) (driver.Connector, error) {
 	config := m.config(l)
 	config.TLS, config.DialFunc, config.Timeout, config.Logger = l.tls, network.DialContext, connectTimeout, &mysql.NopLogger{}
 	return mysql.NewConnector(config)

@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -23,7 +23,7 @@ type postgreSQL struct{}
 
 func (postgreSQL) quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 
-func (postgreSQL) connector(network kube.Network, l login) (driver.Connector, error) {
+func (postgreSQL) connector(network dial.Network, l login) (driver.Connector, error) {
 	config, err := pgx.ParseConfig("host=unused user=unused password=unused sslmode=disable")
 	if err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/datastore"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -36,7 +36,7 @@ const (
 // A dialect is what differs between the servers. Names reach it only after plane.CheckStorageName, and are quoted all the same.
 type dialect interface {
 	// connector opens that database, or with no name the server.
-	connector(network kube.Network, l login) (driver.Connector, error)
+	connector(network dial.Network, l login) (driver.Connector, error)
 	kineEndpoint(l login) string
 	checkNames(tenant datastore.Tenant) error
 	// bind rewrites a statement's $1, $2 and so on, which come in that order.
@@ -67,7 +67,7 @@ type Bridge func(context.Context, datastore.Connection) (*datastore.Keyspace, er
 type Store struct {
 	*datastore.Ledger
 	dialect dialect
-	network kube.Network
+	network dial.Network
 	access  datastore.Access
 	bridge  Bridge
 	// admin is for the server, and claims for Hangar's own database.
@@ -75,7 +75,7 @@ type Store struct {
 }
 
 // Open prepares a store. It connects on first use.
-func Open(network kube.Network, kind hangarv1.Driver, access datastore.Access, bridge Bridge) (s *Store, err error) {
+func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, bridge Bridge) (s *Store, err error) {
 	s = &Store{dialect: mySQL{}, network: network, access: access, bridge: bridge}
 	if s.Ledger = datastore.NewLedger(backend{s}); kind == hangarv1.DriverPostgreSQL {
 		s.dialect = postgreSQL{}
@@ -282,5 +282,5 @@ func (s *Store) attempt(ctx context.Context, limit time.Duration, operations fun
 	if message, isRefusal := s.dialect.refusal(err); isRefusal {
 		return plane.Retry(plane.ReasonDataStoreRefuses, "The database at %s says: %s", s.access.Endpoints[0], message)
 	}
-	return kube.Describe(s.access.Endpoints[0], err)
+	return dial.Describe(s.access.Endpoints[0], err)
 }

@@ -71,7 +71,7 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, att
 	r := &run{Engine: e, p: p, hosted: p.Hosted(), now: e.Now(), state: e.Observe(ctx, p.Identity)}
 	state := &r.state
 	if err := r.openKeys(ctx); err != nil {
-		state.Certificates = plane.Judge(err, plane.Verdict{})
+		state.Certificates = plane.VerdictOf(err)
 		state.DataStore = plane.Skip(plane.ReasonEarlierStage, "The storage identity is kept with the keys.")
 		return *state
 	}
@@ -104,7 +104,7 @@ func (r *run) openKeys(ctx context.Context) (err error) {
 		return err
 	}
 	if err := r.Mover.Seed(ctx, r.p); err != nil {
-		r.state.Transfer = plane.Judge(err, plane.Verdict{})
+		r.state.Transfer = plane.VerdictOf(err)
 		return err
 	}
 	if r.keys, err = r.Keyring.Open(ctx, r.p, r.now); err != nil {
@@ -153,7 +153,7 @@ func (e *Engine) Observe(ctx context.Context, id plane.Identity) (state engine.S
 		}
 	}
 	if err != nil {
-		state.Workload = plane.Judge(err, plane.Verdict{})
+		state.Workload = plane.VerdictOf(err)
 	}
 	if secret, err := kube.Cached[corev1.Secret](ctx, e.Host, id.Key(id.AdminSecret())); err == nil && secret != nil {
 		state.Admin = superAdminIn(secret)

@@ -23,12 +23,12 @@ import (
 func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict) {
 	host, err := e.hostOf(ctx, p.Identity)
 	if err != nil {
-		return plane.Offer{}, plane.Judge(err, plane.Verdict{})
+		return plane.Offer{}, plane.VerdictOf(err)
 	}
 	p = p.Hosted()
 	service, err := kube.Apply(ctx, host, expose.Service(p))
 	if err != nil {
-		return plane.Offer{}, plane.Judge(err, plane.Verdict{})
+		return plane.Offer{}, plane.VerdictOf(err)
 	}
 	offer, verdict := expose.Offer(p, service)
 	if err = syncIngress(ctx, host, p); !p.Record.Remote {

@@ -20,7 +20,7 @@ func (r *run) store(ctx context.Context, attempts *readiness.Attempts) (connecti
 	state := &r.state
 	step, err := r.Mover.Step(ctx, r.p, r.keys, state.Pods)
 	if err != nil {
-		state.DataStore = plane.Judge(err, plane.Verdict{})
+		state.DataStore = plane.VerdictOf(err)
 		return connection
 	}
 	r.keys.Placement, state.Placement, state.Transfer = step.Placement, &step.Placement, step.Verdict

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos"
@@ -41,7 +42,7 @@ func (r *run) issueTalos(ctx context.Context, reach plane.Reach) error {
 	// Workers dial the addresses behind the endpoint's name, and verify those.
 	hosts := slices.Clone(reach.Hosts)
 	for _, host := range slices.Compact(append([]string{reach.Endpoint.Host}, reach.Offer.Direct...)) {
-		addresses, _ := kube.Resolve(ctx, r.Host.Network, host) // ReachableFromPods reports a name that does not resolve
+		addresses, _ := dial.Resolve(ctx, r.Host.Network, host) // ReachableFromPods reports a name that does not resolve
 		hosts = append(hosts, plane.Strings(addresses)...)
 	}
 	meta = r.hosted.Meta(r.hosted.TrustdSecret())

@@ -69,11 +69,11 @@ func (e *Engine) Finalizer(id plane.Identity) string {
 func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict) {
 	h, err := e.home(ctx, p.Identity)
 	if err != nil {
-		return plane.Offer{}, plane.Judge(err, plane.Verdict{})
+		return plane.Offer{}, plane.VerdictOf(err)
 	}
 	seen, err := h.sync(ctx, p)
 	if seen == nil {
-		return plane.Offer{}, plane.Judge(err, plane.Verdict{})
+		return plane.Offer{}, plane.VerdictOf(err)
 	}
 
 	offer := plane.Offer{APIPort: p.APIPort, Shared: p.Routed.IsSet()}

@@ -1,4 +1,4 @@
-package kube
+package dial
 
 import (
 	"crypto/tls"
