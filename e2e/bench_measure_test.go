@@ -47,18 +47,21 @@ func median[T int | time.Duration](values []T) T {
 	return slices.Sorted(slices.Values(values))[len(values)/2]
 }
 
-// floor is measured once, while the lab is idle.
-var floor = sync.OnceValue(func() time.Duration {
+// A floor is the unit of a row's times.
+type floor time.Duration
+
+// measureFloor is called before each row, while the lab is idle, since a shared machine's speed drifts.
+func measureFloor(ctx context.Context) floor {
 	var runs []time.Duration
-	for range 5 {
-		runs = append(runs, must(testenv.Floor(context.Background())).Round(time.Millisecond))
+	for range 3 {
+		runs = append(runs, must(testenv.Floor(ctx)).Round(time.Millisecond))
 	}
 	note("", "floor: %.1f s, the median of %v", median(runs).Seconds(), runs)
-	return median(runs)
-})
+	return floor(median(runs))
+}
 
-func inFloors(took time.Duration) string {
-	return fmt.Sprintf("%.1f s, %.1f floors", took.Seconds(), took.Seconds()/floor().Seconds())
+func (f floor) measure(took time.Duration) string {
+	return fmt.Sprintf("%.1f s, %.1f floors", took.Seconds(), float64(took)/float64(f))
 }
 
 // usage is what a process has taken.

@@ -64,7 +64,7 @@ spec:
 `,
 }
 
-// The peer starts from a TenantControlPlane, so it is spared Cluster API. Its etcd is one member that never waits for its disk.
+// The peer starts from a TenantControlPlane, so it is spared Cluster API.
 var kamaji = product{
 	name: "Kamaji", managerNamespace: "kamaji-system", kubeconfigSuffix: "-admin-kubeconfig", kubeconfigIn: "admin.conf", install: installKamaji,
 	watched: fixtures.Object("kamaji.clastix.io/v1alpha1", "TenantControlPlane", "", ""),
@@ -100,6 +100,17 @@ func (fromNode) DialContext(ctx context.Context, network, address string) (net.C
 	return management.Dial(ctx, network, address)
 }
 
+// loneEtcd starts one member, outside the cluster, that never waits for its disk.
+func loneEtcd(ctx context.Context) hangarv1.DataStoreSpec {
+	server := outside()
+	spec := must(server.StartDatabase(ctx, hangarv1.DriverEtcd))
+	root := must(pki.Leaf{Issuer: server.CA, User: etcd.RootUser}.Issue(time.Now()))
+	store := must(etcd.Dial(fromNode{}, []string{server.Address.URL()}, pki.Credential{CA: server.CA.Bundle(), Client: root}))
+	Expect(etcd.EnableAuth(ctx, store)).To(Succeed())
+	Expect(store.Close()).To(Succeed())
+	return spec
+}
+
 func installKamaji(ctx context.Context) {
 	program, chart := os.Getenv("KAMAJI"), os.Getenv("KAMAJI_CHART")
 	if program == "" || chart == "" {
@@ -110,13 +121,7 @@ func installKamaji(ctx context.Context) {
 	DeferCleanup(func(ctx context.Context) {
 		must(management.Run(ctx, "kubectl", "--namespace=kamaji-system", "scale", "deployments", "--all", "--replicas=0"))
 	})
-	server := outside()
-	spec := must(server.StartDatabase(ctx, hangarv1.DriverEtcd))
-	root := must(pki.Leaf{Issuer: server.CA, User: etcd.RootUser}.Issue(time.Now()))
-	store := must(etcd.Dial(fromNode{}, []string{server.Address.URL()}, pki.Credential{CA: server.CA.Bundle(), Client: root}))
-	Expect(etcd.EnableAuth(ctx, store)).To(Succeed())
-	Expect(store.Close()).To(Succeed())
 	// The two kinds of DataStore have the same fields.
-	object := must(fixtures.Parse(fmt.Appendf(nil, `{"apiVersion": "kamaji.clastix.io/v1alpha1", "kind": "DataStore", "metadata": {"name": "default"}, "spec": %s}`, must(json.Marshal(spec)))))[0]
+	object := must(fixtures.Parse(fmt.Appendf(nil, `{"apiVersion": "kamaji.clastix.io/v1alpha1", "kind": "DataStore", "metadata": {"name": "default"}, "spec": %s}`, must(json.Marshal(loneEtcd(ctx))))))[0]
 	Eventually(ctx, func() error { return admin.Create(ctx, object) }).Should(Succeed())
 }

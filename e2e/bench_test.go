@@ -8,6 +8,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -18,6 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -42,7 +45,7 @@ func (b *batch) times(names []string, from, to string) (times []time.Duration) {
 }
 
 func (p product) oneAtATime(ctx context.Context) {
-	b := p.newBatch(ctx)
+	floor, b := measureFloor(ctx), p.newBatch(ctx)
 	var writes []int
 	names := b.startEach(ctx, "t", 5, func(since time.Time, last bool) {
 		time.Sleep(10 * time.Second)
@@ -53,7 +56,7 @@ func (p product) oneAtATime(ctx context.Context) {
 		}
 	})
 	total := b.times(names, created, joinable)
-	note(p.name, "one control plane: %s, the median of %v", inFloors(median(total)), total)
+	note(p.name, "one control plane: %s, the median of %v", floor.measure(median(total)), total)
 	for _, stage := range []string{addressed, published, deployed, running, started, podReady, ready} {
 		if took := median(b.times(names, created, stage)); took > 0 {
 			note(p.name, "    %s at %.2f s", stage, took.Seconds())
@@ -84,11 +87,11 @@ func (b *batch) idle(ctx context.Context) {
 }
 
 func (p product) tenAtOnce(ctx context.Context) {
-	b, start := p.newBatch(ctx), time.Now()
+	floor, b, start := measureFloor(ctx), p.newBatch(ctx), time.Now()
 	limited, cancel := context.WithTimeout(ctx, 15*time.Minute)
 	defer cancel()
 	err := inParallel(10, 10, func(i int) error { return b.start(limited, fmt.Sprint("t", i)) })
-	outcome := inFloors(time.Since(start))
+	outcome := floor.measure(time.Since(start))
 	if limited.Err() != nil {
 		outcome, err = "unfinished after "+outcome, nil
 	}
@@ -104,12 +107,12 @@ func (p product) tenAtOnce(ctx context.Context) {
 
 // fleet gives the cost of that many control planes without pods, in a manager that has done nothing else.
 func (p product) fleet(ctx context.Context, count int) *batch {
-	pid := p.restartManager(ctx)
+	floor, pid := measureFloor(ctx), p.restartManager(ctx)
 	b, before, start := p.newBatch(ctx), usageOf(pid), time.Now()
 	b.render(ctx, count)
 	took, after := time.Since(start), usageOf(pid)
 	writes, reads := requestsOf(p.managerNamespace, start)
-	note(p.name, "%d at once, until all Deployments exist: %s", count, inFloors(took))
+	note(p.name, "%d at once, until all Deployments exist: %s", count, floor.measure(took))
 	note(p.name, "    the manager: %.0f MiB (%.0f before), %.1f CPU seconds, %d writes, %d reads",
 		after.privateMiB, before.privateMiB, (after.cpu - before.cpu).Seconds(), len(writes), len(reads))
 	if p.name == hangar.name {
@@ -119,13 +122,30 @@ func (p product) fleet(ctx context.Context, count int) *batch {
 	return b
 }
 
-func managerCounts(ctx context.Context) string {
+// managerMetrics gives a function that reads one series of the manager's metrics, as they are now.
+func managerMetrics(ctx context.Context) func(series string) int {
 	pod := list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangar.managerNamespace)).Items[0]
 	text := must(management.Run(ctx, "kubectl", "get", "--raw", "/api/v1/namespaces/"+pod.Namespace+"/pods/"+pod.Name+":8080/proxy/metrics"))
-	metric := func(name string) string {
-		return regexp.MustCompile(`(?m)^` + name + ` (\S+)`).FindStringSubmatch(text)[1]
+	return func(series string) int {
+		return must(strconv.Atoi(regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\S+)`).FindStringSubmatch(text)[1]))
 	}
-	return metric("go_goroutines") + " goroutines, " + metric("process_open_fds") + " descriptors"
+}
+
+const passesSeries = `controller_runtime_reconcile_time_seconds_count{controller="controlplane"}`
+
+func managerCounts(ctx context.Context) string {
+	metric := managerMetrics(ctx)
+	return fmt.Sprintf("%d goroutines and %d descriptors after %d passes", metric("go_goroutines"), metric("process_open_fds"), metric(passesSeries))
+}
+
+// wake has the manager make one more pass over each of the batch's control planes.
+func (b *batch) wake(ctx context.Context, count int) {
+	before := managerMetrics(ctx)(passesSeries)
+	for i := range count {
+		patch(ctx, admin, &v1alpha2.KamajiControlPlane{ObjectMeta: metav1.ObjectMeta{Namespace: b.namespace, Name: fmt.Sprint("t", i)}},
+			`{"metadata": {"annotations": {"example.com/woken": "yes"}}}`)
+	}
+	Eventually(ctx, func() int { return managerMetrics(ctx)(passesSeries) }).WithPolling(time.Second).Should(BeNumerically(">=", before+count))
 }
 
 // silence has each of the batch's pods look ready, behind a Service that takes connections and never answers.
@@ -157,10 +177,7 @@ func (b *batch) silence(ctx context.Context, count int) {
 }
 
 var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, func() {
-	BeforeAll(func() {
-		needsLab()
-		floor()
-	})
+	BeforeAll(needsLab)
 
 	for _, p := range []product{hangar, kamaji} {
 		Describe(p.name, func() {
@@ -170,6 +187,19 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 			It("renders a hundred", func(ctx context.Context) { p.fleet(ctx, 100) })
 		})
 	}
+
+	// This tells the cost of the managed etcd's three members, on one machine, from the rest.
+	It("starts on the peer's kind of etcd", func(ctx context.Context) {
+		store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: "lone"}, Spec: loneEtcd(ctx)}
+		Expect(admin.Create(ctx, store)).To(Succeed())
+		DeferCleanup(func(ctx context.Context) error { return admin.Delete(ctx, store) })
+		p := hangar
+		p.manifest = strings.Replace(p.manifest, "replicas: 1,", "replicas: 1, dataStoreName: "+store.Name+",", 1)
+		floor, b := measureFloor(ctx), p.newBatch(ctx)
+		total := b.times(b.startEach(ctx, "t", 5, func(time.Time, bool) {}), created, joinable)
+		note(p.name, "on one etcd member, one control plane: %s, the median of %v", floor.measure(median(total)), total)
+		p.tenAtOnce(ctx)
+	})
 
 	It("is fair beside a hundred silent tenants", func(ctx context.Context) {
 		healthy, silent, nothing := hangar.newBatch(ctx), hangar.newBatch(ctx), func(time.Time, bool) {}
@@ -195,9 +225,12 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 				ObjectMeta: metav1.ObjectMeta{Namespace: others.namespace, Name: fmt.Sprint("unrelated-", i)}, Data: map[string][]byte{"data": make([]byte, 4<<10)},
 			})
 		})).To(Succeed())
-		hangar.fleet(ctx, 1000).isKept = true
+		fleet := hangar.fleet(ctx, 1000)
+		fleet.isKept = true
 		pid := hangar.restartManager(ctx)
 		time.Sleep(time.Minute)
 		note(hangar.name, "    a minute after a restart: %.0f MiB, %.1f CPU seconds, %s", usageOf(pid).privateMiB, usageOf(pid).cpu.Seconds(), managerCounts(ctx))
+		fleet.wake(ctx, 1000)
+		note(hangar.name, "    after another pass over each: %.0f MiB, %s", usageOf(pid).privateMiB, managerCounts(ctx))
 	})
 })

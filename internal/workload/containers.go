@@ -41,7 +41,8 @@ func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
 	}
 	// Ten minutes: restarting an API server that is merely short of CPU makes it worse.
 	c.StartupProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/readyz", 1, 600)
-	c.ReadinessProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/readyz", 2, 3)
+	// The kubelet runs this one as soon as the other has passed, so its period does not delay a start.
+	c.ReadinessProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/readyz", 4, 3)
 	// A restart does not mend a datastore.
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/livez?exclude=etcd", 10, 12)
 	return customize(c, p, p.Spec.APIServer)

@@ -134,6 +134,9 @@ func clientFlags(kubeconfig string, port int) args.Flags {
 		args.Fixed("leader-elect", "true"),
 		args.Default("leader-elect-lease-duration", "30s"),
 		args.Default("leader-elect-renew-deadline", "20s"),
+		// Renewals are nearly all that an idle cluster writes. A start does not wait for this: its first try wins.
+		// It gives way to a user's deadline, which the period has to fit into.
+		args.Default("leader-elect-retry-period", "5s", "leader-elect-renew-deadline"),
 	}
 }
 

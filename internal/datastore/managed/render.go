@@ -164,6 +164,9 @@ func (e Etcd) flags(l layout) []string {
 		"--auto-compaction-mode=periodic",
 		"--auto-compaction-retention=" + history,
 		fmt.Sprintf("--quota-backend-bytes=%d", quota(l.spec, l.capacity)),
-		"--watch-progress-notify-interval=5s",
+		// Each API server has some sixty watches. Those that need a fresher revision ask for one.
+		"--watch-progress-notify-interval=30s",
+		// A write is safe once it is in the log. Copying it to the database less often spares the disk.
+		"--backend-batch-interval=500ms",
 	}
 }

@@ -57,6 +57,7 @@ spec:
         - --leader-elect=true
         - --leader-elect-lease-duration=30s
         - --leader-elect-renew-deadline=20s
+        - --leader-elect-retry-period=5s
         - --controllers=bootstrapsigner,tokencleaner
         - --controllers=*
         - --cluster-name=demo
@@ -118,6 +119,7 @@ spec:
         - --leader-elect=true
         - --leader-elect-lease-duration=30s
         - --leader-elect-renew-deadline=20s
+        - --leader-elect-retry-period=5s
         command:
         - kube-scheduler
         image: registry.k8s.io/kube-scheduler:v1.34.3
@@ -267,7 +269,7 @@ spec:
             path: /readyz
             port: 6443
             scheme: HTTPS
-          periodSeconds: 2
+          periodSeconds: 4
           timeoutSeconds: 5
         resources:
           requests:
