@@ -144,6 +144,36 @@ func TestExternalEtcd(t *testing.T) {
 	elsewhere.Apply().AwaitStall(plane.ReasonStorageTaken)
 }
 
+func TestEventsKeepTheirStoreUntilThePodsHaveLeftIt(t *testing.T) {
+	s, server := env.NewSite(t), &testenv.Server{}
+	store, _ := externalEtcd(s, server)
+	former, formerAdmin := externalEtcd(s, &testenv.Server{CA: server.CA})
+	next, _ := externalEtcd(s, &testenv.Server{CA: server.CA})
+	tenant := draftOn(s, "demo", store)
+	tenant.Plane.Spec.DataStoreOverrides = []v1alpha2.DataStoreOverride{{Resource: "/events", DataStore: former.Name}}
+	tenant.Apply().Serve().AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
+	keepEventsIn := func(name string) {
+		s.Patch(tenant.Plane, `{"spec": {"dataStoreOverrides": [{"resource": "/events", "dataStore": "`+name+`"}]}}`)
+	}
+	expectFormerInUse := func(event string) {
+		tenant.Reconcile(2)
+		s.Expect(tenant.Admin().Create(t.Context(), &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: event}})).To(Succeed())
+		s.Expect(countKeys(s, formerAdmin, dataPrefix(tenant)+"events/default/"+event)).To(BeEquivalentTo(1))
+	}
+
+	keepEventsIn("misspelt")
+	tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, plane.ReasonDataStoreNotFound)
+	expectFormerInUse("beside-a-slip")
+
+	keepEventsIn(next.Name)
+	s.Eventually(func() int64 { return tenant.Deployment().Generation }).Should(BeEquivalentTo(2))
+	expectFormerInUse("before-the-rollout")
+
+	tenant.RunPod()
+	s.Eventually(func() []string { return plane.DataStoresOf(tenant.Current()) }).Should(ConsistOf(store.Name, next.Name))
+	s.Expect(countKeys(s, formerAdmin, "/")).To(BeZero())
+}
+
 // openAs connects with a tenant's own login, to any database, and reads from kine's table or the claims.
 func openAs(tenant *testenv.Tenant, server *testenv.Server) func(database, table string) error {
 	endpoint := string(tenant.Secret(tenant.Plane.Name + "-hangar-datastore").Data[datastore.KineFile])

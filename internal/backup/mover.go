@@ -164,6 +164,10 @@ func (m move) followOverrides(ctx context.Context) error {
 func (m move) dropLeftovers(ctx context.Context) (trouble error) {
 	hasArrived := sync.OnceValue(func() bool { return m.hasArrived(ctx) })
 	for _, left := range m.Placement.Leftovers {
+		// The pods do not stop for a new override, so those that look settled may still have the old one.
+		if left.Incoming == OverrideClaim && (m.pods == nil || m.pods.OverrideStores != m.Placement.OverrideStores()) {
+			continue
+		}
 		if wasInUse := left.Incoming == "" || left.Incoming == OverrideClaim; !wasInUse || hasArrived() {
 			trouble = cmp.Or(trouble, m.drop(ctx, left))
 		}

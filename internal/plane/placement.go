@@ -92,6 +92,11 @@ func (p Placement) StoresWith(wanted []string) []string {
 	return union(stores)
 }
 
+// OverrideStores names the stores of the overrides, as one text.
+func (p Placement) OverrideStores() string {
+	return strings.Join(union(slices.Collect(maps.Values(p.Overrides))), ",")
+}
+
 // LastingOverrides leaves out the events, which a cluster can do without.
 func (p Placement) LastingOverrides() map[string]string {
 	lasting := maps.Clone(p.Overrides)

@@ -11,6 +11,8 @@ type Pods struct {
 	Leaving int32
 	// RollingOut is true until every pod is known to have the current template.
 	RollingOut bool
+	// OverrideStores is that of the placement which the current template was made for.
+	OverrideStores string
 	// Versions counts the API servers that have started, by version.
 	Versions map[string]int32
 	// ReadySince is when the longest-serving of the ready pods became ready.

@@ -23,6 +23,8 @@ import (
 const (
 	// VersionAnnotation tells which version of Kubernetes a pod runs.
 	VersionAnnotation = "hangar.cluster.x-k8s.io/version"
+	// OverridesAnnotation tells which stores, beside the main one, a Deployment's template uses.
+	OverridesAnnotation = "hangar.cluster.x-k8s.io/override-stores"
 	// inputsAnnotation replaces the pods when a file that they read only once changes.
 	inputsAnnotation = "hangar.cluster.x-k8s.io/inputs"
 	// templateAnnotation is a digest of the pod template without the sidecar that runs Hangar's own image.
@@ -34,6 +36,8 @@ type Inputs struct {
 	Reach   plane.Reach
 	Files   pki.Files
 	Storage datastore.Connection
+	// OverrideStores is the placement's.
+	OverrideStores string
 	// OwnImage is the manager's image.
 	OwnImage string
 }
@@ -60,6 +64,9 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 		},
 	}}
 	deployment.Labels, deployment.Annotations = kube.Merge(wanted.AdditionalMetadata.Labels, deployment.Labels), wanted.AdditionalMetadata.Annotations
+	if in.OverrideStores != "" {
+		deployment.Annotations = kube.Merge(deployment.Annotations, map[string]string{OverridesAnnotation: in.OverrideStores})
+	}
 	if !p.RunsTrustd() {
 		return deployment, nil
 	}

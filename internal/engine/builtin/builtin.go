@@ -76,6 +76,7 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, att
 		return *state
 	}
 	in := workload.Inputs{Reach: reach, OwnImage: e.OwnImage, Storage: r.store(ctx, attempts)}
+	in.OverrideStores = r.keys.Placement.OverrideStores()
 
 	// Without the Service, its addresses and ports would drop out of the certificate and the add-ons.
 	if !reach.Endpoint.IsSet() || reach.Offer.APIPort == 0 {

@@ -50,6 +50,7 @@ func podsOf(ctx context.Context, host kube.Host, id plane.Identity, deployment *
 	}
 	status := deployment.Status
 	seen.Wanted = ptr.Deref(deployment.Spec.Replicas, 1)
+	seen.OverrideStores = deployment.Annotations[workload.OverridesAnnotation]
 	seen.Total, seen.Ready, seen.Available, seen.UpToDate = status.Replicas, status.ReadyReplicas, status.AvailableReplicas, status.UpdatedReplicas
 	seen.RollingOut = status.ObservedGeneration < deployment.Generation || status.UpdatedReplicas < status.Replicas
 
