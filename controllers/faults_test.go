@@ -14,6 +14,7 @@ import (
 	. "github.com/onsi/gomega"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -80,6 +81,14 @@ func (o *ordeal) state(hasObjects bool) string {
 	ctx, lines := o.T.Context(), []string{}
 	for i, admin := range o.admins {
 		lines = append(lines, fmt.Sprint("store ", i, must(admin.UserList(ctx)).Users, must(admin.RoleList(ctx)).Roles))
+		// Behind the faults every caller is root, so a login that lacks a right would show nowhere else.
+		for _, user := range slices.DeleteFunc(must(admin.UserList(ctx)).Users, func(user string) bool { return user == etcd.RootUser }) {
+			for _, role := range must(admin.UserGet(ctx, user)).Roles {
+				for _, right := range must(admin.RoleGet(ctx, role)).Perm {
+					lines = append(lines, fmt.Sprintf("login %d %s may %s %s to %s", i, user, right.PermType, right.Key, right.RangeEnd))
+				}
+			}
+		}
 		for _, entry := range must(admin.Get(ctx, "/", clientv3.WithRange("hangar/d"))).Kvs {
 			lines = append(lines, fmt.Sprintf("store %d %s %v", i, entry.Key, strings.Contains(string(entry.Value), `"Granted"}`)))
 		}
@@ -168,10 +177,11 @@ func TestEveryWriteMayFail(t *testing.T) {
 		return o.live(fault, targets)
 	}
 	want, writes := live("", [3]testenv.Write{})
-	s.Expect(want[1]).To(And(ContainSubstring("store 1 /SCHEMA/marker"), Not(ContainSubstring("store 0 /"))))
+	s.Expect(want[1]).To(And(ContainSubstring("store 1 /SCHEMA/marker"), ContainSubstring("login 1 SCHEMA may READWRITE /SCHEMA/"), Not(ContainSubstring("store 0 /"))))
 	s.Expect(want[2]).To(Equal("store 0 [root] [root]\nstore 1 [root] [root]"))
 
 	random, calls := rand.New(rand.NewPCG(*faultSeed, 1)), map[string]bool{}
+	var missed []testenv.Write // how often a status is written differs from run to run
 	for i := range max(len(writes[0]), len(writes[1]), len(writes[2])) {
 		var targets [3]testenv.Write
 		for phase := range targets {
@@ -189,11 +199,13 @@ func TestEveryWriteMayFail(t *testing.T) {
 			for phase, target := range targets {
 				if slices.Contains(made[phase], target) {
 					calls[target.Call] = true
+				} else if target.Call != "" {
+					missed = append(missed, target)
 				}
 			}
 		}
 	}
-	t.Log(runs, "runs")
+	t.Log(runs, "runs for", len(slices.Concat(writes[:]...)), "writes. These did not recur:", missed)
 	for _, call := range []string{"/secrets", "/deployments/", "/hetznerclusters/", "/kamajicontrolplanes/", "KV/Txn", "UserAdd", "UserRevokeRole", "UserDelete", "DeleteRange"} {
 		s.Expect(slices.Collect(maps.Keys(calls))).To(ContainElement(ContainSubstring(call)))
 	}
@@ -206,10 +218,25 @@ func TestLeadershipIsHandedOver(t *testing.T) {
 	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
 	second := first.Twin()
 	second.StartManager(flags...)
+	holders := func() (holders []string) {
+		var leases coordinationv1.LeaseList
+		first.Expect(first.Client.List(t.Context(), &leases, client.InNamespace("hangar-system"))).To(Succeed())
+		for _, lease := range leases.Items {
+			if holder := *lease.Spec.HolderIdentity; holder != "" {
+				holders = append(holders, holder)
+			}
+		}
+		return holders
+	}
+	leader := holders()
+	first.Expect(leader).To(HaveLen(1))
+	first.Patch(tenant.Plane, `{"spec": {"deployment": {"additionalMetadata": {"labels": {"a": "b"}}}}}`)
+	first.Eventually(func() map[string]string { return tenant.Deployment().Labels }).Should(HaveKey("a"))
 	tenant.Reconcile(2)
 	first.Expect(second.TakeWrites()).To(BeEmpty())
 
 	first.StopManager()
+	first.Expect(holders()).NotTo(Equal(leader), "the lease is given up, and not left to run out")
 	first.Expect(tenant.Admin().Create(t.Context(), configMap("meanwhile"))).To(Succeed())
 	tenant.Reconcile(2)
 	first.Expect(second.TakeWrites()).To(BeEmpty(), "the new leader finds nothing to change")
