@@ -91,7 +91,14 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, r.report(ctx, kcp, status.Paused(kcp))
 	}
 	if !kcp.DeletionTimestamp.IsZero() {
-		return r.release(ctx, kcp, cluster)
+		var isGone bool
+		if report.Upkeep, isGone = r.release(ctx, kcp, cluster); isGone {
+			return reconcile.Result{}, nil
+		}
+		if err := r.report(ctx, kcp, status.Deleting(kcp, report.Upkeep)); err != nil {
+			return reconcile.Result{}, err
+		}
+		return r.next(request.NamespacedName, report), nil
 	}
 
 	// A manifest's Cluster is usually a moment behind. That is not worth a write.

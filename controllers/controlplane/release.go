@@ -11,38 +11,30 @@ import (
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/status"
 )
 
-// release lets a deleted control plane go. Its objects follow by their owner references.
-func (r *Reconciler) release(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (reconcile.Result, error) {
+// release lets a deleted control plane go, or says why not yet. Its objects follow by their owner references.
+func (r *Reconciler) release(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (why plane.Verdict, isGone bool) {
 	id, _ := plane.Identify(kcp, cluster) // a damaged record does not stop a deletion
 	engines := []engine.Engine{r.Engines.Builtin, r.Engines.Kamaji}
 	holder := slices.IndexFunc(engines, func(e engine.Engine) bool { return controllerutil.ContainsFinalizer(kcp, e.Finalizer(id)) })
 	if holder < 0 {
-		return reconcile.Result{}, nil
+		return why, true
 	}
 	finalizer := engines[holder].Finalizer(id)
 	err := r.settleData(ctx, engines[holder], kcp, id)
 	if err == nil {
 		err = client.IgnoreNotFound(r.edit(ctx, kcp, func(kcp *v1alpha2.KamajiControlPlane) { controllerutil.RemoveFinalizer(kcp, finalizer) }))
 	}
-	if err == nil {
-		return reconcile.Result{}, nil
+	if why = plane.VerdictOf(err); err != nil && why.Reason != plane.ReasonDataStoreBusy {
+		why.Message = "The deletion cannot reach the data. " + why.Message + " To give up and leave the data there, remove the finalizer " + finalizer + "."
 	}
-
-	why := plane.VerdictOf(err)
-	why.Message = "The deletion cannot reach the data. " + why.Message + " To give up and leave the data there, remove the finalizer " + finalizer + "."
-	if err := r.report(ctx, kcp, status.Deleting(kcp, why)); err != nil {
-		return reconcile.Result{}, err
-	}
-	return r.next(client.ObjectKeyFromObject(kcp), status.Report{Upkeep: why}), nil
+	return why, err == nil
 }
 
 // settleData tells the deletion of a cluster from a move, and from a slip that took only the control plane.

@@ -57,6 +57,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, nil
 	}
 	if theirs := store.Labels[clusterv1.WatchLabel]; theirs != "" && r.WatchFilter != "" && theirs != r.WatchFilter {
+		metrics.ForgetStore(request.Name)
 		return reconcile.Result{}, nil
 	}
 

@@ -46,9 +46,19 @@ type site struct {
 	tenant datastore.Tenant
 }
 
+// claim queues for as long as it takes: a migration that fails is given up, perhaps with the pods already stopped.
+func (s site) claim(ctx context.Context) (datastore.Connection, error) {
+	for {
+		connection, err := s.store.Claim(ctx, s.tenant, nil, time.Now())
+		if plane.VerdictOf(err).Reason != plane.ReasonDataStoreBusy {
+			return connection, err
+		}
+	}
+}
+
 // prove claims the place, and shows that its login works.
 func (s site) prove(ctx context.Context) error {
-	connection, err := s.store.Claim(ctx, s.tenant, nil, time.Now())
+	connection, err := s.claim(ctx)
 	if err != nil {
 		return err
 	}
@@ -64,7 +74,7 @@ func (s site) isHeld(ctx context.Context) bool {
 // fence locks out the tenant's pods, and whatever an earlier try has left running.
 func (s *site) fence(ctx context.Context) error {
 	s.tenant.Fence = rand.Text()
-	_, err := s.store.Claim(ctx, s.tenant, nil, time.Now())
+	_, err := s.claim(ctx)
 	return err
 }
 

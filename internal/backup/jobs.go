@@ -19,7 +19,9 @@ import (
 const (
 	// jobsAtOnce bounds the memory that jobs take.
 	jobsAtOnce = 4
-	jobTimeout = 2 * time.Hour
+	// retriesAtOnce leaves slots to others, however many jobs wait for a server that is silent.
+	retriesAtOnce = 2
+	jobTimeout    = 2 * time.Hour
 	// A job that has failed is run again after a pause, which doubles up to the longest.
 	firstPause, longestPause = time.Second, 2 * time.Minute
 )
@@ -27,10 +29,10 @@ const (
 // Jobs run work that outlasts a reconcile, one job for each object. They are a source of events for its controller.
 // A job lives only in memory, so each is written to be run again from its start.
 type Jobs struct {
-	mutex sync.Mutex
-	slots chan struct{}
-	byKey map[types.NamespacedName]*Job
-	start func(key types.NamespacedName, job *Job, work Work)
+	mutex             sync.Mutex
+	slots, retrySlots chan struct{}
+	byKey             map[types.NamespacedName]*Job
+	start             func(key types.NamespacedName, job *Job, work Work)
 }
 
 // Work is what a job does. A Stalled verdict ends it for good.
@@ -65,7 +67,7 @@ type Job struct {
 func (j *Jobs) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	j.slots, j.byKey = make(chan struct{}, jobsAtOnce), map[types.NamespacedName]*Job{}
+	j.slots, j.retrySlots, j.byKey = make(chan struct{}, jobsAtOnce), make(chan struct{}, retriesAtOnce), map[types.NamespacedName]*Job{}
 	j.start = func(key types.NamespacedName, job *Job, work Work) {
 		ctx, cancel := context.WithCancel(log.IntoContext(ctx, log.FromContext(ctx).WithValues("job", key)))
 		job.cancel, job.wake = cancel, func() { queue.Add(reconcile.Request{NamespacedName: key}) }
@@ -125,11 +127,17 @@ func (j *Jobs) run(ctx context.Context, job *Job, work Work) {
 }
 
 func (j *Jobs) attempt(ctx context.Context, job *Job, work Work) (Result, error) {
-	select {
-	case j.slots <- struct{}{}:
-		defer func() { <-j.slots }()
-	case <-ctx.Done():
-		return Result{}, ctx.Err()
+	needs := []chan struct{}{j.slots}
+	if job.failure.Load() != nil {
+		needs = []chan struct{}{j.retrySlots, j.slots}
+	}
+	for _, slots := range needs {
+		select {
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
+		case <-ctx.Done():
+			return Result{}, ctx.Err()
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, jobTimeout)
 	defer cancel()

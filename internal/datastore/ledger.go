@@ -55,7 +55,7 @@ func (l *Ledger) inTurn(ctx context.Context, work func() error) error {
 		defer func() { <-l.logins }()
 		return work()
 	case <-time.After(longestQueue):
-		return plane.Retry(plane.ReasonWaitingForDataStore, "The store is busy with other control planes' logins.")
+		return plane.Retry(plane.ReasonDataStoreBusy, "The store is busy with other control planes' logins.")
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -23,7 +23,7 @@ import (
 )
 
 // A tenant's pods are read in pages, and only so many, since one Ready pod is enough and a reply's size is bounded.
-const pageSize, mostPages = 25, 40
+const pageSize, mostPages = 10, 100
 
 // A Gate is how the gate of one cluster stands. The zero value is no gate.
 type Gate struct {

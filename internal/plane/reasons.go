@@ -49,6 +49,7 @@ const (
 	ReasonServing             Reason = "Serving"
 	ReasonDataStoreNotFound   Reason = "DataStoreNotFound"
 	ReasonWaitingForDataStore Reason = "WaitingForDataStore"
+	ReasonDataStoreBusy       Reason = "DataStoreBusy"
 	ReasonNoStorageClass      Reason = "NoStorageClass"
 	ReasonDataStoreUnsafe     Reason = "DataStoreUnsafe"
 	ReasonStorageTaken        Reason = "StorageTaken"

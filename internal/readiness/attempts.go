@@ -65,7 +65,7 @@ func (a *Attempts) Run(check, address string, run func() error) error {
 		a.failures = slices.Delete(a.failures, i, i+1)
 	}
 	verdict, _ := errors.AsType[plane.Verdict](err)
-	if verdict.State != plane.Retrying || a.policy.MaxAttempts == 0 || a.isSettling(verdict) {
+	if verdict.State != plane.Retrying || a.policy.MaxAttempts == 0 || a.isSettling(verdict) || verdict.Reason == plane.ReasonDataStoreBusy {
 		return err
 	}
 
