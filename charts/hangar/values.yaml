@@ -12,7 +12,7 @@ featureGates: {}
 extraArgs: []
 
 resources:
-  requests: {cpu: 20m, memory: 64Mi}
+  requests: {cpu: 100m, memory: 64Mi}
   limits: {memory: 512Mi}
 nodeSelector: {}
 affinity: {}

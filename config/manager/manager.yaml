@@ -52,7 +52,7 @@ spec:
           periodSeconds: 2
           timeoutSeconds: 5
         resources:
-          requests: {cpu: 20m, memory: 64Mi}
+          requests: {cpu: 100m, memory: 64Mi}
           limits: {memory: 512Mi}
         securityContext:
           allowPrivilegeEscalation: false

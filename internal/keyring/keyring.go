@@ -37,7 +37,7 @@ func (k Keyring) Open(ctx context.Context, p *plane.Plane, now time.Time) (Keys,
 		return Keys{}, err
 	}
 	keySecret, err := k.once(ctx, id, id.KeysSecret(), clusterv1.ClusterSecretType, id.Record.Served, func() (pki.Files, error) {
-		files, err := newKeyFiles(now)
+		files, err := keyMaking.run(ctx, func() (pki.Files, error) { return newKeyFiles(now) })
 		if err != nil {
 			return nil, err
 		}

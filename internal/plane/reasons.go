@@ -39,6 +39,7 @@ const (
 	ReasonIssued      Reason = "Issued"
 	ReasonNotRotating Reason = "NotRotating"
 	ReasonKeysMissing Reason = "KeysMissing"
+	ReasonKeysQueued  Reason = "KeysQueued"
 	ReasonKeysInvalid Reason = "KeysInvalid"
 	ReasonKeysChanged Reason = "KeysChanged"
 )

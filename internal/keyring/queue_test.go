@@ -1,0 +1,28 @@
+package keyring
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+func TestKeysAreMadeInTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, reasons := make(queue, 1), make(chan plane.Reason)
+		for range 3 {
+			go func() {
+				_, err := q.run(t.Context(), func() (pki.Files, error) {
+					time.Sleep(longestQueue * 2 / 3)
+					return pki.Files{}, nil
+				})
+				reasons <- plane.VerdictOf(err).Reason
+			}()
+		}
+		NewWithT(t).Expect([]plane.Reason{<-reasons, <-reasons, <-reasons}).To(Equal([]plane.Reason{"", plane.ReasonKeysQueued, ""}))
+	})
+}
