@@ -212,10 +212,10 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 		healthy, silent, nothing := hangar.newBatch(ctx), hangar.newBatch(ctx), func(time.Time, bool) {}
 		silent.render(ctx, 100)
 		time.Sleep(20 * time.Second) // Cluster API goes on with them for a while
-		alone := healthy.times(healthy.startEach(ctx, "alone", 3, nothing), created, joinable)
+		alone := healthy.times(healthy.startEach(ctx, "alone", 5, nothing), created, joinable)
 		before := managerCounts(ctx)
 		silent.silence(ctx, 100)
-		beside := healthy.times(healthy.startEach(ctx, "beside", 3, nothing), created, joinable)
+		beside := healthy.times(healthy.startEach(ctx, "beside", 5, nothing), created, joinable)
 		note(hangar.name, "one start beside 100 silent tenants: %.2f of the time beside 100 without pods, by the medians of %v and %v",
 			median(beside).Seconds()/median(alone).Seconds(), beside, alone)
 		note(hangar.name, "    the manager: %s, and before they fell silent %s", managerCounts(ctx), before)

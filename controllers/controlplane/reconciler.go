@@ -31,6 +31,7 @@ const (
 	gatePause      = 3 * time.Second  // pods in the tenant
 	asidePause     = 15 * time.Second // an address that does not answer
 	unwatchedPause = 30 * time.Second // a person's remedy, or DNS
+	silentPause    = 30 * time.Second // an API server that lets every request time out
 )
 
 // clusterGrace is how long a new control plane without a Cluster goes without a status.
@@ -141,6 +142,10 @@ func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconc
 		return reconcile.Result{RequeueAfter: r.pace.Pause(key, verdict.Reason, r.Now(), longest)}
 	}
 	if retrying, found := report.First(plane.Retrying); found {
+		// Where no attempts are counted, a fleet that has long been silent need not cost a pass each in every interval.
+		if retrying == report.APIServer && retrying.Reason == plane.ReasonTimedOut && report.Policy.MaxAttempts == 0 {
+			return retry(retrying, max(interval, silentPause))
+		}
 		return retry(retrying, interval)
 	}
 	// Nothing in a hosting cluster is watched.
