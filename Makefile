@@ -3,7 +3,9 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(GOFLAGS) -trimpath)
 
 TOOL := go run ./hack/tool
-E2E := go test ./e2e -tags e2e -count=1 -v -ginkgo.v -ginkgo.no-color
+# `make lint` runs all of go vet. The part that `go test` adds would analyse every dependency a second time.
+TEST := go test -vet=off
+E2E := $(TEST) ./e2e -tags e2e -count=1 -v -ginkgo.v -ginkgo.no-color
 
 .PHONY: help demo demo-down test e2e e2e-full bench dist push generate check-generated lint databases lab-preflight
 
@@ -18,14 +20,14 @@ demo-down: ## Remove the demo.
 	go run ./e2e/cmd/lab down
 
 test: ## Run the unit tests, and the integration tests on a real kube-apiserver and etcd.
-	go test -timeout 30m ./...
+	$(TEST) -timeout 30m ./...
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.
 	$(E2E) -timeout 45m -ginkgo.label-filter='!slow && !bench' -ginkgo.focus='$(FOCUS)'
 
 e2e-full: lab-preflight databases ## Run the slow scenarios too.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='!bench' -ginkgo.focus='$(FOCUS)'
-	test -n '$(FOCUS)' || go test -timeout 1h ./controllers -slow
+	test -n '$(FOCUS)' || $(TEST) -timeout 1h ./controllers -slow
 
 bench: lab-preflight databases ## Measure speed and memory in the lab. FOCUS picks rows, and KAMAJI and KAMAJI_CHART add that peer.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter=bench -ginkgo.focus='$(FOCUS)'
