@@ -142,3 +142,14 @@ func TestManagerKeepsToItsFilterAndUsesTheMirror(t *testing.T) {
 	s.Expect(append(pod.InitContainers, pod.Containers...)).To(HaveEach(HaveField("Image", HavePrefix("mirror.example:5000/k8s/"))))
 	s.Expect(other.Current().Status.Conditions).To(BeEmpty())
 }
+
+// Such passes make no request, so only counting them shows a control plane that wakes itself.
+func TestAWaitingControlPlaneComesToRest(t *testing.T) {
+	s := env.NewSite(t)
+	s.Draft("demo").Apply().Allocate(testenv.Address).AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, plane.ReasonPodsStarting)
+	s.Eventually(func() int {
+		before := s.Passes()
+		time.Sleep(time.Second)
+		return s.Passes() - before
+	}).Should(BeZero())
+}

@@ -26,8 +26,9 @@ type Kinds struct {
 	// OnFirstUse connects a kind's informer to a controller.
 	OnFirstUse func(schema.GroupKind, cache.Informer) error
 
-	mutex   sync.Mutex
-	watched map[cache.Informer]bool
+	mutex sync.Mutex
+	// watched is not by informer: a cache that is limited to namespaces wraps its informers anew for each caller.
+	watched map[schema.GroupVersionKind]bool
 }
 
 // CRD returns the metadata of an installed CRD, or nil.
@@ -47,14 +48,14 @@ func (k *Kinds) Watch(ctx context.Context, object *unstructured.Unstructured) (s
 	}
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
-	if !k.watched[informer] {
-		if err := k.OnFirstUse(object.GroupVersionKind().GroupKind(), informer); err != nil {
+	if kind := object.GroupVersionKind(); !k.watched[kind] {
+		if err := k.OnFirstUse(kind.GroupKind(), informer); err != nil {
 			return false, fmt.Errorf("watching %s: %w", object.GetKind(), err)
 		}
 		if k.watched == nil {
-			k.watched = map[cache.Informer]bool{}
+			k.watched = map[schema.GroupVersionKind]bool{}
 		}
-		k.watched[informer] = true
+		k.watched[kind] = true
 	}
 	return informer.HasSynced(), nil
 }
