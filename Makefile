@@ -23,14 +23,14 @@ test: ## Run the unit tests, and the integration tests on a real kube-apiserver 
 	$(TEST) -timeout 30m ./...
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.
-	$(E2E) -timeout 45m -ginkgo.label-filter='!slow && !bench' -ginkgo.focus='$(FOCUS)'
+	$(E2E) -timeout 45m -ginkgo.label-filter='!slow && !bench' -ginkgo.focus="$$FOCUS"
 
 e2e-full: lab-preflight databases ## Run the slow scenarios too.
-	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='!bench' -ginkgo.focus='$(FOCUS)'
-	test -n '$(FOCUS)' || $(TEST) -timeout 1h ./controllers -slow
+	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='!bench' -ginkgo.focus="$$FOCUS"
+	test -n "$$FOCUS" || $(TEST) -timeout 1h ./controllers -slow
 
 bench: lab-preflight databases ## Measure speed and memory in the lab. FOCUS picks rows, and KAMAJI and KAMAJI_CHART add that peer.
-	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter=bench -ginkgo.focus='$(FOCUS)'
+	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter=bench -ginkgo.focus="$$FOCUS"
 
 dist: ## Build the image and clusterctl's files into dist/. Takes IMAGE and ARCH.
 	go run ./hack/dist -image='$(IMAGE)' -arch='$(ARCH)'
