@@ -256,9 +256,11 @@ func TestRetainedDataOpensWithTheRetainedKeys(t *testing.T) {
 		}
 		return found
 	}
+	s.StopManager() // it would make new keys in between, since this control plane has never served
 	s.Delete(tenant.Secret("demo-hangar-keys"))
 	s.Delete(tenant.Cluster)
 	s.Delete(tenant.Plane)
+	s.StartManager()
 	awaitGone(s, tenant.Plane)
 
 	for _, suffix := range []string{"-ca", "-hangar-keys"} {
