@@ -59,7 +59,7 @@ func runManager() error {
 	}
 	// The heap is mostly a cache that lives on, so collecting sooner costs little.
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(40)
+		debug.SetGCPercent(25)
 	}
 	logger := zap.New(zap.UseFlagOptions(&logging))
 	log.SetLogger(logger)
