@@ -145,6 +145,7 @@ func (c *cluster) awaitWorker(ctx context.Context) *corev1.Node {
 		g.Expect(machines).To(HaveLen(1))
 		machine = machines[0]
 		g.Expect(meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition)).To(BeTrue(), fixtures.Describe(machine.Status.Conditions))
+		g.Expect(machine.Status.NodeRef.Name).NotTo(BeEmpty()) // Cluster API writes the conditions before the rest of the status
 	}).Should(Succeed())
 	return get(ctx, c.tenant(ctx), client.ObjectKey{Name: machine.Status.NodeRef.Name}, &corev1.Node{})
 }
