@@ -26,6 +26,8 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 	flags.StringVar(&o.Namespace, "namespace", "", "Reconcile only the control planes in this namespace.")
 	flags.StringVar(&o.WatchFilter, "watch-filter", "", "Reconcile only the control planes whose label cluster.x-k8s.io/watch-filter has this value.")
 	flags.IntVar(&o.Concurrency, "max-concurrent-reconciles", 20, "How many control planes are worked on at a time.")
+	flags.IntVar(&o.ConcurrentRollouts, "max-concurrent-rollouts", 3,
+		"How many control planes have their pods replaced at a time, when their spec did not ask for it. With 0, each waits for its spec.rollout.after.")
 	flags.DurationVar(&o.Resync, "resync-period", 5*time.Minute, "How often each cluster is checked for drift in Hangar's objects inside it.")
 	flags.StringVar(&o.DefaultEngine, "default-engine", string(v1alpha2.EngineBuiltin), "The engine of a new control plane that names none: Builtin or Kamaji.")
 	flags.Func("feature-gates", "Kamaji's provider's feature gates, as Name=true,Name=false.", o.setFeatureGates)
@@ -65,6 +67,8 @@ func (o *Options) check() error {
 	switch {
 	case o.Concurrency < 1:
 		return errors.New("--max-concurrent-reconciles must be at least 1")
+	case o.ConcurrentRollouts < 0:
+		return errors.New("--max-concurrent-rollouts must be at least 0")
 	case o.DefaultEngine != string(v1alpha2.EngineBuiltin) && o.DefaultEngine != string(v1alpha2.EngineKamaji):
 		return fmt.Errorf("--default-engine must be Builtin or Kamaji, not %q", o.DefaultEngine)
 	case o.Resync < time.Second:

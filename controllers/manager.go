@@ -8,11 +8,6 @@ import (
 	"os"
 	"time"
 
-	backupcontroller "github.com/hangar-capi/hangar/controllers/backup"
-	"github.com/hangar-capi/hangar/internal/backup"
-	"github.com/hangar-capi/hangar/internal/dial"
-	"github.com/hangar-capi/hangar/internal/hosting"
-
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -32,16 +27,21 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	backupcontroller "github.com/hangar-capi/hangar/controllers/backup"
 	"github.com/hangar-capi/hangar/controllers/controlplane"
 	"github.com/hangar-capi/hangar/controllers/datastore"
 	"github.com/hangar-capi/hangar/controllers/gate"
+	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/engine/builtin"
 	"github.com/hangar-capi/hangar/internal/engine/kamaji"
+	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/rollout"
 )
 
 // Options configure a manager. Flags sets all but the last two.
@@ -54,6 +54,7 @@ type Options struct {
 	Namespace               string
 	WatchFilter             string
 	Concurrency             int
+	ConcurrentRollouts      int
 	Resync                  time.Duration
 	ImageMirror             string
 	DefaultEngine           string
@@ -131,19 +132,20 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	workers.UsePriorityQueue = new(false)
 
 	kinds := &kube.Kinds{Cache: mgr.GetCache()}
+	rollouts := rollout.NewQueue(options.ConcurrentRollouts)
 	controlPlanes := &controlplane.Reconciler{
 		Publisher: &infra.Publisher{Host: host, Kinds: kinds, ClustersOnly: options.FeatureGates[gateSkipInfra]}, Kinds: kinds,
-		Host: host, Follower: follower, Events: events, Mirror: mirror, Resync: options.Resync, Now: options.Now,
+		Host: host, Follower: follower, Events: events, Mirror: mirror, Rollouts: rollouts, Resync: options.Resync, Now: options.Now,
 		Engines: controlplane.Engines{
 			Default: v1alpha2.Engine(options.DefaultEngine),
 			Builtin: &builtin.Engine{
-				Host: host, Hosting: hosts, Kinds: kinds, Keyring: keys, Stores: stores, OwnImage: image, Now: options.Now,
+				Host: host, Hosting: hosts, Kinds: kinds, Keyring: keys, Stores: stores, Rollouts: rollouts, OwnImage: image, Now: options.Now,
 				Mover: &backup.Mover{Keyring: keys, Stores: stores, Jobs: &backup.Jobs{}, Now: options.Now},
 			},
 			Kamaji: &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, Follower: follower},
 		},
 	}
-	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, WatchFilter: options.WatchFilter, Now: options.Now}
+	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, Rollouts: rollouts, WatchFilter: options.WatchFilter, Now: options.Now}
 	backups := &backupcontroller.Reconciler{
 		Host: host, Keyring: keyring.Keyring{Host: host, Follower: kube.NewFollower(core.RESTClient())},
 		Stores: stores, Events: events, IsShard: options.WatchFilter != "", Now: options.Now,

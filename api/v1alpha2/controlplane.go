@@ -51,6 +51,16 @@ type KamajiControlPlaneSpec struct {
 
 	// Restore replaces the cluster's data with a backup's. A new control plane gets the backup's keys too.
 	Restore *Restore `json:"restore,omitempty"`
+
+	// Rollout replaces the pods although nothing else has changed.
+	// +optional
+	Rollout Rollout `json:"rollout,omitempty,omitzero"`
+}
+
+// Rollout asks for new pods.
+type Rollout struct {
+	// After is a time in RFC 3339 form. Once it has passed, the pods are replaced if one of them is older.
+	After *metav1.Time `json:"after,omitempty"`
 }
 
 // APIEndpoint is a host and a port. An empty host or a zero port means unset.

@@ -25,7 +25,7 @@ type KamajiControlPlaneTemplateSpec struct {
 	Template Template `json:"template"`
 }
 
-// Template is a control plane without its version, replicas and endpoint.
+// Template is a control plane without its version, replicas, endpoint, restore and rollout.
 type Template struct {
 	// Metadata goes on each control plane.
 	// +optional

@@ -6,6 +6,7 @@ replicas: 1
 # The manager's flags. See docs/manager.md.
 defaultEngine: Builtin
 imageMirror: ""
+maxConcurrentRollouts: 3
 watchNamespace: ""
 watchFilter: ""
 featureGates: {}

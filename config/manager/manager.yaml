@@ -36,6 +36,7 @@ spec:
         - --leader-elect
         - --default-engine=${HANGAR_DEFAULT_ENGINE:=Builtin}
         - --image-mirror=${HANGAR_IMAGE_MIRROR:= }
+        - --max-concurrent-rollouts=${HANGAR_MAX_CONCURRENT_ROLLOUTS:=3}
         - --feature-gates=ExternalClusterReference=${CACPPK_EXTERNAL_CLUSTER_REFERENCE:=false},ExternalClusterReferenceCrossNamespace=${CACPPK_EXTERNAL_CLUSTER_REFERENCE_CROSS_NAMESPACE:=false},SkipInfraClusterPatch=${CACPPK_SKIP_INFRA_CLUSTER_PATCH:=false}
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

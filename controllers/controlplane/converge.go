@@ -95,6 +95,7 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 	state := s.engine.Run(ctx, p, reach, s.attempts)
 	report.Certificates, report.DataStore, report.Upkeep, report.Transfer = state.Certificates, state.DataStore, state.Workload, state.Transfer
 	report.FromPods, report.Unwatched, report.Pods, report.Expiry = state.FromPods, state.Unwatched, state.Pods, state.Expiry
+	report.Rollout = state.Rollout
 	seen := s.prove(ctx, state, onCluster, &report)
 	record := served(p.Record, state, seen, report)
 	if record.Served && !p.Record.Served {
@@ -133,7 +134,7 @@ func (s *pass) observe(ctx context.Context, why plane.Verdict) status.Report {
 		return report
 	}
 	state := s.engine.Observe(ctx, s.id)
-	report.Pods = state.Pods
+	report.Pods, report.Rollout = state.Pods, state.Rollout
 	if s.id.Record.Served {
 		seen := s.prove(ctx, state, true, &report)
 		if s.kcp.Spec.RemediationGate != nil {

@@ -35,7 +35,8 @@ func (s *pass) rotationFacts(ctx context.Context, c *tenant.Client, state engine
 	rotation, pods := s.id.Record.Rotation, state.Pods
 	facts := plane.RotationFacts{Next: state.NextCA}
 	machines, err := gate.MachinesOf(ctx, s.Host, s.id.Key(s.id.Cluster))
-	facts.Spread = err == nil && furnished && state.Workload.IsDone() && !pods.RollingOut && pods.Leaving == 0 && pods.Available >= pods.Wanted
+	hasRolledOut := state.Workload.IsDone() && state.Rollout.Pending.IsDone() && !pods.RollingOut && pods.Leaving == 0 && pods.Available >= pods.Wanted
+	facts.Spread = err == nil && furnished && hasRolledOut
 	for _, machine := range machines {
 		if !machine.CreationTimestamp.After(rotation.Signing) {
 			facts.OldMachines = append(facts.OldMachines, machine.Name)

@@ -23,6 +23,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/rollout"
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
@@ -46,6 +47,7 @@ type Reconciler struct {
 	Follower  *kube.Follower
 	Events    events.EventRecorder
 	Mirror    plane.Mirror
+	Rollouts  *rollout.Queue
 	// Resync is how often a settled control plane's tenant is checked for drift.
 	Resync time.Duration
 	Now    func() time.Time
@@ -63,6 +65,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	var report status.Report
 	defer func() { turn.End(report.GotNoAnswer()) }()
+	defer r.Rollouts.Passed(request.NamespacedName)
 	kcp, err := kube.Current[v1alpha2.KamajiControlPlane](ctx, r.Host, &r.written, request.NamespacedName)
 	if err != nil {
 		return reconcile.Result{}, err
@@ -89,9 +92,11 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 	// Pause outranks deletion: a move deletes paused objects, and their data must survive.
 	if annotations.HasPaused(kcp) || cluster != nil && annotations.IsPaused(cluster, kcp) {
+		r.Rollouts.Leave(request.NamespacedName) // pausing is how a failed rollout is set aside
 		return reconcile.Result{}, r.report(ctx, kcp, status.Paused(kcp))
 	}
 	if !kcp.DeletionTimestamp.IsZero() {
+		r.Rollouts.Leave(request.NamespacedName)
 		var isGone bool
 		if report.Upkeep, isGone = r.release(ctx, kcp, cluster); isGone {
 			return reconcile.Result{}, nil
@@ -113,6 +118,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	next := r.next(request.NamespacedName, report)
 	if report.NextBackup != 0 {
 		next.RequeueAfter = min(next.RequeueAfter, max(report.NextBackup, time.Millisecond))
+	}
+	if after := kcp.Spec.Rollout.After; after != nil && after.After(r.Now()) {
+		next.RequeueAfter = min(next.RequeueAfter, max(after.Sub(r.Now()), time.Millisecond))
 	}
 	return next, nil
 }

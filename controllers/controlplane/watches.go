@@ -3,6 +3,7 @@ package controlplane
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/contract"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -84,6 +86,7 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 		Watches(&policyv1.PodDisruptionBudget{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&hangarv1.Backup{}, handler.EnqueueRequestsFromMapFunc(byBackup), builder.WithPredicates(onUpdate(backupChanged))).
 		WatchesRawSource(r.Follower).
+		WatchesRawSource(source.Func(r.startRollouts)).
 		WatchesRawSource(r.Engines.Builtin.Mover.Jobs).
 		Build(r)
 	r.Kinds.OnFirstUse = func(kind schema.GroupKind, informer cache.Informer) error {
@@ -101,6 +104,28 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 		return built.Watch(events)
 	}
 	return err
+}
+
+// startRollouts tells the queue of rollouts which control planes exist, and lets it ask for passes.
+func (r *Reconciler) startRollouts(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+	var all v1alpha2.KamajiControlPlaneList
+	if err := r.Host.Client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+		if ctx.Err() != nil {
+			return nil // the manager is stopping
+		}
+		return fmt.Errorf("listing control planes: %w", err)
+	}
+	wake := func(key types.NamespacedName) { queue.Add(reconcile.Request{NamespacedName: key}) }
+	var fleet []types.NamespacedName
+	for i := range all.Items {
+		fleet = append(fleet, client.ObjectKeyFromObject(&all.Items[i]))
+	}
+	r.Rollouts.Start(fleet, wake)
+	// One that is deleted before the watch begins would have no pass, and be awaited for ever.
+	for _, key := range fleet {
+		wake(key)
+	}
+	return nil
 }
 
 func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {

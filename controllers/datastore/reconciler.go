@@ -3,6 +3,7 @@ package datastore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -18,10 +19,12 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/controllers/announce"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/rollout"
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
@@ -34,6 +37,8 @@ type Reconciler struct {
 	Stores *catalog.Catalog
 	Events events.EventRecorder
 	Mirror plane.Mirror
+	// Rollouts is told which stores are replacing their members.
+	Rollouts *rollout.Queue
 	// WatchFilter leaves alone the stores that are labelled for another manager. One without the label is every manager's.
 	WatchFilter string
 	Now         func() time.Time
@@ -58,7 +63,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	if theirs := store.Labels[clusterv1.WatchLabel]; theirs != "" && r.WatchFilter != "" && theirs != r.WatchFilter {
 		metrics.ForgetStore(request.Name)
-		return reconcile.Result{}, nil
+		return reconcile.Result{}, r.noteRolling(ctx, store) // this manager's control planes may use it all the same
 	}
 
 	users, err := r.hold(ctx, store)
@@ -72,10 +77,22 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	} else {
 		report.Serving = plane.Judge(r.tendExternal(ctx, store, &report), plane.Succeed(plane.ReasonServing, "The database answers, and keeps its tenants apart."))
 	}
-	if err := r.report(ctx, store, status.OfDataStore(store, report)); err != nil {
+	if err := errors.Join(r.noteRolling(ctx, store), r.report(ctx, store, status.OfDataStore(store, report))); err != nil {
 		return reconcile.Result{}, err
 	}
 	return r.next(request.NamespacedName, report), nil
+}
+
+// noteRolling holds back the paced rollouts of a store's tenants while its members are being replaced.
+func (r *Reconciler) noteRolling(ctx context.Context, store *hangarv1.DataStore) (err error) {
+	isRolling := false
+	if store.Spec.Managed != nil {
+		if isRolling, err = managed.For(store).IsRolling(ctx, r.Host); err != nil {
+			return err
+		}
+	}
+	r.Rollouts.SetStore(store.Name, isRolling)
+	return nil
 }
 
 func (r *Reconciler) next(key client.ObjectKey, report status.StoreReport) reconcile.Result {

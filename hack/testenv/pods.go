@@ -60,6 +60,7 @@ func (s *Site) ServeStore() *clientv3.Client {
 			_, err := s.markReady(ctx, members.Namespace, fmt.Sprint(members.Name, "-", i), template)
 			s.Expect(err).NotTo(gomega.HaveOccurred())
 		}
+		s.ReportMembers(managed.Members)
 	}
 	keys, err := defaultStore.ReadKeys(ctx, kube.Host{Client: s.Client})
 	s.Expect(err).NotTo(gomega.HaveOccurred())
@@ -171,12 +172,24 @@ func (t *Tenant) Port() int { return t.pod.port }
 // Volume is the folder that the pod's API server has for one of its volumes.
 func (t *Tenant) Volume(name string) string { return filepath.Join(t.pod.dir, "kube-apiserver", name) }
 
-// ReportReplicas plays the Deployment controller.
+// ReportReplicas plays the Deployment controller. The rollout is complete if all the pods are ready.
 func (t *Tenant) ReportReplicas(total, ready int) {
 	t.T.Helper()
+	progress := "ReplicaSetUpdated"
+	if ready == total {
+		progress = "NewReplicaSetAvailable"
+	}
 	deployment := t.Deployment()
-	t.Patch(deployment, fmt.Sprintf(`{"status": {"observedGeneration": %d, "replicas": %d, "updatedReplicas": %[2]d, "readyReplicas": %d, "availableReplicas": %[3]d}}`,
-		deployment.Generation, total, ready), "status")
+	t.Patch(deployment, fmt.Sprintf(`{"status": {"observedGeneration": %d, "replicas": %d, "updatedReplicas": %[2]d, "readyReplicas": %d, "availableReplicas": %[3]d,
+		"conditions": [{"type": "Progressing", "status": "True", "reason": %q}]}}`, deployment.Generation, total, ready, progress), "status")
+}
+
+// ReportMembers plays the StatefulSet controller for the default store, with that many members on its present template.
+func (s *Site) ReportMembers(updated int) {
+	s.T.Helper()
+	members := &appsv1.StatefulSet{}
+	s.Expect(s.Client.Get(s.T.Context(), defaultStore.Key(defaultStore.Name()), members)).To(gomega.Succeed())
+	s.Patch(members, fmt.Sprintf(`{"status": {"observedGeneration": %d, "replicas": %d, "updatedReplicas": %d}}`, members.Generation, managed.Members, updated), "status")
 }
 
 // StopPod ends the pod, if one runs.

@@ -49,7 +49,8 @@ type State struct {
 	// Placement is nil if it is not known.
 	Placement *plane.Placement
 	// Pods is nil if they could not be looked at.
-	Pods *plane.Pods
+	Pods    *plane.Pods
+	Rollout plane.Rollout
 
 	// CA, Storage and Talos identify the keys in use, for the record.
 	CA, Storage string

@@ -45,7 +45,10 @@ var (
 		v1alpha2.EndpointAllocatedCondition, v1alpha2.EndpointPublishedCondition, v1alpha2.CertificatesAvailableCondition,
 		v1alpha2.DataStoreReadyCondition, v1alpha2.APIServerReadyCondition, v1alpha2.WorkersCanJoinCondition, done,
 	}
-	conditions = []string{clusterv1.AvailableCondition, v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, v1alpha2.BackedUpCondition}
+	conditions = []string{
+		clusterv1.AvailableCondition, v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, v1alpha2.BackedUpCondition,
+		v1alpha2.RolloutPendingCondition,
+	}
 )
 
 func truth(list []metav1.Condition, name string) float64 {

@@ -92,6 +92,11 @@ func (p Placement) StoresWith(wanted []string) []string {
 	return union(stores)
 }
 
+// StoresInUse are those that the pods connect to.
+func (p Placement) StoresInUse() []string {
+	return union(append(slices.Collect(maps.Values(p.Overrides)), p.Store))
+}
+
 // OverrideStores names the stores of the overrides, as one text.
 func (p Placement) OverrideStores() string {
 	return strings.Join(union(slices.Collect(maps.Values(p.Overrides))), ",")

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -60,6 +61,8 @@ type Plane struct {
 	// These are the values of those annotations.
 	RotateCertificates, RotateCA, Retry, AcceptLowerRevision string
 	Restore                                                  *v1alpha2.Restore
+	// RolloutAfter is zero if the spec has none.
+	RolloutAfter time.Time
 	// Passed are the control plane's labels, and those of its annotations that are meant for Kamaji.
 	Passed v1alpha2.Metadata
 
@@ -102,6 +105,7 @@ func Resolve(id Identity, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.C
 	p.RotateCertificates, p.RotateCA = kcp.Annotations[v1alpha2.RotateCertificatesAnnotation], kcp.Annotations[v1alpha2.RotateCAAnnotation]
 	p.Retry, p.AcceptLowerRevision = kcp.Annotations[v1alpha2.RetryAnnotation], kcp.Annotations[v1alpha2.AcceptLowerRevisionAnnotation]
 	p.Restore = kcp.Spec.Restore
+	p.RolloutAfter = orZero(kcp.Spec.Rollout.After).Time
 	p.Passed = v1alpha2.Metadata{Labels: kcp.Labels, Annotations: maps.Clone(kcp.Annotations)}
 	maps.DeleteFunc(p.Passed.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "kamaji.clastix.io/") })
 	return p, problems

@@ -4,6 +4,8 @@ import "time"
 
 // Pods is what was seen of a control plane's pods.
 type Pods struct {
+	// IsDeployed is true if the Deployment exists.
+	IsDeployed bool
 	// Wanted is the number asked of the Deployment.
 	Wanted                            int32
 	Total, Ready, Available, UpToDate int32
@@ -17,6 +19,18 @@ type Pods struct {
 	Versions map[string]int32
 	// ReadySince is when the longest-serving of the ready pods became ready.
 	ReadySince time.Time
+	// OldestCreated is when the oldest pod that is not shutting down was made. It is zero if there is none.
+	OldestCreated time.Time
 	// Trouble is what keeps a pod from running. Its state is Unknown if nothing does.
 	Trouble Verdict
+}
+
+// Rollout is how a control plane stands with the rollouts that its spec did not ask for.
+type Rollout struct {
+	// Pending is Waiting while a newer pod template is held back, and Done otherwise. It is Unknown if that was not looked at.
+	Pending Verdict
+	// Failure is Stalled while such a rollout is stuck.
+	Failure Verdict
+	// HoldsAddons is true until the pods have Hangar's present defaults. The add-ons get theirs afterwards.
+	HoldsAddons bool
 }

@@ -91,6 +91,18 @@ const (
 	ReasonContainerFailing Reason = "ContainerFailing"
 )
 
+// Reasons of RolloutPending.
+const (
+	ReasonUpToDate         Reason = "UpToDate"
+	ReasonWaitingForTurn   Reason = "WaitingForTurn"
+	ReasonDataStoreRolling Reason = "DataStoreRolling"
+	ReasonRolloutsHalted   Reason = "RolloutsHalted"
+	ReasonRolloutsOff      Reason = "RolloutsOff"
+	ReasonNotHealthy       Reason = "NotHealthy"
+	// ReasonRolloutFailed is on Stalled, for the control plane whose failure has halted the others.
+	ReasonRolloutFailed Reason = "RolloutFailed"
+)
+
 // Reasons of a request that was not answered.
 const (
 	ReasonNoSuchHost        Reason = "NoSuchHost"

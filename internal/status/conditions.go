@@ -65,7 +65,7 @@ func Changes(before, after []metav1.Condition) (events []Event) {
 		switch now.Type {
 		case v1alpha2.ReconcilingCondition, clusterv1.ScalingUpCondition, clusterv1.ScalingDownCondition:
 			// These repeat a stage, or the Deployment's own events.
-		case clusterv1.AvailableCondition, clusterv1.PausedCondition, clusterv1.DeletingCondition, clusterv1.RollingOutCondition:
+		case clusterv1.AvailableCondition, clusterv1.PausedCondition, clusterv1.DeletingCondition, clusterv1.RollingOutCondition, v1alpha2.RolloutPendingCondition:
 			isNews = (now.Status == metav1.ConditionTrue) != (was.Status == metav1.ConditionTrue)
 		case v1alpha2.ReachableFromPodsCondition:
 			// That it works from the start is no news.

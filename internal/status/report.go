@@ -19,6 +19,8 @@ type Report struct {
 
 	// Upkeep is the outcome of work that the cluster can serve without, such as a rollout. Nothing failed if it is Unknown.
 	Upkeep plane.Verdict
+	// Rollout counts towards the other conditions only if it has failed. Pods that wait for their turn serve as before.
+	Rollout plane.Rollout
 	// Transfer is that of a migration or a restore. IsRestored is true once spec.restore has been acted on.
 	Transfer   plane.Verdict
 	IsRestored bool
@@ -72,7 +74,7 @@ func (r Report) First(states ...plane.State) (plane.Verdict, bool) {
 	if r.Policy.RequireEndpoint {
 		required = r.Reachable
 	}
-	for _, verdict := range []plane.Verdict{r.Spec, r.Allocated, r.Published, r.Certificates, r.DataStore, r.APIServer, required, r.Join, r.Transfer, r.Upkeep} {
+	for _, verdict := range []plane.Verdict{r.Spec, r.Allocated, r.Published, r.Certificates, r.DataStore, r.APIServer, required, r.Join, r.Transfer, r.Upkeep, r.Rollout.Failure} {
 		if slices.Contains(states, verdict.State) {
 			return verdict, true
 		}

@@ -61,6 +61,9 @@ func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlan
 		countPods(&status, *r.Pods, r.Record)
 		setRollout(conditions, *r.Pods)
 	}
+	if pending := r.Rollout.Pending; pending.State != plane.Unknown {
+		conditions.Flag(v1alpha2.RolloutPendingCondition, !pending.IsDone(), pending.Reason, pending.Message)
+	}
 	setProgress(conditions, r)
 	conditions.Flag(clusterv1.PausedCondition, false, clusterv1.NotPausedReason, "")
 	conditions.Flag(clusterv1.DeletingCondition, false, clusterv1.NotDeletingReason, "")

@@ -23,6 +23,8 @@ type Contents struct {
 	Wanted []client.Object
 	// Unwanted are those of add-ons that are off. They are removed if Hangar made them.
 	Unwanted []client.Object
+	// HoldsPods keeps the pod templates of the add-ons that run as they are, unless the user has changed what they are made from.
+	HoldsPods bool
 }
 
 // Check refuses add-on settings that cannot work.
@@ -46,7 +48,7 @@ func Render(p *plane.Plane, reach plane.Reach, ca []byte, talosToken string) (Co
 	contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
 	contents.addAgent(p, reach.Tunnel())
 	contents.addTalos(p.Record.Talos.TokenID, talosToken)
-	return contents, nil
+	return contents, contents.noteAsked(p, reach)
 }
 
 func (c *Contents) add(wanted bool, objects []client.Object) {
@@ -72,7 +74,12 @@ func (c *Client) Sync(ctx context.Context, contents Contents) error {
 			if i >= len(contents.Wanted) {
 				failures[i] = kube.Prune(ctx, h, object)
 			} else {
-				_, failures[i] = kube.Sync(ctx, h, object, func(current client.Object) (client.Object, error) { return keepScale(object, current), nil })
+				_, failures[i] = kube.Sync(ctx, h, object, func(current client.Object) (client.Object, error) {
+					if contents.HoldsPods {
+						return keepTemplate(keepScale(object, current), current), nil
+					}
+					return keepScale(object, current), nil
+				})
 			}
 			return failures[i]
 		})

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +28,8 @@ const (
 	OverridesAnnotation = "hangar.cluster.x-k8s.io/override-stores"
 	// inputsAnnotation replaces the pods when a file that they read only once changes.
 	inputsAnnotation = "hangar.cluster.x-k8s.io/inputs"
+	// rolledAfterAnnotation is the last spec.rollout.after that replaced the pods.
+	rolledAfterAnnotation = "hangar.cluster.x-k8s.io/rolled-after"
 	// templateAnnotation is a digest of the pod template without the sidecar that runs Hangar's own image.
 	templateAnnotation = "hangar.cluster.x-k8s.io/template"
 )
@@ -36,10 +39,12 @@ type Inputs struct {
 	Reach   plane.Reach
 	Files   pki.Files
 	Storage datastore.Connection
-	// OverrideStores is the placement's.
-	OverrideStores string
+	// Placement is where the data is.
+	Placement plane.Placement
 	// OwnImage is the manager's image.
 	OwnImage string
+	// IsRolloutDue is true if spec.rollout.after has passed, and a pod is older than that.
+	IsRolloutDue bool
 }
 
 // Deployment renders the control plane's pods. The current Deployment is blank if there is none.
@@ -64,8 +69,16 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 		},
 	}}
 	deployment.Labels, deployment.Annotations = kube.Merge(wanted.AdditionalMetadata.Labels, deployment.Labels), wanted.AdditionalMetadata.Annotations
-	if in.OverrideStores != "" {
-		deployment.Annotations = kube.Merge(deployment.Annotations, map[string]string{OverridesAnnotation: in.OverrideStores})
+	if stores := in.Placement.OverrideStores(); stores != "" {
+		deployment.Annotations = kube.Merge(deployment.Annotations, map[string]string{OverridesAnnotation: stores})
+	}
+	// The annotation stays when the field is removed or put off, or that would replace the pods too.
+	rolledAfter := current.Spec.Template.Annotations[rolledAfterAnnotation]
+	if in.IsRolloutDue {
+		rolledAfter = p.RolloutAfter.UTC().Format(time.RFC3339)
+	}
+	if rolledAfter != "" {
+		deployment.Spec.Template.Annotations[rolledAfterAnnotation] = rolledAfter
 	}
 	if !p.RunsTrustd() {
 		return deployment, nil
@@ -73,7 +86,7 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 	return deployment, addTrustd(deployment, in.OwnImage, current)
 }
 
-// addTrustd keeps the sidecar's image for as long as nothing else replaces the pods, so that a new Hangar restarts no tenant.
+// addTrustd keeps the sidecar's image for as long as nothing else replaces the pods, so that a new image of Hangar alone restarts no tenant.
 func addTrustd(deployment *appsv1.Deployment, image string, current *appsv1.Deployment) error {
 	rest, err := json.Marshal(deployment.Spec.Template)
 	if err != nil {

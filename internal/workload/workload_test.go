@@ -24,9 +24,20 @@ func render(t *testing.T, spec string) *appsv1.Deployment {
 	return deployment
 }
 
-// A change to this file's pod template restarts every tenant when the manager is upgraded.
+// A change to this file's pod template rolls every tenant when the manager is upgraded, and belongs in the changelog.
 func TestDeploymentIsAsReleased(t *testing.T) {
 	planetest.Golden(t, "deployment", render(t, `addons: {konnectivity: {}}`))
+}
+
+// If this digest changed, an upgrade would pass for an edit of every spec, and roll all tenants at once.
+func TestDigestOfWhatWasAskedNeverChanges(t *testing.T) {
+	for spec, want := range map[string]string{
+		`addons: {konnectivity: {}}`: "5e04da792609648b127fc9ca",
+		`{addons: {talos: {}}, apiServer: {extraArgs: [--v=2], probes: {liveness: {}}}, deployment: {extraContainers: [{name: a}], extraVolumes: [{name: a}]}}`: "d814c3ea1cb56242aa9920bb",
+	} {
+		_, note, err := workload.Notes(planetest.Valid(t, spec, ""), inputs, &appsv1.Deployment{}, render(t, spec))
+		NewWithT(t).Expect(note.Asked, err).To(Equal(want), spec)
+	}
 }
 
 func TestSchedulingAndResourcesReachThePod(t *testing.T) {

@@ -32,6 +32,7 @@ spec:
         - --leader-elect
         - {{ print "--default-engine=" .Values.defaultEngine | quote }}
         - {{ print "--image-mirror=" .Values.imageMirror | quote }}
+        - --max-concurrent-rollouts={{ int .Values.maxConcurrentRollouts }}
         - {{ print "--namespace=" .Values.watchNamespace | quote }}
         - {{ print "--watch-filter=" .Values.watchFilter | quote }}
         {{- range $name, $isOn := .Values.featureGates }}

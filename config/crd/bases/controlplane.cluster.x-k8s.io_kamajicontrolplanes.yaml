@@ -4262,6 +4262,17 @@ spec:
                 required:
                 - source
                 type: object
+              rollout:
+                description: Rollout replaces the pods although nothing else has changed.
+                nullable: true
+                properties:
+                  after:
+                    description: After is a time in RFC 3339 form. Once it has passed,
+                      the pods are replaced if one of them is older.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               scheduler:
                 description: Scheduler configures kube-scheduler.
                 nullable: true
@@ -8866,6 +8877,17 @@ spec:
                     type: object
                 required:
                 - source
+                type: object
+              rollout:
+                description: Rollout replaces the pods although nothing else has changed.
+                nullable: true
+                properties:
+                  after:
+                    description: After is a time in RFC 3339 form. Once it has passed,
+                      the pods are replaced if one of them is older.
+                    format: date-time
+                    nullable: true
+                    type: string
                 type: object
               scheduler:
                 description: Scheduler configures kube-scheduler.

@@ -179,6 +179,17 @@ func EnsureNamespace(ctx context.Context, h kube.Host) error {
 	return kube.Explain(client.IgnoreAlreadyExists(h.Client.Create(ctx, namespace)), namespace)
 }
 
+// IsRolling says whether the members are being replaced. It reads past the cache, which may not have the change that was just applied.
+func (e Etcd) IsRolling(ctx context.Context, h kube.Host) (bool, error) {
+	members, err := kube.Fresh[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
+	if members == nil {
+		return false, err
+	}
+	status := members.Status
+	// The current revision becomes the updated one only when every member has it, and is ready.
+	return status.ObservedGeneration < members.Generation || status.CurrentRevision != status.UpdateRevision || status.UpdatedReplicas < status.Replicas, nil
+}
+
 // Observe counts the ready members, and says what the others wait for.
 func (e Etcd) Observe(ctx context.Context, h kube.Host) (ready int32, verdict plane.Verdict) {
 	pods, err := kube.PodsOf(ctx, h, hangarv1.StorageNamespace, e.Store)

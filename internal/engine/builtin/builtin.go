@@ -21,6 +21,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/rollout"
 	"github.com/hangar-capi/hangar/internal/tenant"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
@@ -33,6 +34,8 @@ type Engine struct {
 	Keyring keyring.Keyring
 	Stores  *catalog.Catalog
 	Mover   *backup.Mover
+	// Rollouts paces the rollouts that no spec asked for.
+	Rollouts *rollout.Queue
 	// OwnImage is the manager's image, which holds trustd too.
 	OwnImage string
 	Now      func() time.Time
@@ -76,7 +79,7 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, att
 		return *state
 	}
 	in := workload.Inputs{Reach: reach, OwnImage: e.OwnImage, Storage: r.store(ctx, attempts)}
-	in.OverrideStores = r.keys.Placement.OverrideStores()
+	in.Placement = r.keys.Placement
 
 	// Without the Service, its addresses and ports would drop out of the certificate and the add-ons.
 	if !reach.Endpoint.IsSet() || reach.Offer.APIPort == 0 {
@@ -136,6 +139,7 @@ func (r *run) furnish(ctx context.Context, reach plane.Reach) {
 				return err
 			}
 			contents.Wanted = append(contents.Wanted, backends...)
+			contents.HoldsPods = state.Rollout.HoldsAddons
 			return c.Sync(ctx, contents)
 		}
 	}
@@ -151,6 +155,9 @@ func (e *Engine) Observe(ctx context.Context, id plane.Identity) (state engine.S
 		var deployment *appsv1.Deployment
 		if deployment, err = kube.Cached[appsv1.Deployment](ctx, host, hosted.Key(hosted.Name)); err == nil {
 			state.Pods, err = podsOf(ctx, host, hosted, deployment)
+		}
+		if err == nil && deployment != nil {
+			state.Rollout.Failure = e.followTurn(id, deployment, *state.Pods)
 		}
 	}
 	if err != nil {

@@ -26,6 +26,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/plane/planetest"
+	"github.com/hangar-capi/hangar/internal/rollout"
 	"github.com/hangar-capi/hangar/internal/tenant"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
@@ -39,17 +40,22 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// specs gives the spec's schema in each version of one of Kamaji's CRDs, and in each version of ours.
+// ourSpecs gives the spec's schema in each version of one of our CRDs.
+func ourSpecs(plural string) (ours []schema) {
+	file := filepath.Join(must(toolbox.RepositoryRoot()), "config/crd/bases", "controlplane.cluster.x-k8s.io_"+plural+".yaml")
+	for _, version := range must(fixtures.ReadCRDs(file))[0].Spec.Versions {
+		ours = append(ours, version.Schema.OpenAPIV3Schema.Properties["spec"])
+	}
+	return ours
+}
+
+// specs gives the spec's schema in one of Kamaji's CRDs, and in each version of ours.
 func specs(t *testing.T, folder, plural string) (theirs schema, ours []schema) {
-	file := "controlplane.cluster.x-k8s.io_" + plural + ".yaml"
-	path, present := toolbox.Shared("reference/crds/" + folder + file)
+	path, present := toolbox.Shared("reference/crds/" + folder + "controlplane.cluster.x-k8s.io_" + plural + ".yaml")
 	if !present {
 		t.Skip("Kamaji's real CRDs are not beside this checkout, in ../shared/reference/crds.")
 	}
-	for _, version := range must(fixtures.ReadCRDs(filepath.Join(must(toolbox.RepositoryRoot()), "config/crd/bases", file)))[0].Spec.Versions {
-		ours = append(ours, version.Schema.OpenAPIV3Schema.Properties["spec"])
-	}
-	return must(fixtures.ReadCRDs(path))[0].Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"], ours
+	return must(fixtures.ReadCRDs(path))[0].Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"], ourSpecs(plural)
 }
 
 func missing(path string, theirs, ours schema) (paths []string) {
@@ -84,6 +90,7 @@ var samples = map[string]string{
 	"advertiseAddress": "192.0.2.2", "dnsServiceIPs": "[10.96.0.53]", "loadBalancerSourceRanges": "[10.0.0.0/8]", "hostNetwork": "false",
 	"resources": `{limits: {cpu: "1"}}`, "affinity": "{nodeAffinity: {}}", "strategy": "{type: Recreate}", "securityContext": "{runAsUser: 7}",
 	"configurationJSONPatches": "[{op: add, path: /maxPods, value: 9}]", "dataStoreOverrides": "[{resource: /events, dataStore: other}]",
+	"config": "{mode: ipvs}", "talos": "{}", "after": `"2030-01-01T00:00:00Z"`, "remediationGate": "{pods: []}", "podSecurityContext": "{runAsUser: 7}",
 	"tolerations": "[{key: a}]", "topologySpreadConstraints": "[{topologyKey: a}]", "additionalServicePorts": "[{name: a, port: 7}]",
 	"extraVolumeMounts": "[{name: a}]", "extraVolumes": "[{name: a}]", "extraContainers": "[{name: a}]", "extraInitContainers": "[{name: a}]",
 }
@@ -93,39 +100,46 @@ var surroundings = map[string]string{
 	"network.ingress": "{hostname: base.example}", "network.gateway": "{hostname: base.example, name: base, namespace: base}",
 }
 
-// outcome is everything that a spec comes to, or the problems with it.
-func outcome(t *testing.T, spec map[string]any) (rendered, refusal string) {
+// render gives a spec's Deployment and the rest that it comes to, or the problems with it.
+func render(t *testing.T, spec map[string]any) (deployment *appsv1.Deployment, note rollout.Note, rest []any, refusal string) {
 	p, problems := planetest.Resolve(t, string(must(json.Marshal(spec))), "")
 	if len(problems) == 0 {
-		problems = (&builtin.Engine{Hosting: &hosting.Clusters{}}).Check(p)
+		problems = (&builtin.Engine{Hosting: &hosting.Clusters{}, OwnImage: "hangar"}).Check(p)
 	}
 	if len(problems) > 0 {
-		return "", problems.ToAggregate().Error()
+		return nil, note, nil, problems.ToAggregate().Error()
 	}
 	service := expose.Service(p)
 	offer, _ := expose.Offer(p, service)
 	reach := plane.Reach{Offer: offer, Endpoint: offer.Endpoint, Advertised: p.Spec.Network.AdvertiseAddress}
-	inputs := workload.Inputs{Reach: reach, Storage: datastore.Connection{Files: pki.Files{datastore.KineFile: []byte("postgres://")}}}
-	all := []any{p.WantedPlacement("id"), service, offer, must(workload.Deployment(p, inputs, &appsv1.Deployment{})), must(tenant.Render(p, reach, nil, ""))}
+	inputs := workload.Inputs{Reach: reach, Placement: p.WantedPlacement("id"), Storage: datastore.Connection{Files: pki.Files{datastore.KineFile: []byte("postgres://")}}}
+	deployment = must(workload.Deployment(p, inputs, &appsv1.Deployment{}))
+	_, note, err := workload.Notes(p, inputs, &appsv1.Deployment{}, deployment)
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+	rest = []any{inputs.Placement, service, offer, must(tenant.Render(p, reach, nil, ""))}
 	if p.Spec.Network.Ingress != nil {
-		all = append(all, expose.Ingress(p))
+		rest = append(rest, expose.Ingress(p))
 	}
 	if p.Spec.Network.Gateway != nil {
 		routes, _ := expose.Routes(p, nil)
-		all = append(all, routes)
+		rest = append(rest, routes)
 	}
-	return string(must(json.Marshal(all))), ""
+	return deployment, note, rest, ""
 }
 
-func TestEveryFieldOfKamajisChangesWhatIsRenderedOrIsRefused(t *testing.T) {
+// outcome is everything that a spec comes to, or the problems with it.
+func outcome(t *testing.T, spec map[string]any) (rendered, refusal string) {
+	deployment, _, rest, refusal := render(t, spec)
+	return string(must(json.Marshal(append(rest, deployment)))), refusal
+}
+
+// varyEachField visits each field of a spec's schema, with a spec that lacks it and one that has it. It returns how many there are.
+func varyEachField(t *testing.T, spec schema, visit func(path []string, without, with map[string]any)) (count int) {
 	g := NewWithT(t)
-	theirs, _ := specs(t, "", "kamajicontrolplanes")
-	delete(theirs.Properties, "controlPlaneEndpoint") // it is published, not rendered, and has tests of its own
 	parse := func(text string) (value any) {
 		g.Expect(yaml.Unmarshal([]byte(text), &value)).To(Succeed())
 		return value
 	}
-	refused, tried := sets.New[string](), 0
 	var walk func(path []string, field schema, base map[string]any)
 	walk = func(path []string, field schema, base map[string]any) {
 		name, dotted := path[len(path)-1], strings.Join(path, ".")
@@ -144,21 +158,47 @@ func TestEveryFieldOfKamajisChangesWhatIsRenderedOrIsRefused(t *testing.T) {
 		if dotted == "addons.konnectivity.agent.replicas" { // the schema allows it only in this mode
 			g.Expect(unstructured.SetNestedField(base, "Deployment", "addons", "konnectivity", "agent", "mode")).To(Succeed())
 		}
-		tried++
-		before, _ := outcome(t, base)
-		after, refusal := outcome(t, with(parse(cmp.Or(samples[name], map[string]string{"string": "other", "integer": "7", "array": "[Other]", "object": "{a: b}"}[field.Type]))))
+		count++
+		byType := map[string]string{"string": "other", "integer": "7", "boolean": "false", "array": "[Other]", "object": "{a: b}"}
+		visit(path, base, with(parse(cmp.Or(samples[name], byType[field.Type]))))
+	}
+	for name, field := range spec.Properties {
+		walk([]string{name}, field, map[string]any{})
+	}
+	return count
+}
+
+func TestEveryFieldOfKamajisChangesWhatIsRenderedOrIsRefused(t *testing.T) {
+	g := NewWithT(t)
+	theirs, _ := specs(t, "", "kamajicontrolplanes")
+	delete(theirs.Properties, "controlPlaneEndpoint") // it is published, not rendered, and has tests of its own
+	refused := sets.New[string]()
+	tried := varyEachField(t, theirs, func(path []string, without, with map[string]any) {
+		dotted := strings.Join(path, ".")
+		before, _ := outcome(t, without)
+		after, refusal := outcome(t, with)
 		if refusal != "" {
 			g.Expect(refusal).To(ContainSubstring("spec."+path[0]), dotted)
 			refused.Insert(path[0] + "." + path[min(1, len(path)-1)])
 		} else {
 			g.Expect(after == before).To(BeFalse(), "%s is ignored", dotted)
 		}
-	}
-	for name, field := range theirs.Properties {
-		walk([]string{name}, field, map[string]any{})
-	}
+	})
 	g.Expect(tried).To(BeNumerically(">", 100))
 	g.Expect(sets.List(refused)).To(ConsistOf("deployment.externalClusterReference"), "which needs its feature gate")
+}
+
+// An edit that did not count as one would wait for a turn, as if it were Hangar's own change.
+func TestEveryFieldThatChangesThePodsCountsAsAsked(t *testing.T) {
+	g, changing := NewWithT(t), 0
+	varyEachField(t, ourSpecs("kamajicontrolplanes")[0], func(path []string, without, with map[string]any) {
+		_, before, _, _ := render(t, without)
+		if _, after, _, refusal := render(t, with); refusal == "" && after.Template != before.Template {
+			changing++
+			g.Expect(after.Asked).NotTo(Equal(before.Asked), strings.Join(path, "."))
+		}
+	})
+	g.Expect(changing).To(BeNumerically(">", 80))
 }
 
 func TestVersionOutsideTheRangeIsRefused(t *testing.T) {

@@ -2,6 +2,7 @@ package builtin
 
 import (
 	"context"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,21 +14,6 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
-
-func (r *run) deploy(ctx context.Context, in workload.Inputs) error {
-	p := r.hosted
-	deployment, err := kube.Sync(ctx, r.host, &appsv1.Deployment{ObjectMeta: p.Meta(p.Name)}, func(current *appsv1.Deployment) (*appsv1.Deployment, error) {
-		return workload.Deployment(p, in, current)
-	})
-	if err != nil {
-		return err
-	}
-	if r.state.Pods, err = podsOf(ctx, r.host, p.Identity, deployment); err != nil {
-		return err
-	}
-	_, err = kube.Apply(ctx, r.host, workload.Budget(p))
-	return err
-}
 
 // halt scales the Deployment to zero, and leaves the rest of it as it is.
 func (r *run) halt(ctx context.Context) error {
@@ -48,15 +34,24 @@ func podsOf(ctx context.Context, host kube.Host, id plane.Identity, deployment *
 	if err != nil {
 		return nil, err
 	}
+	// A pod that was evicted, or whose node was shut down, stays as an object long after it has been replaced.
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+		return pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
+	})
 	status := deployment.Status
+	seen.IsDeployed = true
 	seen.Wanted = ptr.Deref(deployment.Spec.Replicas, 1)
 	seen.OverrideStores = deployment.Annotations[workload.OverridesAnnotation]
 	seen.Total, seen.Ready, seen.Available, seen.UpToDate = status.Replicas, status.ReadyReplicas, status.AvailableReplicas, status.UpdatedReplicas
 	seen.RollingOut = status.ObservedGeneration < deployment.Generation || status.UpdatedReplicas < status.Replicas
 
 	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil && pod.Status.Phase != corev1.PodFailed {
+		if pod.DeletionTimestamp != nil {
 			seen.Leaving++
+		}
+		isOldest := seen.OldestCreated.IsZero() || pod.CreationTimestamp.Time.Before(seen.OldestCreated)
+		if isOldest && pod.DeletionTimestamp == nil {
+			seen.OldestCreated = pod.CreationTimestamp.Time
 		}
 		if since, ready := kube.ReadySince(pod); ready && (seen.ReadySince.IsZero() || since.Before(seen.ReadySince)) {
 			seen.ReadySince = since

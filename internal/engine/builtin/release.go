@@ -82,5 +82,6 @@ func (e *Engine) unhost(ctx context.Context, id plane.Identity, withService bool
 func (e *Engine) Forget(key types.NamespacedName) {
 	e.Mover.Jobs.Stop(key)
 	e.Hosting.Forget(key)
+	e.Rollouts.Leave(key)
 	e.proven.Delete(key)
 }

@@ -45,6 +45,7 @@ func (e *Engine) Check(p *plane.Plane) field.ErrorList {
 	}
 	for path, isSet := range map[*field.Path]bool{
 		field.NewPath("spec", "deletionPolicy"):                                             p.Retain,
+		field.NewPath("spec", "rollout", "after"):                                           !p.RolloutAfter.IsZero(),
 		field.NewPath("spec", "backup"):                                                     p.Spec.Backup != nil,
 		field.NewPath("spec", "restore"):                                                    p.Restore != nil,
 		field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCAAnnotation):           p.RotateCA != "",

@@ -260,6 +260,8 @@
     name: kube-proxy
     namespace: kube-system
 - metadata:
+    annotations:
+      hangar.cluster.x-k8s.io/asked: 7eb91287683c0fabee14ab96
     labels:
       hangar.cluster.x-k8s.io/owner: control-plane
       k8s-app: kube-proxy
@@ -449,6 +451,8 @@
     name: coredns
     namespace: kube-system
 - metadata:
+    annotations:
+      hangar.cluster.x-k8s.io/asked: 7eb91287683c0fabee14ab96
     labels:
       hangar.cluster.x-k8s.io/owner: control-plane
       k8s-app: kube-dns
@@ -561,6 +565,8 @@
     kind: User
     name: system:konnectivity-server
 - metadata:
+    annotations:
+      hangar.cluster.x-k8s.io/asked: 7eb91287683c0fabee14ab96
     labels:
       hangar.cluster.x-k8s.io/owner: control-plane
       k8s-app: konnectivity-agent

@@ -1,0 +1,156 @@
+package controllers_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// A mirror changes every default image, as a new release of Hangar may.
+const mirror = "mirror.example"
+
+func usesMirror(tenant *testenv.Tenant) bool {
+	return strings.HasPrefix(testenv.Await(tenant.Site, tenant.Plane.Name, &appsv1.Deployment{}).Spec.Template.Spec.Containers[0].Image, mirror)
+}
+
+// restartWith starts a manager with those flags, and has the default store take its etcd image.
+func restartWith(s *testenv.Site, image string, flags ...string) {
+	s.StartManager(flags...)
+	s.Eventually(func() string {
+		return inStorage(s, "default-etcd", &appsv1.StatefulSet{}).Spec.Template.Spec.Containers[0].Image
+	}).Should(Equal(image))
+}
+
+// restoreStore leaves the store that all tests share as it was.
+func restoreStore(s *testenv.Site) {
+	restartWith(s, plane.Mirror("").EtcdImage())
+	s.ReportMembers(managed.Members)
+}
+
+// addPod creates a pod from the Deployment's present template, with that status.
+func addPod(tenant *testenv.Tenant, status string) *corev1.Pod {
+	template := tenant.Deployment().Spec.Template
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	pod.Namespace, pod.GenerateName = tenant.Namespace, tenant.Plane.Name+"-"
+	tenant.Create(pod)
+	tenant.Patch(pod, `{"status": `+status+`}`, "status")
+	return pod
+}
+
+func TestRolloutsThatNoSpecAskedForArePaced(t *testing.T) {
+	s := env.NewSite(t)
+	var fleet []*testenv.Tenant
+	for i := range 6 {
+		tenant := s.Draft(fmt.Sprint("demo", i)).Apply().Allocate(fmt.Sprint("192.0.2.", 20+i))
+		tenant.ReportReplicas(1, 1)
+		tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
+		fleet = append(fleet, tenant)
+	}
+	started := func() []*testenv.Tenant {
+		return slices.DeleteFunc(slices.Clone(fleet), func(tenant *testenv.Tenant) bool { return !usesMirror(tenant) })
+	}
+	// awaitWaiting returns those that have not started, once each of them gives the reason.
+	awaitWaiting := func(count int, reason plane.Reason) []*testenv.Tenant {
+		t.Helper()
+		s.Eventually(started).Should(HaveLen(len(fleet) - count))
+		waiting := slices.DeleteFunc(slices.Clone(fleet), usesMirror)
+		for _, tenant := range waiting {
+			tenant.Reconcile(1)
+			tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, reason)
+		}
+		s.Expect(started()).To(HaveLen(len(fleet) - count))
+		return waiting
+	}
+	flags := []string{"--image-mirror=" + mirror, "--max-concurrent-rollouts=2"}
+
+	t.Log("The store goes first, and then one control plane alone.")
+	defer restoreStore(s)
+	restartWith(s, plane.Mirror(mirror).EtcdImage(), flags...)
+	awaitWaiting(6, plane.ReasonDataStoreRolling)
+	s.ReportMembers(managed.Members)
+	awaitWaiting(5, plane.ReasonWaitingForTurn)
+	first := started()[0]
+
+	t.Log("Its failure stops the rest, also for the next manager.")
+	first.ReportReplicas(2, 1)
+	stuck := addPod(first, `{"containerStatuses": [{"name": "kube-scheduler", "image": "absent", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]}`)
+	s.Expect(first.AwaitStall(plane.ReasonRolloutFailed)).To(ContainSubstring("cannot pull the image absent"))
+	awaitWaiting(5, plane.ReasonRolloutsHalted)
+	s.StartManager(flags...)
+	waiting := awaitWaiting(5, plane.ReasonRolloutsHalted)
+	s.Expect(waiting[0].AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonRolloutsHalted)).To(ContainSubstring(first.Plane.Name))
+
+	t.Log("Scaling takes effect meanwhile, on the pods as they were. An edit of the pods goes at once.")
+	s.Patch(waiting[0].Plane, `{"spec": {"replicas": 3}}`)
+	waiting[0].AwaitReplicas(3)
+	waiting[0].ReportReplicas(3, 3)
+	s.Patch(waiting[1].Plane, `{"spec": {"apiServer": {"extraArgs": ["--v=2"]}}}`)
+	awaitWaiting(4, plane.ReasonRolloutsHalted)
+	s.Expect(usesMirror(waiting[1])).To(BeTrue())
+
+	t.Log("Once it is mended, the others go two at a time.")
+	s.Delete(stuck)
+	first.ReportReplicas(1, 1)
+	last := awaitWaiting(2, plane.ReasonWaitingForTurn)
+	for _, tenant := range started() {
+		tenant.ReportReplicas(3, 3)
+	}
+	for _, tenant := range last {
+		tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
+		s.Expect(usesMirror(tenant)).To(BeTrue())
+	}
+}
+
+func TestAddonsKeepTheirPodsUntilTheControlPlaneHasRolled(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Serve()
+	agentImage := func() string {
+		return inTenant(tenant, "kube-system", plane.KonnectivityAgent, &appsv1.DaemonSet{}).Spec.Template.Spec.Containers[0].Image
+	}
+	defer restoreStore(s)
+	restartWith(s, plane.Mirror(mirror).EtcdImage(), "--image-mirror="+mirror)
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonDataStoreRolling)
+	s.ReportMembers(managed.Members)
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
+	tenant.Reconcile(2)
+	s.Expect(agentImage()).NotTo(HavePrefix(mirror))
+
+	tenant.ReportReplicas(1, 1)
+	s.Eventually(agentImage).Should(HavePrefix(mirror))
+}
+
+func TestRolloutAfterReplacesOnlyOlderPods(t *testing.T) {
+	s := env.NewSite(t, "--max-concurrent-rollouts=0")
+	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
+	tenant.ReportReplicas(1, 1)
+	addPod(tenant, `{}`)
+	template := func() corev1.PodTemplateSpec { return tenant.Deployment().Spec.Template }
+	setAfter := func(after *metav1.Time) {
+		tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Rollout.After = after })
+		tenant.Reconcile(2)
+	}
+	before := template()
+
+	for _, offset := range []time.Duration{-time.Hour, time.Hour} {
+		setAfter(new(metav1.NewTime(time.Now().Add(offset))))
+		s.Expect(template()).To(Equal(before), "the pod is newer, or the time has not come")
+	}
+	setAfter(new(metav1.NewTime(time.Now().Add(3 * time.Second))))
+	s.Eventually(template).ShouldNot(Equal(before))
+
+	rolled := template()
+	setAfter(nil)
+	s.Expect(template()).To(Equal(rolled))
+}
