@@ -129,7 +129,7 @@ func TestVersionsAreJudgedByWhatRan(t *testing.T) {
 	setVersion := func(version string) {
 		tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Version = version })
 	}
-	image := func() string { return tenant.Deployment().Spec.Template.Spec.InitContainers[0].Image }
+	image := func() string { return tenant.Container("kube-apiserver").Image }
 
 	t.Log("An upgrade whose pods never started can be taken back.")
 	setVersion("v1.35.99")

@@ -10,6 +10,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -31,6 +32,7 @@ import (
 	"github.com/hangar-capi/hangar/controllers/controlplane"
 	"github.com/hangar-capi/hangar/controllers/datastore"
 	"github.com/hangar-capi/hangar/controllers/gate"
+	tunnelcontroller "github.com/hangar-capi/hangar/controllers/tunnel"
 	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/dial"
@@ -42,6 +44,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/rollout"
+	"github.com/hangar-capi/hangar/internal/tunnel"
 )
 
 // Options configure a manager. Flags sets all but the last two.
@@ -151,8 +154,9 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		Stores: stores, Events: events, IsShard: options.WatchFilter != "", Now: options.Now,
 	}
 	gates := &gate.Reconciler{Host: host, Now: options.Now}
+	tunnels := &tunnelcontroller.Reconciler{Host: host, Now: options.Now}
 	return errors.Join(kube.IndexPods(ctx, mgr.GetFieldIndexer()), mgr.Add(stores), controlPlanes.Setup(ctx, mgr, workers), dataStores.Setup(mgr, workers),
-		backups.Setup(mgr, workers), gates.Setup(ctx, mgr, workers))
+		backups.Setup(mgr, workers), gates.Setup(ctx, mgr, workers), tunnels.Setup(mgr, workers))
 }
 
 // ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod it is empty.
@@ -180,6 +184,7 @@ func cacheOptions(options Options) (cache.Options, error) {
 	}
 	byObject[kube.CRD()] = cache.ByObject{Transform: kube.DropAnnotations}
 	byObject[&clusterv1.Machine{}] = cache.ByObject{Transform: gate.Slim}
+	byObject[&discoveryv1.EndpointSlice{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{discoveryv1.LabelManagedBy: tunnel.SliceManager})}
 	byObject[&coordinationv1.Lease{}] = cache.ByObject{
 		Field: fields.OneTermEqualSelector("metadata.name", kamaji.ProviderLease), Namespaces: map[string]cache.Config{cache.AllNamespaces: {}},
 	}

@@ -131,13 +131,13 @@ func TestUsersFlagsKeepTheirOrderAndLeaveWhenRemoved(t *testing.T) {
 	tenant.Plane.Spec.Deployment.NodeSelector = map[string]string{"pool": "planes"}
 	pod := func() corev1.PodSpec { return tenant.Deployment().Spec.Template.Spec }
 	tenant.Apply().Allocate(testenv.Address)
-	flags := pod().InitContainers[0].Args
+	flags := tenant.Container("kube-apiserver").Args
 	s.Expect(flags[len(flags)-3:]).To(Equal(theirs))
 
 	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) {
 		kcp.Spec.APIServer.ExtraArgs, kcp.Spec.Deployment.NodeSelector = theirs[1:], nil
 	})
-	s.Eventually(func() []string { return pod().InitContainers[0].Args }).ShouldNot(ContainElement("--profiling=false"))
+	s.Eventually(func() []string { return tenant.Container("kube-apiserver").Args }).ShouldNot(ContainElement("--profiling=false"))
 	s.Expect(pod().NodeSelector).To(BeEmpty())
 
 	s.Delete(tenant.Deployment())

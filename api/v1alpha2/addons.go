@@ -94,6 +94,10 @@ type KonnectivityServer struct {
 
 	// SecurityContext replaces the container's default one.
 	SecurityContext *corev1.SecurityContext `json:"securityContext,omitempty"`
+
+	// WaitForAgents keeps a new pod out of the Service until the agents have reached it. Unset means true.
+	// The manager lets each pod in, so with false, pods turn ready while it is down too.
+	WaitForAgents *bool `json:"waitForAgents,omitempty"`
 }
 
 // KonnectivityAgent configures the workers' end of the tunnel.

@@ -20,6 +20,8 @@ const (
 	EndpointReachableCondition = "EndpointReachable"
 	// ReachableFromPodsCondition says whether the cluster's own pods and tunnel agents have a way to the API server.
 	ReachableFromPodsCondition = "ReachableFromPods"
+	// TunnelReadyCondition is present while addons.konnectivity is, and true if the API server reaches a kubelet through the tunnel.
+	TunnelReadyCondition = "TunnelReady"
 	// RolloutPendingCondition is true while the pods are outdated, and wait for their turn to be replaced.
 	RolloutPendingCondition = "RolloutPending"
 	// RotatingCACondition is present once the CA has been asked to rotate, and true until it has. Its reason is the stage.

@@ -4,14 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/readiness"
-	"github.com/hangar-capi/hangar/internal/tenant"
 )
 
 // holdUpgrade says why the cluster must stay at the version that has run, if it must.
@@ -31,7 +26,7 @@ func (s *pass) holdUpgrade(ctx context.Context, p *plane.Plane) error {
 }
 
 // rotationFacts looks at what the present stage of a CA rotation waits for.
-func (s *pass) rotationFacts(ctx context.Context, c *tenant.Client, state engine.State, furnished bool) plane.RotationFacts {
+func (s *pass) rotationFacts(ctx context.Context, state engine.State, furnished bool, tunnel plane.Verdict) plane.RotationFacts {
 	rotation, pods := s.id.Record.Rotation, state.Pods
 	facts := plane.RotationFacts{Next: state.NextCA}
 	machines, err := gate.MachinesOf(ctx, s.Host, s.id.Key(s.id.Cluster))
@@ -43,17 +38,8 @@ func (s *pass) rotationFacts(ctx context.Context, c *tenant.Client, state engine
 		}
 	}
 	slices.Sort(facts.OldMachines)
-
-	if !facts.Spread || s.kcp.Spec.Addons.Konnectivity == nil {
-		return facts
-	}
-	// One kubelet that answers shows that the tunnel works.
-	for _, machine := range machines {
-		if meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition) {
-			if facts.Tunnel = readiness.Kubelet(ctx, c, machine.Status.NodeRef.Name); facts.Tunnel == nil || ctx.Err() != nil {
-				break
-			}
-		}
+	if tunnel.State == plane.Retrying {
+		facts.Tunnel = tunnel
 	}
 	return facts
 }

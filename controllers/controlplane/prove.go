@@ -65,14 +65,17 @@ func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, re
 	if !served && !report.Join.IsDone() {
 		return seen
 	}
-	if s.id.Record.Rotation.Stage != "" {
-		seen.rotation = s.rotationFacts(ctx, c, state, seen.furnished)
-	}
 	if wanted := s.kcp.Spec.RemediationGate; wanted != nil && s.id.Record.Gate.Opened.IsZero() {
 		seen.gate = gate.Look(ctx, c, wanted.Pods)
 	}
 	if !required {
 		report.Reachable = s.reach(ctx, c)
+	}
+	if served && s.kcp.Spec.Addons.Konnectivity != nil {
+		report.Tunnel = readiness.Tunnel(ctx, c)
+	}
+	if s.id.Record.Rotation.Stage != "" {
+		seen.rotation = s.rotationFacts(ctx, state, seen.furnished, report.Tunnel)
 	}
 	return seen
 }

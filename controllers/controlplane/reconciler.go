@@ -164,7 +164,7 @@ func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconc
 		return reconcile.Result{RequeueAfter: gatePause}
 	}
 	// These may last long in a sound cluster, so they are allowed to slow down further.
-	for _, aside := range []plane.Verdict{report.Rotation, report.Reachable, report.FromPods, report.Backup} {
+	for _, aside := range []plane.Verdict{report.Rotation, report.Tunnel, report.Reachable, report.FromPods, report.Backup} {
 		if aside.State == plane.Retrying {
 			return retry(aside, min(r.Resync, max(interval, asidePause)))
 		}

@@ -13,6 +13,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
@@ -85,6 +86,7 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 		Watches(&appsv1.Deployment{}, owned).
 		Watches(&policyv1.PodDisruptionBudget{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&hangarv1.Backup{}, handler.EnqueueRequestsFromMapFunc(byBackup), builder.WithPredicates(onUpdate(backupChanged))).
+		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(r.byMachine), builder.WithPredicates(onUpdate(nodeChanged))).
 		WatchesRawSource(r.Follower).
 		WatchesRawSource(source.Func(r.startRollouts)).
 		WatchesRawSource(r.Engines.Builtin.Mover.Jobs).
@@ -190,6 +192,27 @@ func backupChanged(before, after client.Object) bool {
 	was, _ := before.(*hangarv1.Backup)
 	is, _ := after.(*hangarv1.Backup)
 	return !equality.Semantic.DeepEqual(was.Status.Conditions, is.Status.Conditions)
+}
+
+// nodeChanged says whether a Machine's Node has come, or turned ready or not, which the tunnel's condition follows.
+func nodeChanged(before, after client.Object) bool {
+	was, _ := before.(*clusterv1.Machine)
+	is, _ := after.(*clusterv1.Machine)
+	wasReady := meta.IsStatusConditionTrue(was.Status.Conditions, clusterv1.MachineNodeReadyCondition)
+	isReady := meta.IsStatusConditionTrue(is.Status.Conditions, clusterv1.MachineNodeReadyCondition)
+	return was.Status.NodeRef != is.Status.NodeRef || wasReady != isReady
+}
+
+func (r *Reconciler) byMachine(ctx context.Context, object client.Object) []reconcile.Request {
+	machine, _ := object.(*clusterv1.Machine)
+	cluster, err := kube.Cached[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: machine.Namespace, Name: machine.Spec.ClusterName})
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Cannot find a Machine's Cluster", "machine", client.ObjectKeyFromObject(machine))
+	}
+	if cluster == nil {
+		return nil
+	}
+	return byControlPlaneRef(ctx, cluster)
 }
 
 func byBackup(_ context.Context, object client.Object) []reconcile.Request {

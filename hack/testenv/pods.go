@@ -119,11 +119,11 @@ func (t *Tenant) RunPod() {
 	template, dir := deployment.Spec.Template, t.shortDir()
 	t.T.Cleanup(t.stopProcesses)
 	t.routeService()
-	if template.Spec.InitContainers[0].Name == kine.Name {
-		t.runContainer(dir, template.Spec, template.Spec.InitContainers, kine.Name)
+	if Container(template.Spec, kine.Name).Name != "" {
+		t.runContainer(dir, template.Spec, kine.Name)
 	}
 
-	t.runContainer(dir, template.Spec, template.Spec.InitContainers, "kube-apiserver", fmt.Sprint("--secure-port=", t.pod.port))
+	t.runContainer(dir, template.Spec, "kube-apiserver", fmt.Sprint("--secure-port=", t.pod.port))
 	probe, err := discovery.NewDiscoveryClientForConfig(t.AdminConfig())
 	t.Expect(err).NotTo(gomega.HaveOccurred())
 	t.Eventually(func() error {
@@ -134,7 +134,7 @@ func (t *Tenant) RunPod() {
 		}
 		return logs
 	})
-	t.runContainer(dir, template.Spec, template.Spec.Containers, "kube-controller-manager", "--secure-port=0", "--leader-elect=false",
+	t.runContainer(dir, template.Spec, "kube-controller-manager", "--secure-port=0", "--leader-elect=false",
 		"--flex-volume-plugin-dir="+dir)
 
 	t.pod.object, err = t.markReady(t.T.Context(), t.Namespace, fmt.Sprint(deployment.Name, "-", t.pod.port), template)
@@ -211,9 +211,25 @@ func (t *Tenant) stopProcesses() {
 	}
 }
 
-func (t *Tenant) runContainer(dir string, spec corev1.PodSpec, containers []corev1.Container, name string, overrides ...string) {
+// Container finds one of a pod's containers or init containers. It is empty if there is none of that name.
+func Container(pod corev1.PodSpec, name string) corev1.Container {
+	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
+		if container.Name == name {
+			return container
+		}
+	}
+	return corev1.Container{}
+}
+
+// Container is the one of that name in the Deployment's template.
+func (t *Tenant) Container(name string) corev1.Container {
 	t.T.Helper()
-	container := containers[slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name })]
+	return Container(t.Deployment().Spec.Template.Spec, name)
+}
+
+func (t *Tenant) runContainer(dir string, spec corev1.PodSpec, name string, overrides ...string) {
+	t.T.Helper()
+	container := Container(spec, name)
 	t.pod.dir = dir
 	replacements := []string{"$$", "$", "$(POD_IP)", "192.0.2.99", "unix:///uds/", "unix://" + dir + "/socket-"}
 	if t.store != nil {

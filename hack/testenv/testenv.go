@@ -149,9 +149,13 @@ func (e *Environment) markReady(ctx context.Context, namespace, name string, tem
 	if err := e.Client.Create(ctx, pod); err != nil {
 		return nil, err
 	}
+	created := pod.DeepCopy()
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
 	for _, container := range pod.Spec.InitContainers {
 		pod.Status.InitContainerStatuses = append(pod.Status.InitContainerStatuses, corev1.ContainerStatus{Name: container.Name, Ready: true, Started: new(true)})
 	}
-	return pod, e.Client.Status().Update(ctx, pod)
+	for _, container := range pod.Spec.Containers {
+		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: container.Name, Ready: true, Started: new(true)})
+	}
+	return pod, e.Client.Status().Patch(ctx, pod, client.StrategicMergeFrom(created))
 }

@@ -38,7 +38,8 @@ func OwnObjectsOnly() (map[client.Object]cache.ByObject, error) {
 
 func keepPodStatus(object any) (any, error) {
 	if pod, ok := object.(*corev1.Pod); ok {
-		pod.ManagedFields, pod.Spec = nil, corev1.PodSpec{}
+		pod.ManagedFields = nil
+		pod.Spec = corev1.PodSpec{ReadinessGates: pod.Spec.ReadinessGates, NodeName: pod.Spec.NodeName}
 	}
 	return object, nil
 }

@@ -47,7 +47,7 @@ var (
 	}
 	conditions = []string{
 		clusterv1.AvailableCondition, v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, v1alpha2.BackedUpCondition,
-		v1alpha2.RolloutPendingCondition,
+		v1alpha2.RolloutPendingCondition, v1alpha2.TunnelReadyCondition,
 	}
 )
 
@@ -70,7 +70,10 @@ func ObserveControlPlane(kcp *v1alpha2.KamajiControlPlane, status v1alpha2.Kamaj
 		}
 	}
 	for _, name := range conditions {
-		if meta.FindStatusCondition(status.Conditions, name) != nil {
+		found := meta.FindStatusCondition(status.Conditions, name)
+		// A cluster without workers has no tunnel to be down.
+		isUntriedTunnel := name == v1alpha2.TunnelReadyCondition && found != nil && found.Status == metav1.ConditionUnknown
+		if found != nil && !isUntriedTunnel {
 			condition.WithLabelValues(kcp.Namespace, kcp.Name, name).Set(truth(status.Conditions, name))
 		} else {
 			condition.DeleteLabelValues(kcp.Namespace, kcp.Name, name)

@@ -22,6 +22,9 @@ import (
 const (
 	APIServerPort    = 6443
 	KonnectivityPort = 8132
+	// The tunnel's server has its metrics on the health port from its release 0.34 on, and before that on the admin port alone.
+	KonnectivityHealthPort = 8134
+	KonnectivityAdminPort  = 8095
 	// TrustdPort is fixed in Talos, on the Service too.
 	TrustdPort = 50001
 )
@@ -37,6 +40,9 @@ const KonnectivityAudience = "system:konnectivity-server"
 
 // KonnectivityAgent names the agents' workload and service account.
 const KonnectivityAgent = "konnectivity-agent"
+
+// AgentsGate is the readiness gate that keeps a new pod out of the Service until the tunnel's agents have reached it.
+const AgentsGate corev1.PodConditionType = "hangar.cluster.x-k8s.io/agents-connected"
 
 // KubeletClient is the user as which the API server calls kubelets.
 const KubeletClient = "kube-apiserver-kubelet-client"
@@ -136,6 +142,12 @@ func (p *Plane) Hosted() *Plane {
 func (p *Plane) RunsTrustd() bool {
 	return p.Spec.Addons.Talos != nil &&
 		!slices.ContainsFunc(p.Spec.Network.AdditionalServicePorts, func(port v1alpha2.ServicePort) bool { return port.Port == TrustdPort })
+}
+
+// WaitsForAgents says whether the pods have the AgentsGate. In another cluster, the manager neither watches nor reaches them.
+func (p *Plane) WaitsForAgents() bool {
+	tunnel := p.Spec.Addons.Konnectivity
+	return tunnel != nil && ptr.Deref(tunnel.Server.WaitForAgents, true) && p.Hosting == nil
 }
 
 // Source names the part of the spec that decides the endpoint. A published endpoint moves only when this changes.

@@ -21,6 +21,8 @@ type Pods struct {
 	ReadySince time.Time
 	// OldestCreated is when the oldest pod that is not shutting down was made. It is zero if there is none.
 	OldestCreated time.Time
+	// AwaitingAgents is the name of a pod that waits for the tunnel's agents, if one does.
+	AwaitingAgents string
 	// Trouble is what keeps a pod from running. Its state is Unknown if nothing does.
 	Trouble Verdict
 }

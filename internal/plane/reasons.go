@@ -128,6 +128,18 @@ const (
 	ReasonAdvertiseAddressNeeded Reason = "AdvertiseAddressNeeded"
 )
 
+// Reasons of TunnelReady, and of the readiness gate of a pod that waits for the agents.
+const (
+	ReasonNoWorkers        Reason = "NoWorkers"
+	ReasonAgentsNotReady   Reason = "AgentsNotReady"
+	ReasonTunnelDown       Reason = "TunnelDown"
+	ReasonWaitingForAgents Reason = "WaitingForAgents"
+	ReasonAgentsConnected  Reason = "AgentsConnected"
+	ReasonNoAgentsToAwait  Reason = "NoAgentsToAwait"
+	ReasonAgentsLate       Reason = "AgentsLate"
+	ReasonAgentsUncounted  Reason = "AgentsUncounted"
+)
+
 // Reasons of RemediationGateOpen.
 const (
 	ReasonWaitingForPods Reason = "WaitingForPods"

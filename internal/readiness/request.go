@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -24,12 +23,6 @@ import (
 func APIServer(ctx context.Context, c *tenant.Client) error {
 	// A pod that is being replaced says that it is shutting down, and serves all the same.
 	_, err := get(ctx, c, "/readyz?exclude=shutdown", "")
-	return err
-}
-
-// Kubelet asks one kubelet for its health, through the API server and so through the tunnel.
-func Kubelet(ctx context.Context, c *tenant.Client, node string) error {
-	_, err := get(ctx, c, "/api/v1/nodes/"+url.PathEscape(node)+"/proxy/healthz", "")
 	return err
 }
 

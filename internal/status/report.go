@@ -32,6 +32,8 @@ type Report struct {
 	// These three have conditions of their own. Reachable counts towards the others only if it is required,
 	// and the rest never: a tool that waits for the control plane may be what installs the gate's pods.
 	Reachable, FromPods plane.Verdict
+	// Tunnel is the zero verdict if it was not tried. It counts towards no other condition, since it needs workers.
+	Tunnel plane.Verdict
 	// Rotation is Unknown if the CA was never asked to rotate, or could not be looked at.
 	Rotation plane.Verdict
 	Expiry   time.Time
@@ -89,7 +91,11 @@ func (r Report) Awaited() (plane.Verdict, bool) {
 	}
 	waiting, found := r.First(plane.Waiting, plane.Retrying)
 	if pods := r.Pods; !found && pods != nil && (pods.RollingOut || pods.Total != pods.Wanted || pods.Available < pods.Wanted) {
-		return cmp.Or(pods.Trouble, plane.Wait(plane.ReasonPodsStarting, "Waiting for all pods to be up to date and available.")), true
+		waiting = plane.Wait(plane.ReasonPodsStarting, "Waiting for all pods to be up to date and available.")
+		if pods.AwaitingAgents != "" {
+			waiting = plane.Wait(plane.ReasonWaitingForAgents, "Pod %s takes traffic once the tunnel's agents have reached it.", pods.AwaitingAgents)
+		}
+		return cmp.Or(pods.Trouble, waiting), true
 	}
 	return waiting, found
 }

@@ -56,6 +56,11 @@ func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlan
 	}
 	conditions.Set(v1alpha2.EndpointReachableCondition, cmp.Or(r.Reachable, plane.Skip(plane.ReasonEarlierStage, "The API server has to answer first.")))
 	conditions.Set(v1alpha2.ReachableFromPodsCondition, cmp.Or(r.FromPods, plane.Skip(plane.ReasonEarlierStage, "This needs the endpoint.")))
+	if kcp.Spec.Addons.Konnectivity != nil {
+		conditions.Set(v1alpha2.TunnelReadyCondition, cmp.Or(r.Tunnel, plane.Skip(plane.ReasonEarlierStage, "The cluster has to serve first.")))
+	} else {
+		meta.RemoveStatusCondition(&conditions.List, v1alpha2.TunnelReadyCondition)
+	}
 	conditions.Set(clusterv1.AvailableCondition, availability(r))
 	if r.Pods != nil {
 		countPods(&status, *r.Pods, r.Record)

@@ -20,6 +20,8 @@ import (
 const (
 	agentTokenDir   = "/var/run/secrets/konnectivity"
 	agentHealthPort = 8093
+	// agentOverlapSeconds is how long a new agent runs beside the one that it replaces, to find every API server.
+	agentOverlapSeconds = 30
 )
 
 func checkAgent(p *plane.Plane) field.ErrorList {
@@ -37,8 +39,9 @@ func agentFlags(server plane.Endpoint, healthHost string) args.Flags {
 		args.Fixed("health-server-port", strconv.Itoa(agentHealthPort)),
 		// Agents go on dialling, so they find each new API server without being told how many there are.
 		args.Default("sync-forever", "true"),
-		args.Default("sync-interval", "1s"),
-		args.Default("sync-interval-cap", "5s"),
+		// Each dial costs the server a TokenReview, for as long as the agent runs. The interval may not exceed a user's cap.
+		args.Default("sync-interval", "5s", "sync-interval-cap"),
+		args.Default("sync-interval-cap", "10s"),
 	}
 }
 
@@ -66,23 +69,28 @@ func (c *Contents) addAgent(p *plane.Plane, server plane.Endpoint) {
 			Resources:       podspec.Resources(corev1.ResourceRequirements{}, "10m", "32Mi"),
 			SecurityContext: podspec.Confined(),
 			VolumeMounts:    []corev1.VolumeMount{{Name: "token", MountPath: agentTokenDir, ReadOnly: true}},
-			LivenessProbe: &corev1.Probe{
-				ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Host: healthHost, Port: intstr.FromInt32(agentHealthPort), Path: "/healthz"}},
-				InitialDelaySeconds: 15, TimeoutSeconds: 15,
-			},
 		}},
 		Volumes: []corev1.Volume{{Name: "token", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
 			Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", Audience: plane.KonnectivityAudience}}},
 		}}}},
 	})
+	// An agent is replaced by starting the new one first. On the host's network, that one cannot have the health port, and runs without.
+	if !hostNetwork {
+		daemons.Spec.Template.Spec.Containers[0].LivenessProbe = &corev1.Probe{
+			ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(agentHealthPort), Path: "/healthz"}},
+			InitialDelaySeconds: 15, TimeoutSeconds: 15,
+		}
+	}
+	surge, none := intstr.FromString("25%"), intstr.FromInt32(0)
+	daemons.Spec.MinReadySeconds = agentOverlapSeconds
+	daemons.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxSurge: &surge, MaxUnavailable: &none}
+
 	few := &appsv1.Deployment{ObjectMeta: daemons.ObjectMeta, Spec: appsv1.DeploymentSpec{
 		Replicas: agent.Replicas, Selector: daemons.Spec.Selector, Template: *daemons.Spec.Template.DeepCopy(),
+		MinReadySeconds: agentOverlapSeconds,
+		Strategy:        appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: &surge, MaxUnavailable: &none}},
 	}}
 	few.Spec.Template.Spec.Affinity = podspec.PreferApart(nil, few.Spec.Selector.MatchLabels)
-	if hostNetwork { // the scheduler must know of the port, or two agents on a node would fight for it
-		few.Spec.Template.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "health", Protocol: corev1.ProtocolTCP, ContainerPort: agentHealthPort}}
-		few.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(1))}
-	}
 	if len(tunnel.Agent.Tolerations) == 0 { // with every taint tolerated for good, it would stay on a node that has died
 		few.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}}
 	}

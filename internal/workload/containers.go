@@ -72,15 +72,17 @@ func scheduler(p *plane.Plane) corev1.Container {
 	return customize(c, p, p.Spec.Scheduler)
 }
 
+// konnectivityServer is a native sidecar that comes before the API server, so that it carries that server's calls to the last.
 func konnectivityServer(p *plane.Plane) corev1.Container {
 	server := p.Spec.Addons.Konnectivity.Server
-	c := program("konnectivity-server", p.Images.KonnectivityServer, konnectivityFlags().With(server.ExtraArgs))
+	c := program("konnectivity-server", p.Images.KonnectivityServer, konnectivityFlags(p).With(server.ExtraArgs))
+	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	c.Command, c.SecurityContext = []string{"/proxy-server"}, cmp.Or(server.SecurityContext, c.SecurityContext)
 	c.Resources = podspec.Resources(server.Resources, "5m", "32Mi")
 	c.Ports = []corev1.ContainerPort{{Name: "agents", Protocol: corev1.ProtocolTCP, ContainerPort: plane.KonnectivityPort}}
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(konnectivityVolume, kubeconfigDir), tunnelMount()}
 	// Its /readyz fails until an agent connects, which would keep the first worker out.
-	c.LivenessProbe = probe(corev1.URISchemeHTTP, konnectivityHealth, "/healthz", 10, 12)
+	c.LivenessProbe = probe(corev1.URISchemeHTTP, plane.KonnectivityHealthPort, "/healthz", 10, 12)
 	return c
 }
 

@@ -123,9 +123,12 @@ func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 	if in.Storage.NeedsKine() {
 		pod.InitContainers, pod.Volumes = append(pod.InitContainers, kineSidecar(p, in.Storage)), append(pod.Volumes, socketVolume(kineVolume))
 	}
-	pod.InitContainers = append(pod.InitContainers, apiServer(p, in.Storage))
 	if p.Spec.Addons.Konnectivity != nil {
-		pod.Containers = append(pod.Containers, konnectivityServer(p))
+		pod.InitContainers = append(pod.InitContainers, konnectivityServer(p))
+	}
+	pod.InitContainers = append(pod.InitContainers, apiServer(p, in.Storage))
+	if p.WaitsForAgents() {
+		pod.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: plane.AgentsGate}}
 	}
 	pod.Containers = append(pod.Containers, wanted.ExtraContainers...)
 	if wanted.RuntimeClassName != "" {

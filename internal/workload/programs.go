@@ -18,7 +18,6 @@ import (
 const (
 	controllerManagerPort = 10257
 	schedulerPort         = 10259
-	konnectivityHealth    = 8134
 )
 
 // Check refuses the extra arguments that would break the control plane or its isolation.
@@ -29,7 +28,7 @@ func Check(p *plane.Plane) (problems field.ErrorList) {
 	problems = append(problems, schedulerFlags().Check(p.Spec.Scheduler.ExtraArgs, spec.Child("scheduler", "extraArgs"))...)
 	problems = append(problems, kineFlags(datastore.Connection{}).Check(p.Spec.Kine.ExtraArgs, spec.Child("kine", "extraArgs"))...)
 	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
-		problems = append(problems, konnectivityFlags().Check(tunnel.Server.ExtraArgs, spec.Child("addons", "konnectivity", "server", "extraArgs"))...)
+		problems = append(problems, konnectivityFlags(p).Check(tunnel.Server.ExtraArgs, spec.Child("addons", "konnectivity", "server", "extraArgs"))...)
 	}
 	return problems
 }
@@ -183,14 +182,14 @@ func nodeMask(pods netip.Prefix) int {
 
 func schedulerFlags() args.Flags { return clientFlags(kubeconfigDir+"/"+schedulerConf, schedulerPort) }
 
-func konnectivityFlags() args.Flags {
-	return args.Flags{
+func konnectivityFlags(p *plane.Plane) args.Flags {
+	flags := args.Flags{
 		args.Fixed("mode", "grpc"),
 		args.Fixed("uds-name", tunnelSocket),
 		args.Fixed("delete-existing-uds-file", "true"),
 		args.Fixed("server-port", "0"),
 		args.Fixed("agent-port", strconv.Itoa(plane.KonnectivityPort)),
-		args.Fixed("health-port", strconv.Itoa(konnectivityHealth)),
+		args.Fixed("health-port", strconv.Itoa(plane.KonnectivityHealthPort)),
 		args.Fixed("cluster-cert", kubeconfigDir+"/"+servingPair+".crt"),
 		args.Fixed("cluster-key", kubeconfigDir+"/"+servingPair+".key"),
 		args.Only("cluster-ca-cert"),
@@ -198,5 +197,13 @@ func konnectivityFlags() args.Flags {
 		args.Fixed("agent-namespace", "kube-system"),
 		args.Fixed("agent-service-account", plane.KonnectivityAgent),
 		args.Fixed("authentication-audience", plane.KonnectivityAudience),
+		// Each agent dials every five seconds, and each dial costs a TokenReview. The client's own default allows 25 agents.
+		args.Default("kubeconfig-qps", "250"),
+		args.Default("kubeconfig-burst", "500"),
 	}
+	const firstMinorWithMetricsOnHealthPort = 34
+	if p.Version.Minor < firstMinorWithMetricsOnHealthPort {
+		flags = append(flags, args.Default("admin-bind-address", "0.0.0.0"))
+	}
+	return flags
 }

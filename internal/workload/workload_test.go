@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/types"
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
@@ -38,6 +39,17 @@ func TestDigestOfWhatWasAskedNeverChanges(t *testing.T) {
 		_, note, err := workload.Notes(planetest.Valid(t, spec, ""), inputs, &appsv1.Deployment{}, render(t, spec))
 		NewWithT(t).Expect(note.Asked, err).To(Equal(want), spec)
 	}
+}
+
+func TestTunnelStartsBeforeTheAPIServerAndOutlivesIt(t *testing.T) {
+	g := NewWithT(t)
+	pod := render(t, `addons: {konnectivity: {}}`).Spec.Template.Spec
+	isSidecar := func(name string) types.GomegaMatcher {
+		return And(HaveField("Name", name), HaveField("RestartPolicy", HaveValue(BeEquivalentTo("Always"))))
+	}
+	g.Expect(pod.InitContainers).To(HaveExactElements(isSidecar("konnectivity-server"), isSidecar("kube-apiserver")))
+	g.Expect(pod.ReadinessGates).To(HaveLen(1))
+	g.Expect(render(t, `addons: {konnectivity: {server: {waitForAgents: false}}}`).Spec.Template.Spec.ReadinessGates).To(BeEmpty())
 }
 
 func TestSchedulingAndResourcesReachThePod(t *testing.T) {
@@ -91,7 +103,7 @@ deployment:
   extraInitContainers: [{name: first}]
   probes: {liveness: {periodSeconds: 3, timeoutSeconds: 9}, readiness: {failureThreshold: 2}}`)
 	pod := deployment.Spec.Template.Spec
-	apiServer, scheduler := pod.InitContainers[1], pod.Containers[1]
+	apiServer, scheduler := pod.InitContainers[2], pod.Containers[1]
 
 	g.Expect(deployment.Spec.Strategy).To(Equal(appsv1.DeploymentStrategy{Type: "Recreate"}))
 	g.Expect(deployment.Labels).To(HaveKey("a"))
@@ -99,7 +111,7 @@ deployment:
 	g.Expect(pod.ServiceAccountName).To(Equal("planes"))
 	g.Expect(pod.InitContainers[0].Name).To(Equal("first"))
 	g.Expect(pod.Volumes).To(ContainElement(HaveField("Name", "audit")))
-	g.Expect(pod.Containers[2].SecurityContext.RunAsUser).To(HaveValue(BeEquivalentTo(7)))
+	g.Expect(pod.InitContainers[1].SecurityContext.RunAsUser).To(HaveValue(BeEquivalentTo(7)))
 	g.Expect(apiServer.VolumeMounts).To(ContainElement(HaveField("MountPath", "/audit")))
 	g.Expect([]int32{apiServer.LivenessProbe.PeriodSeconds, apiServer.LivenessProbe.TimeoutSeconds, apiServer.StartupProbe.FailureThreshold}).To(Equal([]int32{7, 9, 600}))
 	g.Expect([]int32{scheduler.LivenessProbe.PeriodSeconds, scheduler.ReadinessProbe.FailureThreshold}).To(Equal([]int32{3, 2}))

@@ -318,6 +318,12 @@ spec:
                               the release that goes with the Kubernetes version.
                             nullable: true
                             type: string
+                          waitForAgents:
+                            description: |-
+                              WaitForAgents keeps a new pod out of the Service until the agents have reached it. Unset means true.
+                              The manager lets each pod in, so with false, pods turn ready while it is down too.
+                            nullable: true
+                            type: boolean
                         type: object
                     type: object
                   kubeProxy:
@@ -4934,6 +4940,12 @@ spec:
                               the release that goes with the Kubernetes version.
                             nullable: true
                             type: string
+                          waitForAgents:
+                            description: |-
+                              WaitForAgents keeps a new pod out of the Service until the agents have reached it. Unset means true.
+                              The manager lets each pod in, so with false, pods turn ready while it is down too.
+                            nullable: true
+                            type: boolean
                         type: object
                     type: object
                   kubeProxy:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/tunnel"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
@@ -52,6 +53,9 @@ func podsOf(ctx context.Context, host kube.Host, id plane.Identity, deployment *
 		isOldest := seen.OldestCreated.IsZero() || pod.CreationTimestamp.Time.Before(seen.OldestCreated)
 		if isOldest && pod.DeletionTimestamp == nil {
 			seen.OldestCreated = pod.CreationTimestamp.Time
+		}
+		if tunnel.Condition(&pod, plane.AgentsGate).Status == corev1.ConditionFalse && pod.DeletionTimestamp == nil {
+			seen.AwaitingAgents = pod.Name
 		}
 		if since, ready := kube.ReadySince(pod); ready && (seen.ReadySince.IsZero() || since.Before(seen.ReadySince)) {
 			seen.ReadySince = since

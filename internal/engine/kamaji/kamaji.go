@@ -35,9 +35,10 @@ type Engine struct {
 func (e *Engine) Check(p *plane.Plane) field.ErrorList {
 	problems, addons := e.Hosting.Check(p.Identity), p.Spec.Addons
 	for name, isSet := range map[string]bool{
-		"talos":               addons.Talos != nil,
-		"kubeProxy.config":    addons.KubeProxy != nil && addons.KubeProxy.Config != nil,
-		"coreDNS.extraConfig": addons.CoreDNS != nil && addons.CoreDNS.ExtraConfig != "",
+		"talos":                             addons.Talos != nil,
+		"konnectivity.server.waitForAgents": addons.Konnectivity != nil && addons.Konnectivity.Server.WaitForAgents != nil,
+		"kubeProxy.config":                  addons.KubeProxy != nil && addons.KubeProxy.Config != nil,
+		"coreDNS.extraConfig":               addons.CoreDNS != nil && addons.CoreDNS.ExtraConfig != "",
 	} {
 		if isSet {
 			problems = append(problems, field.Forbidden(field.NewPath("spec", "addons", name), "the Kamaji engine cannot serve it"))

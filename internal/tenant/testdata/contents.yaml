@@ -573,6 +573,7 @@
     name: konnectivity-agent
     namespace: kube-system
   spec:
+    minReadySeconds: 30
     selector:
       matchLabels:
         k8s-app: konnectivity-agent
@@ -590,18 +591,11 @@
           - --health-server-host=127.0.0.1
           - --health-server-port=8093
           - --sync-forever=true
-          - --sync-interval=1s
-          - --sync-interval-cap=5s
+          - --sync-interval=5s
+          - --sync-interval-cap=10s
           command:
           - /proxy-agent
           image: registry.k8s.io/kas-network-proxy/proxy-agent:v0.31.4
-          livenessProbe:
-            httpGet:
-              host: 127.0.0.1
-              path: /healthz
-              port: 8093
-            initialDelaySeconds: 15
-            timeoutSeconds: 15
           name: konnectivity-agent
           resources:
             requests:
@@ -637,7 +631,10 @@
             - serviceAccountToken:
                 audience: system:konnectivity-server
                 path: token
-    updateStrategy: {}
+    updateStrategy:
+      rollingUpdate:
+        maxSurge: 25%
+        maxUnavailable: 0
   status:
     currentNumberScheduled: 0
     desiredNumberScheduled: 0

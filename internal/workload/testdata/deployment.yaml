@@ -152,6 +152,8 @@ spec:
         - mountPath: /etc/hangar/client
           name: scheduler-kubeconfig
           readOnly: true
+      enableServiceLinks: false
+      initContainers:
       - args:
         - --mode=grpc
         - --uds-name=/run/konnectivity/konnectivity-server.socket
@@ -165,6 +167,8 @@ spec:
         - --agent-namespace=kube-system
         - --agent-service-account=konnectivity-agent
         - --authentication-audience=system:konnectivity-server
+        - --kubeconfig-qps=250
+        - --kubeconfig-burst=500
         command:
         - /proxy-server
         image: registry.k8s.io/kas-network-proxy/proxy-server:v0.34.0
@@ -185,6 +189,7 @@ spec:
           requests:
             cpu: 5m
             memory: 32Mi
+        restartPolicy: Always
         securityContext:
           allowPrivilegeEscalation: false
           capabilities:
@@ -203,8 +208,6 @@ spec:
           readOnly: true
         - mountPath: /run/konnectivity
           name: konnectivity-uds
-      enableServiceLinks: false
-      initContainers:
       - args:
         - --etcd-servers=https://store.example:2379
         - --etcd-prefix=/schema
@@ -310,6 +313,8 @@ spec:
           readOnly: true
         - mountPath: /run/konnectivity
           name: konnectivity-uds
+      readinessGates:
+      - conditionType: hangar.cluster.x-k8s.io/agents-connected
       terminationGracePeriodSeconds: 60
       volumes:
       - name: etc-kubernetes-pki

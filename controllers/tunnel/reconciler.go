@@ -1,0 +1,128 @@
+// Package tunnel opens the readiness gate of each control plane's pods, once the tunnel's agents have reached the pod.
+// It works on paused and stalled control planes too, since Kubernetes goes on replacing their pods.
+package tunnel
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/tunnel"
+)
+
+// +kubebuilder:rbac:groups="",resources=pods/status,verbs=patch
+// +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=get;list;watch;create;patch;delete
+
+// countEvery is how often a waiting pod's agents are counted.
+const countEvery = time.Second
+
+// Reconciler reconciles the pods that have the gate.
+type Reconciler struct {
+	Host kube.Host
+	Now  func() time.Time
+}
+
+// Setup adds the controller to a manager.
+func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) error {
+	hasGate := predicate.NewPredicateFuncs(func(object client.Object) bool {
+		pod, isPod := object.(*corev1.Pod)
+		return isPod && tunnel.HasGate(pod)
+	})
+	return builder.ControllerManagedBy(mgr).Named("tunnel").WithOptions(options).For(&corev1.Pod{}, builder.WithPredicates(hasGate)).Complete(r)
+}
+
+// Reconcile makes one pass.
+func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	pod, err := kube.Cached[corev1.Pod](ctx, r.Host, request.NamespacedName)
+	if pod == nil {
+		return reconcile.Result{}, err
+	}
+	gate := tunnel.Condition(pod, plane.AgentsGate)
+	isRunning := tunnel.Condition(pod, corev1.ContainersReady).Status == corev1.ConditionTrue
+	switch {
+	case kube.IsReady(*pod) || pod.DeletionTimestamp != nil || gate.Status != "" && !isRunning:
+		return reconcile.Result{}, r.removeSlices(ctx, pod)
+	case gate.Status == corev1.ConditionTrue:
+		return reconcile.Result{}, nil // the slices stay until the Service's own lead to the pod
+	}
+
+	facts, err := r.gather(ctx, pod, gate)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	verdict := tunnel.Admit(facts)
+	if verdict.IsDone() {
+		return reconcile.Result{}, r.setGate(ctx, pod, corev1.ConditionTrue, verdict)
+	}
+	// An agent's token is reviewed by the pod's own API server, so no agent is sent there before that runs.
+	if !isRunning {
+		return reconcile.Result{}, nil
+	}
+	for _, slice := range tunnel.Slices(pod) {
+		if _, err := kube.Apply(ctx, r.Host, slice); err != nil {
+			// Its wait runs all the same, or a refused slice would keep the pod out for good.
+			log.FromContext(ctx).Error(err, "Cannot lead the tunnel's agents to a new pod")
+		}
+	}
+	if gate.Status == "" {
+		err = r.setGate(ctx, pod, corev1.ConditionFalse, verdict)
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: countEvery}, nil
+}
+
+// gather counts the agents at the pod, and at the other pods of its control plane that take traffic.
+func (r *Reconciler) gather(ctx context.Context, pod *corev1.Pod, gate corev1.PodCondition) (facts tunnel.Facts, err error) {
+	all, err := kube.PodsOf(ctx, r.Host, pod.Namespace, pod.Labels[plane.OwnerLabel])
+	if err != nil {
+		return facts, err
+	}
+	for _, other := range all {
+		if kube.IsReady(other) {
+			facts.Serving = append(facts.Serving, tunnel.CountAgents(ctx, r.Host.Network, other.Status.PodIP))
+		}
+	}
+	if gate.Status == corev1.ConditionFalse {
+		facts.Own = tunnel.CountAgents(ctx, r.Host.Network, pod.Status.PodIP)
+		facts.Waited = r.Now().Sub(gate.LastTransitionTime.Time)
+	}
+	return facts, nil
+}
+
+// setGate writes the one condition, and leaves the kubelet's as they are.
+func (r *Reconciler) setGate(ctx context.Context, pod *corev1.Pod, status corev1.ConditionStatus, why plane.Verdict) error {
+	condition := corev1.PodCondition{Type: plane.AgentsGate, Status: status, Reason: string(why.Reason), Message: why.Message, LastTransitionTime: metav1.NewTime(r.Now())}
+	patch, err := json.Marshal(map[string]corev1.PodStatus{"status": {Conditions: []corev1.PodCondition{condition}}})
+	if err != nil {
+		return fmt.Errorf("encoding the readiness gate: %w", err)
+	}
+	if err := r.Host.Client.Status().Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, patch)); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("setting the readiness gate: %w", err)
+	}
+	return nil
+}
+
+func (r *Reconciler) removeSlices(ctx context.Context, pod *corev1.Pod) error {
+	for _, slice := range tunnel.Slices(pod) {
+		if err := kube.Prune(ctx, r.Host, slice); err != nil {
+			return err
+		}
+	}
+	return nil
+}
