@@ -65,6 +65,8 @@ func TestStoreWaitsForItsStorageClassAndTakesItsSettings(t *testing.T) {
 
 	s.Patch(store, `{"spec": {"managed": {"storageClassName": null, "image": "registry.k8s.io/etcd:3.6.5-0"}}}`)
 	awaitStoreStall(s, store, plane.ReasonDataStoreUnsafe)
+	s.Patch(store, `{"spec": {"managed": {"image": "registry.k8s.io/etcd:3.5.33-0"}}}`)
+	awaitStoreStall(s, store, plane.ReasonInvalidSpec)
 	s.Expect(inStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Generation).To(BeEquivalentTo(1))
 
 	t.Log("The store's deletion waits for its tenant, which can go although it never reached the store.")

@@ -14,7 +14,9 @@ import (
 	. "github.com/onsi/gomega"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -174,25 +176,73 @@ func TestEventsKeepTheirStoreUntilThePodsHaveLeftIt(t *testing.T) {
 	s.Expect(countKeys(s, formerAdmin, "/")).To(BeZero())
 }
 
-// openAs connects with a tenant's own login, to any database, and reads from kine's table or the claims.
-func openAs(tenant *testenv.Tenant, server *testenv.Server) func(database, table string) error {
+// connectAs connects with a tenant's own login, to any database.
+func connectAs(tenant *testenv.Tenant, server *testenv.Server) func(database string) *sql.DB {
 	endpoint := string(tenant.Secret(tenant.Plane.Name + "-hangar-datastore").Data[datastore.KineFile])
 	secure := must(pki.Credential{CA: server.CA.Bundle()}.TLS())
 	secure.ServerName = server.Address.Host
-	return func(database, table string) error {
-		var db *sql.DB
+	return func(database string) *sql.DB {
 		if address, isMySQL := strings.CutPrefix(endpoint, "mysql://"); isMySQL {
 			config := must(mysql.ParseDSN(address))
 			config.DBName, config.TLS = database, secure
-			db = sql.OpenDB(must(mysql.NewConnector(config)))
-		} else {
-			config := must(pgx.ParseConfig(must(url.Parse(endpoint)).String()))
-			config.Database, config.TLSConfig = database, secure
-			db = stdlib.OpenDB(*config)
+			return sql.OpenDB(must(mysql.NewConnector(config)))
 		}
+		config := must(pgx.ParseConfig(must(url.Parse(endpoint)).String()))
+		config.Database, config.TLSConfig = database, secure
+		return stdlib.OpenDB(*config)
+	}
+}
+
+// openAs reads from kine's table or the claims, with a tenant's own login.
+func openAs(tenant *testenv.Tenant, server *testenv.Server) func(database, table string) error {
+	connect := connectAs(tenant, server)
+	return func(database, table string) error {
+		db := connect(database)
 		_, err := db.ExecContext(tenant.T.Context(), "SELECT COUNT(*) FROM "+table)
 		return errors.Join(err, db.Close())
 	}
+}
+
+// countConnections opens connections with a tenant's login until one is refused.
+func countConnections(tenant *testenv.Tenant, server *testenv.Server, database string) (count int) {
+	db := connectAs(tenant, server)(database)
+	defer func() { _ = db.Close() }()
+	for ; ; count++ {
+		connection, err := db.Conn(tenant.T.Context())
+		if err != nil {
+			return count
+		}
+		defer func() { _ = connection.Close() }()
+	}
+}
+
+// expectNoLeaderAfterASleep stops a cluster that has leaders, and starts it again.
+func expectNoLeaderAfterASleep(tenant *testenv.Tenant) {
+	tenant.T.Helper()
+	leases := []string{"kube-controller-manager", "kube-scheduler", "someone-elses"}
+	for _, name := range leases {
+		tenant.Expect(tenant.Admin().Create(tenant.T.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: name}})).To(Succeed())
+	}
+	tenant.Patch(tenant.Plane, `{"spec": {"replicas": 0}}`)
+	tenant.AwaitReplicas(0)
+	tenant.StopPod()
+	tenant.Eventually(func() *int32 { return tenant.Current().Status.Replicas }).Should(HaveValue(BeZero()))
+	tenant.Patch(tenant.Plane, `{"spec": {"replicas": 1}}`)
+	tenant.AwaitReplicas(1)
+	tenant.RunPod()
+
+	for _, name := range leases {
+		err := tenant.Admin().Create(tenant.T.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: name}})
+		if name == "someone-elses" {
+			tenant.Expect(err).To(MatchError(apierrors.IsAlreadyExists, "IsAlreadyExists"))
+		} else {
+			tenant.Expect(err).To(Succeed(), "the lease %s is free", name)
+		}
+	}
+}
+
+func TestControllersNeedNotWaitForOldLeases(t *testing.T) {
+	expectNoLeaderAfterASleep(env.NewSite(t).Draft("demo").Apply().Serve())
 }
 
 func TestSQLTenantsAreKeptApart(t *testing.T) {
@@ -207,7 +257,7 @@ func TestSQLTenantsAreKeptApart(t *testing.T) {
 			one.Plane.Spec.Kine.ExtraArgs = []string{"--compact-interval=7m"}
 			one.Apply().Serve()
 			two.Apply().Allocate(testenv.Address).Deployment()
-			s.Expect(one.Deployment().Spec.Template.Spec.InitContainers[0].Args).To(And(ContainElement("--compact-interval=7m"), Not(ContainElement("--compact-interval=5m"))))
+			s.Expect(one.Container("kine").Args).To(And(ContainElements("--compact-interval=7m", "--datastore-max-open-connections=10"), Not(ContainElement("--compact-interval=5m"))))
 			thief.Apply().AwaitStall(plane.ReasonStorageTaken)
 			deleteTenant(thief)
 
@@ -217,6 +267,13 @@ func TestSQLTenantsAreKeptApart(t *testing.T) {
 			s.Expect(asOne("a-b", "kine")).To(denied)
 			s.Expect(asTwo("a_b", "kine")).To(denied)
 			s.Expect(asOne("hangar", "claims")).To(denied)
+
+			t.Log("A login has a limit on its connections, which follows the store's spec.")
+			s.Eventually(func() int { return countConnections(two, server, "a-b") }).Should(Equal(70))
+			s.Patch(store, `{"spec": {"sql": {"connectionLimit": 12}}}`)
+			s.Eventually(func() int { return countConnections(two, server, "a-b") }).Should(Equal(12))
+
+			expectNoLeaderAfterASleep(one)
 
 			t.Log("A deleted tenant leaves its name free, and its login shut.")
 			deleteTenant(one)

@@ -6,16 +6,16 @@ import (
 	"errors"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/datastore/sql"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -48,11 +48,16 @@ func (r *Reconciler) tendManaged(ctx context.Context, store *hangarv1.DataStore,
 	}
 	admin, _ := opened.Store.(*etcd.Store)
 	report.Healing = plane.VerdictOf(members.Heal(ctx, r.Host, admin))
-	quota := managed.Quota(*store.Spec.Managed)
-	err = errors.Join(r.Stores.Sweep(ctx, opened), r.measure(ctx, opened, quota, report))
-	if report.ReadyMembers == managed.Members && report.Healing.State == plane.Unknown {
-		err = errors.Join(err, admin.Reclaim(ctx, quota))
+	sweepErr := r.Stores.Sweep(ctx, opened)
+	space, err := r.measureEtcd(ctx, opened, admin, report)
+	isMeasured := report.Usage != nil
+	if isMeasured {
+		err = errors.Join(err, admin.Compact(ctx, space, r.Now()))
 	}
+	if isMeasured && report.ReadyMembers == managed.Members && report.Healing.State == plane.Unknown {
+		err = errors.Join(err, admin.Reclaim(ctx, space))
+	}
+	err = errors.Join(sweepErr, err)
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Cannot finish looking after the store")
 	}
@@ -72,7 +77,16 @@ func (r *Reconciler) tendExternal(ctx context.Context, store *hangarv1.DataStore
 		return err
 	}
 	report.Access = opened.Access
-	if err := errors.Join(r.Stores.Sweep(ctx, opened), r.measure(ctx, opened, 0, report)); err != nil {
+	err = r.Stores.Sweep(ctx, opened)
+	switch admin := opened.Store.(type) {
+	case *etcd.Store:
+		_, measureErr := r.measureEtcd(ctx, opened, admin, report)
+		err = errors.Join(err, measureErr)
+	case *sql.Store:
+		_, countErr := countTenants(ctx, opened, report)
+		err = errors.Join(err, countErr, admin.LimitLogins(ctx))
+	}
+	if err != nil {
 		log.FromContext(ctx).Error(err, "Cannot finish looking after the store")
 	}
 	return nil
@@ -99,25 +113,32 @@ func (r *Reconciler) markServed(ctx context.Context, store *hangarv1.DataStore) 
 	return nil
 }
 
-// measure counts the tenants, and for etcd their keys and its size too.
-func (r *Reconciler) measure(ctx context.Context, store catalog.Store, quota int64, report *status.StoreReport) error {
+// countTenants returns the name of each tenant, by its schema.
+func countTenants(ctx context.Context, store catalog.Store, report *status.StoreReport) (map[string]string, error) {
 	tenants, err := store.Tenants(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		report.Tenants = new(int32(len(tenants)))
 	}
-	report.Tenants = new(int32(len(tenants)))
-	admin, isEtcd := store.Store.(*etcd.Store)
-	if !isEtcd {
-		return nil
-	}
-	space, err := admin.Space(ctx, quota)
+	return tenants, err
+}
+
+// measureEtcd counts an etcd's tenants and their keys, and returns how full it is.
+func (r *Reconciler) measureEtcd(ctx context.Context, store catalog.Store, admin *etcd.Store, report *status.StoreReport) (etcd.Space, error) {
+	tenants, err := countTenants(ctx, store, report)
 	if err != nil {
-		return err
+		return etcd.Space{}, err
+	}
+	space, err := admin.Space(ctx)
+	if err != nil {
+		return space, err
 	}
 	report.Usage = &status.StoreUsage{Size: space.Size, Quota: space.Quota, IsTight: space.IsTight(), Alarm: space.Alarm}
 	metrics.StoreSize.WithLabelValues(store.Name).Set(float64(space.Size))
 	metrics.StoreQuota.WithLabelValues(store.Name).Set(float64(space.Quota))
+	return space, r.countKeys(ctx, store, admin, tenants)
+}
 
+func (r *Reconciler) countKeys(ctx context.Context, store catalog.Store, admin *etcd.Store, tenants map[string]string) error {
 	if last, ok := r.counted.Load(store.UID); ok && r.Now().Sub(last.(time.Time)) < countEvery {
 		return nil
 	}

@@ -165,7 +165,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, CREATE USER, P
 		return err
 	}
 	return s.start(s.unprivileged(program, "--no-defaults", data, "--bind-address="+s.Address.Host, fmt.Sprint("--port=", s.Address.Port), "--socket="+s.path("socket"),
-		"--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0", "--init-file="+s.path("init.sql"),
+		"--skip-name-resolve", "--innodb-force-primary-key", "--innodb-flush-log-at-trx-commit=0", "--init-file="+s.path("init.sql"),
 		"--require-secure-transport=ON", "--ssl-cert="+s.path("server.crt"), "--ssl-key="+s.path("server.key"))...)
 }
 

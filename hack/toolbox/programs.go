@@ -34,7 +34,7 @@ var (
 	Clusterctl         = Program{Name: "clusterctl", Package: "sigs.k8s.io/cluster-api/cmd/clusterctl", Version: ClusterAPIVersion, alsoRequire: clusterAPITypes}
 	KonnectivityServer = Program{Name: "proxy-server", Package: "sigs.k8s.io/apiserver-network-proxy/cmd/server", Version: "v0.36.0"}
 	KonnectivityAgent  = Program{Name: "proxy-agent", Package: "sigs.k8s.io/apiserver-network-proxy/cmd/agent", Version: "v0.36.0"}
-	Kine               = Program{Name: "kine", Package: "github.com/k3s-io/kine", Version: "v0.17.6"}
+	Kine               = Program{Name: "kine", Package: "github.com/k3s-io/kine", Version: "v0.17.8"}
 	CoreDNS            = Program{Name: "coredns", Package: "github.com/coredns/coredns/coremain", Version: "v1.15.0", source: coreDNSMain()}
 )
 

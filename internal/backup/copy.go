@@ -107,7 +107,7 @@ func (j *Job) awaitStop(ctx context.Context) error {
 func pour(ctx context.Context, job *Job, into *datastore.Keyspace, records archive.Source) error {
 	var written, found tally
 	group, writing := errgroup.WithContext(ctx)
-	// When writes overlap, kine may fill the gap in its ids that one of them is about to take, and then drops that write without an error.
+	// When writes overlap, kine may fill the gap in its ids that one of them is about to take, and on MySQL that write then fails.
 	if group.SetLimit(writers); into.IsKine {
 		group.SetLimit(1)
 	}

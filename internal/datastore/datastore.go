@@ -23,6 +23,8 @@ type Store interface {
 	Secure(ctx context.Context) error
 	// Open gives Hangar the tenant's keys, whether or not the tenant runs.
 	Open(ctx context.Context, tenant Tenant) (*Keyspace, error)
+	// Delete deletes those of the tenant's keys, which are given without its prefix. None of its pods may run.
+	Delete(ctx context.Context, tenant Tenant, keys []string) error
 	// Revision is the newest that the tenant's watchers can have seen.
 	Revision(ctx context.Context, tenant Tenant) (int64, error)
 	// Ceiling is the highest revision that Empty can be asked for.

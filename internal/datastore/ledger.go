@@ -234,6 +234,22 @@ func (l *Ledger) Tenants(ctx context.Context) (map[string]string, error) {
 	})
 }
 
+// EachLogin changes each login that has been granted. Each change takes its turn, so that it meets no other.
+func (l *Ledger) EachLogin(ctx context.Context, change func(ctx context.Context, user string) error) error {
+	tenants, err := l.Tenants(ctx)
+	for schema := range tenants {
+		err = errors.Join(err, l.inTurn(ctx, func() error {
+			return l.with(ctx, schema, func(ctx context.Context, _ Entry, held claim) error {
+				if held.Stage != granted {
+					return nil
+				}
+				return change(ctx, held.User)
+			})
+		}))
+	}
+	return err
+}
+
 func (l *Ledger) with(ctx context.Context, schema string, use func(context.Context, Entry, claim) error) error {
 	return l.backend.Attempt(ctx, func(ctx context.Context) error {
 		entry, err := l.backend.Read(ctx, schema)

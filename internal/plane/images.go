@@ -44,8 +44,8 @@ func (m Mirror) Registry(usual string) string {
 // EtcdImage is the default image of a managed etcd. The release that kubeadm pins does not keep tenants apart.
 func (m Mirror) EtcdImage() string { return m.Registry("gcr.io") + "/etcd-development/etcd:v3.6.15" }
 
-// KineVersion is the release of kine that Hangar runs.
-const KineVersion = "v0.17.6"
+// KineVersion is the release of kine that Hangar runs. Earlier ones can acknowledge a create that they never wrote.
+const KineVersion = "v0.17.8"
 
 // KineImage is the image that stands in front of an SQL datastore.
 func (m Mirror) KineImage() string { return m.Registry("ghcr.io") + "/k3s-io/kine:" + KineVersion }

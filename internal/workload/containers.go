@@ -50,7 +50,7 @@ func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
 
 // kineSidecar comes before the API server, so that it is stopped after it.
 func kineSidecar(p *plane.Plane, storage datastore.Connection) corev1.Container {
-	c := kine.Container(p.Images.Kine, p.DataStoreSecret(), kineFlags(storage).With(p.Spec.Kine.ExtraArgs), p.Spec.Kine.Resources)
+	c := kine.Container(p.Images.Kine, p.DataStoreSecret(), kineFlags(p, storage).With(p.Spec.Kine.ExtraArgs), p.Spec.Kine.Resources)
 	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(storageVolume, storageDir), kineMount()}
 	return c

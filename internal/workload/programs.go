@@ -26,7 +26,7 @@ func Check(p *plane.Plane) (problems field.ErrorList) {
 	problems = append(problems, apiServerFlags(p, datastore.Connection{}).Check(p.Spec.APIServer.ExtraArgs, spec.Child("apiServer", "extraArgs"))...)
 	problems = append(problems, controllerManagerFlags(p).Check(p.Spec.ControllerManager.ExtraArgs, spec.Child("controllerManager", "extraArgs"))...)
 	problems = append(problems, schedulerFlags().Check(p.Spec.Scheduler.ExtraArgs, spec.Child("scheduler", "extraArgs"))...)
-	problems = append(problems, kineFlags(datastore.Connection{}).Check(p.Spec.Kine.ExtraArgs, spec.Child("kine", "extraArgs"))...)
+	problems = append(problems, kineFlags(p, datastore.Connection{}).Check(p.Spec.Kine.ExtraArgs, spec.Child("kine", "extraArgs"))...)
 	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
 		problems = append(problems, konnectivityFlags(p).Check(tunnel.Server.ExtraArgs, spec.Child("addons", "konnectivity", "server", "extraArgs"))...)
 	}
@@ -36,7 +36,6 @@ func Check(p *plane.Plane) (problems field.ErrorList) {
 func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 	issuer := "https://kubernetes.default.svc." + p.Network.Domain
 	flags := args.Flags{
-		args.Fixed("etcd-compaction-interval", "0"),
 		args.Default("encryption-provider-config", pkiFile(encryptionFile)),
 
 		args.Fixed("secure-port", strconv.Itoa(plane.APIServerPort)),
@@ -91,7 +90,8 @@ func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 
 func storageFlags(storage datastore.Connection) args.Flags {
 	if storage.NeedsKine() {
-		return args.Flags{args.Fixed("etcd-servers", kineSocket), args.Fixed("etcd-prefix", storage.Prefix)}
+		// The database is this tenant's alone, so its API servers compact it, and know what they may no longer serve.
+		return args.Flags{args.Default("etcd-compaction-interval", "4m"), args.Fixed("etcd-servers", kineSocket), args.Fixed("etcd-prefix", storage.Prefix)}
 	}
 	var overrides []string
 	for _, resource := range slices.Sorted(maps.Keys(storage.Overrides)) {
@@ -102,6 +102,7 @@ func storageFlags(storage datastore.Connection) args.Flags {
 		override = args.Fixed("etcd-servers-overrides", strings.Join(overrides, ","))
 	}
 	return args.Flags{
+		args.Fixed("etcd-compaction-interval", "0"), // it would compact every tenant's history
 		args.Fixed("etcd-servers", strings.Join(storage.Endpoints, ",")), override,
 		args.Fixed("etcd-prefix", storage.Prefix),
 		args.Fixed("etcd-cafile", storageDir+"/"+datastore.CAFile),
@@ -110,9 +111,13 @@ func storageFlags(storage datastore.Connection) args.Flags {
 	}
 }
 
-// kineFlags turn on compaction, which kine leaves to an API server that may not do it here.
-func kineFlags(storage datastore.Connection) args.Flags {
-	return append(kine.Flags(storage, storageDir, kineSocket), args.Default("compact-interval", "5m"))
+func kineFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
+	flags := kine.Flags(storage, storageDir, kineSocket)
+	if args.Value(p.Spec.APIServer.ExtraArgs, "etcd-compaction-interval") == "0" {
+		return append(flags, args.Default("compact-interval", "5m"))
+	}
+	// The API server asks only for a revision that is a whole interval old. kine would keep a thousand more, which in a quiet cluster is most of them.
+	return append(flags, args.Default("compact-min-retain", "0", "compact-interval"))
 }
 
 // clientFlags are shared by the controller manager and the scheduler.

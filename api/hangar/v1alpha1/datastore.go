@@ -69,6 +69,7 @@ const (
 // +kubebuilder:validation:XValidation:rule="has(self.managed) == has(oldSelf.managed)",message="cannot be added or removed",fieldPath=".managed"
 // +kubebuilder:validation:XValidation:rule="!has(self.managed) || self.driver == 'etcd' && !has(self.tlsConfig)",message="is always etcd, with certificates of its own",fieldPath=".managed"
 // +kubebuilder:validation:XValidation:rule="has(self.basicAuth) == (self.driver != 'etcd')",message="is needed by PostgreSQL and MySQL, and not taken by etcd",fieldPath=".basicAuth"
+// +kubebuilder:validation:XValidation:rule="self.driver != 'etcd' || !has(self.sql)",message="is not taken by etcd",fieldPath=".sql"
 // +kubebuilder:validation:XValidation:rule="self.driver == 'etcd' || !has(self.endpoints) || size(self.endpoints) == 1",message="must be one address, which leads to the primary",fieldPath=".endpoints"
 // +kubebuilder:validation:XValidation:rule="self.driver != 'etcd' || has(self.managed) || has(self.tlsConfig) && has(self.tlsConfig.clientCertificate) && has(self.tlsConfig.certificateAuthority.privateKey)",message="needs certificateAuthority.privateKey and clientCertificate for etcd",fieldPath=".tlsConfig"
 type DataStoreSpec struct {
@@ -92,10 +93,25 @@ type DataStoreSpec struct {
 	// TLSConfig verifies the database. Without it, an SQL database is reached in plain text.
 	TLSConfig *TLSConfig `json:"tlsConfig,omitempty"`
 
+	// SQL holds the settings that only PostgreSQL and MySQL have.
+	SQL *SQLSettings `json:"sql,omitempty"`
+
 	// AllowedNamespaces may have control planes in this store. An entry that ends in * allows every name with that start. Empty allows all.
 	// +kubebuilder:validation:MaxItems=1000
 	// +kubebuilder:validation:items:Pattern=`^([a-z0-9-]{1,63}|[a-z0-9-]{0,62}\*)$`
 	AllowedNamespaces []string `json:"allowedNamespaces,omitempty"`
+}
+
+// SQLSettings configure a PostgreSQL or MySQL store.
+type SQLSettings struct {
+	// ConnectionLimit is the most connections that one tenant's login may have open. Unset means 70.
+	// Each pod opens up to 10, a rollout doubles the pods, and a backup takes as many as one pod.
+	// +kubebuilder:validation:Minimum=10
+	ConnectionLimit int32 `json:"connectionLimit,omitempty"`
+
+	// Resources replace the default requests of the kine that Hangar starts for a backup or a migration.
+	// +optional
+	Resources corev1.ResourceRequirements `json:"resources,omitempty,omitzero"`
 }
 
 // BasicAuth is a user name and a password.
@@ -162,7 +178,7 @@ type ManagedEtcd struct {
 	// Quota lowers etcd's quota, to no less than 16Mi.
 	Quota *resource.Quantity `json:"quota,omitempty"`
 
-	// Image is etcd's image. Releases that do not keep tenants apart are refused.
+	// Image is etcd's image, from release 3.6.14 on. Releases that do not keep tenants apart are refused.
 	// +kubebuilder:validation:MaxLength=512
 	Image string `json:"image,omitempty"`
 

@@ -618,8 +618,8 @@ spec:
                         type: object
                     type: object
                   image:
-                    description: Image is etcd's image. Releases that do not keep
-                      tenants apart are refused.
+                    description: Image is etcd's image, from release 3.6.14 on. Releases
+                      that do not keep tenants apart are refused.
                     maxLength: 512
                     nullable: true
                     type: string
@@ -764,6 +764,56 @@ spec:
                       type: object
                     nullable: true
                     type: array
+                type: object
+              sql:
+                description: SQL holds the settings that only PostgreSQL and MySQL
+                  have.
+                nullable: true
+                properties:
+                  connectionLimit:
+                    description: |-
+                      ConnectionLimit is the most connections that one tenant's login may have open. Unset means 70.
+                      Each pod opens up to 10, a rollout doubles the pods, and a backup takes as many as one pod.
+                    format: int32
+                    minimum: 10
+                    nullable: true
+                    type: integer
+                  resources:
+                    description: Resources replace the default requests of the kine
+                      that Hangar starts for a backup or a migration.
+                    nullable: true
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      limits:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
                 type: object
               tlsConfig:
                 description: TLSConfig verifies the database. Without it, an SQL database
@@ -931,6 +981,9 @@ spec:
             - fieldPath: .basicAuth
               message: is needed by PostgreSQL and MySQL, and not taken by etcd
               rule: has(self.basicAuth) == (self.driver != 'etcd')
+            - fieldPath: .sql
+              message: is not taken by etcd
+              rule: self.driver != 'etcd' || !has(self.sql)
             - fieldPath: .endpoints
               message: must be one address, which leads to the primary
               rule: self.driver == 'etcd' || !has(self.endpoints) || size(self.endpoints)

@@ -3,6 +3,7 @@ package catalog
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -206,8 +208,12 @@ func (c *Catalog) Open(ctx context.Context, store *hangarv1.DataStore) (Store, e
 	if err != nil {
 		return Store{}, err
 	}
+	sqlSettings, err := json.Marshal(store.Spec.SQL)
+	if err != nil {
+		return Store{}, fmt.Errorf("encoding spec.sql: %w", err)
+	}
 	given := kube.Digest(fmt.Append(nil, access.Endpoints, access.Issuer != nil), access.Credential.CA)
-	settings := kube.Digest([]byte(given), []byte(store.UID), access.Credential.Client.Cert, []byte(access.User), []byte(access.Password))
+	settings := kube.Digest([]byte(given), []byte(store.UID), access.Credential.Client.Cert, []byte(access.User), []byte(access.Password), sqlSettings)
 
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
@@ -243,7 +249,10 @@ func (c *Catalog) connect(store *hangarv1.DataStore, access datastore.Access) (_
 		}
 		return opened, nil
 	}
-	return sql.Open(c.host.Network, store.Spec.Driver, access, c.bridges(store.Name).Open)
+	settings := ptr.Deref(store.Spec.SQL, hangarv1.SQLSettings{})
+	bridges := c.bridges(store.Name)
+	bridges.Resources = settings.Resources
+	return sql.Open(c.host.Network, store.Spec.Driver, access, settings.ConnectionLimit, bridges.Open)
 }
 
 // etcdsThatTrust leaves out a store that is down and has been given up, or its loss would keep every new tenant out of the others.

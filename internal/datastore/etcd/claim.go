@@ -21,7 +21,7 @@ const (
 	claimPrefix = "hangar/claims/"
 	// namePrefix keeps, for good, the namespace that first chose a user's name. Its certificates outlive its claim.
 	namePrefix = "hangar/names/"
-	// compactionKey is read by API servers from 1.34 on, which log an error each second if they may not.
+	// compactionKey holds the compacted revision. API servers from 1.34 on watch it, to drop the history that they cache.
 	compactionKey = "compact_rev_key"
 )
 
@@ -29,6 +29,10 @@ func dataPrefix(schema string) string { return "/" + schema + "/" }
 
 // Claim implements datastore.Store.
 func (s *Store) Claim(ctx context.Context, tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
+	// The role is named after the schema. etcd grants the one named root everything, even where no such role exists.
+	if tenant.Schema == RootUser {
+		return datastore.Connection{}, plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreSchema must not be %s, which is etcd's name for its administrators.", RootUser)
+	}
 	if err := s.Take(ctx, tenant); err != nil {
 		return datastore.Connection{}, err
 	}

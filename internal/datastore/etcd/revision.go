@@ -34,6 +34,18 @@ func (s *Store) Open(_ context.Context, tenant datastore.Tenant) (*datastore.Key
 	}}, nil
 }
 
+// Delete implements datastore.Store.
+func (s *Store) Delete(ctx context.Context, tenant datastore.Tenant, keys []string) error {
+	var deletions []clientv3.Op
+	for _, key := range keys {
+		deletions = append(deletions, clientv3.OpDelete(dataPrefix(tenant.Schema)+key))
+	}
+	return s.attempt(ctx, func(ctx context.Context) error {
+		_, err := s.client.Txn(ctx).Then(deletions...).Commit()
+		return err
+	})
+}
+
 // Revision implements datastore.Store. All tenants share one.
 func (s *Store) Revision(ctx context.Context, _ datastore.Tenant) (revision int64, err error) {
 	err = s.attempt(ctx, func(ctx context.Context) error {

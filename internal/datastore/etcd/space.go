@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -20,6 +19,8 @@ const defragmentTimeout = 90 * time.Second
 type Space struct {
 	// Size is the database file's, which the quota limits. InUse is what would be left after defragmenting.
 	Size, InUse, Quota int64
+	// Revision is the store's newest.
+	Revision int64
 	// Alarm is true while etcd refuses writes.
 	Alarm bool
 }
@@ -33,64 +34,107 @@ func (s Space) WorthDefragmenting() bool {
 	return free > s.Quota/20 && (free > s.Size/2 || s.IsTight() || s.Alarm)
 }
 
-func (s *Store) space(ctx context.Context, endpoint string, quota int64) (space Space, revision int64, err error) {
-	status, err := s.status(ctx, endpoint)
-	if err != nil {
-		return Space{}, 0, fmt.Errorf("asking %s for its size: %w", endpoint, err)
-	}
-	alarm := slices.ContainsFunc(status.Errors, func(text string) bool { return strings.Contains(text, etcdserverpb.AlarmType_NOSPACE.String()) })
-	return Space{Size: status.DbSize, InUse: status.DbSizeInUse, Quota: cmp.Or(status.DbSizeQuota, quota), Alarm: alarm}, status.Header.Revision, nil
+// A probe is the last defragmentation that was made only to learn how much a full store holds.
+type probe struct {
+	revision int64
+	// notBefore spaces them out, so that a store which stays full is not paused all the time.
+	notBefore time.Time
 }
 
-// Space asks one member. The quota is for a release that does not tell its own.
-func (s *Store) Space(ctx context.Context, quota int64) (space Space, err error) {
+func (s *Store) memberSpace(ctx context.Context, endpoint string) (Space, error) {
+	status, err := s.status(ctx, endpoint)
+	if err != nil {
+		return Space{}, fmt.Errorf("asking %s for its size: %w", endpoint, err)
+	}
+	// The status has the alarms as text. Listing them would cost a write to the log, in every pass.
+	alarm := slices.ContainsFunc(status.Errors, func(text string) bool { return strings.Contains(text, etcdserverpb.AlarmType_NOSPACE.String()) })
+	return Space{Size: status.DbSize, InUse: status.DbSizeInUse, Quota: status.DbSizeQuota, Revision: status.Header.Revision, Alarm: alarm}, nil
+}
+
+// Space asks one member. The quota is zero for etcd 3.5, which does not tell it.
+func (s *Store) Space(ctx context.Context) (space Space, err error) {
 	err = s.attempt(ctx, func(ctx context.Context) (err error) {
-		space, _, err = s.space(ctx, s.endpoints[0], quota)
+		space, err = s.memberSpace(ctx, s.endpoints[0])
 		return err
 	})
 	return space, err
 }
 
-// Reclaim does the next thing that wins space back: under pressure it drops the history, then it defragments one member,
-// and once all have room it ends an alarm. It must be called only while every member is ready, since it pauses one.
-func (s *Store) Reclaim(ctx context.Context, quota int64) error {
-	ctx, cancel := context.WithTimeout(ctx, defragmentTimeout)
-	defer cancel()
-	space, revision, err := s.space(ctx, s.endpoints[0], quota)
-	if err != nil {
-		return err
-	}
-	if space.IsTight() && s.scans.Load() == 0 || space.Alarm {
-		if _, err := s.client.Compact(ctx, revision, clientv3.WithCompactPhysical()); ignoring(err, rpctypes.ErrCompacted) != nil {
-			return fmt.Errorf("compacting: %w", err)
-		}
-	}
-
-	// Which member answered is chance, and it may be the one that has just been defragmented.
+// Reclaim does the next thing that wins space back: it defragments one member, and once all have room it ends an alarm.
+// It must be called only while every member is ready, since it pauses one.
+func (s *Store) Reclaim(ctx context.Context, space Space) error {
+	// Which member gave that size is chance, and it may be the one that has just been defragmented.
 	if space.Size < space.Quota/20 && !space.Alarm && !s.defragmenting.Load() {
 		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, defragmentTimeout)
+	defer cancel()
+	if space.Alarm { // no write can follow a watcher's revision, so no history is needed
+		if err := s.compactTo(ctx, space.Revision, clientv3.WithCompactPhysical()); err != nil {
+			return err
+		}
 	}
 	members, err := s.Members(ctx)
 	if err != nil {
 		return err
 	}
-	hasRoom := true
-	for _, member := range members {
-		own, _, err := s.space(ctx, member.ClientURL, quota)
-		if err != nil {
+	spaces := make([]Space, len(members))
+	for i, member := range members {
+		if spaces[i], err = s.memberSpace(ctx, member.ClientURL); err != nil {
 			return err
 		}
-		if s.defragmenting.Store(own.WorthDefragmenting()); own.WorthDefragmenting() {
-			if _, err := s.client.Defragment(ctx, member.ClientURL); err != nil {
-				return fmt.Errorf("defragmenting %s: %w", member.ClientURL, err)
-			}
-			return nil
-		}
-		hasRoom = hasRoom && own.Size < own.Quota/10*9
 	}
-	if !space.Alarm || !hasRoom {
+
+	next := nextToDefragment(spaces, space.Alarm)
+	s.defragmenting.Store(next >= 0)
+	isFull := slices.ContainsFunc(spaces, func(own Space) bool { return own.Size >= own.Quota/10*9 })
+	switch {
+	case next >= 0:
+		return s.defragment(ctx, members[next])
+	case !space.Alarm:
 		return nil
+	case !isFull:
+		return s.endAlarm(ctx)
+	case space.Revision == s.probe.revision || time.Now().Before(s.probe.notBefore):
+		return nil // nothing has been deleted since the last look, or that was a moment ago
+	default:
+		return s.probeMember(ctx, members[0], space.Revision)
 	}
+}
+
+// nextToDefragment returns the index of a member that is worth it, or -1.
+//
+// A member counts freed pages only after further writes, and under an alarm there are none. All hold the same data,
+// so the lowest figure, which is that of a member just defragmented, then stands for all.
+func nextToDefragment(members []Space, hasAlarm bool) int {
+	leastInUse := slices.MinFunc(members, func(a, b Space) int { return cmp.Compare(a.InUse, b.InUse) }).InUse
+	return slices.IndexFunc(members, func(own Space) bool {
+		if hasAlarm {
+			own.InUse = leastInUse
+		}
+		return own.WorthDefragmenting()
+	})
+}
+
+// probeMember defragments a member whose figures promise nothing, since under an alarm only that shows what was deleted.
+func (s *Store) probeMember(ctx context.Context, member Member, revision int64) error {
+	const restPerPause = 10
+	start := time.Now()
+	if err := s.defragment(ctx, member); err != nil {
+		return err
+	}
+	s.probe = probe{revision: revision, notBefore: time.Now().Add(restPerPause * time.Since(start))}
+	return nil
+}
+
+func (s *Store) defragment(ctx context.Context, member Member) error {
+	if _, err := s.client.Defragment(ctx, member.ClientURL); err != nil {
+		return fmt.Errorf("defragmenting %s: %w", member.ClientURL, err)
+	}
+	return nil
+}
+
+func (s *Store) endAlarm(ctx context.Context) error {
 	alarms, err := s.client.AlarmList(ctx)
 	if err != nil {
 		return fmt.Errorf("listing alarms: %w", err)

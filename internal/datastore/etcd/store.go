@@ -44,6 +44,9 @@ type Store struct {
 	scans atomic.Int32
 	// defragmenting is true from one member's defragmentation until no other needs it.
 	defragmenting atomic.Bool
+	// history and probe are used by one pass of the DataStore's controller at a time.
+	history history
+	probe   probe
 }
 
 // Open prepares a store.

@@ -135,6 +135,7 @@ func TestClaimIsRefusedWhenThePlaceIsNotTheTenants(t *testing.T) {
 	}{
 		"another's claim":      {datastore.Tenant{Schema: "held", User: "held", Key: []byte("forged")}, plane.ReasonStorageTaken},
 		"the root user":        {datastore.Tenant{Schema: "free", User: "root"}, plane.ReasonStorageTaken},
+		"the root role":        {datastore.Tenant{Schema: "root", User: "free"}, plane.ReasonInvalidSpec},
 		"keys without a claim": {tenant("stray"), plane.ReasonStorageTaken},
 		"data that has gone":   {datastore.Tenant{Schema: "lost", User: "lost", HasData: true}, plane.ReasonDataMissing},
 	} {

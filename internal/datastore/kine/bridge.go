@@ -46,6 +46,8 @@ type Bridges struct {
 	Host  kube.Host
 	Store string
 	Image string
+	// Resources replace the default requests.
+	Resources corev1.ResourceRequirements
 }
 
 // Open returns once the pod serves. Closing the keyspace returns once the pod has gone.
@@ -107,7 +109,7 @@ func (b Bridges) pod(meta metav1.ObjectMeta, connection datastore.Connection) *c
 	flags := append(Flags(connection, bridgeDir, fmt.Sprint("tcp://:", BridgePort)),
 		args.Fixed("server-cert-file", bridgeDir+"/server.crt"), args.Fixed("server-key-file", bridgeDir+"/server.key"),
 		args.Fixed("trusted-ca-file", bridgeDir+"/manager-ca.crt"))
-	container := Container(b.Image, meta.Name, flags.With(nil), corev1.ResourceRequirements{})
+	container := Container(b.Image, meta.Name, flags.With(nil), b.Resources)
 	container.VolumeMounts = []corev1.VolumeMount{{Name: "files", MountPath: bridgeDir, ReadOnly: true}}
 	// kine listens only once it has made its table.
 	container.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(BridgePort)}}, PeriodSeconds: 1}

@@ -19,6 +19,9 @@ func Flags(connection datastore.Connection, dir, listen string) args.Flags {
 		args.Only("endpoint"), // it holds the password, so it comes from the environment
 		args.Only("skip-verify", "false"),
 		args.Default("metrics-bind-address", "0"),
+		// kine's own default has no limit, and tenants share the server's connections.
+		args.Default("datastore-max-open-connections", "10"),
+		args.Default("datastore-max-idle-connections", "3"),
 	}
 	for _, file := range [][2]string{{"ca-file", datastore.CAFile}, {"cert-file", datastore.ClientPair + ".crt"}, {"key-file", datastore.ClientPair + ".key"}} {
 		if len(connection.Files[file[1]]) > 0 {

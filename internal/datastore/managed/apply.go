@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -97,8 +98,12 @@ func (e Etcd) lay(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, m
 	}
 	l := layout{spec: spec, image: cmp.Or(spec.Image, mirror.EtcdImage()), size: size, capacity: size}
 
-	if tag := imageTag.FindStringSubmatch(l.image); tag != nil && !etcd.Isolates(tag[1]) {
+	tag := imageTag.FindStringSubmatch(l.image)
+	if tag != nil && !etcd.Isolates(tag[1]) {
 		return layout{}, plane.Stall(plane.ReasonDataStoreUnsafe, "spec.managed.image: %s", etcd.Unsafe(tag[1]))
+	}
+	if tag != nil && strings.HasPrefix(tag[1], "3.5.") {
+		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.image must be etcd 3.6.14 or later, since 3.5 lacks flags that the members are given.")
 	}
 
 	running, err := kube.Fetch[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))

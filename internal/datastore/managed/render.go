@@ -24,7 +24,7 @@ const (
 
 	// largestQuota is the most that etcd's makers advise.
 	largestQuota = 8 << 30
-	// history is how far back a watch can resume and a backup can read.
+	// history is what the members keep while the manager does not compact: when it is down, and while a backup reads.
 	history = "15m"
 )
 

@@ -61,6 +61,9 @@ func (b backend) Grant(ctx context.Context, tenant datastore.Tenant) error {
 	if err == nil {
 		err = b.dialect.setLogin(ctx, b.admin, tenant.User, password(tenant), hasLogin)
 	}
+	if err == nil {
+		err = run(ctx, b.admin, b.dialect.limitLogin(tenant.User, b.connectionLimit))
+	}
 	if err != nil {
 		return err
 	}

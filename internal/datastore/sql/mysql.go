@@ -90,6 +90,10 @@ func (m mySQL) setLogin(ctx context.Context, admin *sql.DB, user, password strin
 	return m.endSessions(ctx, admin, user)
 }
 
+func (m mySQL) limitLogin(user string, connections int32) string {
+	return fmt.Sprintf("ALTER USER %s WITH MAX_USER_CONNECTIONS %d", m.account(user), connections)
+}
+
 // endSessions returns once they have gone, and with them any write that was under way.
 func (mySQL) endSessions(ctx context.Context, admin *sql.DB, user string) error {
 	return untilNone(ctx, func() (int64, error) {

@@ -90,6 +90,10 @@ func (p postgreSQL) setLogin(ctx context.Context, admin *sql.DB, user, password 
 	return p.endSessions(ctx, admin, user)
 }
 
+func (p postgreSQL) limitLogin(user string, connections int32) string {
+	return fmt.Sprintf("ALTER ROLE %s CONNECTION LIMIT %d", p.quote(user), connections)
+}
+
 // endSessions returns once they have gone, and with them any write that was under way.
 func (postgreSQL) endSessions(ctx context.Context, admin *sql.DB, user string) error {
 	return untilNone(ctx, func() (int64, error) {

@@ -3,6 +3,7 @@
 package sql
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -13,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
@@ -31,6 +33,8 @@ const (
 	requestTimeout = 20 * time.Second
 	connectTimeout = 5 * time.Second
 	emptyTimeout   = 10 * time.Minute
+	// defaultConnectionLimit allows for three replicas in a rollout, and a backup beside them.
+	defaultConnectionLimit = 70
 )
 
 // A dialect is what differs between the servers. Names reach it only after plane.CheckStorageName, and are quoted all the same.
@@ -47,6 +51,8 @@ type dialect interface {
 	makeDatabase(ctx context.Context, admin *sql.DB, name, owner string, exists bool) error
 	// setLogin makes or changes a login, and ends its sessions.
 	setLogin(ctx context.Context, admin *sql.DB, user, password string, exists bool) error
+	// limitLogin is the statement that bounds a login's connections. It ends none.
+	limitLogin(user string, connections int32) string
 	erase(ctx context.Context, admin *sql.DB, schema, user string, hasLogin bool) error
 	// afterRaise follows a row that was written with an id of its own.
 	afterRaise() []string
@@ -72,11 +78,15 @@ type Store struct {
 	bridge  Bridge
 	// admin is for the server, and claims for Hangar's own database.
 	admin, claims *sql.DB
+
+	connectionLimit int32
+	// areLoginsLimited is true once the logins that were there before have been given the limit.
+	areLoginsLimited atomic.Bool
 }
 
-// Open prepares a store. It connects on first use.
-func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, bridge Bridge) (s *Store, err error) {
-	s = &Store{dialect: mySQL{}, network: network, access: access, bridge: bridge}
+// Open prepares a store. It connects on first use. A connection limit of zero means the default.
+func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, connectionLimit int32, bridge Bridge) (s *Store, err error) {
+	s = &Store{dialect: mySQL{}, network: network, access: access, bridge: bridge, connectionLimit: cmp.Or(connectionLimit, defaultConnectionLimit)}
 	if s.Ledger = datastore.NewLedger(backend{s}); kind == hangarv1.DriverPostgreSQL {
 		s.dialect = postgreSQL{}
 	}
@@ -123,6 +133,18 @@ func (s *Store) Secure(ctx context.Context) error {
 		}
 		return run(ctx, s.claims, "CREATE TABLE IF NOT EXISTS claims (name VARCHAR(63) PRIMARY KEY, claim TEXT NOT NULL, version BIGINT NOT NULL)")
 	})
+}
+
+// LimitLogins gives the connection limit to the logins that were made under another, or none. It does so once.
+func (s *Store) LimitLogins(ctx context.Context) error {
+	if s.areLoginsLimited.Load() {
+		return nil
+	}
+	err := s.EachLogin(ctx, func(ctx context.Context, user string) error {
+		return run(ctx, s.admin, s.dialect.limitLogin(user, s.connectionLimit))
+	})
+	s.areLoginsLimited.Store(err == nil)
+	return err
 }
 
 // Claim implements datastore.Store.
@@ -190,7 +212,8 @@ func (s *Store) Prove(ctx context.Context, tenant datastore.Tenant, _ datastore.
 				return err
 			}
 		}
-		if err := run(ctx, db, "CREATE TABLE IF NOT EXISTS hangar_proof (written INTEGER)", "INSERT INTO hangar_proof VALUES (1)"); err != nil {
+		// A proof that was cut short has left its table. Some hosted servers refuse one without a primary key.
+		if err := run(ctx, db, "DROP TABLE IF EXISTS hangar_proof", "CREATE TABLE hangar_proof (written INTEGER PRIMARY KEY)", "INSERT INTO hangar_proof VALUES (1)"); err != nil {
 			return err
 		}
 		if rows, err := count(ctx, db, "SELECT COUNT(*) FROM hangar_proof"); err != nil || rows == 0 {
@@ -220,6 +243,25 @@ func (s *Store) Open(ctx context.Context, tenant datastore.Tenant) (*datastore.K
 		return nil, err
 	}
 	return s.bridge(ctx, connection)
+}
+
+// Delete implements datastore.Store. It adds the row that kine would, which takes far less time than starting one.
+func (s *Store) Delete(ctx context.Context, tenant datastore.Tenant, keys []string) error {
+	const newestRow = "SELECT COALESCE(MAX(id), 0) FROM kine WHERE name = $1"
+	const addDeletion = `INSERT INTO kine (name, created, deleted, create_revision, prev_revision, lease, value, old_value)
+		SELECT name, 0, 1, CASE WHEN created = 1 THEN id ELSE create_revision END, id, lease, value, value FROM kine WHERE id = $1 AND deleted = 0`
+	return s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) error {
+		for _, key := range keys {
+			id, err := count(ctx, db, s.dialect.bind(newestRow), tenant.Prefix()+"/"+key)
+			if err != nil {
+				return err
+			}
+			if _, err := db.ExecContext(ctx, s.dialect.bind(addDeletion), id); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // Revision implements datastore.Store.

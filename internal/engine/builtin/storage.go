@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/backup"
@@ -74,7 +75,32 @@ func (r *run) claim(ctx context.Context) (connection datastore.Connection, err e
 	if pods := r.state.Pods; (pods == nil || pods.Ready == 0) && r.p.Replicas > 0 {
 		err = r.prove(ctx, store, tenant, connection)
 	}
+	if err == nil && tenant.HasData && r.isStartingFromRest() {
+		leaseStore := store
+		if other, isElsewhere := overrides["coordination.k8s.io/leases"]; isElsewhere {
+			leaseStore = other
+		}
+		if err := leaseStore.Delete(ctx, tenant, leaderLeases); err != nil {
+			log.FromContext(ctx).Error(err, "Cannot delete the old leader leases, so the controllers will wait until those run out")
+		}
+	}
 	return connection, err
+}
+
+// leaderLeases are the keys of the leases that stopped pods leave behind. A new leader would wait a whole lease duration for them.
+var leaderLeases = []string{"leases/kube-system/kube-controller-manager", "leases/kube-system/kube-scheduler"}
+
+// isStartingFromRest says whether pods are about to start, and none can be running: after a sleep, a migration or a restore.
+// A cluster that has served and has no Deployment may have been moved here, and its former pods may still lead.
+func (r *run) isStartingFromRest() bool {
+	pods := r.state.Pods
+	if pods == nil || r.p.Replicas == 0 {
+		return false
+	}
+	if !pods.IsDeployed {
+		return !r.p.Record.Served
+	}
+	return pods.Wanted == 0 && pods.Total == 0 && pods.Leaving == 0 && pods.OldestCreated.IsZero()
 }
 
 // prove tries a new tenant's login once, and not in each pass until its pods run. One that has data is tried each time, since that may go.

@@ -209,12 +209,12 @@ spec:
         - mountPath: /run/konnectivity
           name: konnectivity-uds
       - args:
+        - --etcd-compaction-interval=0
         - --etcd-servers=https://store.example:2379
         - --etcd-prefix=/schema
         - --etcd-cafile=/etc/hangar/datastore/ca.crt
         - --etcd-certfile=/etc/hangar/datastore/client.crt
         - --etcd-keyfile=/etc/hangar/datastore/client.key
-        - --etcd-compaction-interval=0
         - --encryption-provider-config=/etc/kubernetes/pki/encryption.yaml
         - --secure-port=6443
         - --tls-cert-file=/etc/kubernetes/pki/apiserver.crt

@@ -1,0 +1,87 @@
+package etcd_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestFullStoreTakesWritesAgainOnceItsDataIsDeleted(t *testing.T) {
+	g, ctx, network := NewWithT(t), t.Context(), &testenv.Loopback{}
+	g.SetDefaultEventuallyTimeout(testenv.Patience)
+	ca := must(pki.NewAuthority("store", time.Now()))
+	files := must(pki.Renew(nil, map[string]pki.Leaf{"server": {Issuer: ca, Hosts: []string{"127.0.0.1"}}, "root": {Issuer: ca, User: etcd.RootUser}}, time.Now()))
+	files["ca.crt"] = ca.Bundle()
+	members, err := testenv.StartMembers(ctx, t.TempDir(), network, files, "--quota-backend-bytes=33554432", "--backend-batch-interval=500ms")
+	t.Cleanup(members.Stop)
+	g.Expect(err).NotTo(HaveOccurred())
+	root := pki.Credential{CA: ca.Bundle(), Client: files.Pair("root")}
+	store := must(etcd.Open(network, datastore.Access{Endpoints: []plane.Endpoint{members.Address(0)}, Credential: root, Issuer: &ca}, true))
+	client := must(etcd.Dial(network, []string{members.Address(1).URL()}, root))
+	t.Cleanup(func() { _, _ = store.Close(), client.Close() })
+	g.Eventually(func() error { return store.Secure(ctx) }).Should(Succeed())
+	tend := func() (etcd.Space, error) {
+		space, err := store.Space(ctx)
+		if err != nil {
+			return space, err
+		}
+		return space, store.Reclaim(ctx, space)
+	}
+
+	written := 0
+	g.Eventually(func() error {
+		written++
+		_, err := client.Put(ctx, fmt.Sprint("/filler/", written), strings.Repeat("x", 256<<10))
+		return err
+	}).Should(MatchError(rpctypes.ErrNoSpace))
+	for range 5 {
+		g.Eventually(tend).Should(HaveField("Alarm", true), "its data is still there")
+	}
+
+	must(client.Delete(ctx, "/filler/", clientv3.WithPrefix()))
+	g.Eventually(tend).WithPolling(200 * time.Millisecond).Should(HaveField("Alarm", false))
+	g.Expect(client.Put(ctx, "/filler/again", "")).Error().NotTo(HaveOccurred())
+	for i := range 3 {
+		g.Expect(must(client.Status(ctx, members.Address(i).URL())).DbSize).To(BeNumerically("<", 1<<20), "member %d", i)
+	}
+}
+
+func TestHistoryEndsAfterFiveMinutesUnlessABackupReads(t *testing.T) {
+	r, ctx, began := start(t), t.Context(), time.Now()
+	tenantClient := r.login("a")
+	first := must(tenantClient.Put(ctx, "/a/key", "1")).Header.Revision
+	second := must(tenantClient.Put(ctx, "/a/key", "2")).Header.Revision
+	readFirstAt := func(minutes int) error {
+		r.Expect(r.store.Compact(ctx, must(r.store.Space(ctx)), began.Add(time.Duration(minutes)*time.Minute))).To(Succeed())
+		_, err := tenantClient.Get(ctx, "/a/key", clientv3.WithRev(first))
+		return err
+	}
+	r.Expect(readFirstAt(0)).To(Succeed())
+	third := must(tenantClient.Put(ctx, "/a/key", "3")).Header.Revision
+	r.Expect(readFirstAt(4)).To(Succeed())
+
+	backup := must(r.store.Open(ctx, tenant("a")))
+	r.Expect(readFirstAt(5)).To(Succeed())
+	backup.Close()
+	r.Expect(readFirstAt(6)).To(MatchError(rpctypes.ErrCompacted))
+	r.Expect(tenantClient.Get(ctx, "/a/key", clientv3.WithRev(third-1))).Error().NotTo(HaveOccurred())
+	r.Expect(string(must(tenantClient.Get(ctx, "compact_rev_key")).Kvs[0].Value)).To(Equal(fmt.Sprint(second)), "the API servers are told")
+}
