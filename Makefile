@@ -4,10 +4,12 @@ export GOFLAGS := $(sort $(GOFLAGS) -trimpath)
 
 TOOL := go run ./hack/tool
 # `make lint` runs all of go vet. The part that `go test` adds would analyse every dependency a second time.
-TEST := go test -vet=off
-E2E := $(TEST) ./e2e -tags e2e -count=1 -v -ginkgo.v -ginkgo.no-color
+TEST := go run ./hack/runtests -vet=off
+E2E := go test -vet=off ./e2e -tags e2e -count=1 -v -ginkgo.v -ginkgo.no-color
+# These have targets of their own.
+NOT_APART := !bench && !upgrade && !conformance
 
-.PHONY: help demo demo-down test e2e e2e-full bench dist push generate check-generated lint databases lab-preflight
+.PHONY: help demo demo-down test test-race e2e e2e-full e2e-upgrade conformance bench dist push generate check-generated lint databases lab-preflight
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -19,15 +21,27 @@ demo: lab-preflight ## Run Hangar, the Hetzner example and a worker in a local l
 demo-down: ## Remove the demo.
 	go run ./e2e/cmd/lab down
 
+# Those whose names start with TestLong take minutes, and are left to e2e-full.
 test: ## Run the unit tests, and the integration tests on a real kube-apiserver and etcd.
-	$(TEST) -timeout 30m ./...
+	$(TEST) -timeout 30m -skip '^TestLong' ./...
+
+test-race: ## Run the concurrent code under the race detector. Needs a C compiler.
+	CGO_ENABLED=1 $(TEST) -race ./internal/backup ./internal/dial ./internal/keyring ./internal/kube ./internal/pacing ./internal/rollout
+	CGO_ENABLED=1 $(TEST) -race -timeout 30m -run '^Test(RolloutsThat|NewPodTakes|DependentsShare|RestoreOfOne|AFailedMigration|LeadershipIs|GateHolds)' ./controllers
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.
-	$(E2E) -timeout 45m -ginkgo.label-filter='!slow && !bench' -ginkgo.focus="$$FOCUS"
+	$(E2E) -timeout 45m -ginkgo.label-filter='!slow && $(NOT_APART)' -ginkgo.focus="$$FOCUS"
 
-e2e-full: lab-preflight databases ## Run the slow scenarios too.
-	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='!bench' -ginkgo.focus="$$FOCUS"
+e2e-full: lab-preflight databases ## Run the slow scenarios too, and the upgrade.
+	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='$(NOT_APART)' -ginkgo.focus="$$FOCUS"
 	test -n "$$FOCUS" || $(TEST) -timeout 1h ./controllers -slow
+	test -n "$$FOCUS" || $(MAKE) e2e-upgrade
+
+e2e-upgrade: lab-preflight ## Upgrade 20 clusters from the first release, which is built from git's history.
+	$(E2E) -timeout 2h -ginkgo.timeout=2h -ginkgo.label-filter=upgrade -from-first-release
+
+conformance: lab-preflight databases ## Run Kubernetes' own suite against clusters with workers, on etcd and on PostgreSQL.
+	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter=conformance
 
 bench: lab-preflight databases ## Measure speed and memory in the lab. FOCUS picks rows, and KAMAJI and KAMAJI_CHART add that peer.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter=bench -ginkgo.focus="$$FOCUS"

@@ -3,3 +3,4 @@ apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
 kind: Metadata
 releaseSeries:
 - {major: 0, minor: 1, contract: v1beta2}
+- {major: 0, minor: 2, contract: v1beta2}

@@ -154,8 +154,7 @@ func TestRestoreOfOneTenant(t *testing.T) {
 	}
 }
 
-func TestRestoreBringsBackWhatWasLost(t *testing.T) {
-	takesMinutes(t)
+func TestLongRestoreBringsBackWhatWasLost(t *testing.T) {
 	s := env.NewSite(t)
 	_, destination := s.ObjectStore()
 	lost := &testenv.Server{}

@@ -81,8 +81,7 @@ func TestControlPlaneWaitsForItsClusterAndKeepsABareVersion(t *testing.T) {
 
 	s.Create(tenant.Infra, tenant.Cluster)
 	tenant.Change(tenant.Own)
-	deployment := tenant.Allocate(testenv.Address).Deployment()
-	s.Expect(deployment.Spec.Template.Spec.InitContainers[0].Image).To(Equal("registry.k8s.io/kube-apiserver:v1.34.3"))
+	s.Expect(tenant.Allocate(testenv.Address).Container("kube-apiserver").Image).To(Equal("registry.k8s.io/kube-apiserver:v1.34.3"))
 	s.Expect(tenant.Current().Spec.Version).To(Equal("1.34.3"))
 }
 

@@ -30,6 +30,8 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 		"How many control planes have their pods replaced at a time, when their spec did not ask for it. With 0, each waits for its spec.rollout.after.")
 	flags.DurationVar(&o.Resync, "resync-period", 5*time.Minute, "How often each cluster is checked for drift in Hangar's objects inside it.")
 	flags.StringVar(&o.DefaultEngine, "default-engine", string(v1alpha2.EngineBuiltin), "The engine of a new control plane that names none: Builtin or Kamaji.")
+	flags.StringVar(&o.KamajiProviderNamespace, "kamaji-provider-namespace", "kamaji-system",
+		"Where Kamaji's own Cluster API provider runs, if it does. Hangar does nothing while that holds its lease there.")
 	flags.Func("feature-gates", "Kamaji's provider's feature gates, as Name=true,Name=false.", o.setFeatureGates)
 	flags.String("dynamic-infrastructure-clusters", "", "Accepted for Kamaji's provider's sake. Every kind is served without it.")
 	flags.StringVar(&o.SidecarImage, "sidecar-image", "", "Hangar's image, for the trustd sidecar. The default is the image of the manager's own pod.")
@@ -77,6 +79,8 @@ func (o *Options) check() error {
 		return fmt.Errorf("--image-mirror must be a registry with an optional path, and no scheme, not %q", o.ImageMirror)
 	case o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0:
 		return fmt.Errorf("--namespace must be the name of a namespace, not %q", o.Namespace)
+	case len(validation.IsDNS1123Label(o.KamajiProviderNamespace)) > 0:
+		return fmt.Errorf("--kamaji-provider-namespace must be the name of a namespace, not %q", o.KamajiProviderNamespace)
 	case len(validation.IsValidLabelValue(o.WatchFilter)) > 0:
 		return fmt.Errorf("--watch-filter must be a label's value, not %q", o.WatchFilter)
 	}

@@ -18,18 +18,12 @@ const (
 )
 
 var (
-	slow      = flag.Bool("slow", false, "Runs the tests that take minutes too, and every fault at every write.")
+	slow      = flag.Bool("slow", false, "Tries every fault at every write.")
 	env       *testenv.Environment
 	allocated = plane.Endpoint{Host: testenv.Address, Port: 6443}
 )
 
 func TestMain(m *testing.M) { os.Exit(testenv.Run(&env, m.Run)) }
-
-func takesMinutes(t *testing.T) {
-	if !*slow {
-		t.Skip("This takes minutes. make e2e-full runs it.")
-	}
-}
 
 func must[T any](value T, err error) T {
 	if err != nil {

@@ -63,6 +63,7 @@ type Options struct {
 	DefaultEngine           string
 	FeatureGates            map[string]bool
 	SidecarImage            string
+	KamajiProviderNamespace string
 
 	// Network reaches tenants and datastores.
 	Network dial.Network
@@ -139,6 +140,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	controlPlanes := &controlplane.Reconciler{
 		Publisher: &infra.Publisher{Host: host, Kinds: kinds, ClustersOnly: options.FeatureGates[gateSkipInfra]}, Kinds: kinds,
 		Host: host, Follower: follower, Events: events, Mirror: mirror, Rollouts: rollouts, Resync: options.Resync, Now: options.Now,
+		ProviderLease: client.ObjectKey{Namespace: options.KamajiProviderNamespace, Name: kamaji.ProviderLease},
 		Engines: controlplane.Engines{
 			Default: v1alpha2.Engine(options.DefaultEngine),
 			Builtin: &builtin.Engine{
@@ -186,7 +188,7 @@ func cacheOptions(options Options) (cache.Options, error) {
 	byObject[&clusterv1.Machine{}] = cache.ByObject{Transform: gate.Slim}
 	byObject[&discoveryv1.EndpointSlice{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{discoveryv1.LabelManagedBy: tunnel.SliceManager})}
 	byObject[&coordinationv1.Lease{}] = cache.ByObject{
-		Field: fields.OneTermEqualSelector("metadata.name", kamaji.ProviderLease), Namespaces: map[string]cache.Config{cache.AllNamespaces: {}},
+		Field: fields.OneTermEqualSelector("metadata.name", kamaji.ProviderLease), Namespaces: map[string]cache.Config{options.KamajiProviderNamespace: {}},
 	}
 	if options.WatchFilter != "" {
 		byObject[&v1alpha2.KamajiControlPlane{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{clusterv1.WatchLabel: options.WatchFilter})}

@@ -75,8 +75,7 @@ func awaitSettledOn(tenant *testenv.Tenant, store *hangarv1.DataStore) {
 	tenant.Expect(tenant.Current().Status.DataStoreName).To(Equal(store.Name))
 }
 
-func TestMigrationThroughEveryDriverLosesNoWrite(t *testing.T) {
-	takesMinutes(t)
+func TestLongMigrationThroughEveryDriverLosesNoWrite(t *testing.T) {
 	s := env.NewSite(t)
 	s.SetDefaultEventuallyTimeout(5 * time.Minute) // the ballast goes into SQL one key at a time
 	first, firstAdmin := externalEtcd(s, &testenv.Server{})

@@ -30,10 +30,10 @@ import (
 	"github.com/hangar-capi/hangar/hack/testenv"
 )
 
-// recipe is the YAML under a heading of the manual.
-func recipe(heading string) string {
+// recipe is one of the blocks of YAML under a heading of the manual.
+func recipe(heading string, index int) string {
 	_, section, _ := strings.Cut(string(must(os.ReadFile("../docs/recipes.md"))), "## "+heading+"\n")
-	return strings.Split(strings.Split(section, "```yaml\n")[1], "```")[0]
+	return strings.Split(strings.Split(section, "```yaml\n")[index+1], "```")[0]
 }
 
 // oidcIssuer serves one key on loopback, and returns a token that it signed.
@@ -60,7 +60,7 @@ func withRecipe(s *testenv.Site, text, secret, key string, content []byte) *test
 func TestOIDCRecipe(t *testing.T) {
 	s := env.NewSite(t)
 	issuer, token := oidcIssuer(t)
-	tenant := withRecipe(s, strings.ReplaceAll(recipe("OIDC"), "https://issuer.example.com", issuer.URL),
+	tenant := withRecipe(s, strings.ReplaceAll(recipe("OIDC", 0), "https://issuer.example.com", issuer.URL),
 		"oidc", "ca.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw}))
 	s.Eventually(func() (string, error) {
 		review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
@@ -71,7 +71,7 @@ func TestOIDCRecipe(t *testing.T) {
 
 func TestAuditAndScrapingRecipes(t *testing.T) {
 	s := env.NewSite(t)
-	tenant := withRecipe(s, recipe("An audit log"), "audit", "policy.yaml", []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, nonResourceURLs: [/metrics]}]"))
+	tenant := withRecipe(s, recipe("An audit log", 0), "audit", "policy.yaml", []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, nonResourceURLs: [/metrics]}]"))
 
 	files, config := tenant.Secret("demo-monitoring").Data, rest.AnonymousClientConfig(tenant.AdminConfig())
 	config.TLSClientConfig = rest.TLSClientConfig{ServerName: "kubernetes", CAData: files["ca.crt"], CertData: files["tls.crt"], KeyData: files["tls.key"]}

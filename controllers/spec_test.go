@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -47,12 +48,25 @@ func TestSchemaRefusesByName(t *testing.T) {
 	} {
 		s.Expect(createSpec(s, "demo", spec)).To(MatchError(ContainSubstring(field + ":")))
 	}
+}
 
-	s.Expect(createSpec(s, "demo", `{version: v1.34.3}`)).To(Succeed())
-	kcp := testenv.Await(s, "demo", &v1alpha2.KamajiControlPlane{})
-	s.Patch(kcp, `{"spec": {"dataStoreUsername": "one"}}`)
-	err := s.Client.Patch(t.Context(), kcp, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"dataStoreUsername": "other"}}`)))
-	s.Expect(err).To(MatchError(ContainSubstring("spec.dataStoreUsername")))
+func TestWhatCannotBeChangedStallsAndCanBeTakenBack(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Serve()
+	for field, edit := range map[string][2]string{
+		"spec.network.loadBalancerConfig.loadBalancerClass": {
+			`{"network": {"loadBalancerConfig": {"loadBalancerClass": "example.com/lb"}}}`, `{"network": {"loadBalancerConfig": {"loadBalancerClass": null}}}`,
+		},
+		"spec.dataStoreUsername": {`{"dataStoreUsername": "other"}`, `{"dataStoreUsername": null}`},
+		"spec.dataStoreSchema":   {`{"dataStoreSchema": "other"}`, `{"dataStoreSchema": null}`},
+	} {
+		s.Patch(tenant.Plane, `{"spec": `+edit[0]+`}`)
+		s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring(field))
+		tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
+		s.Patch(tenant.Plane, `{"spec": `+edit[1]+`}`)
+		tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
+	}
+	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
 }
 
 func TestListsHaveLimits(t *testing.T) {

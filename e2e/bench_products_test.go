@@ -114,7 +114,7 @@ func loneEtcd(ctx context.Context) hangarv1.DataStoreSpec {
 func installKamaji(ctx context.Context) {
 	program, chart := os.Getenv("KAMAJI"), os.Getenv("KAMAJI_CHART")
 	if program == "" || chart == "" {
-		Skip("To measure the peer, set KAMAJI to its program, and KAMAJI_CHART to its chart's folder.")
+		skip("To measure the peer, set KAMAJI to its program, and KAMAJI_CHART to its chart's folder.")
 	}
 	DeferCleanup(must(management.ServeImages(ctx)).Close)
 	Expect(management.InstallKamaji(ctx, program, chart)).To(Succeed())

@@ -34,7 +34,7 @@ var _ = DescribeTable("A control plane that cannot start says why, and recovers 
 		patch(ctx, admin, c.plane(ctx), mend)
 		c.awaitSettled(ctx)
 	},
-	Entry("with a missing image", func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Version = "v1.34.999" },
+	Entry("with a missing image", Label("slow"), func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Version = "v1.34.999" },
 		plane.ReasonImageUnavailable, "kube-apiserver:v1.34.999", `{"spec": {"version": "v1.34.3"}}`),
 	Entry("with a bad flag", func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.APIServer.ExtraArgs = []string{"--no-such-flag"} },
 		plane.ReasonContainerFailing, "unknown flag: --no-such-flag", `{"spec": {"apiServer": null}}`),

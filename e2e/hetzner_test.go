@@ -23,6 +23,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/e2e/drill"
 	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -147,6 +148,21 @@ var _ = Describe("The Hetzner example", Ordered, func() {
 		Expect(list(ctx, admin, &appsv1.ReplicaSetList{}, client.InNamespace(c.Namespace)).Items).To(HaveLen(1))
 		status := c.pods(ctx)[0].Status
 		Expect(append(status.InitContainerStatuses, status.ContainerStatuses...)).To(And(HaveLen(4), HaveEach(HaveField("RestartCount", BeZero()))))
+	})
+
+	It("fails no request through a rollout, with a fail-closed webhook, an aggregated API and logs -f", func(ctx context.Context) {
+		needsLab()
+		c.await(ctx, v1alpha2.TunnelReadyCondition, metav1.ConditionTrue, plane.ReasonAnswering)
+		tenant := must(management.ConfigFrom(c.kubeconfig(ctx)))
+		Expect(drill.Install(ctx, theLab, tenant)).To(Succeed())
+		report, err := drill.During(ctx, tenant, func() error { return drill.Roll(ctx, admin, c.key("")) })
+		GinkgoWriter.Println(report, err)
+		Expect(err).NotTo(HaveOccurred())
+	})
+
+	It("loses no write with an etcd member's volume", func(ctx context.Context) {
+		needsLab()
+		c.replaceMembers(ctx, 1)
 	})
 
 	It("leaves no object and no key when its Cluster is deleted", func(ctx context.Context) {

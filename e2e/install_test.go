@@ -75,7 +75,7 @@ var _ = Describe("A tenant keeps serving, with its data,", Ordered, Label("slow"
 	})
 
 	It("through clusterctl upgrade apply", func(ctx context.Context) {
-		built.Version, built.Image = "v0.1.99", "localhost/hangar:v0.1.99"
+		built.Version, built.Image = "v0.2.99", "localhost/hangar:v0.2.99"
 		Expect(built.Build(ctx)).To(Succeed())
 		Expect(management.Load(ctx, built.Archive())).To(Succeed())
 		must(management.Clusterctl(ctx, "upgrade", "apply", "--control-plane", "hangar:"+built.Version))
@@ -94,7 +94,6 @@ var _ = Describe("A tenant keeps serving, with its data,", Ordered, Label("slow"
 			return withTools(ctx, built.Dir, append([]string{"helm", "--namespace", managerKey.Namespace}, arguments...)...)
 		}
 		Expect(fixtures.InstallCRDs(ctx, admin, fixtures.OpenCRD("monitoring.coreos.com", "v1", "ServiceMonitor"), fixtures.OpenCRD("monitoring.coreos.com", "v1", "PrometheusRule"))).To(Succeed())
-		Expect(helm("template", built.Chart(), "--set", "defaultEngine=Other")).Error().To(MatchError(ContainSubstring("defaultEngine")))
 		must(helm("install", "hangar", built.Chart(), "--create-namespace", "--take-ownership", "--force-conflicts"))
 		isManaged(ctx)
 

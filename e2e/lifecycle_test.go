@@ -86,6 +86,20 @@ func loseVolumes(ctx context.Context, members ...string) {
 	}
 }
 
+// replaceMembers takes the volumes of those members of the default store away, one after the other, while the cluster writes.
+func (c *cluster) replaceMembers(ctx context.Context, ordinals ...int) {
+	GinkgoHelper()
+	failures := whileWriting(ctx, c.tenant(ctx), "member", func() {
+		for _, ordinal := range ordinals {
+			loseVolumes(ctx, fmt.Sprint("default-etcd-", ordinal))
+			Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Ready", plane.ReasonServing).ReadyMembers }).Should(BeEquivalentTo(2))
+			Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Reconciling", "Settled").ReadyMembers }).Should(BeEquivalentTo(3))
+		}
+	})
+	GinkgoWriter.Println("failed requests:", len(failures))
+	Expect(must(storeAs(ctx, nil).MemberList(ctx)).Members).To(And(HaveLen(3), HaveEach(HaveField("IsLearner", false))))
+}
+
 var _ = Describe("A cluster that lives for years", Ordered, Label("slow"), func() {
 	var c *cluster
 	marker := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "marker"}, StringData: map[string]string{"key": "kept"}}
@@ -117,25 +131,8 @@ var _ = Describe("A cluster that lives for years", Ordered, Label("slow"), func(
 		})).To(BeEmpty())
 	})
 
-	It("loses no write with an etcd member's volume", func(ctx context.Context) {
-		members := func() (ids []uint64) {
-			for _, member := range must(storeAs(ctx, nil).MemberList(ctx)).Members {
-				ids = append(ids, member.ID)
-			}
-			return ids
-		}
-		before := members()
-		failures := whileWriting(ctx, c.tenant(ctx), "member", func() {
-			// Each in turn, so that one of them is the leader, and the manager does not always speak to that.
-			for i := range 3 {
-				loseVolumes(ctx, fmt.Sprint("default-etcd-", i))
-				Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Ready", plane.ReasonServing).ReadyMembers }).Should(BeEquivalentTo(2))
-				Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Reconciling", "Settled").ReadyMembers }).Should(BeEquivalentTo(3))
-			}
-		})
-		GinkgoWriter.Println("failed requests:", len(failures), "members before:", before, "after:", members())
-		Expect(must(storeAs(ctx, nil).MemberList(ctx)).Members).To(And(HaveLen(3), HaveEach(HaveField("IsLearner", false))))
-	})
+	// Each in turn, so that one of them is the leader, and the manager does not always speak to that.
+	It("loses no write with each etcd member's volume", func(ctx context.Context) { c.replaceMembers(ctx, 0, 1, 2) })
 
 	It("rotates its CA while its worker is replaced", func(ctx context.Context) {
 		worker, oldCertificate := c.awaitWorker(ctx), must(management.ConfigFrom(c.kubeconfig(ctx)))

@@ -5,6 +5,7 @@ package e2e_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"testing"
@@ -20,12 +21,15 @@ import (
 
 	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/hack/fixtures"
+	"github.com/hangar-capi/hangar/hack/release"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 var (
 	// external is set when the management cluster is the user's. It must have Cluster API and Hangar installed.
 	external = os.Getenv("E2E_KUBECONFIG")
+
+	fromFirstRelease = flag.Bool("from-first-release", false, "Starts the lab with the first release of Hangar, for the upgrade.")
 
 	theLab     = lab.Lab{Name: "e2e", Progress: os.Stdout}
 	management = theLab.Management()
@@ -48,17 +52,35 @@ var _ = BeforeSuite(func(ctx context.Context) {
 	if external != "" {
 		managementConfig, err = clientcmd.BuildConfigFromFlags("", external)
 	} else {
-		// Ginkgo runs this after an interrupt too. E2E_KEEP leaves the lab for a look with bin/lab -lab e2e.
-		if os.Getenv("E2E_KEEP") == "" {
-			DeferCleanup(theLab.Down)
-		}
-		Expect(theLab.UpWithHangar(ctx)).To(Succeed())
+		startLab(ctx)
 		managementConfig, err = management.Config()
 	}
 	Expect(err).NotTo(HaveOccurred())
 	admin = must(lab.NewClient(managementConfig))
 	Expect(fixtures.InstallCRDs(ctx, admin, must(fixtures.HetznerCRDs())...)).To(Succeed())
 })
+
+func startLab(ctx context.Context) {
+	Expect(theLab.Up(ctx)).To(Succeed())
+	// Ginkgo runs this after an interrupt too. E2E_KEEP leaves the lab for a look with bin/lab -lab e2e.
+	if os.Getenv("E2E_KEEP") == "" {
+		DeferCleanup(theLab.Down)
+	}
+	isStarted := false
+	defer func() {
+		if !isStarted {
+			Expect(theLab.KeepLogs()).To(Succeed())
+		}
+	}()
+	Expect(management.Start(ctx)).To(Succeed())
+	if *fromFirstRelease {
+		today := must(theLab.Release())
+		Expect(management.Install(ctx, must(release.BuildFirst(ctx, today.Source, today.Dir)))).To(Succeed())
+	} else {
+		Expect(management.InstallProviders(ctx)).To(Succeed())
+	}
+	isStarted = true
+}
 
 var _ = ReportAfterEach(func(ctx SpecContext, report SpecReport) {
 	if !report.Failed() || external != "" {
@@ -74,6 +96,7 @@ var _ = ReportAfterEach(func(ctx SpecContext, report SpecReport) {
 		out, err := management.Run(ctx, "sh", "-c", command)
 		fmt.Println(out, err)
 	}
+	Expect(theLab.KeepLogs()).To(Succeed())
 })
 
 func must[T any](value T, err error) T {
@@ -85,6 +108,15 @@ func must[T any](value T, err error) T {
 // needsLab skips a spec that uses the lab's nodes or its audit log.
 func needsLab() {
 	if external != "" {
-		Skip("This needs the lab, and E2E_KUBECONFIG names another cluster.")
+		skip("This needs the lab, and E2E_KUBECONFIG names another cluster.")
 	}
+}
+
+// skip is a failure when the variable CI is set.
+func skip(why string) {
+	GinkgoHelper()
+	if os.Getenv("CI") != "" {
+		Fail("CI is set, so nothing may be skipped. " + why)
+	}
+	Skip(why)
 }

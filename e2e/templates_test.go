@@ -61,7 +61,7 @@ var _ = Describe("The templates", func() {
 
 	It("pass a server-side dry run, for each kind whose CRD is here", func(ctx context.Context) {
 		installRealCRDs(ctx, "cloudstack", "openstack", "kubevirt")
-		for flavor := range strings.FieldsSeq("hetzner cloudstack cloudstack-talos openstack kubevirt clusterclass") {
+		for flavor := range strings.FieldsSeq("hetzner cloudstack openstack kubevirt clusterclass") {
 			objects := known(generate(ctx, flavor, metav1.NamespaceDefault))
 			Expect(len(objects)).To(BeNumerically(">=", 3), flavor)
 			for _, object := range objects {

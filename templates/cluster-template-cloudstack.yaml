@@ -1,4 +1,4 @@
-# A hosted control plane with kubeadm workers on CloudStack.
+# A hosted control plane with kubeadm workers on CloudStack. Add a CNI: see docs/cloudstack.md.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
@@ -24,11 +24,9 @@ metadata:
   name: ${CLUSTER_NAME}
 spec:
   version: ${KUBERNETES_VERSION}
-  replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+  replicas: ${CONTROL_PLANE_REPLICAS:=2}
   network:
     serviceType: LoadBalancer
-  controllerManager:
-    extraArgs: [--cloud-provider=external]
   kubelet:
     preferredAddressTypes: [InternalIP, ExternalIP, Hostname]
   addons:
@@ -100,4 +98,6 @@ spec:
         nodeRegistration:
           name: '{{ local_hostname }}'
           kubeletExtraArgs:
-          - {name: cloud-provider, value: external}
+          # The provider deletes a Machine whose Node lacks this ID after five minutes. CloudStack's cloud controller would set another.
+          - name: provider-id
+            value: "cloudstack:///'{{ ds.meta_data.instance_id }}'"

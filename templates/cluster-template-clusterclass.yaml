@@ -1,10 +1,11 @@
 # A ClusterClass for Hetzner, and a Cluster made from it. Cluster API needs CLUSTER_TOPOLOGY=true.
+# Add a CNI and Hetzner's cloud controller, as cluster-template-hetzner.yaml does.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: ClusterClass
 metadata:
   name: ${CLUSTER_NAME}
 spec:
-  # No machineInfrastructure and no health check: this control plane has no Machines.
+  # This control plane has no Machines, so it takes no machineInfrastructure, health check, readiness gates, taints or deletion timeouts.
   controlPlane:
     templateRef:
       apiVersion: controlplane.cluster.x-k8s.io/v1alpha2
@@ -64,8 +65,9 @@ spec:
       controlPlaneLoadBalancer:
         enabled: false
       controlPlaneRegions: []
+      # The cluster can read this token, so give it a Hetzner project of its own.
       hetznerSecretRef:
-        name: hetzner
+        name: ${CLUSTER_NAME}-hetzner
         key:
           hcloudToken: hcloud
       sshKeys:
@@ -80,7 +82,7 @@ spec:
   template:
     spec:
       type: ${HCLOUD_WORKER_MACHINE_TYPE:=cpx32}
-      # A snapshot of yours that has containerd, kubelet and kubeadm of the cluster's version.
+      # The value of the label caph-image-name on a snapshot of yours, which has containerd, kubelet and kubeadm of the cluster's version.
       imageName: ${HCLOUD_IMAGE_NAME:=kubernetes-node}
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
@@ -110,7 +112,7 @@ spec:
       name: ${CLUSTER_NAME}
     version: ${KUBERNETES_VERSION}
     controlPlane:
-      replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+      replicas: ${CONTROL_PLANE_REPLICAS:=2}
     workers:
       machineDeployments:
       - class: workers

@@ -26,7 +26,7 @@ metadata:
   name: ${CLUSTER_NAME}
 spec:
   version: ${KUBERNETES_VERSION}
-  replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+  replicas: ${CONTROL_PLANE_REPLICAS:=2}
   network:
     serviceType: LoadBalancer
     serviceAnnotations:
@@ -56,8 +56,9 @@ spec:
   controlPlaneLoadBalancer:
     enabled: false
   controlPlaneRegions: []
+  # The cluster can read this token, so give it a Hetzner project of its own.
   hetznerSecretRef:
-    name: hetzner
+    name: ${CLUSTER_NAME}-hetzner
     key:
       hcloudToken: hcloud
   sshKeys:
@@ -97,7 +98,7 @@ spec:
   template:
     spec:
       type: ${HCLOUD_WORKER_MACHINE_TYPE:=cpx32}
-      # A snapshot of yours that has containerd, kubelet and kubeadm of the cluster's version.
+      # The value of the label caph-image-name on a snapshot of yours, which has containerd, kubelet and kubeadm of the cluster's version.
       imageName: ${HCLOUD_IMAGE_NAME:=kubernetes-node}
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
@@ -126,6 +127,10 @@ spec:
     unhealthyNodeConditions:
     - {type: Ready, status: "False", timeoutSeconds: 300}
     - {type: Ready, status: Unknown, timeoutSeconds: 300}
+  # When most workers fail at once, the fault is at the endpoint, and deleting them would not mend it.
+  remediation:
+    triggerIf:
+      unhealthyLessThanOrEqualTo: 40%
 ---
 # Cilium replaces kube-proxy, so it needs the endpoint, which Hangar has written to the Cluster.
 apiVersion: addons.cluster.x-k8s.io/v1alpha1
@@ -138,6 +143,8 @@ spec:
       cluster.x-k8s.io/cluster-name: ${CLUSTER_NAME}
   repoURL: https://helm.cilium.io
   chartName: cilium
+  # Without a version, every cluster would follow each new release.
+  version: ${CILIUM_VERSION:=1.19.6}
   releaseName: cilium
   namespace: kube-system
   valuesTemplate: |
@@ -149,7 +156,7 @@ spec:
       replicas: 1
       tolerations: [{operator: Exists}]
 ---
-# The provider copies the Secret named hetzner into the new cluster.
+# The provider copies the token's Secret into the new cluster.
 apiVersion: addons.cluster.x-k8s.io/v1alpha1
 kind: HelmChartProxy
 metadata:
@@ -160,12 +167,13 @@ spec:
       cluster.x-k8s.io/cluster-name: ${CLUSTER_NAME}
   repoURL: https://charts.hetzner.cloud
   chartName: hcloud-cloud-controller-manager
+  version: ${HCLOUD_CCM_VERSION:=1.35.0}
   releaseName: cloud-controller
   namespace: kube-system
   valuesTemplate: |
     env:
       HCLOUD_TOKEN:
         valueFrom:
-          secretKeyRef: {name: hetzner, key: hcloud}
+          secretKeyRef: {name: "${CLUSTER_NAME}-hetzner", key: hcloud}
     additionalTolerations:
     - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}

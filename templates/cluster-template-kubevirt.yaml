@@ -1,4 +1,4 @@
-# A hosted control plane with KubeVirt workers in the management cluster. Its ranges must differ from that cluster's.
+# A hosted control plane with KubeVirt workers in the management cluster. Its ranges must differ from that cluster's. Add a CNI.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
@@ -24,7 +24,7 @@ metadata:
   name: ${CLUSTER_NAME}
 spec:
   version: ${KUBERNETES_VERSION}
-  replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+  replicas: ${CONTROL_PLANE_REPLICAS:=2}
   network:
     serviceType: ClusterIP
   kubelet:

@@ -1,4 +1,4 @@
-# A hosted control plane with workers on OpenStack.
+# A hosted control plane with workers on OpenStack, for its provider v0.15 or later. Add a CNI and OpenStack's cloud controller.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
@@ -24,7 +24,7 @@ metadata:
   name: ${CLUSTER_NAME}
 spec:
   version: ${KUBERNETES_VERSION}
-  replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+  replicas: ${CONTROL_PLANE_REPLICAS:=2}
   network:
     serviceType: LoadBalancer
   controllerManager:
@@ -49,6 +49,8 @@ spec:
     enableFloatingIP: false
   managedSubnets:
   - cidr: ${OPENSTACK_NODE_CIDR:=10.6.0.0/24}
+    # Addresses, with commas between. Without any, workers depend on the default resolver of the cloud, which not all have.
+    dnsNameservers: [${OPENSTACK_DNS_NAMESERVERS:= }]
 ---
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment

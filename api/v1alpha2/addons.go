@@ -20,8 +20,25 @@ type Addons struct {
 	Talos *Talos `json:"talos,omitempty"`
 }
 
-// Talos has no settings. Its presence turns it on.
-type Talos struct{}
+// Talos configures what Talos workers need. Its presence turns it on.
+type Talos struct {
+	// Resources replace the default requests of the trustd container.
+	// +optional
+	Resources corev1.ResourceRequirements `json:"resources,omitempty,omitzero"`
+}
+
+// AddonPods says where an add-on's pods run, and what they may use.
+type AddonPods struct {
+	// Tolerations replace the default: CoreDNS tolerates CriticalAddonsOnly, and the others tolerate every taint.
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+
+	// NodeSelector is added to the default, which selects Linux nodes.
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+
+	// Resources replace the container's default requests and limits.
+	// +optional
+	Resources corev1.ResourceRequirements `json:"resources,omitempty,omitzero"`
+}
 
 // AddonImage overrides where an add-on's image comes from.
 type AddonImage struct {
@@ -35,6 +52,7 @@ type AddonImage struct {
 // CoreDNS configures the cluster's DNS server.
 type CoreDNS struct {
 	AddonImage `json:",inline"`
+	AddonPods  `json:",inline"`
 
 	// DNSServiceIPs means the same as network.dnsServiceIPs. If both are set, they must agree.
 	// +kubebuilder:validation:MaxItems=8
@@ -48,6 +66,7 @@ type CoreDNS struct {
 // KubeProxy configures kube-proxy.
 type KubeProxy struct {
 	AddonImage `json:",inline"`
+	AddonPods  `json:",inline"`
 
 	// Config is merged into the KubeProxyConfiguration.
 	// +kubebuilder:pruning:PreserveUnknownFields
@@ -115,8 +134,7 @@ type KonnectivityAgent struct {
 	// +kubebuilder:validation:Minimum=0
 	Replicas *int32 `json:"replicas,omitempty"`
 
-	// Tolerations replace the default, which tolerates every taint.
-	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+	AddonPods `json:",inline"`
 
 	// HostNetwork defaults to true, so that kubectl logs works while the CNI is broken.
 	HostNetwork *bool `json:"hostNetwork,omitempty"`

@@ -111,8 +111,15 @@ type Deployment struct {
 	// RuntimeClassName is copied to the pods.
 	RuntimeClassName string `json:"runtimeClassName,omitempty"`
 
-	// ServiceAccountName is copied to the pods. Its token is not mounted.
+	// ServiceAccountName is copied to the pods. Its token is mounted in extraContainers and extraInitContainers, and in none of Hangar's.
 	ServiceAccountName string `json:"serviceAccountName,omitempty"`
+
+	// PriorityClassName is copied to the pods.
+	// +kubebuilder:validation:MaxLength=253
+	PriorityClassName string `json:"priorityClassName,omitempty"`
+
+	// PodSecurityContext is copied to the pods, and what it sets holds for Hangar's containers too. fsGroup defaults to their group.
+	PodSecurityContext *corev1.PodSecurityContext `json:"podSecurityContext,omitempty"`
 
 	// Strategy is how the pods are replaced.
 	Strategy *appsv1.DeploymentStrategy `json:"strategy,omitempty"`
@@ -128,7 +135,7 @@ type Deployment struct {
 	// ExtraInitContainers run before Hangar's containers.
 	ExtraInitContainers []corev1.Container `json:"extraInitContainers,omitempty"`
 
-	// ExtraContainers run beside Hangar's containers.
+	// ExtraContainers start together with the API server, and stop after it, so either may call the other.
 	ExtraContainers []corev1.Container `json:"extraContainers,omitempty"`
 
 	// ExtraVolumes are added to the pods.

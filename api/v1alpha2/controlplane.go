@@ -9,6 +9,8 @@ import (
 // +kubebuilder:object:root=true
 // +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
 // +kubebuilder:metadata:annotations="tilt.dev/down-policy=keep"
+// +kubebuilder:metadata:annotations="argocd.argoproj.io/sync-options=Prune=false,Delete=false"
+// +kubebuilder:metadata:annotations="kustomize.toolkit.fluxcd.io/prune=disabled"
 // +kubebuilder:resource:shortName=ktcp,categories=cluster-api;kamaji
 // +kubebuilder:metadata:labels="cluster.x-k8s.io/v1beta2=v1alpha2"
 // +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io="
@@ -103,9 +105,8 @@ type Settings struct {
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreSchema string `json:"dataStoreSchema,omitempty"`
 
-	// DataStoreUsername is the cluster's login at the datastore.
+	// DataStoreUsername is the cluster's login at the datastore. Unset means a generated name. It cannot be changed.
 	// +kubebuilder:validation:MaxLength=253
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed"
 	DataStoreUsername string `json:"dataStoreUsername,omitempty"`
 
 	// DataStoreOverrides keep some resources in other etcd DataStores, which have the same CA.

@@ -40,7 +40,7 @@ type Network struct {
 	// +kubebuilder:validation:MaxItems=256
 	CertSANs []string `json:"certSANs,omitempty"`
 
-	// DNSServiceIPs are the cluster's DNS servers. The default is the tenth address of the first service range.
+	// DNSServiceIPs are the cluster's DNS servers. The default is the tenth address of the first service range, and with addons.talos of each.
 	// +kubebuilder:validation:MaxItems=8
 	DNSServiceIPs []string `json:"dnsServiceIPs,omitempty"`
 
@@ -84,17 +84,14 @@ type ServicePort struct {
 }
 
 // LoadBalancerConfig configures a Service of type LoadBalancer.
-//
-// +kubebuilder:validation:XValidation:rule="has(self.loadBalancerClass) == has(oldSelf.loadBalancerClass)",message="cannot be added or removed",fieldPath=".loadBalancerClass"
 type LoadBalancerConfig struct {
 	// LoadBalancerSourceRanges are the ranges that may connect.
 	// +kubebuilder:validation:MaxItems=256
 	LoadBalancerSourceRanges []string `json:"loadBalancerSourceRanges,omitempty"`
 
-	// LoadBalancerClass picks the load balancer implementation. It cannot be changed.
+	// LoadBalancerClass picks the load balancer implementation. A Service keeps the class that it was made with.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=317
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed"
 	LoadBalancerClass *string `json:"loadBalancerClass,omitempty"`
 }
 

@@ -26,7 +26,7 @@ const (
 	RolloutPendingCondition = "RolloutPending"
 	// RotatingCACondition is present once the CA has been asked to rotate, and true until it has. Its reason is the stage.
 	RotatingCACondition = "RotatingCA"
-	// BackedUpCondition is present while spec.backup has a schedule, and true if the backup last due is complete.
+	// BackedUpCondition is present while spec.backup has a schedule, and true if the backup last due is complete, or is pending after a complete one.
 	BackedUpCondition = "BackedUp"
 	// RestoredCondition is present while spec.restore is, and true once that backup has been restored.
 	RestoredCondition = "Restored"

@@ -16,6 +16,24 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.name }} does not serve. Its Available condition has the cause."
+  - alert: HangarTunnelDown
+    expr: hangar_control_plane_condition{condition="TunnelReady"} == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.name }} reaches no worker, so its webhooks and kubectl logs fail. Its TunnelReady condition has the cause."
+  - alert: HangarRolloutOverdue
+    expr: hangar_control_plane_condition{condition="RolloutPending"} == 1
+    for: 24h
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.name }} has waited a day for new pods. Its RolloutPending condition says why."
+  - alert: HangarStandingDown
+    expr: hangar_standing_down == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Kamaji's provider holds its lease, so Hangar renews, backs up and reports nothing.
   - alert: HangarCertificateExpiring
     expr: hangar_certificate_expiry_timestamp_seconds - time() < 30 * 86400
     labels: {severity: warning}

@@ -1,10 +1,11 @@
 # No image is published yet. Build one with make push.
-image: localhost/hangar:v0.1.0
+image: localhost/hangar:v0.2.0
 imagePullSecrets: []
 replicas: 1
 
 # The manager's flags. See docs/manager.md.
 defaultEngine: Builtin
+kamajiProviderNamespace: kamaji-system
 imageMirror: ""
 maxConcurrentRollouts: 3
 watchNamespace: ""

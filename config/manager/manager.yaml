@@ -35,6 +35,7 @@ spec:
         args:
         - --leader-elect
         - --default-engine=${HANGAR_DEFAULT_ENGINE:=Builtin}
+        - --kamaji-provider-namespace=${HANGAR_KAMAJI_PROVIDER_NAMESPACE:=kamaji-system}
         - --image-mirror=${HANGAR_IMAGE_MIRROR:= }
         - --max-concurrent-rollouts=${HANGAR_MAX_CONCURRENT_ROLLOUTS:=3}
         - --feature-gates=ExternalClusterReference=${CACPPK_EXTERNAL_CLUSTER_REFERENCE:=false},ExternalClusterReferenceCrossNamespace=${CACPPK_EXTERNAL_CLUSTER_REFERENCE_CROSS_NAMESPACE:=false},SkipInfraClusterPatch=${CACPPK_SKIP_INFRA_CLUSTER_PATCH:=false}

@@ -16,4 +16,4 @@ subjects:
 # Named as a user, because clusterctl moves every ServiceAccount subject into the provider's own namespace.
 - apiGroup: rbac.authorization.k8s.io
   kind: User
-  name: system:serviceaccount:capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager
+  name: system:serviceaccount:${HANGAR_KUBEADM_BOOTSTRAP_NAMESPACE:=capi-kubeadm-bootstrap-system}:capi-kubeadm-bootstrap-manager

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/gate"
@@ -73,6 +75,11 @@ func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, re
 	}
 	if served && s.kcp.Spec.Addons.Konnectivity != nil {
 		report.Tunnel = readiness.Tunnel(ctx, c)
+	}
+	if report.Tunnel.IsDone() && s.id.Record.Engine == v1alpha2.EngineBuiltin {
+		if err := c.Rediscover(ctx, *state.Pods); err != nil {
+			log.FromContext(ctx).Error(err, "Cannot have new API servers find the aggregated APIs at once")
+		}
 	}
 	if s.id.Record.Rotation.Stage != "" {
 		seen.rotation = s.rotationFacts(ctx, state, seen.furnished, report.Tunnel)

@@ -32,6 +32,7 @@ const (
 	gatePause      = 3 * time.Second  // pods in the tenant
 	asidePause     = 15 * time.Second // an address that does not answer
 	unwatchedPause = 30 * time.Second // a person's remedy, or DNS
+	standDownPause = 10 * time.Second // the lease of Kamaji's provider
 	silentPause    = 30 * time.Second // an API server that lets every request time out
 )
 
@@ -48,6 +49,8 @@ type Reconciler struct {
 	Events    events.EventRecorder
 	Mirror    plane.Mirror
 	Rollouts  *rollout.Queue
+	// ProviderLease is the lease that Kamaji's own provider holds while it runs.
+	ProviderLease types.NamespacedName
 	// Resync is how often a settled control plane's tenant is checked for drift.
 	Resync time.Duration
 	Now    func() time.Time
@@ -77,13 +80,12 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		metrics.ForgetControlPlane(request.Namespace, request.Name)
 		return reconcile.Result{}, nil
 	}
-	// Two providers would fight over every field, the status included, so Hangar says this only in an event.
-	if lease, left, err := kamaji.ProviderLeads(ctx, r.Host.Client, r.Now()); err != nil {
+	isStandingDown, err := r.standDown(ctx, kcp)
+	if err != nil {
 		return reconcile.Result{}, err
-	} else if lease != nil {
-		r.Events.Eventf(kcp, nil, corev1.EventTypeWarning, string(plane.ReasonOtherProvider), "StandDown",
-			"Kamaji's provider holds the lease %s/%s. Hangar does nothing until that provider is stopped.", lease.Namespace, lease.Name)
-		return reconcile.Result{RequeueAfter: left + time.Second}, nil
+	}
+	if isStandingDown {
+		return reconcile.Result{RequeueAfter: wait.Jitter(standDownPause, 0.2)}, nil
 	}
 	cluster, err := r.clusterOf(ctx, kcp)
 	if err != nil {
@@ -123,6 +125,20 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		next.RequeueAfter = min(next.RequeueAfter, max(after.Sub(r.Now()), time.Millisecond))
 	}
 	return next, nil
+}
+
+// standDown says whether Kamaji's provider is at work. The two would fight over every field, the status included,
+// so Hangar says this only in an event and a metric.
+func (r *Reconciler) standDown(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) (bool, error) {
+	isLeading, err := kamaji.ProviderLeads(ctx, r.Host, r.ProviderLease, r.Now())
+	if !isLeading {
+		metrics.StandingDown.WithLabelValues().Set(0)
+		return false, err
+	}
+	metrics.StandingDown.WithLabelValues().Set(1)
+	r.Events.Eventf(kcp, nil, corev1.EventTypeWarning, string(plane.ReasonOtherProvider), "StandDown",
+		"Kamaji's provider holds the lease %s. Hangar does nothing until that provider is stopped.", r.ProviderLease)
+	return true, nil
 }
 
 // clusterOf returns nil if there is none. It finds the owning Cluster by its name, which unlike its UID survives a restore. Cluster API takes seconds

@@ -46,7 +46,11 @@ func (c Cluster) BalancerPrefix() string { return fmt.Sprintf("172.%d", 28+c.ind
 const kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: $ADDRESS}
-nodeRegistration: {taints: [], criSocket: "unix:///run/containerd/containerd.sock", imagePullPolicy: Never}
+nodeRegistration:
+  taints: []
+  criSocket: unix:///run/containerd/containerd.sock
+  imagePullPolicy: Never
+  kubeletExtraArgs: [{name: max-pods, value: "250"}]
 skipPhases: [preflight]
 ---
 apiVersion: kubeadm.k8s.io/v1beta4

@@ -29,6 +29,8 @@ const (
 	pauseImage = "registry.k8s.io/pause:3.10.1"
 	// ToolsImage has a shell and kubectl, for test pods.
 	ToolsImage = "localhost/lab-tools:1"
+	// AppImage holds e2e/cmd/app.
+	AppImage = "localhost/lab-app:1"
 
 	coreImage      = "registry.k8s.io/cluster-api/cluster-api-controller:" + toolbox.ClusterAPIVersion
 	bootstrapImage = "registry.k8s.io/cluster-api/kubeadm-bootstrap-controller:" + toolbox.ClusterAPIVersion
@@ -38,8 +40,12 @@ const (
 type recipe struct {
 	tag        string
 	entrypoint []string
-	programs   map[string]string
-	links      map[string]string
+	// command is what runs unless the pod names its own.
+	command  []string
+	programs map[string]string
+	links    map[string]string
+	// texts are files with that content.
+	texts map[string]string
 }
 
 var libraryPath = regexp.MustCompile(`/\S+`)
@@ -67,7 +73,10 @@ func (r recipe) archive(ctx context.Context) (string, error) {
 		for link, target := range r.links {
 			files[link] = image.File{LinkTo: target}
 		}
-		config := v1.Config{Entrypoint: r.entrypoint, Env: []string{"PATH=/usr/local/bin:/usr/sbin:/bin"}}
+		for target, text := range r.texts {
+			files[target] = image.File{Content: []byte(text)}
+		}
+		config := v1.Config{Entrypoint: r.entrypoint, Cmd: r.command, Env: []string{"PATH=/usr/local/bin:/usr/sbin:/bin"}}
 		return image.Spec{Arch: "amd64", Config: config, Files: files}.Write(filepath.Join(dir, "image.tar"), r.tag)
 	})
 	return filepath.Join(dir, "image.tar"), err
@@ -152,6 +161,23 @@ func KineImages(ctx context.Context) ([]string, error) {
 	return s.archives, s.err
 }
 
+// AppImages builds e2e/cmd/app from the checkout.
+func AppImages(ctx context.Context) ([]string, error) {
+	source, err := toolbox.RepositoryRoot()
+	if err != nil {
+		return nil, err
+	}
+	program := filepath.Join(toolbox.CacheDir(), "build", "app")
+	if _, err := toolbox.Output(toolbox.Go(ctx, source, "build", "-ldflags=-s -w", "-o", program, "./e2e/cmd/app")); err != nil {
+		return nil, err
+	}
+	content, err := os.ReadFile(program)
+	s := shelf{err: err}
+	// Archives are cached by their recipes, so the digest makes a new one for a new program.
+	s.add(ctx, recipe{tag: AppImage, entrypoint: []string{"/app"}, programs: map[string]string{"/app": program}, texts: map[string]string{"/digest": kube.Digest(content)}})
+	return s.archives, s.err
+}
+
 // managementImages are what a management cluster needs beyond a worker's.
 func managementImages(ctx context.Context) ([]string, error) {
 	var s shelf
@@ -164,7 +190,7 @@ func managementImages(ctx context.Context) ([]string, error) {
 
 func (l Lab) install(ctx context.Context) error {
 	if missing := preflight.MissingPackages(); len(missing) > 0 {
-		_, _ = fmt.Fprintf(l.Progress, "  installing %s\n", strings.Join(missing, ", "))
+		_, _ = fmt.Fprintf(l.Progress, "  installing on this machine, with apt-get: %s\n", strings.Join(missing, ", "))
 		for _, arguments := range [][]string{{"update"}, slices.Concat([]string{"install", "--yes", "--no-remove", "--no-install-recommends"}, missing)} {
 			apt := exec.CommandContext(ctx, "apt-get", arguments...)
 			apt.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive", "SYSTEMD_OFFLINE=1") // the packages start no service

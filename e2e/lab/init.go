@@ -38,7 +38,7 @@ const containerdConfig = `version = 2
 var kubeletFlags = []string{
 	"--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf", "--kubeconfig=/etc/kubernetes/kubelet.conf",
 	"--config=/var/lib/kubelet/config.yaml", "--cgroup-driver=cgroupfs", "--fail-swap-on=false", "--oom-score-adj=0",
-	"--resolv-conf=/etc/resolv.conf", "--max-pods=250", "--image-gc-high-threshold=100", "--eviction-hard=memory.available<1Mi",
+	"--resolv-conf=/etc/resolv.conf", "--image-gc-high-threshold=100", "--eviction-hard=memory.available<1Mi",
 }
 
 // Start runs in the node's network namespace. It enters the node's cgroups, and leaves Init running in new namespaces.

@@ -61,19 +61,36 @@ func (l Lab) Stage(name string, step func() error) error {
 	return nil
 }
 
-// Up installs what is missing, removes what an earlier run left, and makes the network.
+// Up installs what is missing, and makes the network. It refuses a lab that is up, which may be someone's.
+// After a failure there is nothing for the caller to take down.
 func (l Lab) Up(ctx context.Context) error {
 	if err := preflight.Check(); err != nil {
 		return err
 	}
-	if err := l.Stage("Installing the lab's programs and images", func() error { return l.install(ctx) }); err != nil {
-		return err
-	}
-	if err := errors.Join(l.Down(), os.MkdirAll(l.Dir(), 0o700)); err != nil {
-		return err
-	}
 	hub := l.netns("net")
-	if err := ip(ctx, "netns add "+hub, "-n "+hub+" link set lo up", "-n "+hub+" link add br0 type bridge",
+	if _, err := os.Stat(netnsDir + hub); err == nil {
+		return fmt.Errorf("the lab %q is up already. To remove it: go run ./e2e/cmd/lab -lab %[1]s down", l.Name)
+	}
+	if err := l.Stage("Installing the lab's programs and images into "+toolbox.CacheDir(), func() error { return l.install(ctx) }); err != nil {
+		return err
+	}
+	// Of two runs that have come this far, only one can make the namespace.
+	if err := ip(ctx, "netns add "+hub); err != nil {
+		return err
+	}
+	if err := l.prepare(ctx); err != nil {
+		return errors.Join(err, l.Down())
+	}
+	return nil
+}
+
+// prepare clears away the files of a lab that a reboot has ended, and makes the bridge.
+func (l Lab) prepare(ctx context.Context) error {
+	hub := l.netns("net")
+	if err := errors.Join(os.RemoveAll(l.Dir()), os.MkdirAll(l.Dir(), 0o700)); err != nil {
+		return err
+	}
+	if err := ip(ctx, "-n "+hub+" link set lo up", "-n "+hub+" link add br0 type bridge",
 		"-n "+hub+" addr add "+Gateway+"/24 dev br0", "-n "+hub+" link set br0 up"); err != nil {
 		return err
 	}

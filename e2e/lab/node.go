@@ -13,6 +13,9 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/hangar-capi/hangar/hack/toolbox"
 )
 
@@ -157,6 +160,16 @@ func (n Node) Load(ctx context.Context, archives ...string) error {
 		}
 	}
 	return nil
+}
+
+// LoadOnWorkers imports images on each Node of a tenant.
+func (l Lab) LoadOnWorkers(ctx context.Context, tenant client.Client, archives ...string) error {
+	var workers corev1.NodeList
+	err := tenant.List(ctx, &workers)
+	for _, worker := range workers.Items {
+		err = errors.Join(err, l.Node(worker.Name).Load(ctx, archives...))
+	}
+	return err
 }
 
 // SetPodRange stands in for a CNI: it gives the node's pods addresses on a bridge.

@@ -42,18 +42,21 @@ func (c Cluster) installCloud(ctx context.Context) error {
 	return fixtures.InstallCRDs(ctx, admin, crds...)
 }
 
-// InstallProviders runs clusterctl init for Cluster API's core, the kubeadm bootstrap provider and Hangar.
+// InstallProviders builds Hangar from the checkout, and installs it with Cluster API.
 func (c Cluster) InstallProviders(ctx context.Context) error {
 	built, err := c.lab.Release()
 	if err != nil {
 		return err
 	}
-	if err := c.lab.Stage("Building Hangar", func() error {
-		if err := built.Build(ctx); err != nil {
-			return err
-		}
-		return errors.Join(c.Load(ctx, built.Archive()), c.lab.writeClusterctlConfig(ctx, built))
-	}); err != nil {
+	if err := c.lab.Stage("Building Hangar", func() error { return built.Build(ctx) }); err != nil {
+		return err
+	}
+	return c.Install(ctx, built)
+}
+
+// Install runs clusterctl init for Cluster API's core, the kubeadm bootstrap provider and that build of Hangar.
+func (c Cluster) Install(ctx context.Context, built hangar.Release) error {
+	if err := errors.Join(c.Load(ctx, built.Archive()), c.lab.writeClusterctlConfig(ctx, built)); err != nil {
 		return err
 	}
 	return c.lab.Stage("clusterctl init --control-plane hangar", func() error {
@@ -122,15 +125,4 @@ func (l Lab) writeClusterctlConfig(ctx context.Context, built hangar.Release) er
 		Providers []hangar.Provider `json:"providers"`
 	}{"true", providers})
 	return errors.Join(err, os.WriteFile(l.clusterctlConfig(), config, 0o644))
-}
-
-// UpWithHangar starts the lab and its management cluster, with every provider installed.
-func (l Lab) UpWithHangar(ctx context.Context) error {
-	if err := l.Up(ctx); err != nil {
-		return err
-	}
-	if err := l.Management().Start(ctx); err != nil {
-		return err
-	}
-	return l.Management().InstallProviders(ctx)
 }

@@ -61,10 +61,9 @@ func Check() error {
 	if _, err := exec.LookPath("apt-get"); err != nil && len(MissingPackages()) > 0 {
 		lacks = append(lacks, "apt-get, or else these packages in Debian's layout: "+strings.Join(MissingPackages(), ", "))
 	}
-	for _, controller := range V1Controllers {
-		if _, err := os.Stat("/sys/fs/cgroup/" + controller); err != nil && !IsCgroupV2() {
-			lacks = append(lacks, "the cgroup controller "+controller)
-		}
+	lacks = append(lacks, kernelLacks(os.DirFS("/"))...)
+	if isOnOverlay(toolbox.CacheDir()) {
+		lacks = append(lacks, "a cache folder that is not on overlayfs, which cannot hold a node's files: set HANGAR_CACHE to a volume")
 	}
 	for _, private := range []string{"/etc/", "/usr/", "/opt/", "/run/", "/var/lib/", "/var/log/"} {
 		if strings.HasPrefix(toolbox.CacheDir(), private) {

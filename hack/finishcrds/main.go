@@ -13,7 +13,7 @@ import (
 )
 
 // borrowed are the fields whose types come from Kubernetes. Their own description stays.
-var borrowed = sets.New("affinity", "tolerations", "topologySpreadConstraints", "resources", "securityContext", "strategy",
+var borrowed = sets.New("affinity", "tolerations", "topologySpreadConstraints", "resources", "securityContext", "podSecurityContext", "strategy",
 	"extraInitContainers", "extraContainers", "extraVolumes", "extraVolumeMounts", "conditions", "selector")
 
 func main() {

@@ -17,7 +17,8 @@ func (r Release) Chart() string { return filepath.Join(r.Dir, "hangar-"+r.Versio
 // writeChart packs the chart with this release's version and image.
 func (r Release) writeChart() error {
 	filled := map[string]*strings.Replacer{
-		"Chart.yaml":  strings.NewReplacer(Version, r.Version),
+		// A chart's own version has no leading v.
+		"Chart.yaml":  strings.NewReplacer(strings.TrimPrefix(Version, "v"), strings.TrimPrefix(r.Version, "v")),
 		"values.yaml": strings.NewReplacer(Default("").Image, r.Image),
 	}
 	var packed bytes.Buffer

@@ -27,7 +27,7 @@ import (
 
 const (
 	// Version is the version of the next release.
-	Version = "v0.1.0"
+	Version = "v0.2.0"
 	// placeholder is the image that config/manager names.
 	placeholder = "localhost/hangar:dev"
 )

@@ -34,7 +34,7 @@ func StartMembers(ctx context.Context, dir string, network *Loopback, files pki.
 	}
 	for i := range m.processes {
 		if err == nil {
-			err = m.start(i, "new")
+			err = m.start(i)
 		}
 	}
 	return m, err
@@ -47,14 +47,14 @@ func (m *Members) Address(i int) plane.Endpoint {
 
 func (m *Members) memberDir(i int) string { return filepath.Join(m.dir, fmt.Sprint("member-", i)) }
 
-func (m *Members) start(i int, state string) (err error) {
+func (m *Members) start(i int) (err error) {
 	var peers []string
 	for other, url := range m.PeerURLs {
 		peers = append(peers, fmt.Sprint("member-", other, "=", url))
 	}
 	flags := append(etcdFlags(m.memberDir(i), m.Address(i).URL()), fmt.Sprint("--name=member-", i), "--heartbeat-interval=100", "--election-timeout=1000",
 		"--listen-peer-urls="+m.PeerURLs[i], "--initial-advertise-peer-urls="+m.PeerURLs[i],
-		"--initial-cluster="+strings.Join(peers, ","), "--initial-cluster-state="+state)
+		"--initial-cluster="+strings.Join(peers, ","))
 	m.processes[i], err = Start(m.memberDir(i), m.program, append(flags, m.flags...)...)
 	return err
 }

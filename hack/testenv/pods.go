@@ -88,7 +88,10 @@ func (t *Tenant) Deployment() *appsv1.Deployment {
 	if plane.DataStoreName(t.Plane) == hangarv1.DefaultDataStore {
 		t.ServeStore()
 	}
-	return Await(t.Site, t.Plane.Name, &appsv1.Deployment{})
+	deployment := &appsv1.Deployment{}
+	t.Eventually(func() error { return t.Client.Get(t.T.Context(), t.Key(t.Plane.Name), deployment) }).
+		Should(gomega.Succeed(), func() string { return fixtures.Describe(t.Current().Status.Conditions) })
+	return deployment
 }
 
 type pod struct {

@@ -97,7 +97,7 @@ func (e *Environment) install(ctx context.Context) error {
 	crds, hetznerErr := fixtures.HetznerCRDs()
 	ours, globErr := filepath.Glob(filepath.Join(source, "config", "crd", "bases", "*.yaml"))
 	manifests, renderErr := release.Kustomize(filepath.Join(source, "config", "default"))
-	objects, parseErr := fixtures.Parse(manifests)
+	objects, parseErr := fixtures.Parse(fixtures.Fill(manifests, nil))
 	err = errors.Join(err, sourceErr, hetznerErr, globErr, renderErr, parseErr)
 	for _, kind := range []string{"clusters", "machines", "machinehealthchecks"} {
 		ours = append(ours, filepath.Join(clusterAPI, "core", "config", "crd", "bases", "cluster.x-k8s.io_"+kind+".yaml"))

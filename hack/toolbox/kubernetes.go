@@ -31,6 +31,13 @@ func SeaweedFS(ctx context.Context) (string, error) {
 	return filepath.Join(dir, "weed"), err
 }
 
+// Prometheus installs that server from conda-forge, and returns where it is.
+func Prometheus(ctx context.Context) (string, error) {
+	const version = "2.34.0"
+	dir, err := conda(ctx, "prometheus-"+version, "prometheus="+version)
+	return filepath.Join(dir, "prometheus"), err
+}
+
 func conda(ctx context.Context, name string, packages ...string) (string, error) {
 	dir, err := Once(name, func(dir string) error {
 		_, err := Output(exec.CommandContext(ctx, "micromamba", append([]string{"create", "--yes", "--quiet",

@@ -118,3 +118,13 @@ func Value(extra []string, name string) (value string) {
 	}
 	return value
 }
+
+// First is the first value that the user gave a flag, if any.
+func First(extra []string, name string) string {
+	for _, given := range parseArguments(extra) {
+		if given.name == name {
+			return given.value
+		}
+	}
+	return ""
+}

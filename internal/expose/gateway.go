@@ -14,7 +14,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// Gateway API's kinds. Every version of TLSRoute has the fields that Hangar uses.
+// Gateway API's kinds.
 var (
 	RouteKind   = schema.GroupKind{Group: gatewayv1.GroupName, Kind: "TLSRoute"}
 	GatewayKind = schema.GroupKind{Group: gatewayv1.GroupName, Kind: "Gateway"}
@@ -89,7 +89,7 @@ func Acceptance(route *gatewayv1.TLSRoute) error {
 	gateway := string(ptr.Deref(wanted.Namespace, "")) + "/" + string(wanted.Name)
 	for _, parent := range route.Status.Parents {
 		accepted := meta.FindStatusCondition(parent.Conditions, string(gatewayv1.RouteConditionAccepted))
-		if parent.ParentRef.Name != wanted.Name || accepted == nil || accepted.ObservedGeneration != 0 && accepted.ObservedGeneration < route.Generation {
+		if parent.ParentRef.Name != wanted.Name || accepted == nil || accepted.ObservedGeneration < route.Generation {
 			continue
 		}
 		for _, condition := range []*metav1.Condition{accepted, meta.FindStatusCondition(parent.Conditions, string(gatewayv1.RouteConditionResolvedRefs))} {

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
 
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -28,6 +29,24 @@ func Service(p *plane.Plane) *corev1.Service {
 		service.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
 	}
 	return service
+}
+
+// KeepClass gives the wanted Service the load balancer class of the current one, since Kubernetes lets nobody change that.
+func KeepClass(wanted, current *corev1.Service) *corev1.Service {
+	if wanted.Spec.Type == corev1.ServiceTypeLoadBalancer && current.Spec.Type == corev1.ServiceTypeLoadBalancer {
+		wanted.Spec.LoadBalancerClass = current.Spec.LoadBalancerClass
+	}
+	return wanted
+}
+
+// CheckClass stalls on a class that the Service does not have. A spec without one accepts any, since a webhook may have set it.
+func CheckClass(p *plane.Plane, service *corev1.Service) error {
+	config := p.Spec.Network.LoadBalancerConfig
+	if config == nil || config.LoadBalancerClass == nil || ptr.Equal(config.LoadBalancerClass, service.Spec.LoadBalancerClass) {
+		return nil
+	}
+	return plane.Stall(plane.ReasonInvalidSpec, "spec.network.loadBalancerConfig.loadBalancerClass cannot be changed: Service %s has the class %q, and serves on. "+
+		"Put the field back, or delete the Service to get a new one, with a new address.", service.Name, ptr.Deref(service.Spec.LoadBalancerClass, ""))
 }
 
 func ports(p *plane.Plane) []corev1.ServicePort {

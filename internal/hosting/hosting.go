@@ -21,9 +21,10 @@ import (
 // Path is the field that asks for hosting.
 var Path = field.NewPath("spec", "deployment", "externalClusterReference")
 
-// kinds are all that either engine keeps in a hosting cluster.
+// kinds are all that either engine keeps or reads in a hosting cluster.
 var kinds = []schema.GroupVersionKind{
 	corev1.SchemeGroupVersion.WithKind("Secret"), corev1.SchemeGroupVersion.WithKind("Service"), corev1.SchemeGroupVersion.WithKind("Pod"),
+	corev1.SchemeGroupVersion.WithKind("ConfigMap"),
 	appsv1.SchemeGroupVersion.WithKind("Deployment"), policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"), networkingv1.SchemeGroupVersion.WithKind("Ingress"),
 	{Group: "kamaji.clastix.io", Version: "v1alpha1", Kind: "TenantControlPlane"},
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -99,5 +100,13 @@ func annotated(key string) Setting {
 	return Setting{Text: "the annotation `" + key + "`", holds: func(object *unstructured.Unstructured) bool {
 		_, ok := object.GetAnnotations()[key]
 		return ok
+	}}
+}
+
+// notAnnotatedTrue is for an annotation that turns something on.
+func notAnnotatedTrue(key string) Setting {
+	return Setting{Text: "no annotation `" + key + ": true`", holds: func(object *unstructured.Unstructured) bool {
+		isOn, _ := strconv.ParseBool(object.GetAnnotations()[key]) // the provider takes any other text as false
+		return !isOn
 	}}
 }

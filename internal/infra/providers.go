@@ -12,7 +12,9 @@ const (
 	clusterOnly = v1alpha2.StrategyClusterOnly
 
 	preset = "Write the endpoint into it at creation, and have the Service take that address."
-	locked = "Its webhook locks the endpoint once it is set."
+	// allocates is for a provider that takes an address of its own if it finds the host empty.
+	allocates = "It takes an idle address unless you write the endpoint into it at creation. Set `spec.network.serviceAddress` to the same host, and have the Service take it."
+	locked    = "Its webhook locks the endpoint once it is set."
 )
 
 var managedBy = []Setting{annotated(clusterv1.ManagedByAnnotation)}
@@ -21,8 +23,8 @@ var managedBy = []Setting{annotated(clusterv1.ManagedByAnnotation)}
 var Providers = map[schema.GroupKind]Provider{
 	kind("AWSCluster"): {Off: []Setting{is("spec.controlPlaneLoadBalancer.loadBalancerType", "disabled")}, StandsDown: true,
 		Note: locked + " Give no port in advance, since that locks it too."},
-	kind("AzureCluster"): {Off: []Setting{is("spec.controlPlaneEnabled", false)}, StandsDown: true,
-		Note: locked + " A port given in advance must be the Service's."},
+	kind("AzureCluster"): {strategy: clusterOnly, NoSwitch: true,
+		Note: "Leave `spec.controlPlaneEnabled` on: with it off, the provider crashes and the object never turns ready."},
 	kind("ByoCluster"): {},
 	kind("CloudStackCluster"): {NoSwitch: true, PatchWhenProvisioned: true, // an earlier patch breaks a NAT network for good
 		Note: locked + " See the [CloudStack guide](cloudstack.md)."},
@@ -30,19 +32,21 @@ var Providers = map[schema.GroupKind]Provider{
 	kind("DockerCluster"): {strategy: provision, Off: managedBy, KeepsHost: true},
 	kind("GCPCluster"): {strategy: provision, Off: managedBy,
 		Note: "With the annotation, the network must exist, and each Machine needs a failure domain."},
-	kind("HarvesterCluster"): {strategy: clusterOnly, NoSwitch: true},
+	kind("HarvesterCluster"): {strategy: clusterOnly, NoSwitch: true,
+		Note: "With no control plane Machine, the provider ignores `spec.updateCloudProviderConfig`: give the cloud controller its kubeconfig yourself."},
 	// The default of true applies only inside a block that is present.
 	kind("HetznerCluster"): {Off: []Setting{isOrAbsent("spec.controlPlaneLoadBalancer.enabled", false)}, StandsDown: true,
 		Note: "It needs an annotation too: see the [Hetzner guide](hetzner.md)."},
-	kind("IBMPowerVSCluster"): {Off: []Setting{isOrAbsent("spec.topology", "VirtualIP")}, StandsDown: true},
+	kind("IBMPowerVSCluster"): {StandsDown: true, Note: "Releases up to v0.14 have no `spec.topology`, and go by the annotation alone.",
+		Off: []Setting{notAnnotatedTrue("powervs.cluster.x-k8s.io/create-infra"), isOrAbsent("spec.topology", "VirtualIP")}},
 	kind("IBMVPCCluster"): {strategy: clusterOnly, NoSwitch: true,
 		Note: "The provider insists on a load balancer of its own. No working recipe is known."},
 	kind("IonosCloudCluster"): {Off: []Setting{absent("spec.loadBalancerProviderRef")}},
 	kind("KubevirtCluster"):   {strategy: provision, Off: managedBy, KeepsHost: true},
 	kind("LXCCluster"):        {Off: []Setting{present("spec.loadBalancer.external")}},
-	kind("LinodeCluster"):     {Off: []Setting{is("spec.network.loadBalancerType", "external")}, Note: preset},
+	kind("LinodeCluster"):     {Off: []Setting{is("spec.network.loadBalancerType", "external")}, NoSwitch: true, Note: allocates},
 	kind("Metal3Cluster"):     {Note: preset},
-	kind("MetalStackCluster"): {Note: preset},
+	kind("MetalStackCluster"): {NoSwitch: true, Note: allocates},
 	kind("NutanixCluster"):    {Note: "Do not use `PatchAndProvision`: the provider skips work if it finds itself ready."},
 	kind("OCICluster"):        {Off: []Setting{annotated("cluster.x-k8s.io/skip-apiserver-lb-management")}, StandsDown: true},
 	kind("ONECluster"):        {Off: []Setting{absent("spec.virtualRouter")}},
@@ -54,10 +58,10 @@ var Providers = map[schema.GroupKind]Provider{
 	kind("PacketCluster"):     {strategy: provision, Off: managedBy},
 	kind("ProxmoxCluster"):    {Note: "Set `spec.externalManagedControlPlane: true`, or its webhook demands an endpoint."},
 	kind("RemoteCluster"):     {},
-	kind("ScalewayCluster"):   {Note: preset + " Or use `ClusterOnly`. Its load balancer is made either way."},
+	kind("ScalewayCluster"):   {NoSwitch: true, Note: "Its load balancer is always made, and stays idle."},
 	kind("TinkerbellCluster"): {},
 	kind("VSphereCluster"):    {},
-	{Group: "vmware.infrastructure.cluster.x-k8s.io", Kind: "VSphereCluster"}: {Note: preset + " Or use `ClusterOnly`."},
+	{Group: "vmware.infrastructure.cluster.x-k8s.io", Kind: "VSphereCluster"}: {NoSwitch: true, Note: allocates},
 }
 
 func kind(name string) schema.GroupKind {

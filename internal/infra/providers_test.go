@@ -38,14 +38,14 @@ func TestMain(m *testing.M) { os.Exit(testenv.Run(&env, m.Run)) }
 
 // What each provider's source asks for, written down apart from the table under test. Any other gets a plain patch.
 var (
-	presetKinds = []string{"linode", "metal3", "metalstack", "scaleway", "vsphere-supervisor"}
-	untouched   = []string{"harvester", "ibm-vpc", "cloudstack-isolated"}
+	presetKinds = []string{"metal3"}
+	untouched   = []string{"azure", "cloudstack-isolated", "harvester", "ibm-vpc", "linode", "metalstack", "scaleway", "vsphere-supervisor"}
 	locking     = []string{"aws", "azure", "cloudstack", "cloudstack-isolated", "cloudstack-leaseweb", "openstack", "openstack-v0.14.7"}
 	provisioned = map[string]string{"kubevirt": "ready", "packet": "ready", "gcp": "ready", "docker": "initialization.provisioned", "dev": "initialization.provisioned"}
 	// turnOn is a patch that turns the provider's load balancer on, and a word of the setting that turns it off.
 	turnOn = map[string][2]string{
 		"aws":               {`{"spec": {"controlPlaneLoadBalancer": null}}`, "loadBalancerType: disabled"},
-		"azure":             {`{"spec": {"controlPlaneEnabled": null}}`, "controlPlaneEnabled: false"},
+		"ibm-powervs":       {`{"metadata": {"annotations": {"powervs.cluster.x-k8s.io/create-infra": "true"}}}`, "create-infra"},
 		"gcp":               {`{"metadata": {"annotations": null}}`, "managed-by"},
 		"hetzner":           {`{"spec": {"controlPlaneLoadBalancer": {"enabled": null}}}`, "enabled: false"},
 		"hetzner-v1.1.8":    {`{"spec": {"controlPlaneLoadBalancer": {"enabled": null}}}`, "enabled: false"},

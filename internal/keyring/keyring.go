@@ -41,6 +41,9 @@ func (k Keyring) Open(ctx context.Context, p *plane.Plane, now time.Time) (Keys,
 		if err != nil {
 			return nil, err
 		}
+		if err := k.adopt(ctx, id, files); err != nil {
+			return nil, err
+		}
 		return files, addIdentity(files, p)
 	})
 	if err == nil {

@@ -32,10 +32,11 @@ var (
 
 // Those that are set where they are measured.
 var (
-	LastBackup = gauge("last_backup_timestamp_seconds", "The moment that a control plane's newest complete backup holds.", "namespace", "name")
-	StoreSize  = gauge("datastore_size_bytes", "The size of an etcd's database file, which its quota limits.", "datastore")
-	StoreQuota = gauge("datastore_quota_bytes", "An etcd's quota.", "datastore")
-	TenantKeys = gauge("datastore_tenant_keys", "The number of keys that a control plane has in an etcd.", "datastore", "tenant")
+	StandingDown = gauge("standing_down", "1 while Kamaji's provider holds its lease, and Hangar leaves every control plane alone.")
+	LastBackup   = gauge("last_backup_timestamp_seconds", "The moment that a control plane's newest complete backup holds.", "namespace", "name")
+	StoreSize    = gauge("datastore_size_bytes", "The size of an etcd's database file, which its quota limits.", "datastore")
+	StoreQuota   = gauge("datastore_quota_bytes", "An etcd's quota.", "datastore")
+	TenantKeys   = gauge("datastore_tenant_keys", "The number of keys that a control plane has in an etcd.", "datastore", "tenant")
 )
 
 const done = "Done"

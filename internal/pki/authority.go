@@ -2,6 +2,7 @@
 package pki
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/ed25519"
@@ -89,6 +90,7 @@ func (a Authority) SignServer(request *x509.CertificateRequest, now time.Time, l
 
 // ParseAuthority reads an authority whose first certificate belongs to the key.
 func ParseAuthority(pair Pair) (Authority, error) {
+	pair = Pair{Cert: withoutBOM(pair.Cert), Key: withoutBOM(pair.Key)}
 	trusted, key, err := parse(pair)
 	if err != nil {
 		return Authority{}, err
@@ -126,6 +128,23 @@ func NewTokenKey() (Pair, error) {
 	if err != nil {
 		return Pair{}, fmt.Errorf("generating a key: %w", err)
 	}
+	return tokenPair(key)
+}
+
+// ParseTokenKey reads an RSA or ECDSA key that is to sign service account tokens.
+func ParseTokenKey(keyPEM []byte) (Pair, error) {
+	parsed, err := keyutil.ParsePrivateKeyPEM(withoutBOM(keyPEM))
+	key, canSign := parsed.(crypto.Signer)
+	if err != nil || !canSign {
+		return Pair{}, errors.New("it is not a private key in PEM")
+	}
+	return tokenPair(key)
+}
+
+// withoutBOM drops the mark that some editors put at the start of a file.
+func withoutBOM(file []byte) []byte { return bytes.TrimPrefix(file, []byte("\ufeff")) }
+
+func tokenPair(key crypto.Signer) (Pair, error) {
 	public, err := x509.MarshalPKIXPublicKey(key.Public())
 	if err != nil {
 		return Pair{}, fmt.Errorf("encoding a public key: %w", err)

@@ -107,7 +107,14 @@ func resolveDNS(network Network, spec v1alpha2.Settings) (addresses []netip.Addr
 		texts = onAddon
 	}
 	if len(texts) == 0 {
-		return []netip.Addr{advance(network.Services[0].Addr(), dnsOffset)}, nil
+		ranges := network.Services[:1]
+		if spec.Addons.Talos != nil { // Talos gives its kubelets a server in each range
+			ranges = network.Services
+		}
+		for _, prefix := range ranges {
+			addresses = append(addresses, advance(prefix.Addr(), dnsOffset))
+		}
+		return addresses, nil
 	}
 	for i, text := range texts {
 		ip, err := netip.ParseAddr(text)

@@ -132,7 +132,7 @@ func TestEveryReasonThatIsNotASuccessIsInTheManual(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	manual, err := os.ReadFile("../../docs/troubleshooting.md")
 	g.Expect(err).NotTo(HaveOccurred())
-	successes := strings.Fields("Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady UpToKamaji NotRotating Complete Restored")
+	successes := strings.Fields("Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady UpToKamaji NotRotating Complete Restored UpToDate AgentsConnected NoAgentsToAwait")
 	reasons := regexp.MustCompile(`Reason = "(\w+)"`).FindAllStringSubmatch(string(source), -1)
 	g.Expect(reasons).NotTo(BeEmpty())
 	for _, reason := range reasons {

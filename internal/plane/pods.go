@@ -19,8 +19,10 @@ type Pods struct {
 	Versions map[string]int32
 	// ReadySince is when the longest-serving of the ready pods became ready.
 	ReadySince time.Time
-	// OldestCreated is when the oldest pod that is not shutting down was made. It is zero if there is none.
-	OldestCreated time.Time
+	// OldestCreated and NewestCreated are when the pods that are not shutting down were made. They are zero if there is none.
+	OldestCreated, NewestCreated time.Time
+	// Admitted is a digest of the names of the pods that take traffic, or have just been let in.
+	Admitted string
 	// AwaitingAgents is the name of a pod that waits for the tunnel's agents, if one does.
 	AwaitingAgents string
 	// Trouble is what keeps a pod from running. Its state is Unknown if nothing does.

@@ -45,7 +45,7 @@ func (v Version) MayFollow(ran string) error {
 	case v.Minor < before.Minor():
 		return fmt.Errorf("cannot go back to an older minor version, since %s has run", ran)
 	case v.Minor > before.Minor()+1:
-		return fmt.Errorf("cannot skip a minor version: after %s, upgrade to v1.%d first", ran, before.Minor()+1)
+		return fmt.Errorf("cannot skip a minor version: after %s, upgrade to v1.%d first. Cluster API makes no Machine until spec.version is a version that runs", ran, before.Minor()+1)
 	}
 	return nil
 }
@@ -71,7 +71,8 @@ func (v Version) Outruns(ran string, workers map[string]string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(workers)) {
 		if worker, err := ParseVersion(workers[name]); err == nil && worker.Minor+kubeletSkew < v.Minor {
-			return Retry(ReasonWorkerTooOld, "The upgrade to %s waits, since Machine %s runs %s. Upgrade the workers to v1.%d or later first.", v.Text, name, worker.Text, v.Minor-kubeletSkew)
+			return Retry(ReasonWorkerTooOld, "The upgrade to %s waits, since Machine %s runs %s. "+
+				"Put spec.version back to %s, since Cluster API makes no Machine meanwhile. Then upgrade the workers to that version, and try again.", v.Text, name, worker.Text, ran)
 		}
 	}
 	return nil

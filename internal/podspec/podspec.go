@@ -10,15 +10,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// nonRootUser is the user that distroless images call nonroot.
-const nonRootUser = 65532
+// NonRootUser is the user, and the group, that distroless images call nonroot.
+const NonRootUser = 65532
 
 // Confined is the security context of Hangar's own containers. It passes the restricted Pod Security level.
 func Confined(capabilities ...corev1.Capability) *corev1.SecurityContext {
 	return &corev1.SecurityContext{
 		RunAsNonRoot:             new(true),
-		RunAsUser:                new(int64(nonRootUser)),
-		RunAsGroup:               new(int64(nonRootUser)),
+		RunAsUser:                new(int64(NonRootUser)),
+		RunAsGroup:               new(int64(NonRootUser)),
 		ReadOnlyRootFilesystem:   new(true),
 		AllowPrivilegeEscalation: new(false),
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: capabilities},
@@ -26,9 +26,14 @@ func Confined(capabilities ...corev1.Capability) *corev1.SecurityContext {
 	}
 }
 
+// HasResources says whether the user has given any.
+func HasResources(theirs corev1.ResourceRequirements) bool {
+	return len(theirs.Requests)+len(theirs.Limits)+len(theirs.Claims) > 0
+}
+
 // Resources returns the user's resources if there are any, else requests for that much.
 func Resources(theirs corev1.ResourceRequirements, cpu, memory string) corev1.ResourceRequirements {
-	if len(theirs.Requests)+len(theirs.Limits)+len(theirs.Claims) > 0 {
+	if HasResources(theirs) {
 		return theirs
 	}
 	return corev1.ResourceRequirements{Requests: corev1.ResourceList{

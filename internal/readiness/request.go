@@ -62,26 +62,36 @@ func identity(ctx context.Context, c *tenant.Client) (types.UID, error) {
 
 // get returns the body of a successful reply, and otherwise a verdict. The token is optional.
 func get(ctx context.Context, c *tenant.Client, path, token string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.Endpoint.URL()+path, nil)
-	if err != nil {
-		return nil, fmt.Errorf("making a request for %s: %w", c.Endpoint, err)
-	}
+	header := http.Header{}
 	if token != "" {
-		request.Header.Set("Authorization", "Bearer "+token)
+		header.Set("Authorization", "Bearer "+token)
 	}
-	response, err := c.Do(request)
+	status, body, err := send(ctx, c, path, header)
 	if err != nil {
-		return nil, dial.Describe(c.Endpoint, err)
+		return nil, err
 	}
-	body, err := io.ReadAll(response.Body)
-	if err = errors.Join(err, response.Body.Close()); err != nil {
-		return nil, dial.Describe(c.Endpoint, err)
-	}
-	if response.StatusCode != http.StatusOK {
-		return nil, plane.Retry(plane.ReasonNotReady, "%s answers %s with %d %s%s.",
-			c.Endpoint, path, response.StatusCode, http.StatusText(response.StatusCode), failedChecks(string(body)))
+	if status != http.StatusOK {
+		return nil, plane.Retry(plane.ReasonNotReady, "%s answers %s with %d %s%s.", c.Endpoint, path, status, http.StatusText(status), failedChecks(string(body)))
 	}
 	return body, nil
+}
+
+// send makes a GET request. The error is a verdict on why there was no reply.
+func send(ctx context.Context, c *tenant.Client, path string, header http.Header) (status int, body []byte, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.Endpoint.URL()+path, nil)
+	if err != nil {
+		return 0, nil, fmt.Errorf("making a request for %s: %w", c.Endpoint, err)
+	}
+	request.Header = header
+	response, err := c.Do(request)
+	if err != nil {
+		return 0, nil, dial.Describe(c.Endpoint, err)
+	}
+	body, err = io.ReadAll(response.Body)
+	if err = errors.Join(err, response.Body.Close()); err != nil {
+		return 0, nil, dial.Describe(c.Endpoint, err)
+	}
+	return response.StatusCode, body, nil
 }
 
 // failedChecks picks the names of the first few failing checks out of a health report.

@@ -2,6 +2,8 @@ package readiness
 
 import (
 	"context"
+	"encoding/json"
+	"net/http"
 	"net/url"
 	"slices"
 
@@ -17,7 +19,7 @@ import (
 // Of a large cluster's agents, only the first few are read, and the kubelets beside fewer still are asked.
 const agentsRead, kubeletsAsked = 20, 2
 
-// Tunnel asks a kubelet for its health, through the API server and so through the tunnel. One that answers shows that the tunnel works.
+// Tunnel calls a kubelet, through the API server and so through the tunnel. One that answers shows that the tunnel works.
 func Tunnel(ctx context.Context, c *tenant.Client) plane.Verdict {
 	h, err := c.Host()
 	if err != nil {
@@ -38,7 +40,7 @@ func Tunnel(ctx context.Context, c *tenant.Client) plane.Verdict {
 	}
 	ready := slices.DeleteFunc(onWorkers, func(agent corev1.Pod) bool { return !kube.IsReady(agent) })
 	for _, agent := range ready[:min(len(ready), kubeletsAsked)] {
-		_, err := get(ctx, c, "/api/v1/nodes/"+url.PathEscape(agent.Spec.NodeName)+"/proxy/healthz", "")
+		err := callKubelet(ctx, c, agent.Spec.NodeName)
 		if err == nil {
 			return plane.Succeed(plane.ReasonAnswering, "The API server reaches a kubelet through the tunnel.")
 		}
@@ -46,4 +48,20 @@ func Tunnel(ctx context.Context, c *tenant.Client) plane.Verdict {
 			"The API server does not reach the kubelet of %s. Check that workers reach the tunnel's port, and read the log of pod %s. %v", agent.Spec.NodeName, agent.Name, err)
 	}
 	return verdict
+}
+
+// callKubelet asks for an upgraded connection, as kubectl exec does. The API server dials that one anew, and closes it afterwards.
+// A plain request could succeed on a connection from before a fault, and would leave one open that holds up a pod's end.
+func callKubelet(ctx context.Context, c *tenant.Client, node string) error {
+	path := "/api/v1/nodes/" + url.PathEscape(node) + "/proxy/no-such-path"
+	status, body, err := send(ctx, c, path, http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}})
+	if err != nil {
+		return err
+	}
+	// The API server's own refusals are JSON. The kubelet's is plain text, which is passed on.
+	isFromKubelet := !json.Valid(body)
+	if status == http.StatusNotFound && isFromKubelet {
+		return nil
+	}
+	return plane.Retry(plane.ReasonNotReady, "The answer is %d %s.", status, http.StatusText(status))
 }

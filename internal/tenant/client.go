@@ -92,5 +92,7 @@ var builtinKinds = func() meta.RESTMapper {
 	add(meta.RESTScopeNamespace, "discovery.k8s.io", "EndpointSlice")
 	add(meta.RESTScopeNamespace, "rbac.authorization.k8s.io", "Role", "RoleBinding")
 	add(meta.RESTScopeRoot, "rbac.authorization.k8s.io", "ClusterRole", "ClusterRoleBinding")
+	add(meta.RESTScopeRoot, "admissionregistration.k8s.io", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+	add(meta.RESTScopeRoot, apiServiceKind.Group, apiServiceKind.Kind)
 	return mapper
 }()

@@ -59,6 +59,7 @@ func dnsLabels() map[string]string { return map[string]string{"k8s-app": "kube-d
 func coreDNS(p *plane.Plane) []client.Object {
 	const role = "system:coredns"
 	account, subject := serviceAccount(coreDNSName)
+	addon := cmp.Or(p.Spec.Addons.CoreDNS, &v1alpha2.CoreDNS{})
 	follow := []string{"list", "watch"}
 	return []client.Object{
 		dnsService(p), account,
@@ -70,7 +71,7 @@ func coreDNS(p *plane.Plane) []client.Object {
 		&appsv1.Deployment{ObjectMeta: named(metav1.NamespaceSystem, coreDNSName, dnsLabels()), Spec: appsv1.DeploymentSpec{
 			Replicas: new(int32(coreDNSReplicas)),
 			Selector: &metav1.LabelSelector{MatchLabels: dnsLabels()},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: dnsLabels()}, Spec: coreDNSPod(p)},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: dnsLabels()}, Spec: placed(coreDNSPod(p), addon.AddonPods)},
 		}},
 	}
 }
@@ -113,7 +114,6 @@ func coreDNSPod(p *plane.Plane) corev1.PodSpec {
 		ServiceAccountName: coreDNSName,
 		PriorityClassName:  "system-cluster-critical",
 		DNSPolicy:          corev1.DNSDefault,
-		NodeSelector:       linuxNodes(),
 		Affinity:           podspec.PreferApart(nil, dnsLabels()),
 		Tolerations:        []corev1.Toleration{{Key: "CriticalAddonsOnly", Operator: corev1.TolerationOpExists}},
 		// With this, port 53 opens to a user other than root whether or not the image's program carries the capability.

@@ -52,17 +52,15 @@ func (c *Contents) addAgent(p *plane.Plane, server plane.Endpoint) {
 	if hostNetwork {
 		healthHost = "127.0.0.1" // a worker's own addresses may be public
 	}
-	if len(agent.Tolerations) == 0 {
-		agent.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	}
 
 	account, _ := serviceAccount(plane.KonnectivityAgent)
 	isOn := p.Spec.Addons.Konnectivity != nil
 	c.add(isOn, []client.Object{account, clusterBinding(plane.KonnectivityAudience, "system:auth-delegator", user(plane.KonnectivityAudience))})
-	daemons := onEveryNode(plane.KonnectivityAgent, corev1.PodSpec{
+	c.add(isOn, keepAvailable())
+	daemons := onEveryNode(plane.KonnectivityAgent, placed(corev1.PodSpec{
 		HostNetwork: hostNetwork,
 		DNSPolicy:   corev1.DNSDefault,
-		Tolerations: agent.Tolerations,
+		Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		Containers: []corev1.Container{{
 			Name: plane.KonnectivityAgent, Image: p.Images.KonnectivityAgent, Command: []string{"/proxy-agent"},
 			Args:            agentFlags(server, healthHost).With(agent.ExtraArgs),
@@ -73,7 +71,7 @@ func (c *Contents) addAgent(p *plane.Plane, server plane.Endpoint) {
 		Volumes: []corev1.Volume{{Name: "token", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
 			Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", Audience: plane.KonnectivityAudience}}},
 		}}}},
-	})
+	}, agent.AddonPods))
 	// An agent is replaced by starting the new one first. On the host's network, that one cannot have the health port, and runs without.
 	if !hostNetwork {
 		daemons.Spec.Template.Spec.Containers[0].LivenessProbe = &corev1.Probe{

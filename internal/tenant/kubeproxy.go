@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -14,6 +15,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -85,7 +87,8 @@ func kubeProxy(p *plane.Plane, endpoint plane.Endpoint) ([]client.Object, error)
 	}
 
 	account, subject := serviceAccount(kubeProxyName)
-	daemons := onEveryNode(kubeProxyName, kubeProxyPod(p))
+	addon := cmp.Or(p.Spec.Addons.KubeProxy, &v1alpha2.KubeProxy{})
+	daemons := onEveryNode(kubeProxyName, placed(kubeProxyPod(p), addon.AddonPods))
 	daemons.Spec.Template.Annotations = map[string]string{configAnnotation: kube.Digest(config, kubeconfig)}
 	return append(mayRead(metav1.NamespaceSystem, kubeProxyName, kubeProxyName, group(JoinerGroup)),
 		account, clusterBinding("kubeadm:node-proxier", "system:node-proxier", subject), daemons,

@@ -91,3 +91,23 @@ func TestAgentsAsADeploymentWithAnImageByDigest(t *testing.T) {
 	g.Expect(agents.Template.Spec.Containers[0].Image).To(HaveSuffix("/proxy-agent:" + digest))
 	g.Expect(contents.Unwanted).To(ContainElement(And(BeAssignableToTypeOf(&appsv1.DaemonSet{}), HaveField("Name", "konnectivity-agent"))))
 }
+
+func TestEveryAddonTakesPlacementAndResources(t *testing.T) {
+	const pods = `tolerations: [{key: dedicated}], nodeSelector: {pool: system}, resources: {limits: {memory: 1Gi}}`
+	g := NewWithT(t)
+	contents := render(t, `addons: {coreDNS: {`+pods+`}, kubeProxy: {`+pods+`}, konnectivity: {agent: {`+pods+`}}}`, "")
+	for _, template := range []corev1.PodTemplateSpec{
+		find[*appsv1.Deployment](contents, "coredns").Spec.Template,
+		find[*appsv1.DaemonSet](contents, "kube-proxy").Spec.Template,
+		find[*appsv1.DaemonSet](contents, "konnectivity-agent").Spec.Template,
+	} {
+		g.Expect(template.Spec.Tolerations).To(ConsistOf(HaveField("Key", "dedicated")))
+		g.Expect(template.Spec.NodeSelector).To(Equal(map[string]string{"pool": "system", corev1.LabelOSStable: "linux"}))
+		g.Expect(template.Spec.Containers[0].Resources.Limits.Memory().String()).To(Equal("1Gi"))
+	}
+}
+
+func TestTalosWorkersFindDNSInEachServiceRange(t *testing.T) {
+	contents := render(t, `addons: {coreDNS: {}, talos: {}}`, `{services: {cidrBlocks: [10.96.0.0/16, "fd00:20::/112"]}}`)
+	NewWithT(t).Expect(find[*corev1.Service](contents, "kube-dns").Spec.ClusterIPs).To(Equal([]string{"10.96.0.10", "fd00:20::a"}))
+}

@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-
+	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/kine"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -18,27 +18,26 @@ import (
 // APIServerContainer is the name of the API server's container.
 const APIServerContainer = "kube-apiserver"
 
-const trustdContainer = "trustd"
+const (
+	trustdContainer = "trustd"
+	tunnelContainer = "konnectivity-server"
+)
 
-// apiServer is a native sidecar. The other programs start once it answers, so none of them exits while waiting for it.
-func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
-	c := program(APIServerContainer, p.Images.APIServer, apiServerFlags(p, storage).With(p.Spec.APIServer.ExtraArgs))
-	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+func apiServer(p *plane.Plane, in Inputs) corev1.Container {
+	c := program(p, APIServerContainer, p.Images.APIServer, apiServerFlags(p, in).With(p.Spec.APIServer.ExtraArgs))
 	c.Resources = podspec.Resources(p.Spec.APIServer.Resources, "25m", "256Mi")
 	// The published program carries this capability as a file attribute, and cannot be executed without it.
-	c.SecurityContext = podspec.Confined("NET_BIND_SERVICE")
+	c.SecurityContext = confined(p, "NET_BIND_SERVICE")
 	c.Env = []corev1.EnvVar{{Name: "POD_IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}}}
 	c.Ports = []corev1.ContainerPort{{Name: "https", Protocol: corev1.ProtocolTCP, ContainerPort: plane.APIServerPort}}
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(pkiVolume, pkiDir), readOnly(storageVolume, storageDir)}
 	if p.Spec.Addons.Konnectivity != nil {
 		c.VolumeMounts = append(c.VolumeMounts, readOnly(egressVolume, egressDir), tunnelMount())
 	}
-	if storage.NeedsKine() {
+	if in.Storage.NeedsKine() {
 		c.VolumeMounts = append(c.VolumeMounts, kineMount())
 	}
-	if mount, needed := auditMount(p); needed {
-		c.VolumeMounts = append(c.VolumeMounts, mount)
-	}
+	c.VolumeMounts = append(c.VolumeMounts, outputMounts(p, APIServerContainer)...)
 	// Ten minutes: restarting an API server that is merely short of CPU makes it worse.
 	c.StartupProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/readyz", 1, 600)
 	// The kubelet runs this one as soon as the other has passed, so its period does not delay a start.
@@ -51,13 +50,14 @@ func apiServer(p *plane.Plane, storage datastore.Connection) corev1.Container {
 // kineSidecar comes before the API server, so that it is stopped after it.
 func kineSidecar(p *plane.Plane, storage datastore.Connection) corev1.Container {
 	c := kine.Container(p.Images.Kine, p.DataStoreSecret(), kineFlags(p, storage).With(p.Spec.Kine.ExtraArgs), p.Spec.Kine.Resources)
+	c.SecurityContext = confined(p)
 	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(storageVolume, storageDir), kineMount()}
 	return c
 }
 
 func controllerManager(p *plane.Plane) corev1.Container {
-	c := program("kube-controller-manager", p.Images.ControllerManager, controllerManagerFlags(p).With(p.Spec.ControllerManager.ExtraArgs))
+	c := program(p, "kube-controller-manager", p.Images.ControllerManager, controllerManagerFlags(p).With(p.Spec.ControllerManager.ExtraArgs))
 	c.Resources = podspec.Resources(p.Spec.ControllerManager.Resources, "10m", "64Mi")
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(pkiVolume, pkiDir), readOnly(controllerManagerVolume, kubeconfigDir)}
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, controllerManagerPort, "/healthz", 10, 12)
@@ -65,9 +65,14 @@ func controllerManager(p *plane.Plane) corev1.Container {
 }
 
 func scheduler(p *plane.Plane) corev1.Container {
-	c := program("kube-scheduler", p.Images.Scheduler, schedulerFlags().With(p.Spec.Scheduler.ExtraArgs))
+	c := program(p, "kube-scheduler", p.Images.Scheduler, schedulerFlags().With(p.Spec.Scheduler.ExtraArgs))
 	c.Resources = podspec.Resources(p.Spec.Scheduler.Resources, "5m", "32Mi")
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(schedulerVolume, kubeconfigDir)}
+	// A configuration file has to name the kubeconfig, and those written for kubeadm or Kamaji name this path.
+	_, isCovered := mountOf(p.Spec.Scheduler.ExtraVolumeMounts, usualSchedulerConf)
+	if args.Value(p.Spec.Scheduler.ExtraArgs, "config") != "" && !isCovered {
+		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: schedulerVolume, MountPath: usualSchedulerConf, SubPath: schedulerConf, ReadOnly: true})
+	}
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, schedulerPort, "/healthz", 10, 12)
 	return customize(c, p, p.Spec.Scheduler)
 }
@@ -75,21 +80,22 @@ func scheduler(p *plane.Plane) corev1.Container {
 // konnectivityServer is a native sidecar that comes before the API server, so that it carries that server's calls to the last.
 func konnectivityServer(p *plane.Plane) corev1.Container {
 	server := p.Spec.Addons.Konnectivity.Server
-	c := program("konnectivity-server", p.Images.KonnectivityServer, konnectivityFlags(p).With(server.ExtraArgs))
+	c := program(p, tunnelContainer, p.Images.KonnectivityServer, konnectivityFlags(p).With(server.ExtraArgs))
 	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	c.Command, c.SecurityContext = []string{"/proxy-server"}, cmp.Or(server.SecurityContext, c.SecurityContext)
 	c.Resources = podspec.Resources(server.Resources, "5m", "32Mi")
 	c.Ports = []corev1.ContainerPort{{Name: "agents", Protocol: corev1.ProtocolTCP, ContainerPort: plane.KonnectivityPort}}
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(konnectivityVolume, kubeconfigDir), tunnelMount()}
+	c.VolumeMounts = append(c.VolumeMounts, outputMounts(p, tunnelContainer)...)
 	// Its /readyz fails until an agent connects, which would keep the first worker out.
 	c.LivenessProbe = probe(corev1.URISchemeHTTP, plane.KonnectivityHealthPort, "/healthz", 10, 12)
 	return c
 }
 
-func trustd(image string) corev1.Container {
-	c := program(trustdContainer, image, []string{"trustd", "--dir=" + trustdDir})
+func trustd(p *plane.Plane, image string) corev1.Container {
+	c := program(p, trustdContainer, image, []string{"trustd", "--dir=" + trustdDir})
 	c.Command, c.ImagePullPolicy = []string{"/hangar"}, corev1.PullIfNotPresent
-	c.Resources = podspec.Resources(corev1.ResourceRequirements{}, "5m", "16Mi")
+	c.Resources = podspec.Resources(p.Spec.Addons.Talos.Resources, "5m", "16Mi")
 	c.Ports = []corev1.ContainerPort{{Name: "trustd", Protocol: corev1.ProtocolTCP, ContainerPort: plane.TrustdPort}}
 	c.VolumeMounts = []corev1.VolumeMount{readOnly(trustdVolume, trustdDir)}
 	return c
@@ -123,10 +129,10 @@ func retime(probe *corev1.Probe, timing *v1alpha2.ProbeTiming, fallback *corev1.
 	}
 }
 
-func program(name, image string, arguments []string) corev1.Container {
+func program(p *plane.Plane, name, image string, arguments []string) corev1.Container {
 	return corev1.Container{
 		Name: name, Image: image, Command: []string{name}, Args: arguments,
-		SecurityContext:          podspec.Confined(),
+		SecurityContext:          confined(p),
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
 }

@@ -30,7 +30,7 @@ const (
 	inputsAnnotation = "hangar.cluster.x-k8s.io/inputs"
 	// rolledAfterAnnotation is the last spec.rollout.after that replaced the pods.
 	rolledAfterAnnotation = "hangar.cluster.x-k8s.io/rolled-after"
-	// templateAnnotation is a digest of the pod template without the sidecar that runs Hangar's own image.
+	// templateAnnotation is a digest of the pod template without the image of the sidecar, which is Hangar's own.
 	templateAnnotation = "hangar.cluster.x-k8s.io/template"
 )
 
@@ -83,12 +83,12 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 	if !p.RunsTrustd() {
 		return deployment, nil
 	}
-	return deployment, addTrustd(deployment, in.OwnImage, current)
+	return deployment, addTrustd(p, deployment, in.OwnImage, current)
 }
 
 // addTrustd keeps the sidecar's image for as long as nothing else replaces the pods, so that a new image of Hangar alone restarts no tenant.
-func addTrustd(deployment *appsv1.Deployment, image string, current *appsv1.Deployment) error {
-	rest, err := json.Marshal(deployment.Spec.Template)
+func addTrustd(p *plane.Plane, deployment *appsv1.Deployment, image string, current *appsv1.Deployment) error {
+	rest, err := json.Marshal([]any{deployment.Spec.Template, trustd(p, "")})
 	if err != nil {
 		return fmt.Errorf("encoding the pod template: %w", err)
 	}
@@ -101,17 +101,19 @@ func addTrustd(deployment *appsv1.Deployment, image string, current *appsv1.Depl
 			image = running.Image
 		}
 	}
-	deployment.Spec.Template.Spec.Containers = append(deployment.Spec.Template.Spec.Containers, trustd(image))
+	deployment.Spec.Template.Spec.Containers = append(deployment.Spec.Template.Spec.Containers, trustd(p, image))
 	return nil
 }
 
 func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 	wanted := p.Spec.Deployment
 	pod := corev1.PodSpec{
-		InitContainers:                slices.Clone(wanted.ExtraInitContainers),
+		InitContainers:                usersInitContainers(p),
 		Containers:                    []corev1.Container{controllerManager(p), scheduler(p)},
 		Volumes:                       volumes(p),
 		ServiceAccountName:            wanted.ServiceAccountName,
+		PriorityClassName:             wanted.PriorityClassName,
+		SecurityContext:               podSecurityContext(p),
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
 		TerminationGracePeriodSeconds: new(int64(60)),
@@ -126,11 +128,18 @@ func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 	if p.Spec.Addons.Konnectivity != nil {
 		pod.InitContainers = append(pod.InitContainers, konnectivityServer(p))
 	}
-	pod.InitContainers = append(pod.InitContainers, apiServer(p, in.Storage))
+	server := apiServer(p, in)
+	if len(wanted.ExtraContainers) == 0 {
+		// As a native sidecar, it answers before the other programs start, and stops after them.
+		server.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+		pod.InitContainers = append(pod.InitContainers, server)
+	} else {
+		// It may need one of the user's containers in order to answer, so it cannot be waited for.
+		pod.Containers = slices.Concat([]corev1.Container{server}, pod.Containers, usersContainers(p))
+	}
 	if p.WaitsForAgents() {
 		pod.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: plane.AgentsGate}}
 	}
-	pod.Containers = append(pod.Containers, wanted.ExtraContainers...)
 	if wanted.RuntimeClassName != "" {
 		pod.RuntimeClassName = &wanted.RuntimeClassName
 	}

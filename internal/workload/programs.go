@@ -20,20 +20,29 @@ const (
 	schedulerPort         = 10259
 )
 
-// Check refuses the extra arguments that would break the control plane or its isolation.
+// Check refuses the extra arguments and mounts that would break the control plane or its isolation.
 func Check(p *plane.Plane) (problems field.ErrorList) {
 	spec := field.NewPath("spec")
-	problems = append(problems, apiServerFlags(p, datastore.Connection{}).Check(p.Spec.APIServer.ExtraArgs, spec.Child("apiServer", "extraArgs"))...)
+	problems = append(problems, apiServerFlags(p, Inputs{}).Check(p.Spec.APIServer.ExtraArgs, spec.Child("apiServer", "extraArgs"))...)
 	problems = append(problems, controllerManagerFlags(p).Check(p.Spec.ControllerManager.ExtraArgs, spec.Child("controllerManager", "extraArgs"))...)
 	problems = append(problems, schedulerFlags().Check(p.Spec.Scheduler.ExtraArgs, spec.Child("scheduler", "extraArgs"))...)
 	problems = append(problems, kineFlags(p, datastore.Connection{}).Check(p.Spec.Kine.ExtraArgs, spec.Child("kine", "extraArgs"))...)
 	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
 		problems = append(problems, konnectivityFlags(p).Check(tunnel.Server.ExtraArgs, spec.Child("addons", "konnectivity", "server", "extraArgs"))...)
 	}
-	return problems
+	return slices.Concat(problems, checkOutputs(p), checkNestedFiles(p))
 }
 
-func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
+// keySetURL is where a token's verifier is sent for the keys: under the issuer that signs, which is the first.
+func keySetURL(extra []string, defaultIssuer string) string {
+	issuer := args.First(extra, "service-account-issuer")
+	if !strings.HasPrefix(issuer, "https://") { // the API server then serves no discovery document
+		issuer = defaultIssuer
+	}
+	return args.Literal(strings.TrimSuffix(issuer, "/")) + "/openid/v1/jwks"
+}
+
+func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {
 	issuer := "https://kubernetes.default.svc." + p.Network.Domain
 	flags := args.Flags{
 		args.Default("encryption-provider-config", pkiFile(encryptionFile)),
@@ -46,6 +55,7 @@ func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 		// Hangar writes the kubernetes Service's backends, so the advertised address only has to be a valid one.
 		args.Fixed("endpoint-reconciler-type", "none"),
 		args.Default("advertise-address", "$(POD_IP)"),
+		args.Default("external-hostname", in.Reach.Endpoint.String()), // what discovery shows to clients
 
 		args.Fixed("client-ca-file", pkiFile(caFile)),
 		args.Fixed("enable-bootstrap-token-auth", "true"),
@@ -54,9 +64,10 @@ func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 		args.Default("allow-privileged", "true"),
 
 		args.Default("service-account-issuer", issuer),
-		args.Default("service-account-jwks-uri", issuer+"/openid/v1/jwks"),
+		args.Default("service-account-jwks-uri", keySetURL(p.Spec.APIServer.ExtraArgs, issuer)),
 		args.Also("service-account-key-file", pkiFile(tokenPublicFile)),
 		args.Fixed("service-account-signing-key-file", pkiFile(tokenKeyFile)),
+		args.Only("service-account-signing-endpoint"), // Kubernetes refuses it beside a key file
 
 		args.Fixed("kubelet-client-certificate", pkiFile(kubeletClientPair+".crt")),
 		args.Fixed("kubelet-client-key", pkiFile(kubeletClientPair+".key")),
@@ -75,7 +86,7 @@ func apiServerFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 		args.Default("shutdown-send-retry-after", "true"),
 		args.Default("shutdown-watch-termination-grace-period", "5s"),
 	}
-	flags = append(storageFlags(storage), flags...)
+	flags = append(storageFlags(in.Storage), flags...)
 	if !args.Lists(p.Spec.APIServer.ExtraArgs, "disable-admission-plugins", "NodeRestriction") {
 		flags = append(flags, args.Also("enable-admission-plugins", "NodeRestriction"))
 	}
@@ -162,6 +173,10 @@ func controllerManagerFlags(p *plane.Plane) args.Flags {
 		args.Default("kube-api-qps", "200"),
 		args.Default("kube-api-burst", "300"),
 	)
+	// Kubernetes refuses a CA for one signer beside the CA for all.
+	for _, signer := range []string{"kubelet-serving", "kubelet-client", "kube-apiserver-client", "legacy-unknown"} {
+		flags = append(flags, args.Only("cluster-signing-"+signer+"-cert-file"), args.Only("cluster-signing-"+signer+"-key-file"))
+	}
 	for _, pods := range p.Network.Pods {
 		name := "node-cidr-mask-size-ipv6"
 		if pods.Addr().Is4() {
@@ -185,7 +200,10 @@ func nodeMask(pods netip.Prefix) int {
 	}
 }
 
-func schedulerFlags() args.Flags { return clientFlags(kubeconfigDir+"/"+schedulerConf, schedulerPort) }
+func schedulerFlags() args.Flags {
+	return append(clientFlags(kubeconfigDir+"/"+schedulerConf, schedulerPort),
+		args.Only("write-config-to")) // it would exit at once
+}
 
 func konnectivityFlags(p *plane.Plane) args.Flags {
 	flags := args.Flags{

@@ -1,13 +1,9 @@
 package workload
 
 import (
-	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/hangar-capi/hangar/internal/args"
 
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -21,7 +17,7 @@ const (
 	konnectivityVolume      = "konnectivity-server-kubeconfig"
 	egressVolume            = "egress-selector-configuration"
 	trustdVolume            = "hangar-trustd"
-	auditVolume             = "hangar-audit-log"
+	tokenVolume             = "hangar-service-account"
 	tunnelVolume            = "konnectivity-uds"
 	kineVolume              = "kine-uds"
 )
@@ -37,6 +33,8 @@ const (
 	tunnelSocket  = tunnelDir + "/konnectivity-server.socket"
 	kineDir       = "/uds"
 	kineSocket    = "unix://" + kineDir + "/kine"
+	// usualSchedulerConf is where kubeadm and Kamaji have the scheduler's kubeconfig.
+	usualSchedulerConf = "/etc/kubernetes/scheduler.conf"
 )
 
 func pkiFile(name string) string { return pkiDir + "/" + name }
@@ -65,12 +63,15 @@ func volumes(p *plane.Plane) []corev1.Volume {
 	if p.RunsTrustd() {
 		all = append(all, corev1.Volume{Name: trustdVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.TrustdSecret()}}})
 	}
-	if _, needed := auditMount(p); needed {
-		all = append(all, corev1.Volume{Name: auditVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	for _, mount := range slices.Concat(outputMounts(p, APIServerContainer), outputMounts(p, tunnelContainer)) {
+		all = append(all, corev1.Volume{Name: mount.Name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	}
+	if needsToken(p) {
+		all = append(all, accountVolume())
 	}
 	// Kamaji has the CA under three more names. They are made only for a user who mounts one.
 	for _, name := range []string{"etc-ca-certificates", "usr-share-ca-certificates", "usr-local-share-ca-certificates"} {
-		if isMounted(p, name) && !slices.ContainsFunc(p.Spec.Deployment.ExtraVolumes, func(theirs corev1.Volume) bool { return theirs.Name == name }) {
+		if isMounted(p, name) && usersVolume(p, name).Name == "" {
 			all = append(all, files(name, caFile))
 		}
 	}
@@ -83,16 +84,6 @@ func isMounted(p *plane.Plane, volume string) bool {
 		mounts = append(mounts, container.VolumeMounts...)
 	}
 	return slices.ContainsFunc(mounts, func(mount corev1.VolumeMount) bool { return mount.Name == volume })
-}
-
-// auditMount gives an audit log a folder to be written in, since the root is read-only, unless the user has mounted one.
-func auditMount(p *plane.Plane) (corev1.VolumeMount, bool) {
-	file := args.Value(p.Spec.APIServer.ExtraArgs, "audit-log-path")
-	dir := path.Dir(file)
-	covered := slices.ContainsFunc(p.Spec.APIServer.ExtraVolumeMounts, func(mount corev1.VolumeMount) bool {
-		return strings.HasPrefix(file+"/", path.Clean(mount.MountPath)+"/")
-	})
-	return corev1.VolumeMount{Name: auditVolume, MountPath: dir}, path.IsAbs(file) && !covered && dir != "/" && !strings.HasPrefix(file, "/dev/")
 }
 
 func readOnly(volume, path string) corev1.VolumeMount {

@@ -3,8 +3,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     controller-gen.kubebuilder.io/version: v0.21.0
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
     tilt.dev/down-policy: keep
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha2
@@ -104,6 +106,69 @@ spec:
                                   with the Kubernetes version.
                                 nullable: true
                                 type: string
+                              nodeSelector:
+                                additionalProperties:
+                                  type: string
+                                description: NodeSelector is added to the default,
+                                  which selects Linux nodes.
+                                nullable: true
+                                type: object
+                              resources:
+                                description: Resources replace the container's default
+                                  requests and limits.
+                                nullable: true
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-map-keys:
+                                    - name
+                                    x-kubernetes-list-type: map
+                                  limits:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                type: object
+                              tolerations:
+                                description: 'Tolerations replace the default: CoreDNS
+                                  tolerates CriticalAddonsOnly, and the others tolerate
+                                  every taint.'
+                                items:
+                                  properties:
+                                    effect:
+                                      type: string
+                                    key:
+                                      type: string
+                                    operator:
+                                      type: string
+                                    tolerationSeconds:
+                                      format: int64
+                                      type: integer
+                                    value:
+                                      type: string
+                                  type: object
+                                nullable: true
+                                type: array
                             type: object
                           konnectivity:
                             description: Konnectivity tunnels the API server's calls
@@ -140,6 +205,13 @@ spec:
                                     - DaemonSet
                                     - Deployment
                                     type: string
+                                  nodeSelector:
+                                    additionalProperties:
+                                      type: string
+                                    description: NodeSelector is added to the default,
+                                      which selects Linux nodes.
+                                    nullable: true
+                                    type: object
                                   replicas:
                                     description: Replicas is the number of agents
                                       when Mode is Deployment.
@@ -147,9 +219,46 @@ spec:
                                     minimum: 0
                                     nullable: true
                                     type: integer
+                                  resources:
+                                    description: Resources replace the container's
+                                      default requests and limits.
+                                    nullable: true
+                                    properties:
+                                      claims:
+                                        items:
+                                          properties:
+                                            name:
+                                              type: string
+                                            request:
+                                              type: string
+                                          required:
+                                          - name
+                                          type: object
+                                        type: array
+                                        x-kubernetes-list-map-keys:
+                                        - name
+                                        x-kubernetes-list-type: map
+                                      limits:
+                                        additionalProperties:
+                                          anyOf:
+                                          - type: integer
+                                          - type: string
+                                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                      requests:
+                                        additionalProperties:
+                                          anyOf:
+                                          - type: integer
+                                          - type: string
+                                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                    type: object
                                   tolerations:
-                                    description: Tolerations replace the default,
-                                      which tolerates every taint.
+                                    description: 'Tolerations replace the default:
+                                      CoreDNS tolerates CriticalAddonsOnly, and the
+                                      others tolerate every taint.'
                                     items:
                                       properties:
                                         effect:
@@ -348,12 +457,112 @@ spec:
                                   with the Kubernetes version.
                                 nullable: true
                                 type: string
+                              nodeSelector:
+                                additionalProperties:
+                                  type: string
+                                description: NodeSelector is added to the default,
+                                  which selects Linux nodes.
+                                nullable: true
+                                type: object
+                              resources:
+                                description: Resources replace the container's default
+                                  requests and limits.
+                                nullable: true
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-map-keys:
+                                    - name
+                                    x-kubernetes-list-type: map
+                                  limits:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                type: object
+                              tolerations:
+                                description: 'Tolerations replace the default: CoreDNS
+                                  tolerates CriticalAddonsOnly, and the others tolerate
+                                  every taint.'
+                                items:
+                                  properties:
+                                    effect:
+                                      type: string
+                                    key:
+                                      type: string
+                                    operator:
+                                      type: string
+                                    tolerationSeconds:
+                                      format: int64
+                                      type: integer
+                                    value:
+                                      type: string
+                                  type: object
+                                nullable: true
+                                type: array
                             type: object
                           talos:
                             description: 'Talos serves Talos workers: it keeps their
                               secrets bundle and their token, and signs their certificates
                               on port 50001.'
                             nullable: true
+                            properties:
+                              resources:
+                                description: Resources replace the default requests
+                                  of the trustd container.
+                                nullable: true
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-map-keys:
+                                    - name
+                                    x-kubernetes-list-type: map
+                                  limits:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                type: object
                             type: object
                         type: object
                       admissionControllers:
@@ -806,13 +1015,10 @@ spec:
                         type: string
                       dataStoreUsername:
                         description: DataStoreUsername is the cluster's login at the
-                          datastore.
+                          datastore. Unset means a generated name. It cannot be changed.
                         maxLength: 253
                         nullable: true
                         type: string
-                        x-kubernetes-validations:
-                        - message: cannot be changed
-                          rule: self == oldSelf
                       deletionPolicy:
                         description: DeletionPolicy says whether the cluster's data
                           goes with it. Retain keeps the data, and the keys that open
@@ -1312,7 +1518,8 @@ spec:
                             - kubeconfigSecretName
                             type: object
                           extraContainers:
-                            description: ExtraContainers run beside Hangar's containers.
+                            description: ExtraContainers start together with the API
+                              server, and stop after it, so either may call the other.
                             items:
                               properties:
                                 args:
@@ -3586,6 +3793,94 @@ spec:
                                 nullable: true
                                 type: object
                             type: object
+                          podSecurityContext:
+                            description: PodSecurityContext is copied to the pods,
+                              and what it sets holds for Hangar's containers too.
+                              fsGroup defaults to their group.
+                            nullable: true
+                            properties:
+                              appArmorProfile:
+                                properties:
+                                  localhostProfile:
+                                    type: string
+                                  type:
+                                    type: string
+                                required:
+                                - type
+                                type: object
+                              fsGroup:
+                                format: int64
+                                type: integer
+                              fsGroupChangePolicy:
+                                type: string
+                              runAsGroup:
+                                format: int64
+                                type: integer
+                              runAsNonRoot:
+                                type: boolean
+                              runAsUser:
+                                format: int64
+                                type: integer
+                              seLinuxChangePolicy:
+                                type: string
+                              seLinuxOptions:
+                                properties:
+                                  level:
+                                    type: string
+                                  role:
+                                    type: string
+                                  type:
+                                    type: string
+                                  user:
+                                    type: string
+                                type: object
+                              seccompProfile:
+                                properties:
+                                  localhostProfile:
+                                    type: string
+                                  type:
+                                    type: string
+                                required:
+                                - type
+                                type: object
+                              supplementalGroups:
+                                items:
+                                  format: int64
+                                  type: integer
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              supplementalGroupsPolicy:
+                                type: string
+                              sysctls:
+                                items:
+                                  properties:
+                                    name:
+                                      type: string
+                                    value:
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              windowsOptions:
+                                properties:
+                                  gmsaCredentialSpec:
+                                    type: string
+                                  gmsaCredentialSpecName:
+                                    type: string
+                                  hostProcess:
+                                    type: boolean
+                                  runAsUserName:
+                                    type: string
+                                type: object
+                            type: object
+                          priorityClassName:
+                            description: PriorityClassName is copied to the pods.
+                            maxLength: 253
+                            nullable: true
+                            type: string
                           probes:
                             description: Probes change the timing of every component's
                               probes.
@@ -3691,7 +3986,8 @@ spec:
                             type: string
                           serviceAccountName:
                             description: ServiceAccountName is copied to the pods.
-                              Its token is not mounted.
+                              Its token is mounted in extraContainers and extraInitContainers,
+                              and in none of Hangar's.
                             nullable: true
                             type: string
                           strategy:
@@ -3971,7 +4267,7 @@ spec:
                           dnsServiceIPs:
                             description: DNSServiceIPs are the cluster's DNS servers.
                               The default is the tenth address of the first service
-                              range.
+                              range, and with addons.talos of each.
                             items:
                               type: string
                             maxItems: 8
@@ -4076,14 +4372,12 @@ spec:
                             properties:
                               loadBalancerClass:
                                 description: LoadBalancerClass picks the load balancer
-                                  implementation. It cannot be changed.
+                                  implementation. A Service keeps the class that it
+                                  was made with.
                                 maxLength: 317
                                 minLength: 1
                                 nullable: true
                                 type: string
-                                x-kubernetes-validations:
-                                - message: cannot be changed
-                                  rule: self == oldSelf
                               loadBalancerSourceRanges:
                                 description: LoadBalancerSourceRanges are the ranges
                                   that may connect.
@@ -4093,10 +4387,6 @@ spec:
                                 nullable: true
                                 type: array
                             type: object
-                            x-kubernetes-validations:
-                            - fieldPath: .loadBalancerClass
-                              message: cannot be added or removed
-                              rule: has(self.loadBalancerClass) == has(oldSelf.loadBalancerClass)
                           serviceAddress:
                             description: ServiceAddress is published in place of the
                               Service's own address.
@@ -4507,6 +4797,69 @@ spec:
                                   with the Kubernetes version.
                                 nullable: true
                                 type: string
+                              nodeSelector:
+                                additionalProperties:
+                                  type: string
+                                description: NodeSelector is added to the default,
+                                  which selects Linux nodes.
+                                nullable: true
+                                type: object
+                              resources:
+                                description: Resources replace the container's default
+                                  requests and limits.
+                                nullable: true
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-map-keys:
+                                    - name
+                                    x-kubernetes-list-type: map
+                                  limits:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                type: object
+                              tolerations:
+                                description: 'Tolerations replace the default: CoreDNS
+                                  tolerates CriticalAddonsOnly, and the others tolerate
+                                  every taint.'
+                                items:
+                                  properties:
+                                    effect:
+                                      type: string
+                                    key:
+                                      type: string
+                                    operator:
+                                      type: string
+                                    tolerationSeconds:
+                                      format: int64
+                                      type: integer
+                                    value:
+                                      type: string
+                                  type: object
+                                nullable: true
+                                type: array
                             type: object
                           konnectivity:
                             description: Konnectivity tunnels the API server's calls
@@ -4543,6 +4896,13 @@ spec:
                                     - DaemonSet
                                     - Deployment
                                     type: string
+                                  nodeSelector:
+                                    additionalProperties:
+                                      type: string
+                                    description: NodeSelector is added to the default,
+                                      which selects Linux nodes.
+                                    nullable: true
+                                    type: object
                                   replicas:
                                     description: Replicas is the number of agents
                                       when Mode is Deployment.
@@ -4550,9 +4910,46 @@ spec:
                                     minimum: 0
                                     nullable: true
                                     type: integer
+                                  resources:
+                                    description: Resources replace the container's
+                                      default requests and limits.
+                                    nullable: true
+                                    properties:
+                                      claims:
+                                        items:
+                                          properties:
+                                            name:
+                                              type: string
+                                            request:
+                                              type: string
+                                          required:
+                                          - name
+                                          type: object
+                                        type: array
+                                        x-kubernetes-list-map-keys:
+                                        - name
+                                        x-kubernetes-list-type: map
+                                      limits:
+                                        additionalProperties:
+                                          anyOf:
+                                          - type: integer
+                                          - type: string
+                                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                      requests:
+                                        additionalProperties:
+                                          anyOf:
+                                          - type: integer
+                                          - type: string
+                                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                    type: object
                                   tolerations:
-                                    description: Tolerations replace the default,
-                                      which tolerates every taint.
+                                    description: 'Tolerations replace the default:
+                                      CoreDNS tolerates CriticalAddonsOnly, and the
+                                      others tolerate every taint.'
                                     items:
                                       properties:
                                         effect:
@@ -4751,12 +5148,112 @@ spec:
                                   with the Kubernetes version.
                                 nullable: true
                                 type: string
+                              nodeSelector:
+                                additionalProperties:
+                                  type: string
+                                description: NodeSelector is added to the default,
+                                  which selects Linux nodes.
+                                nullable: true
+                                type: object
+                              resources:
+                                description: Resources replace the container's default
+                                  requests and limits.
+                                nullable: true
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-map-keys:
+                                    - name
+                                    x-kubernetes-list-type: map
+                                  limits:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                type: object
+                              tolerations:
+                                description: 'Tolerations replace the default: CoreDNS
+                                  tolerates CriticalAddonsOnly, and the others tolerate
+                                  every taint.'
+                                items:
+                                  properties:
+                                    effect:
+                                      type: string
+                                    key:
+                                      type: string
+                                    operator:
+                                      type: string
+                                    tolerationSeconds:
+                                      format: int64
+                                      type: integer
+                                    value:
+                                      type: string
+                                  type: object
+                                nullable: true
+                                type: array
                             type: object
                           talos:
                             description: 'Talos serves Talos workers: it keeps their
                               secrets bundle and their token, and signs their certificates
                               on port 50001.'
                             nullable: true
+                            properties:
+                              resources:
+                                description: Resources replace the default requests
+                                  of the trustd container.
+                                nullable: true
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-map-keys:
+                                    - name
+                                    x-kubernetes-list-type: map
+                                  limits:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                type: object
                             type: object
                         type: object
                       admissionControllers:
@@ -5209,13 +5706,10 @@ spec:
                         type: string
                       dataStoreUsername:
                         description: DataStoreUsername is the cluster's login at the
-                          datastore.
+                          datastore. Unset means a generated name. It cannot be changed.
                         maxLength: 253
                         nullable: true
                         type: string
-                        x-kubernetes-validations:
-                        - message: cannot be changed
-                          rule: self == oldSelf
                       deletionPolicy:
                         description: DeletionPolicy says whether the cluster's data
                           goes with it. Retain keeps the data, and the keys that open
@@ -5715,7 +6209,8 @@ spec:
                             - kubeconfigSecretName
                             type: object
                           extraContainers:
-                            description: ExtraContainers run beside Hangar's containers.
+                            description: ExtraContainers start together with the API
+                              server, and stop after it, so either may call the other.
                             items:
                               properties:
                                 args:
@@ -7989,6 +8484,94 @@ spec:
                                 nullable: true
                                 type: object
                             type: object
+                          podSecurityContext:
+                            description: PodSecurityContext is copied to the pods,
+                              and what it sets holds for Hangar's containers too.
+                              fsGroup defaults to their group.
+                            nullable: true
+                            properties:
+                              appArmorProfile:
+                                properties:
+                                  localhostProfile:
+                                    type: string
+                                  type:
+                                    type: string
+                                required:
+                                - type
+                                type: object
+                              fsGroup:
+                                format: int64
+                                type: integer
+                              fsGroupChangePolicy:
+                                type: string
+                              runAsGroup:
+                                format: int64
+                                type: integer
+                              runAsNonRoot:
+                                type: boolean
+                              runAsUser:
+                                format: int64
+                                type: integer
+                              seLinuxChangePolicy:
+                                type: string
+                              seLinuxOptions:
+                                properties:
+                                  level:
+                                    type: string
+                                  role:
+                                    type: string
+                                  type:
+                                    type: string
+                                  user:
+                                    type: string
+                                type: object
+                              seccompProfile:
+                                properties:
+                                  localhostProfile:
+                                    type: string
+                                  type:
+                                    type: string
+                                required:
+                                - type
+                                type: object
+                              supplementalGroups:
+                                items:
+                                  format: int64
+                                  type: integer
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              supplementalGroupsPolicy:
+                                type: string
+                              sysctls:
+                                items:
+                                  properties:
+                                    name:
+                                      type: string
+                                    value:
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              windowsOptions:
+                                properties:
+                                  gmsaCredentialSpec:
+                                    type: string
+                                  gmsaCredentialSpecName:
+                                    type: string
+                                  hostProcess:
+                                    type: boolean
+                                  runAsUserName:
+                                    type: string
+                                type: object
+                            type: object
+                          priorityClassName:
+                            description: PriorityClassName is copied to the pods.
+                            maxLength: 253
+                            nullable: true
+                            type: string
                           probes:
                             description: Probes change the timing of every component's
                               probes.
@@ -8094,7 +8677,8 @@ spec:
                             type: string
                           serviceAccountName:
                             description: ServiceAccountName is copied to the pods.
-                              Its token is not mounted.
+                              Its token is mounted in extraContainers and extraInitContainers,
+                              and in none of Hangar's.
                             nullable: true
                             type: string
                           strategy:
@@ -8374,7 +8958,7 @@ spec:
                           dnsServiceIPs:
                             description: DNSServiceIPs are the cluster's DNS servers.
                               The default is the tenth address of the first service
-                              range.
+                              range, and with addons.talos of each.
                             items:
                               type: string
                             maxItems: 8
@@ -8479,14 +9063,12 @@ spec:
                             properties:
                               loadBalancerClass:
                                 description: LoadBalancerClass picks the load balancer
-                                  implementation. It cannot be changed.
+                                  implementation. A Service keeps the class that it
+                                  was made with.
                                 maxLength: 317
                                 minLength: 1
                                 nullable: true
                                 type: string
-                                x-kubernetes-validations:
-                                - message: cannot be changed
-                                  rule: self == oldSelf
                               loadBalancerSourceRanges:
                                 description: LoadBalancerSourceRanges are the ranges
                                   that may connect.
@@ -8496,10 +9078,6 @@ spec:
                                 nullable: true
                                 type: array
                             type: object
-                            x-kubernetes-validations:
-                            - fieldPath: .loadBalancerClass
-                              message: cannot be added or removed
-                              rule: has(self.loadBalancerClass) == has(oldSelf.loadBalancerClass)
                           serviceAddress:
                             description: ServiceAddress is published in place of the
                               Service's own address.

@@ -2,6 +2,6 @@
 {{- range $name, $content := .Files.Glob "generated/*.yaml" }}
 {{- if or $.Values.crds.install (not (contains "cluster.x-k8s.io_" $name)) }}
 ---
-{{ toString $content | replace "capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager" (printf "%s:%s" $.Values.kubeadmBootstrap.namespace $.Values.kubeadmBootstrap.serviceAccount) | replace "namespace: hangar-system" (printf "namespace: %q" $.Release.Namespace) }}
+{{ toString $content | replace "${HANGAR_KUBEADM_BOOTSTRAP_NAMESPACE:=capi-kubeadm-bootstrap-system}:capi-kubeadm-bootstrap-manager" (printf "%s:%s" $.Values.kubeadmBootstrap.namespace $.Values.kubeadmBootstrap.serviceAccount) | replace "namespace: hangar-system" (printf "namespace: %q" $.Release.Namespace) }}
 {{- end }}
 {{- end }}

@@ -31,6 +31,7 @@ spec:
         args:
         - --leader-elect
         - {{ print "--default-engine=" .Values.defaultEngine | quote }}
+        - {{ print "--kamaji-provider-namespace=" .Values.kamajiProviderNamespace | quote }}
         - {{ print "--image-mirror=" .Values.imageMirror | quote }}
         - --max-concurrent-rollouts={{ int .Values.maxConcurrentRollouts }}
         - {{ print "--namespace=" .Values.watchNamespace | quote }}

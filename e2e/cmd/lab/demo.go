@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/e2e/drill"
 	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
@@ -28,7 +29,7 @@ When you are done:       make demo-down
 `
 
 func demo(ctx context.Context, l lab.Lab) error {
-	if err := l.UpWithHangar(ctx); err != nil {
+	if err := startManagement(ctx, l); err != nil {
 		return err
 	}
 	management := l.Management()
@@ -64,9 +65,31 @@ func demo(ctx context.Context, l lab.Lab) error {
 	}); err != nil {
 		return err
 	}
+	if err := tryRollout(ctx, l, example, []byte(text)); err != nil {
+		return err
+	}
 	nodes, err := management.Run(ctx, "kubectl", "--kubeconfig", kubeconfig, "get", "nodes")
 	fmt.Printf(directions, nodes, kubeconfig)
 	return err
+}
+
+// tryRollout replaces the control plane's pod while a workload depends on it, and fails if a request does.
+func tryRollout(ctx context.Context, l lab.Lab, example fixtures.Example, kubeconfig []byte) error {
+	admin, adminErr := l.Management().Client()
+	tenant, tenantErr := l.Management().ConfigFrom(kubeconfig)
+	if err := errors.Join(adminErr, tenantErr); err != nil {
+		return err
+	}
+	if err := l.Stage("Running a workload behind a fail-closed webhook", func() error { return drill.Install(ctx, l, tenant) }); err != nil {
+		return err
+	}
+	return l.Stage("Replacing the control plane's pod under that workload", func() error {
+		report, err := drill.During(ctx, tenant, func() error {
+			return drill.Roll(ctx, admin, client.ObjectKey{Namespace: example.Namespace, Name: example.Name})
+		})
+		fmt.Println(" ", report)
+		return err
+	})
 }
 
 func awaitCondition(ctx context.Context, admin client.Client, example fixtures.Example, name string) error {

@@ -13,6 +13,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
@@ -21,7 +22,7 @@ import (
 )
 
 const usage = `usage: lab [-lab NAME] [-node NAME] COMMAND
-  demo             start a management cluster with Hangar, the Hetzner example and one worker
+  demo             start a management cluster with Hangar, the Hetzner example and one worker, and try a rollout
   up               start a management cluster with Hangar
   run COMMAND...   run a command in a node; kubectl is there
   down             remove the lab`
@@ -44,11 +45,15 @@ func main() {
 }
 
 func run(ctx context.Context, l lab.Lab, node lab.Node) error {
+	// The name becomes part of paths that are deleted.
+	if len(validation.IsDNS1123Label(l.Name)) > 0 {
+		return fmt.Errorf("-lab must be lower-case letters, digits and dashes, not %q", l.Name)
+	}
 	switch flag.Arg(0) {
 	case "demo":
-		return orDown(l, demo(ctx, l))
+		return inNewLab(ctx, l, demo)
 	case "up":
-		return orDown(l, l.UpWithHangar(ctx))
+		return inNewLab(ctx, l, startManagement)
 	case "down":
 		return l.Down()
 	case "run":
@@ -73,10 +78,20 @@ func run(ctx context.Context, l lab.Lab, node lab.Node) error {
 	return errors.New(usage)
 }
 
-// orDown leaves nothing behind after a failure or an interrupt.
-func orDown(l lab.Lab, err error) error {
-	if err == nil {
-		return nil
+// inNewLab brings the lab up, and does the work in it. After a failure or an interrupt, only the logs are left.
+func inNewLab(ctx context.Context, l lab.Lab, work func(context.Context, lab.Lab) error) error {
+	if err := l.Up(ctx); err != nil {
+		return err
 	}
-	return errors.Join(err, l.Down())
+	if err := work(ctx, l); err != nil {
+		return errors.Join(err, l.KeepLogs(), l.Down())
+	}
+	return nil
+}
+
+func startManagement(ctx context.Context, l lab.Lab) error {
+	if err := l.Management().Start(ctx); err != nil {
+		return err
+	}
+	return l.Management().InstallProviders(ctx)
 }

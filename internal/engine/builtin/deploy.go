@@ -13,6 +13,9 @@ import (
 
 // deploy applies the Deployment and its budget. A pod template that the user did not ask for is held back until its turn.
 func (r *run) deploy(ctx context.Context, in workload.Inputs) error {
+	if err := r.checkAnonymousPaths(ctx); err != nil {
+		return err
+	}
 	p := r.hosted
 	var pending plane.Verdict
 	deployment, err := kube.Sync(ctx, r.host, &appsv1.Deployment{ObjectMeta: p.Meta(p.Name)}, func(current *appsv1.Deployment) (wanted *appsv1.Deployment, err error) {

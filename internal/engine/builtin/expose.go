@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -26,7 +28,9 @@ func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane
 		return plane.Offer{}, plane.VerdictOf(err)
 	}
 	p = p.Hosted()
-	service, err := kube.Apply(ctx, host, expose.Service(p))
+	service, err := kube.Sync(ctx, host, expose.Service(p), func(current *corev1.Service) (*corev1.Service, error) {
+		return expose.KeepClass(expose.Service(p), current), nil
+	})
 	if err != nil {
 		return plane.Offer{}, plane.VerdictOf(err)
 	}
@@ -34,7 +38,7 @@ func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane
 	if err = syncIngress(ctx, host, p); !p.Record.Remote {
 		err = cmp.Or(err, e.syncRoutes(ctx, p, &offer))
 	}
-	return offer, plane.Judge(err, verdict)
+	return offer, plane.Judge(cmp.Or(expose.CheckClass(p, service), err), verdict)
 }
 
 func syncIngress(ctx context.Context, host kube.Host, p *plane.Plane) error {
@@ -55,7 +59,7 @@ func (e *Engine) syncRoutes(ctx context.Context, p *plane.Plane, offer *plane.Of
 	}
 	like, err := e.optional(ctx, expose.RouteKind)
 	if like == nil && err == nil && len(routes) > 0 {
-		return plane.Stall(plane.ReasonGatewayAPIMissing, "spec.network.gateway needs Gateway API's TLSRoute CRD. Install it; Hangar needs no restart.")
+		return plane.Stall(plane.ReasonGatewayAPIMissing, "spec.network.gateway needs the TLSRoute CRD of Gateway API v1.5 or later. Install it; Hangar needs no restart.")
 	}
 	if like == nil {
 		return err
@@ -63,7 +67,7 @@ func (e *Engine) syncRoutes(ctx context.Context, p *plane.Plane, offer *plane.Of
 	var outcomes []error
 	for i, name := range expose.RouteNames(p.Identity) {
 		if i < len(routes) {
-			outcomes = append(outcomes, e.applyRoute(ctx, routes[i], like.GroupVersionKind()))
+			outcomes = append(outcomes, e.applyRoute(ctx, routes[i]))
 			continue
 		}
 		like.SetNamespace(p.Namespace)
@@ -74,14 +78,14 @@ func (e *Engine) syncRoutes(ctx context.Context, p *plane.Plane, offer *plane.Of
 	return cmp.Or(outcomes...)
 }
 
-// applyRoute writes the route in whichever version the cluster serves.
-func (e *Engine) applyRoute(ctx context.Context, route *gatewayv1.TLSRoute, served schema.GroupVersionKind) error {
+// applyRoute writes the route, and says whether its Gateway has accepted it.
+func (e *Engine) applyRoute(ctx context.Context, route *gatewayv1.TLSRoute) error {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(route)
 	if err != nil {
 		return fmt.Errorf("encoding TLSRoute %s: %w", route.Name, err)
 	}
 	object := &unstructured.Unstructured{Object: fields}
-	object.SetGroupVersionKind(served)
+	object.SetGroupVersionKind(expose.RouteKind.WithVersion(gatewayv1.GroupVersion.Version))
 	if object, err = kube.Apply(ctx, e.Host, object); err != nil {
 		return err
 	}
@@ -109,12 +113,15 @@ func (e *Engine) listeners(ctx context.Context, p *plane.Plane) ([]gatewayv1.Lis
 	return gateway.Spec.Listeners, nil
 }
 
-// optional watches a kind, and returns an empty object in its preferred version. It returns nil if the kind is not installed.
+// optional watches a kind of Gateway API, and returns an empty object of it. It returns nil if the kind is not served as v1.
 func (e *Engine) optional(ctx context.Context, kind schema.GroupKind) (*unstructured.Unstructured, error) {
 	if crd, err := e.Kinds.CRD(ctx, contract.CalculateCRDName(kind.Group, kind.Kind)); crd == nil {
 		return nil, err
 	}
-	mapping, err := e.Host.Client.RESTMapper().RESTMapping(kind)
+	mapping, err := e.Host.Client.RESTMapper().RESTMapping(kind, gatewayv1.GroupVersion.Version)
+	if meta.IsNoMatchError(err) {
+		return nil, nil
+	}
 	if err != nil {
 		return nil, fmt.Errorf("finding the version of %s: %w", kind.Kind, err)
 	}

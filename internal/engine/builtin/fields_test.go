@@ -90,7 +90,7 @@ var samples = map[string]string{
 	"advertiseAddress": "192.0.2.2", "dnsServiceIPs": "[10.96.0.53]", "loadBalancerSourceRanges": "[10.0.0.0/8]", "hostNetwork": "false",
 	"resources": `{limits: {cpu: "1"}}`, "affinity": "{nodeAffinity: {}}", "strategy": "{type: Recreate}", "securityContext": "{runAsUser: 7}",
 	"configurationJSONPatches": "[{op: add, path: /maxPods, value: 9}]", "dataStoreOverrides": "[{resource: /events, dataStore: other}]",
-	"config": "{mode: ipvs}", "talos": "{}", "after": `"2030-01-01T00:00:00Z"`, "remediationGate": "{pods: []}", "podSecurityContext": "{runAsUser: 7}",
+	"config": "{mode: ipvs}", "after": `"2030-01-01T00:00:00Z"`, "remediationGate": "{pods: []}", "podSecurityContext": "{runAsUser: 7}",
 	"tolerations": "[{key: a}]", "topologySpreadConstraints": "[{topologyKey: a}]", "additionalServicePorts": "[{name: a, port: 7}]",
 	"extraVolumeMounts": "[{name: a}]", "extraVolumes": "[{name: a}]", "extraContainers": "[{name: a}]", "extraInitContainers": "[{name: a}]",
 }

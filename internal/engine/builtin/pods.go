@@ -2,7 +2,9 @@ package builtin
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
 	"github.com/hangar-capi/hangar/internal/tunnel"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
@@ -46,21 +49,15 @@ func podsOf(ctx context.Context, host kube.Host, id plane.Identity, deployment *
 	seen.Total, seen.Ready, seen.Available, seen.UpToDate = status.Replicas, status.ReadyReplicas, status.AvailableReplicas, status.UpdatedReplicas
 	seen.RollingOut = status.ObservedGeneration < deployment.Generation || status.UpdatedReplicas < status.Replicas
 
+	notePodsThatStay(seen, pods)
 	for _, pod := range pods {
 		if pod.DeletionTimestamp != nil {
 			seen.Leaving++
 		}
-		isOldest := seen.OldestCreated.IsZero() || pod.CreationTimestamp.Time.Before(seen.OldestCreated)
-		if isOldest && pod.DeletionTimestamp == nil {
-			seen.OldestCreated = pod.CreationTimestamp.Time
-		}
-		if tunnel.Condition(&pod, plane.AgentsGate).Status == corev1.ConditionFalse && pod.DeletionTimestamp == nil {
-			seen.AwaitingAgents = pod.Name
-		}
 		if since, ready := kube.ReadySince(pod); ready && (seen.ReadySince.IsZero() || since.Before(seen.ReadySince)) {
 			seen.ReadySince = since
 		}
-		for _, container := range pod.Status.InitContainerStatuses {
+		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 			// A pod on its way out still serves, and so still counts.
 			if container.Name == workload.APIServerContainer && ptr.Deref(container.Started, false) {
 				seen.Versions[pod.Annotations[workload.VersionAnnotation]]++
@@ -68,10 +65,39 @@ func podsOf(ctx context.Context, host kube.Host, id plane.Identity, deployment *
 		}
 	}
 	seen.Trouble, _ = kube.PodTrouble(pods)
+	if strings.Contains(seen.Trouble.Message, "permission denied") {
+		seen.Trouble.Message += fmt.Sprintf(" By default the containers run as user %d, and a host path stays its owner's. "+
+			"Use an emptyDir or a volume claim, or set spec.deployment.podSecurityContext.runAsUser to that owner.", podspec.NonRootUser)
+	}
 	for _, condition := range status.Conditions {
 		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
 			seen.Trouble = plane.Wait(plane.ReasonPodsRefused, "Deployment %s cannot make a pod: %s", deployment.Name, condition.Message)
 		}
 	}
 	return seen, nil
+}
+
+// notePodsThatStay notes the ages of the pods that are not shutting down, and how they stand with the tunnel's gate.
+func notePodsThatStay(seen *plane.Pods, pods []corev1.Pod) {
+	var admitted [][]byte
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
+		created := pod.CreationTimestamp.Time
+		if seen.OldestCreated.IsZero() || created.Before(seen.OldestCreated) {
+			seen.OldestCreated = created
+		}
+		if created.After(seen.NewestCreated) {
+			seen.NewestCreated = created
+		}
+		gate := tunnel.Condition(&pod, plane.AgentsGate).Status
+		if gate == corev1.ConditionFalse {
+			seen.AwaitingAgents = pod.Name
+		}
+		if gate == corev1.ConditionTrue || kube.IsReady(pod) {
+			admitted = append(admitted, []byte(pod.Name))
+		}
+	}
+	seen.Admitted = kube.Digest(admitted...)
 }

@@ -7,11 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -29,34 +27,6 @@ type Engine struct {
 	Kinds    *kube.Kinds
 	Follower *kube.Follower
 	Hosting  *hosting.Clusters
-}
-
-// Check implements engine.Engine.
-func (e *Engine) Check(p *plane.Plane) field.ErrorList {
-	problems, addons := e.Hosting.Check(p.Identity), p.Spec.Addons
-	for name, isSet := range map[string]bool{
-		"talos":                             addons.Talos != nil,
-		"konnectivity.server.waitForAgents": addons.Konnectivity != nil && addons.Konnectivity.Server.WaitForAgents != nil,
-		"kubeProxy.config":                  addons.KubeProxy != nil && addons.KubeProxy.Config != nil,
-		"coreDNS.extraConfig":               addons.CoreDNS != nil && addons.CoreDNS.ExtraConfig != "",
-	} {
-		if isSet {
-			problems = append(problems, field.Forbidden(field.NewPath("spec", "addons", name), "the Kamaji engine cannot serve it"))
-		}
-	}
-	for path, isSet := range map[*field.Path]bool{
-		field.NewPath("spec", "deletionPolicy"):                                             p.Retain,
-		field.NewPath("spec", "rollout", "after"):                                           !p.RolloutAfter.IsZero(),
-		field.NewPath("spec", "backup"):                                                     p.Spec.Backup != nil,
-		field.NewPath("spec", "restore"):                                                    p.Restore != nil,
-		field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCAAnnotation):           p.RotateCA != "",
-		field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCertificatesAnnotation): p.RotateCertificates != "",
-	} {
-		if isSet {
-			problems = append(problems, field.Forbidden(path, "the Kamaji engine cannot serve it"))
-		}
-	}
-	return problems
 }
 
 // Finalizer implements engine.Engine. A TenantControlPlane in this cluster goes by its owner reference.
@@ -154,10 +124,8 @@ func (e *Engine) look(ctx context.Context, id plane.Identity) (state engine.Stat
 		return state, nil, nil
 	}
 	state.Certificates = plane.Succeed(plane.ReasonIssued, "Kamaji has issued the certificates and kubeconfigs.")
-	for _, key := range []string{"admin.conf", "super-admin.conf"} {
-		if credential, err := pki.CredentialIn(admins.Data[key]); err == nil {
-			state.Admin = &credential
-		}
+	if credential, err := pki.CredentialIn(admins.Data["super-admin.conf"]); err == nil {
+		state.Admin = &credential
 	}
 	return state, admins, ca
 }
@@ -167,7 +135,7 @@ func (h home) stateOf(seen *observed, id plane.Identity) engine.State {
 	pods := &plane.Pods{
 		Wanted: seen.Spec.ControlPlane.Deployment.Replicas, Versions: map[string]int32{},
 		Total: status.Replicas, Ready: status.ReadyReplicas, Available: status.AvailableReplicas, UpToDate: status.UpdatedReplicas,
-		RollingOut: status.UpdatedReplicas < status.Replicas || seen.Status.ObservedGeneration != 0 && seen.Status.ObservedGeneration < seen.Generation,
+		RollingOut: status.UpdatedReplicas < status.Replicas || seen.Status.ObservedGeneration < seen.Generation,
 		Trouble:    h.awaits("its pods"),
 	}
 	for _, condition := range status.Conditions {

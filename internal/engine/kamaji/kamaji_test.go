@@ -22,7 +22,9 @@ import (
 	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/engine/kamaji"
+	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/plane/planetest"
 )
 
 var env *testenv.Environment
@@ -128,7 +130,7 @@ func TestKamajisSchemaKeepsEverythingThatIsWritten(t *testing.T) {
 	const metadata = `{labels: {a: b}, annotations: {c: d}}`
 	for i, route := range []string{
 		`ingress: {hostname: a.example, className: a, extraLabels: {a: b}, extraAnnotations: {c: d}}`,
-		`gateway: {hostname: a.example, name: a, namespace: a, sectionName: a, port: 443, extraLabels: {a: b}, extraAnnotations: {c: d}}`,
+		`gateway: {hostname: "a.example:6443", name: a, namespace: a, sectionName: a, port: 443, extraLabels: {a: b}, extraAnnotations: {c: d}}`,
 	} {
 		tenant := draft(s, fmt.Sprint("demo", i))
 		s.Expect(yaml.UnmarshalStrict([]byte(`{engine: Kamaji, registry: own.example, admissionControllers: [PodSecurity],
@@ -153,5 +155,20 @@ func TestKamajisSchemaKeepsEverythingThatIsWritten(t *testing.T) {
 		sameLists := strings.NewReplacer(`"group":"gateway.networking.k8s.io","kind":"Gateway",`, "")
 		s.Expect(sameLists.Replace(string(must(jsonpatch.MergePatch(stored, written.Document.Spec))))).To(MatchJSON(sameLists.Replace(string(stored))))
 		s.Expect(string(stored)).To(And(ContainSubstring(`"kine":["--debug"]`), ContainSubstring(`"certSANs":["b.example","a.example"]`), ContainSubstring(`"periodSeconds":3`)))
+	}
+}
+
+func TestWhatKamajiCannotServeIsRefusedByName(t *testing.T) {
+	engine := &kamaji.Engine{Hosting: &hosting.Clusters{}}
+	for spec, field := range map[string]string{
+		`deployment: {priorityClassName: a}`:                               "spec.deployment.priorityClassName",
+		`deployment: {podSecurityContext: {}}`:                             "spec.deployment.podSecurityContext",
+		`addons: {coreDNS: {tolerations: [{key: a}]}}`:                     "spec.addons.coreDNS.tolerations",
+		`addons: {kubeProxy: {resources: {limits: {cpu: "1"}}}}`:           "spec.addons.kubeProxy.resources",
+		`addons: {konnectivity: {agent: {nodeSelector: {a: b}}}}`:          "spec.addons.konnectivity.agent.nodeSelector",
+		`network: {serviceAddress: api.example}`:                           "spec.network.serviceAddress",
+		`network: {gateway: {hostname: a.example, name: a, namespace: a}}`: "spec.network.gateway.hostname",
+	} {
+		NewWithT(t).Expect(engine.Check(planetest.Valid(t, spec, ""))).To(ConsistOf(HaveField("Field", field)))
 	}
 }

@@ -24,8 +24,8 @@ func render(p *plane.Plane, kamajisHost string) spec {
 		NetworkProfile: networkProfile{
 			Address: network.ServiceAddress, AdvertiseAddress: network.AdvertiseAddress, Port: p.APIPort, CertSANs: certSANs(p, kamajisHost),
 			ClusterDomain: p.Network.Domain, DNSServiceIPs: plane.Strings(p.Network.DNS),
-			ServiceCIDRs: plane.Strings(p.Network.Services), ServiceCIDR: p.Network.Services[0].String(),
-			PodCIDRs: plane.Strings(p.Network.Pods), PodCIDR: p.Network.Pods[0].String(),
+			ServiceCIDRs:      plane.Strings(p.Network.Services),
+			PodCIDRs:          plane.Strings(p.Network.Pods),
 			LoadBalancerClass: balancer.LoadBalancerClass, LoadBalancerSourceRanges: balancer.LoadBalancerSourceRanges,
 		},
 		Addons: addons{Konnectivity: s.Addons.Konnectivity},

@@ -45,6 +45,28 @@ func markInitialized(tenant *testenv.Tenant) {
 	tenant.Patch(tenant.Cluster, `{"status": {"initialization": {"controlPlaneInitialized": true}}}`, "status")
 }
 
+// providerLease is held for an hour from now.
+func providerLease(namespace string) *coordinationv1.Lease {
+	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: kamaji.ProviderLease}, Spec: coordinationv1.LeaseSpec{
+		HolderIdentity: new("the other provider"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro()),
+	}}
+}
+
+func TestLeaseCountsOnlyInTheProvidersNamespaceAndOnlyWhileItIsThere(t *testing.T) {
+	s := env.NewSite(t)
+	lease := providerLease(s.Namespace)
+	s.Create(lease)
+	s.StartManager()
+	s.Draft("first").Apply().AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, plane.ReasonWaitingForLoadBalancer)
+
+	s.StartManager("--kamaji-provider-namespace=" + s.Namespace)
+	second := s.Draft("second").Apply()
+	second.Reconcile(2)
+	s.Expect(second.Current().Status.Conditions).To(BeEmpty())
+	s.Delete(lease)
+	second.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, plane.ReasonWaitingForLoadBalancer)
+}
+
 func TestRunningTenantIsTakenOverAsItStandsOnceTheOtherProviderStops(t *testing.T) {
 	installKamaji(t)
 	s := env.NewSite(t)
@@ -54,9 +76,8 @@ func TestRunningTenantIsTakenOverAsItStandsOnceTheOtherProviderStops(t *testing.
 	serve(s, testenv.Await(s, "demo", tcp("", "")))
 	s.StopManager()
 
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: kamaji.ProviderLease}, Spec: coordinationv1.LeaseSpec{
-		HolderIdentity: new("the other provider"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro()),
-	}}
+	s.Create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kamaji-system"}})
+	lease := providerLease("kamaji-system")
 	s.Create(lease)
 	t.Cleanup(func() { _ = s.Client.Delete(context.Background(), lease) })
 	named, owner := draft(s, "demo").Apply(), draft(s, "other").Apply()

@@ -111,9 +111,6 @@ type networkProfile struct {
 	PodCIDRs                 []string `json:"podCidrs"`
 	LoadBalancerClass        *string  `json:"loadBalancerClass,omitempty"`
 	LoadBalancerSourceRanges []string `json:"loadBalancerSourceRanges,omitempty"`
-	// An older Kamaji knows only these two.
-	ServiceCIDR string `json:"serviceCidr"`
-	PodCIDR     string `json:"podCidr"`
 }
 
 type addons struct {

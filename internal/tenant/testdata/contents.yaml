@@ -565,6 +565,37 @@
     kind: User
     name: system:konnectivity-server
 - metadata:
+    labels:
+      hangar.cluster.x-k8s.io/owner: control-plane
+    name: hangar-keep-aggregated-apis-available
+  spec:
+    failurePolicy: Ignore
+    matchConstraints:
+      resourceRules:
+      - apiGroups:
+        - apiregistration.k8s.io
+        apiVersions:
+        - v1
+        operations:
+        - UPDATE
+        resources:
+        - apiservices/status
+    validations:
+    - expression: '!(oldObject.status.conditions.exists(c, c.type == ''Available''
+        && c.status == ''True'') && object.status.conditions.exists(c, c.type == ''Available''
+        && c.message.contains(''No agent available'')))'
+      message: no agent of the tunnel has reached this API server yet, which says
+        nothing of the aggregated API
+  status: {}
+- metadata:
+    labels:
+      hangar.cluster.x-k8s.io/owner: control-plane
+    name: hangar-keep-aggregated-apis-available
+  spec:
+    policyName: hangar-keep-aggregated-apis-available
+    validationActions:
+    - Deny
+- metadata:
     annotations:
       hangar.cluster.x-k8s.io/asked: 7eb91287683c0fabee14ab96
     labels:

@@ -222,6 +222,7 @@ spec:
         - --service-cluster-ip-range=10.96.0.0/16
         - --endpoint-reconciler-type=none
         - --advertise-address=$(POD_IP)
+        - --external-hostname=192.0.2.1:6443
         - --client-ca-file=/etc/kubernetes/pki/ca.crt
         - --enable-bootstrap-token-auth=true
         - --authorization-mode=Node,RBAC
@@ -315,6 +316,9 @@ spec:
           name: konnectivity-uds
       readinessGates:
       - conditionType: hangar.cluster.x-k8s.io/agents-connected
+      securityContext:
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
       terminationGracePeriodSeconds: 60
       volumes:
       - name: etc-kubernetes-pki

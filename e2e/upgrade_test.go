@@ -1,0 +1,201 @@
+//go:build e2e && linux
+
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/hack/toolbox"
+	"github.com/hangar-capi/hangar/internal/keyring"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+const (
+	fleetSize = 20
+	// rolloutLimit is the default of --max-concurrent-rollouts.
+	rolloutLimit = 3
+	// absentMirror has no images: the lab's name server does not know it.
+	absentMirror = "mirror.lab.test"
+)
+
+// A fleet is the clusters that serve while Hangar is upgraded.
+type fleet []*cluster
+
+// rolling names the clusters that have pods of two templates, or are about to.
+func (f fleet) rolling(ctx context.Context) (names []string, err error) {
+	var deployments appsv1.DeploymentList
+	err = admin.List(ctx, &deployments, client.HasLabels{plane.OwnerLabel})
+	for _, d := range deployments.Items {
+		if *d.Spec.Replicas > 0 && (d.Status.ObservedGeneration < d.Generation || d.Status.UpdatedReplicas < d.Status.Replicas) {
+			names = append(names, d.Name)
+		}
+	}
+	return names, err
+}
+
+// during reads each cluster's marker in turn throughout an action, and watches how many roll at once.
+// It fails if a read does, and returns the most that rolled.
+func (f fleet) during(ctx context.Context, action func()) (mostRolling int) {
+	GinkgoHelper()
+	var tenants []client.Client
+	for _, c := range f {
+		tenants = append(tenants, c.tenant(ctx))
+	}
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	var reads int
+	var readFailures, listFailures []error
+	var group sync.WaitGroup
+	group.Go(func() {
+		for ; running.Err() == nil; reads++ {
+			if err := tenants[reads%len(tenants)].Get(ctx, markerKey, &corev1.Secret{}); err != nil {
+				readFailures = append(readFailures, fmt.Errorf("%s: %w", f[reads%len(tenants)].Name, err))
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+	})
+	group.Go(func() {
+		for ; running.Err() == nil; time.Sleep(time.Second) {
+			names, err := f.rolling(ctx)
+			if mostRolling = max(mostRolling, len(names)); err != nil {
+				listFailures = append(listFailures, err)
+			}
+		}
+	})
+	writeFailures := whileWriting(ctx, tenants[0], fmt.Sprint("upgrade-", time.Now().Unix()), action)
+	stop()
+	group.Wait()
+	GinkgoWriter.Printf("%d reads over %d clusters, %d failed; %d writes failed; at most %d rolled at once\n", reads, len(f), len(readFailures), len(writeFailures), mostRolling)
+	Expect(slices.Concat(readFailures, writeFailures, listFailures)).To(BeEmpty())
+	return mostRolling
+}
+
+// retainedSecret is the copy that a deleted cluster has left of one of its Secrets.
+func (c *cluster) retainedSecret(ctx context.Context, suffix string) (copied corev1.Secret) {
+	GinkgoHelper()
+	Expect(list(ctx, admin, &corev1.SecretList{}, client.InNamespace(hangarv1.StorageNamespace)).Items).
+		To(ContainElement(HaveField("Annotations", HaveKeyWithValue(keyring.RetainedFrom, c.key(suffix).String())), &copied))
+	return copied
+}
+
+var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"), func() {
+	var (
+		serving            fleet
+		sleeping, retained *cluster
+		worker             *corev1.Node
+		objects            *testenv.Server
+		backup             hangarv1.Location
+		// kubeconfigs are as the first release issued them.
+		kubeconfigs = map[*cluster][]byte{}
+	)
+
+	BeforeAll(func(ctx context.Context) {
+		needsLab()
+		Expect(*fromFirstRelease).To(BeTrue(), "run this with make e2e-upgrade")
+		objects = objectStore(ctx)
+		serving = fleet{draft(ctx, 1, nil).create(ctx)}
+		sleeping = draft(ctx, 0, nil).create(ctx)
+		retained = draft(ctx, 0, func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.DeletionPolicy = "Retain" }).create(ctx)
+		for _, c := range []*cluster{serving[0], sleeping, retained} {
+			c.mark(ctx)
+			kubeconfigs[c] = c.kubeconfig(ctx)
+		}
+		backup = serving[0].backUp(ctx, objects)
+		patch(ctx, admin, sleeping.plane(ctx), `{"spec": {"replicas": 0}}`)
+		retained.delete(ctx)
+		worker = serving[0].awaitWorker(ctx)
+
+		for len(serving) < fleetSize {
+			var batch fleet
+			for range min(3, fleetSize-len(serving)) {
+				batch = append(batch, draftWith(ctx, 0, `addons: {konnectivity: null, coreDNS: null, kubeProxy: null}`, "").create(ctx))
+			}
+			for _, c := range batch {
+				c.mark(ctx)
+			}
+			serving = append(serving, batch...)
+		}
+		// The store keeps its image, or its own first member would be where the upgrade stops.
+		patch(ctx, admin, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: hangarv1.DefaultDataStore}}, `{"spec": {"managed": {"image": "`+plane.Mirror("").EtcdImage()+`"}}}`)
+	})
+
+	It("stops at the first cluster if a default image cannot be pulled, and every API serves", func(ctx context.Context) {
+		today := must(theLab.Release())
+		Expect(today.Build(ctx)).To(Succeed())
+		Expect(management.Load(ctx, today.Archive())).To(Succeed())
+		Expect(serving.during(ctx, func() {
+			must(management.Run(ctx, "env", "HANGAR_IMAGE_MIRROR="+absentMirror, must(toolbox.Clusterctl.Path(ctx)), "--config", theLab.Dir()+"/clusterctl.yaml",
+				"upgrade", "apply", "--control-plane", "hangar:"+today.Version))
+			Eventually(ctx, serving.rolling).ShouldNot(BeEmpty())
+			first := must(serving.rolling(ctx))[0]
+			for _, c := range serving {
+				if c.Name == first {
+					Expect(c.await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, plane.ReasonRolloutFailed)).To(ContainSubstring(absentMirror))
+				} else {
+					Expect(c.await(ctx, v1alpha2.RolloutPendingCondition, metav1.ConditionTrue, plane.ReasonRolloutsHalted)).To(ContainSubstring(first))
+				}
+			}
+		})).To(Equal(1))
+	})
+
+	It("rolls the rest a few at a time once that is mended, and fails no request", func(ctx context.Context) {
+		Expect(serving.during(ctx, func() {
+			must(management.Run(ctx, "kubectl", "--namespace", managerKey.Namespace, "patch", "deployment", managerKey.Name, "--type=json",
+				`--patch=[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--image-mirror="}]`))
+			for _, c := range serving {
+				// Only today's pods have an fsGroup.
+				Eventually(ctx, c.pods).WithTimeout(20 * time.Minute).WithPolling(time.Second).Should(ConsistOf(HaveField("Spec.SecurityContext.FSGroup", Not(BeNil()))))
+				c.awaitSettled(ctx)
+			}
+		})).To(Equal(rolloutLimit))
+		// The machine is needed for the rest.
+		for _, c := range serving[1:] {
+			patch(ctx, admin, c.plane(ctx), `{"spec": {"replicas": 0}}`)
+		}
+	})
+
+	It("keeps the worker, and the kubeconfig", func(ctx context.Context) {
+		c := serving[0]
+		Expect(c.awaitWorker(ctx).UID).To(Equal(worker.UID))
+		c.readMarker(ctx, kubeconfigs[c])
+		c.await(ctx, v1alpha2.TunnelReadyCondition, metav1.ConditionTrue, plane.ReasonAnswering)
+		c.runPod(ctx)
+		c.callAPIFromPod(ctx)
+	})
+
+	It("wakes the sleeping cluster with its data", func(ctx context.Context) {
+		Expect(sleeping.pods(ctx)).To(BeEmpty())
+		patch(ctx, admin, sleeping.plane(ctx), `{"spec": {"replicas": 1}}`)
+		sleeping.readMarker(ctx, kubeconfigs[sleeping])
+	})
+
+	It("opens the retained data", func(ctx context.Context) {
+		heir := draft(ctx, 0, nil)
+		for _, suffix := range []string{"-ca", "-hangar-keys"} {
+			Expect(admin.Create(ctx, &corev1.Secret{
+				ObjectMeta: metav1.ObjectMeta{Namespace: heir.Namespace, Name: heir.Name + suffix}, Data: retained.retainedSecret(ctx, suffix).Data,
+			})).To(Succeed())
+		}
+		heir.create(ctx).readMarker(ctx, kubeconfigs[retained])
+	})
+
+	It("restores the backup", func(ctx context.Context) {
+		clone := draft(ctx, 0, func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Restore = &v1alpha2.Restore{Source: backup} })
+		clone.destination(ctx, objects)
+		clone.create(ctx).readMarker(ctx, kubeconfigs[serving[0]])
+	})
+})

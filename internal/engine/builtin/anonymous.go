@@ -1,0 +1,43 @@
+package builtin
+
+import (
+	"context"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/workload"
+)
+
+// checkAnonymousPaths stalls on an authentication file with which no pod would turn ready, or no worker could join.
+func (r *run) checkAnonymousPaths(ctx context.Context) error {
+	for _, entry := range workload.AuthenticationConfig(r.hosted) {
+		file, err := r.readEntry(ctx, entry)
+		if err != nil {
+			return err
+		}
+		if closed := workload.ClosedPaths(file); len(closed) > 0 {
+			return plane.Stall(plane.ReasonInvalidSpec, "The file that --authentication-config names in spec.apiServer.extraArgs closes %s to anonymous callers. "+
+				"The probes and joining workers need that: set anonymous.enabled, and list each path in anonymous.conditions.", strings.Join(closed, ", "))
+		}
+	}
+	return nil
+}
+
+// readEntry returns nothing if the object or the key is missing.
+func (r *run) readEntry(ctx context.Context, entry workload.Entry) ([]byte, error) {
+	if entry.Secret != "" {
+		secret, err := kube.Fresh[corev1.Secret](ctx, r.host, r.hosted.Key(entry.Secret))
+		if secret == nil {
+			return nil, err
+		}
+		return secret.Data[entry.Key], nil
+	}
+	configMap, err := kube.Fresh[corev1.ConfigMap](ctx, r.host, r.hosted.Key(entry.ConfigMap))
+	if configMap == nil {
+		return nil, err
+	}
+	return []byte(configMap.Data[entry.Key]), nil
+}
