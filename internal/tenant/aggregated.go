@@ -1,18 +1,16 @@
 package tenant
 
-// An API server looks at every aggregated API as it starts, before any agent of the tunnel can have reached its pod.
-// This file keeps what it then finds from harming clients.
-
 import (
 	"context"
 	"fmt"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -26,8 +24,8 @@ const (
 
 var apiServiceKind = schema.GroupVersionKind{Group: "apiregistration.k8s.io", Version: "v1", Kind: "APIService"}
 
-// keepAvailable stops an API server without agents from marking an aggregated API unavailable.
-// The mark is shared, so the pods that do have agents would then refuse that API's requests too.
+// keepAvailable stops an API server without agents from marking an aggregated API unavailable. A new one checks each as it starts,
+// before any agent can have reached it. The mark is shared, so the pods that do have agents would then refuse that API's requests too.
 func keepAvailable() []client.Object {
 	const wasAvailable = `oldObject.status.conditions.exists(c, c.type == 'Available' && c.status == 'True')`
 	const blamesTunnel = `object.status.conditions.exists(c, c.type == 'Available' && c.message.contains('No agent available'))`
@@ -61,21 +59,20 @@ func (c *Client) Rediscover(ctx context.Context, pods plane.Pods) error {
 	if err != nil {
 		return err
 	}
-	var services metav1.PartialObjectMetadataList
+	var services unstructured.UnstructuredList
 	services.SetGroupVersionKind(apiServiceKind.GroupVersion().WithKind(apiServiceKind.Kind + "List"))
 	if err := h.Client.List(ctx, &services, client.MatchingLabelsSelector{Selector: aggregated}); err != nil {
 		return fmt.Errorf("listing aggregated APIs: %w", err)
 	}
 	for _, service := range services.Items {
-		isNewerThanPods := service.CreationTimestamp.After(pods.NewestCreated)
-		if isNewerThanPods || service.Annotations[podsAnnotation] == pods.Admitted {
+		isNewerThanPods := service.GetCreationTimestamp().After(pods.NewestCreated)
+		if isNewerThanPods || service.GetAnnotations()[podsAnnotation] == pods.Admitted {
 			continue
 		}
-		service.SetGroupVersionKind(apiServiceKind)
 		changed := service.DeepCopy()
-		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, podsAnnotation, pods.Admitted)
+		changed.SetAnnotations(kube.Merge(service.GetAnnotations(), map[string]string{podsAnnotation: pods.Admitted}))
 		if err := h.Client.Patch(ctx, changed, client.MergeFrom(&service)); err != nil {
-			return fmt.Errorf("annotating APIService %s: %w", service.Name, err)
+			return fmt.Errorf("annotating APIService %s: %w", service.GetName(), err)
 		}
 	}
 	return nil
