@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -75,10 +76,15 @@ func TestNewPodTakesTrafficOnlyOnceTheAgentsHaveReachedIt(t *testing.T) {
 	s.Expect(slices()).To(ConsistOf(And(
 		HaveField("Endpoints", ConsistOf(HaveField("Addresses", ConsistOf("10.8.0.2")))),
 		HaveField("Ports", ConsistOf(HaveField("Name", HaveValue(Equal(plane.TunnelPortName))))))))
+	isSelected := func() bool {
+		return labels.SelectorFromSet(testenv.Await(s, "demo", &corev1.Service{}).Spec.Selector).Matches(labels.Set(testenv.Await(s, next.Name, &corev1.Pod{}).Labels))
+	}
+	s.Expect(isSelected()).To(BeFalse(), "kube-proxy would pick by chance between two entries for one address")
 	next.agents.Store(2)
 	s.Consistently(gateOf(next), 1500*time.Millisecond).Should(Equal(plane.ReasonWaitingForAgents))
 	next.agents.Store(3)
 	s.Eventually(gateOf(next)).Should(Equal(plane.ReasonAgentsConnected))
+	s.Expect(isSelected()).To(BeTrue())
 	setPodStatus(s, next.Pod, ready)
 	s.Eventually(slices).Should(BeEmpty())
 

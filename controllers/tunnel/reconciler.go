@@ -24,7 +24,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/tunnel"
 )
 
-// +kubebuilder:rbac:groups="",resources=pods/status,verbs=patch
+// +kubebuilder:rbac:groups="",resources=pods;pods/status,verbs=patch
 // +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=get;list;watch;create;patch;delete
 
 // countEvery is how often a waiting pod's agents are counted.
@@ -66,7 +66,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	verdict := tunnel.Admit(facts)
 	if verdict.IsDone() {
-		return reconcile.Result{}, r.setGate(ctx, pod, corev1.ConditionTrue, verdict)
+		return reconcile.Result{}, r.admit(ctx, pod, verdict)
 	}
 	// An agent's token is reviewed by the pod's own API server, so no agent is sent there before that runs.
 	if !isRunning {
@@ -103,6 +103,16 @@ func (r *Reconciler) gather(ctx context.Context, pod *corev1.Pod, gate corev1.Po
 		facts.Waited = r.Now().Sub(gate.LastTransitionTime.Time)
 	}
 	return facts, nil
+}
+
+// admit has the Service select the pod, and then lets it turn ready. In the other order, an old pod could go while nothing leads to this one.
+func (r *Reconciler) admit(ctx context.Context, pod *corev1.Pod, why plane.Verdict) error {
+	selected := pod.DeepCopy()
+	metav1.SetMetaDataLabel(&selected.ObjectMeta, plane.StageLabel, plane.StageServing)
+	if err := r.Host.Client.Patch(ctx, selected, client.MergeFrom(pod)); err != nil {
+		return client.IgnoreNotFound(fmt.Errorf("labelling the pod for its Service: %w", err))
+	}
+	return r.setGate(ctx, pod, corev1.ConditionTrue, why)
 }
 
 // setGate writes the one condition, and leaves the kubelet's as they are.

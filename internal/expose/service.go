@@ -20,7 +20,8 @@ func isNodePort(port int32) bool { return port >= 30000 && port <= 32767 }
 // Service fronts a control plane's pods. It holds the address, so it outlives a control plane that is deleted alone.
 func Service(p *plane.Plane) *corev1.Service {
 	network := p.Spec.Network
-	service := &corev1.Service{ObjectMeta: p.LastingMeta(p.Name), Spec: corev1.ServiceSpec{Type: network.ServiceType, Selector: p.Selector(), Ports: ports(p)}}
+	selector := kube.Merge(p.Selector(), map[string]string{plane.StageLabel: plane.StageServing})
+	service := &corev1.Service{ObjectMeta: p.LastingMeta(p.Name), Spec: corev1.ServiceSpec{Type: network.ServiceType, Selector: selector, Ports: ports(p)}}
 	service.Labels, service.Annotations = kube.Merge(network.ServiceLabels, service.Labels), network.ServiceAnnotations
 	if config := network.LoadBalancerConfig; config != nil {
 		service.Spec.LoadBalancerClass, service.Spec.LoadBalancerSourceRanges = config.LoadBalancerClass, config.LoadBalancerSourceRanges

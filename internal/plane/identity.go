@@ -18,6 +18,11 @@ const (
 	OwnerLabel = "hangar.cluster.x-k8s.io/owner"
 	// PodLabel selects a control plane's pods. It is Kamaji's, because users' affinities name it.
 	PodLabel = "kamaji.clastix.io/name"
+	// StageLabel is StageServing on the pods that the Service selects. One that waits for the tunnel's agents starts without that value.
+	// Otherwise the Service's own EndpointSlice would list it as not ready, and kube-proxy would pick between that entry and Hangar's by chance.
+	StageLabel = "kamaji.clastix.io/component"
+	// StageServing and StageStarting are its values. The first is Kamaji's.
+	StageServing, StageStarting = "deployment", "starting"
 
 	defaultAPIPort = 6443
 )

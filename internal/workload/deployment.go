@@ -49,7 +49,10 @@ type Inputs struct {
 
 // Deployment renders the control plane's pods. The current Deployment is blank if there is none.
 func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.Deployment, error) {
-	wanted := p.Spec.Deployment
+	wanted, stage := p.Spec.Deployment, plane.StageServing
+	if p.WaitsForAgents() {
+		stage = plane.StageStarting
+	}
 	deployment := &appsv1.Deployment{ObjectMeta: p.Meta(p.Name), Spec: appsv1.DeploymentSpec{
 		Replicas:             &p.Replicas,
 		Selector:             &metav1.LabelSelector{MatchLabels: p.Selector()},
@@ -62,7 +65,7 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 		}),
 		Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{
-				Labels:      kube.Merge(wanted.PodAdditionalMetadata.Labels, p.Labels(), map[string]string{"kamaji.clastix.io/component": "deployment"}),
+				Labels:      kube.Merge(wanted.PodAdditionalMetadata.Labels, p.Labels(), map[string]string{plane.StageLabel: stage}),
 				Annotations: kube.Merge(wanted.PodAdditionalMetadata.Annotations, map[string]string{VersionAnnotation: p.Version.Text, inputsAnnotation: restartDigest(p, in)}),
 			},
 			Spec: podSpec(p, in),

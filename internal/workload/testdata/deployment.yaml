@@ -31,7 +31,7 @@ spec:
       labels:
         cluster.x-k8s.io/cluster-name: demo
         hangar.cluster.x-k8s.io/owner: demo-cp
-        kamaji.clastix.io/component: deployment
+        kamaji.clastix.io/component: starting
         kamaji.clastix.io/name: demo-cp
     spec:
       affinity:
