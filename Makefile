@@ -26,7 +26,7 @@ test: ## Run the unit tests, and the integration tests on a real kube-apiserver 
 	$(TEST) -timeout 30m -skip '^TestLong' ./...
 
 test-race: ## Run the concurrent code under the race detector. Needs a C compiler.
-	CGO_ENABLED=1 $(TEST) -race ./internal/backup ./internal/dial ./internal/keyring ./internal/kube ./internal/pacing ./internal/rollout
+	CGO_ENABLED=1 $(TEST) -race $(addprefix ./internal/,backup datastore/etcd dial infra keyring kube pacing rollout tenant)
 	CGO_ENABLED=1 $(TEST) -race -timeout 30m -run '^Test(RolloutsThat|NewPodTakes|DependentsShare|RestoreOfOne|AFailedMigration|LeadershipIs|GateHolds)' ./controllers
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.

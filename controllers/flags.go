@@ -21,6 +21,7 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 	flags.BoolVar(&o.LeaderElect, "leader-elect", false, "Let only one of several managers work at a time.")
 	flags.StringVar(&o.LeaderElectionNamespace, "leader-elect-namespace", "", "The namespace of the lease. The default is the manager's own.")
 	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics. 0 turns it off.")
+	flags.BoolVar(&o.SecureMetrics, "metrics-secure", true, "Serve /metrics over HTTPS, and only to a token that may get that path. They name every cluster.")
 	flags.StringVar(&o.HealthAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz.")
 	flags.StringVar(&o.ProfilerAddress, "profiler-address", "", "Where to serve /debug/pprof, such as 127.0.0.1:6060. The default is nowhere.")
 	flags.StringVar(&o.Namespace, "namespace", "", "Reconcile only the control planes in this namespace.")

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
@@ -52,6 +53,7 @@ type Options struct {
 	LeaderElect             bool
 	LeaderElectionNamespace string
 	MetricsAddress          string
+	SecureMetrics           bool
 	HealthAddress           string
 	ProfilerAddress         string
 	Namespace               string
@@ -94,7 +96,7 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 		Scheme:                 scheme,
 		Cache:                  caches,
 		Client:                 client.Options{FieldOwner: kube.FieldManager, Cache: &client.CacheOptions{Unstructured: true}},
-		Metrics:                metricsserver.Options{BindAddress: options.MetricsAddress},
+		Metrics:                metricsOptions(options),
 		HealthProbeBindAddress: options.HealthAddress,
 		PprofBindAddress:       options.ProfilerAddress,
 
@@ -198,4 +200,15 @@ func cacheOptions(options Options) (cache.Options, error) {
 		caches.DefaultNamespaces = map[string]cache.Config{options.Namespace: {}, hangarv1.StorageNamespace: {}}
 	}
 	return caches, nil
+}
+
+// +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create
+// +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
+
+func metricsOptions(options Options) metricsserver.Options {
+	server := metricsserver.Options{BindAddress: options.MetricsAddress, SecureServing: options.SecureMetrics}
+	if options.SecureMetrics {
+		server.FilterProvider = filters.WithAuthenticationAndAuthorization
+	}
+	return server
 }

@@ -10,8 +10,11 @@ import (
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
@@ -122,6 +125,14 @@ func TestAddonsKeepTheirPodsUntilTheControlPlaneHasRolled(t *testing.T) {
 	defer restoreStore(s)
 	restartWith(s, plane.Mirror(mirror).EtcdImage(), "--image-mirror="+mirror)
 	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonDataStoreRolling)
+
+	t.Log("A pass whose Deployment is refused holds them too.")
+	s.Patch(tenant.Plane, `{"spec": {"deployment": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 0}}}}}`)
+	tenant.AwaitCondition(v1alpha2.StalledCondition, isTrue, plane.ReasonRefused)
+	tenant.Reconcile(2)
+	s.Expect(agentImage()).NotTo(HavePrefix(mirror))
+	s.Patch(tenant.Plane, `{"spec": {"deployment": {"strategy": null}}}`)
+
 	s.ReportMembers(managed.Members)
 	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
 	tenant.Reconcile(2)
@@ -129,6 +140,38 @@ func TestAddonsKeepTheirPodsUntilTheControlPlaneHasRolled(t *testing.T) {
 
 	tenant.ReportReplicas(1, 1)
 	s.Eventually(agentImage).Should(HavePrefix(mirror))
+}
+
+func TestStoresTakeANewDefaultImageOneAtATime(t *testing.T) {
+	s := env.NewSite(t)
+	s.Draft("demo").Apply().AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, plane.ReasonClaimed)
+	second := newStore(s, hangarv1.ManagedEtcd{})
+	stores := []string{hangarv1.DefaultDataStore, second.Name}
+	membersOf := func(store string) *appsv1.StatefulSet { return inStorage(s, store+"-etcd", &appsv1.StatefulSet{}) }
+	reportRolled := func(store string) {
+		members := membersOf(store)
+		s.Patch(members, fmt.Sprintf(`{"status": {"observedGeneration": %d, "replicas": 3, "updatedReplicas": 3}}`, members.Generation), "status")
+	}
+	withMirror := func() []string {
+		return slices.DeleteFunc(slices.Clone(stores), func(store string) bool {
+			return !strings.HasPrefix(membersOf(store).Spec.Template.Spec.Containers[0].Image, mirror)
+		})
+	}
+	for _, store := range stores {
+		reportRolled(store)
+	}
+	defer func() {
+		s.Delete(second)
+		s.Eventually(func() error { return s.Client.Get(t.Context(), client.ObjectKeyFromObject(second), second) }).Should(Satisfy(apierrors.IsNotFound))
+		s.Delete(membersOf(second.Name))
+		restoreStore(s)
+	}()
+
+	s.StartManager("--image-mirror=" + mirror)
+	s.Eventually(withMirror).Should(HaveLen(1))
+	s.Consistently(withMirror, time.Second).Should(HaveLen(1))
+	reportRolled(withMirror()[0])
+	s.Eventually(withMirror).Should(HaveLen(2))
 }
 
 func TestRolloutAfterReplacesOnlyOlderPods(t *testing.T) {

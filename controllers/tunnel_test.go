@@ -96,6 +96,20 @@ func TestNewPodTakesTrafficOnlyOnceTheAgentsHaveReachedIt(t *testing.T) {
 	s.Eventually(gateOf(last)).Should(Equal(plane.ReasonNoAgentsToAwait))
 }
 
+func TestPodThatWasLetInWithoutAnAgentIsFollowedUntilOneComes(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
+	pod := addTunnelPod(tenant, "10.8.0.1", plane.KonnectivityHealthPort)
+	gate := func() plane.Reason {
+		return plane.Reason(tunnel.Condition(testenv.Await(s, pod.Name, &corev1.Pod{}), plane.AgentsGate).Reason)
+	}
+	s.Eventually(gate).Should(Equal(plane.ReasonNoAgentsToAwait))
+	setPodStatus(s, pod.Pod, fmt.Sprintf(`"conditions": [{"type": "Ready", "status": "True"}, {"type": %q, "status": "True", "reason": %q}]`, plane.AgentsGate, plane.ReasonAgentsLate))
+	s.Consistently(gate, time.Second).Should(Equal(plane.ReasonAgentsLate))
+	pod.agents.Store(1)
+	s.Eventually(gate).Should(Equal(plane.ReasonAgentsConnected))
+}
+
 func TestTunnelReadyNamesAnAgentThatDoesNotRun(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Serve()

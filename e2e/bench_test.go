@@ -125,7 +125,7 @@ func (p product) fleet(ctx context.Context, count int) *batch {
 // managerMetrics gives a function that reads one series of the manager's metrics, as they are now.
 func managerMetrics(ctx context.Context) func(series string) int {
 	pod := list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangar.managerNamespace)).Items[0]
-	text := must(management.Run(ctx, "kubectl", "get", "--raw", "/api/v1/namespaces/"+pod.Namespace+"/pods/"+pod.Name+":8080/proxy/metrics"))
+	text := must(scrapeManager(ctx, pod))
 	return func(series string) int {
 		return must(strconv.Atoi(regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\S+)`).FindStringSubmatch(text)[1]))
 	}

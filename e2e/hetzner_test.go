@@ -15,9 +15,10 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -30,18 +31,32 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
+// scrapeManager reads a manager's metrics as Prometheus would, from within the management cluster.
+func scrapeManager(ctx context.Context, pod corev1.Pod) (string, error) {
+	GinkgoHelper()
+	scraper := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "default"}}
+	Expect(client.IgnoreAlreadyExists(admin.Create(ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: "scraper"},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:monitoring"},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: scraper.Namespace, Name: scraper.Name}},
+	}))).To(Succeed())
+	request := &authenticationv1.TokenRequest{}
+	Expect(admin.SubResource("token").Create(ctx, scraper, request)).To(Succeed())
+	return management.Run(ctx, "kubectl", "--server=https://"+pod.Status.PodIP+":8080", "--insecure-skip-tls-verify", "--token="+request.Status.Token, "get", "--raw", "/metrics")
+}
+
 // passes is the number of control plane reconciles that the running manager has finished, or -1.
 func passes(ctx context.Context) int {
 	pods := slices.DeleteFunc(list(ctx, admin, &corev1.PodList{}, client.InNamespace("hangar-system")).Items, func(pod corev1.Pod) bool { return !kube.IsReady(pod) })
 	if len(pods) != 1 {
 		return -1
 	}
-	metrics, err := must(kubernetes.NewForConfig(managementConfig)).CoreV1().Pods("hangar-system").ProxyGet("http", pods[0].Name, "8080", "metrics", nil).DoRaw(ctx)
+	metrics, err := scrapeManager(ctx, pods[0])
 	if err != nil {
 		return -1
 	}
 	count := 0
-	for line := range strings.Lines(string(metrics)) {
+	for line := range strings.Lines(metrics) {
 		if strings.HasPrefix(line, `controller_runtime_reconcile_total{controller="controlplane"`) {
 			count += must(strconv.Atoi(strings.Fields(line)[1]))
 		}

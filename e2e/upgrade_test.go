@@ -21,6 +21,7 @@ import (
 	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/keyring"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -129,17 +130,27 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 			}
 			serving = append(serving, batch...)
 		}
-		// The store keeps its image, or its own first member would be where the upgrade stops.
-		patch(ctx, admin, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: hangarv1.DefaultDataStore}}, `{"spec": {"managed": {"image": "`+plane.Mirror("").EtcdImage()+`"}}}`)
 	})
 
-	It("stops at the first cluster if a default image cannot be pulled, and every API serves", func(ctx context.Context) {
+	It("stops at the store's first member if no default image can be pulled, and every API serves", func(ctx context.Context) {
 		today := must(theLab.Release())
 		Expect(today.Build(ctx)).To(Succeed())
 		Expect(management.Load(ctx, today.Archive())).To(Succeed())
 		Expect(serving.during(ctx, func() {
 			must(management.Run(ctx, "env", "HANGAR_IMAGE_MIRROR="+absentMirror, must(toolbox.Clusterctl.Path(ctx)), "--config", theLab.Dir()+"/clusterctl.yaml",
 				"upgrade", "apply", "--control-plane", "hangar:"+today.Version))
+			for _, c := range serving {
+				c.await(ctx, v1alpha2.RolloutPendingCondition, metav1.ConditionTrue, plane.ReasonDataStoreRolling)
+			}
+			Eventually(ctx, func() []corev1.Pod {
+				return list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangarv1.StorageNamespace)).Items
+			}).Should(ConsistOf(Satisfy(kube.IsReady), Satisfy(kube.IsReady), HaveField("Status.Phase", corev1.PodPending)))
+		})).To(BeZero())
+	})
+
+	It("stops at the first cluster if the store has an image of its own, and every API serves", func(ctx context.Context) {
+		Expect(serving.during(ctx, func() {
+			patch(ctx, admin, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: hangarv1.DefaultDataStore}}, `{"spec": {"managed": {"image": "`+plane.Mirror("").EtcdImage()+`"}}}`)
 			Eventually(ctx, serving.rolling).ShouldNot(BeEmpty())
 			first := must(serving.rolling(ctx))[0]
 			for _, c := range serving {

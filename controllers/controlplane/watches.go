@@ -39,6 +39,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/rollout"
 )
 
 // +kubebuilder:rbac:groups=controlplane.cluster.x-k8s.io,resources=kamajicontrolplanes,verbs=get;list;watch;patch
@@ -111,7 +112,8 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 // startRollouts tells the queue of rollouts which control planes exist, and lets it ask for passes.
 func (r *Reconciler) startRollouts(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 	var all v1alpha2.KamajiControlPlaneList
-	if err := r.Host.Client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+	var deployments appsv1.DeploymentList
+	if err := errors.Join(r.Host.Client.List(ctx, &all, client.UnsafeDisableDeepCopy), r.Host.Client.List(ctx, &deployments, client.UnsafeDisableDeepCopy)); err != nil {
 		if ctx.Err() != nil {
 			return nil // the manager is stopping
 		}
@@ -121,6 +123,13 @@ func (r *Reconciler) startRollouts(ctx context.Context, queue workqueue.TypedRat
 	var fleet []types.NamespacedName
 	for i := range all.Items {
 		fleet = append(fleet, client.ObjectKeyFromObject(&all.Items[i]))
+	}
+	// A first pass may end before it has looked at the Deployment, and that one's turn must not be forgotten.
+	for i := range deployments.Items {
+		key := client.ObjectKeyFromObject(&deployments.Items[i])
+		if note, _ := rollout.NoteOf(&deployments.Items[i]); note.HasTurn && slices.Contains(fleet, key) {
+			r.Rollouts.Rolling(key, false)
+		}
 	}
 	r.Rollouts.Start(fleet, wake)
 	// One that is deleted before the watch begins would have no pass, and be awaited for ever.

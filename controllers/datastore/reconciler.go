@@ -47,6 +47,8 @@ type Reconciler struct {
 	written kube.Writes
 	// counted is when each store's keys were last counted.
 	counted sync.Map
+	// newImage is held while a store decides whether to take a new default image, and takes it.
+	newImage sync.Mutex
 }
 
 // Reconcile makes one pass.
@@ -63,7 +65,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	if theirs := store.Labels[clusterv1.WatchLabel]; theirs != "" && r.WatchFilter != "" && theirs != r.WatchFilter {
 		metrics.ForgetStore(request.Name)
-		return reconcile.Result{}, r.noteRolling(ctx, store) // this manager's control planes may use it all the same
+		return reconcile.Result{}, r.noteRolling(ctx, store, false) // this manager's control planes may use it all the same
 	}
 
 	users, err := r.hold(ctx, store)
@@ -72,24 +74,26 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 
 	report := status.StoreReport{Awaited: users}
+	isRolling := false
 	if store.Spec.Managed != nil {
-		r.runManaged(ctx, store, &report)
+		isRolling = r.runManaged(ctx, store, &report)
 	} else {
 		report.Serving = plane.Judge(r.tendExternal(ctx, store, &report), plane.Succeed(plane.ReasonServing, "The database answers, and keeps its tenants apart."))
 	}
-	if err := errors.Join(r.noteRolling(ctx, store), r.report(ctx, store, status.OfDataStore(store, report))); err != nil {
+	if err := errors.Join(r.noteRolling(ctx, store, isRolling), r.report(ctx, store, status.OfDataStore(store, report))); err != nil {
 		return reconcile.Result{}, err
 	}
 	return r.next(request.NamespacedName, report), nil
 }
 
 // noteRolling holds back the paced rollouts of a store's tenants while its members are being replaced.
-func (r *Reconciler) noteRolling(ctx context.Context, store *hangarv1.DataStore) (err error) {
-	isRolling := false
+func (r *Reconciler) noteRolling(ctx context.Context, store *hangarv1.DataStore, isRolling bool) error {
 	if store.Spec.Managed != nil {
-		if isRolling, err = managed.For(store).IsRolling(ctx, r.Host); err != nil {
+		running, err := managed.For(store).Running(ctx, r.Host)
+		if err != nil {
 			return err
 		}
+		isRolling = isRolling || running.IsRolling
 	}
 	r.Rollouts.SetStore(store.Name, isRolling)
 	return nil

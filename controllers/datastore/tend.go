@@ -25,15 +25,44 @@ import (
 // countEvery spaces out the counting of keys, which is one request for each tenant.
 const countEvery = 2 * time.Minute
 
-func (r *Reconciler) runManaged(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) {
+// runManaged returns whether the members are being replaced, or are about to be.
+func (r *Reconciler) runManaged(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) (isRolling bool) {
 	members := managed.For(store)
-	expiry, err := members.Apply(ctx, r.Host, *store.Spec.Managed, r.Mirror, r.Now())
-	report.Applied, report.Expiry = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")), expiry
+	applied, err := r.applyInTurn(ctx, store)
+	report.Applied, report.Expiry = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")), applied.Expiry
 	if report.ReadyMembers, report.Serving = members.Observe(ctx, r.Host); report.ReadyMembers >= managed.Quorum {
 		report.Serving = plane.Judge(r.tendManaged(ctx, store, report), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
 	} else if !report.Applied.IsDone() {
 		report.Serving = report.Applied
 	}
+	return applied.IsRolling
+}
+
+// applyInTurn gives a new default image to one store at a time, so that one which cannot be pulled costs one member in all.
+func (r *Reconciler) applyInTurn(ctx context.Context, store *hangarv1.DataStore) (managed.Applied, error) {
+	members, spec := managed.For(store), *store.Spec.Managed
+	running, err := members.Running(ctx, r.Host)
+	if err != nil {
+		return managed.Applied{}, err
+	}
+	hasNewDefault := spec.Image == "" && running.Image != "" && running.Image != r.Mirror.EtcdImage()
+	// Members that are being replaced may be stuck, and the new image may be the correction.
+	if !hasNewDefault || running.IsRolling {
+		return members.Apply(ctx, r.Host, spec, r.Mirror, r.Now())
+	}
+
+	r.newImage.Lock()
+	defer r.newImage.Unlock()
+	mustWait, err := managed.IsImageOnTrial(ctx, r.Host, r.Mirror.EtcdImage())
+	if err != nil {
+		return managed.Applied{IsRolling: true}, err
+	}
+	if mustWait {
+		spec.Image = running.Image
+	}
+	applied, err := members.Apply(ctx, r.Host, spec, r.Mirror, r.Now())
+	applied.IsRolling = applied.IsRolling || mustWait
+	return applied, err
 }
 
 // tendManaged secures a store that has a quorum, and then looks after it. Only the first decides whether it serves.
@@ -84,7 +113,11 @@ func (r *Reconciler) tendExternal(ctx context.Context, store *hangarv1.DataStore
 		err = errors.Join(err, measureErr)
 	case *sql.Store:
 		_, countErr := countTenants(ctx, opened, report)
-		err = errors.Join(err, countErr, admin.LimitLogins(ctx))
+		err = errors.Join(err, countErr)
+		// The default limit is sized for today's pods, so it waits until the tenants have those.
+		if isChosen := store.Spec.SQL != nil && store.Spec.SQL.ConnectionLimit > 0; isChosen || r.Rollouts.IsIdle() {
+			err = errors.Join(err, admin.LimitLogins(ctx))
+		}
 	}
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Cannot finish looking after the store")

@@ -27,8 +27,11 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods;pods/status,verbs=patch
 // +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=get;list;watch;create;patch;delete
 
-// countEvery is how often a waiting pod's agents are counted.
-const countEvery = time.Second
+// How often the agents are counted at a pod that waits, and at one that was let in without any.
+const (
+	countEvery     = time.Second
+	countLateEvery = 5 * time.Second
+)
 
 // Reconciler reconciles the pods that have the gate.
 type Reconciler struct {
@@ -53,13 +56,33 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	gate := tunnel.Condition(pod, plane.AgentsGate)
 	isRunning := tunnel.Condition(pod, corev1.ContainersReady).Status == corev1.ConditionTrue
+	isAdmitted := gate.Status == corev1.ConditionTrue
+	hasStoppedRunning := gate.Status != "" && !isRunning
 	switch {
-	case kube.IsReady(*pod) || pod.DeletionTimestamp != nil || gate.Status != "" && !isRunning:
+	case pod.DeletionTimestamp != nil || hasStoppedRunning:
 		return reconcile.Result{}, r.removeSlices(ctx, pod)
-	case gate.Status == corev1.ConditionTrue:
+	case kube.IsReady(*pod):
+		if err := r.removeSlices(ctx, pod); err != nil || gate.Reason != string(plane.ReasonAgentsLate) {
+			return reconcile.Result{}, err
+		}
+		return r.awaitLateAgent(ctx, pod)
+	case isAdmitted:
 		return reconcile.Result{}, nil // the slices stay until the Service's own lead to the pod
+	default:
+		return r.awaitAgents(ctx, pod, gate, isRunning)
 	}
+}
 
+// awaitLateAgent follows a pod that was let in without an agent. Until one comes, its rollout counts as failed.
+func (r *Reconciler) awaitLateAgent(ctx context.Context, pod *corev1.Pod) (reconcile.Result, error) {
+	if tunnel.CountAgents(ctx, r.Host.Network, pod.Status.PodIP) < 1 {
+		return reconcile.Result{RequeueAfter: countLateEvery}, nil
+	}
+	return reconcile.Result{}, r.setGate(ctx, pod, corev1.ConditionTrue, plane.Succeed(plane.ReasonAgentsConnected, "An agent has connected since it was let in."))
+}
+
+// awaitAgents leads the agents to a new pod, and lets it in once they have come.
+func (r *Reconciler) awaitAgents(ctx context.Context, pod *corev1.Pod, gate corev1.PodCondition, isRunning bool) (reconcile.Result, error) {
 	facts, err := r.gather(ctx, pod, gate)
 	if err != nil {
 		return reconcile.Result{}, err

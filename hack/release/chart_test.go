@@ -62,6 +62,12 @@ func TestChartPassesStrictLint(t *testing.T) {
 	g.Expect(helm(t, "template", chart, "--set", "defaultEngine=Other")).Error().To(MatchError(ContainSubstring("defaultEngine")))
 }
 
+// helm upgrade --reuse-values leaves out those that the installed chart did not have.
+func TestChartLeavesAnAbsentValueToTheManager(t *testing.T) {
+	manager := rendered(t, "maxConcurrentRollouts=null,kamajiProviderNamespace=null")["Deployment/hangar-manager"]
+	NewWithT(t).Expect(string(must(manager.MarshalJSON()))).NotTo(MatchRegexp("max-concurrent-rollouts|kamaji-provider-namespace"))
+}
+
 func TestChartPassesItsValuesOn(t *testing.T) {
 	g := NewWithT(t)
 	objects := rendered(t, "maxConcurrentRollouts=0,kamajiProviderNamespace=theirs,kubeadmBootstrap.namespace=operator,featureGates.ExternalClusterReference=true")

@@ -14,6 +14,8 @@ type Flag struct {
 	rule        rule
 	// yieldsTo are other flags that cannot stand beside this one.
 	yieldsTo []string
+	// harmless are other values that the user may give a fixed flag.
+	harmless []string
 }
 
 // A rule says what happens when the user gives the same flag.
@@ -26,8 +28,10 @@ const (
 	refuseAlways             // we pass nothing, and they may not either
 )
 
-// Fixed is a flag that the control plane or its isolation depends on.
-func Fixed(name, value string) Flag { return Flag{name: name, value: value, rule: refuseOther} }
+// Fixed is a flag that the control plane or its isolation depends on. The user may repeat it, or give it one of the harmless values.
+func Fixed(name, value string, harmless ...string) Flag {
+	return Flag{name: name, value: value, rule: refuseOther, harmless: harmless}
+}
 
 // Default is a flag that the user may replace, or displace with one of the others.
 func Default(name, value string, others ...string) Flag {
@@ -68,7 +72,8 @@ func Literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 func (flags Flags) Check(extra []string, path *field.Path) (problems field.ErrorList) {
 	for _, given := range parseArguments(extra) {
 		for _, flag := range flags {
-			allowed := flag.value != "" && slices.Contains(strings.Split(flag.value, " or "), given.value)
+			isOurs := flag.value != "" && slices.Contains(strings.Split(flag.value, " or "), given.value)
+			allowed := isOurs || slices.Contains(flag.harmless, given.value)
 			if given.name != flag.name || allowed || flag.rule == giveWay || flag.rule == addUp {
 				continue
 			}

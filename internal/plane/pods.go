@@ -11,6 +11,8 @@ type Pods struct {
 	Total, Ready, Available, UpToDate int32
 	// Leaving counts the pods that are shutting down, which the others leave out.
 	Leaving int32
+	// LeavingUntil is when the last of them runs out of time. One on a node that has died stays past that.
+	LeavingUntil time.Time
 	// RollingOut is true until every pod is known to have the current template.
 	RollingOut bool
 	// OverrideStores is that of the placement which the current template was made for.
@@ -25,6 +27,8 @@ type Pods struct {
 	Admitted string
 	// AwaitingAgents is the name of a pod that waits for the tunnel's agents, if one does.
 	AwaitingAgents string
+	// WithoutAgents is the name of a pod that was let in after waiting in vain, and still has no agent.
+	WithoutAgents string
 	// Trouble is what keeps a pod from running. Its state is Unknown if nothing does.
 	Trouble Verdict
 }
@@ -35,6 +39,6 @@ type Rollout struct {
 	Pending Verdict
 	// Failure is Stalled while such a rollout is stuck.
 	Failure Verdict
-	// HoldsAddons is true until the pods have Hangar's present defaults. The add-ons get theirs afterwards.
-	HoldsAddons bool
+	// IsThrough is true if the pods were seen to have Hangar's present defaults. Only then do the add-ons get theirs.
+	IsThrough bool
 }

@@ -18,6 +18,13 @@ type Key = types.NamespacedName
 //
 // It lives in memory, and the passes refill it from the Deployments' notes. So after a restart it gives
 // no turn until every control plane has had a pass, since any of them may hold one.
+//
+// A control plane goes through these states:
+//
+//	unseen   from Start, until Passed
+//	waiting  from an Ask that is refused. The queue wakes it when a turn is free, or the reason changes.
+//	rolling  from an Ask that is granted, or from Rolling. Once it has failed, no Ask is granted.
+//	idle     from Finished, which vouches for its images, or from Leave, which does not
 type Queue struct {
 	limit int
 
@@ -84,13 +91,27 @@ func (q *Queue) Ask(key Key, request Request) error {
 	return nil
 }
 
-// Halted says why no control plane may take a new template unasked, if none may.
-func (q *Queue) Halted() error {
+// AskToWake returns nil if a control plane without pods may start with those new images. It has no old pods to fall back on.
+func (q *Queue) AskToWake(newImages []string) error {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	return q.halted()
+	if err := q.halted(); err != nil {
+		return err
+	}
+	if len(q.provenImages) == 0 || !q.provenImages.HasAll(newImages...) {
+		return plane.Wait(plane.ReasonWaitingForTurn, "It wakes with the pods that it had, since no control plane has tried the new ones.")
+	}
+	return nil
 }
 
+// IsIdle says whether every control plane has had a pass, and none waits or rolls.
+func (q *Queue) IsIdle() bool {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	return q.isStarted && len(q.unseen)+len(q.waiting)+len(q.turns) == 0
+}
+
+// halted says why no control plane may take a new template unasked, if none may.
 func (q *Queue) halted() error {
 	if q.limit == 0 {
 		return plane.Wait(plane.ReasonRolloutsOff, "The manager runs with --max-concurrent-rollouts=0.")
@@ -122,8 +143,9 @@ func (q *Queue) obstacle(request Request) error {
 		_, isSeen := q.isStoreRolling[store]
 		return !isSeen
 	})
-	isLookingRound := !q.isStarted || len(q.unseen) > 0 || hasUnseenStore
-	if isLookingRound || len(q.turns) >= q.limit || q.awaitsTrial(request) {
+	// What has not had a pass may be rolling.
+	isIncomplete := !q.isStarted || len(q.unseen) > 0 || hasUnseenStore
+	if isIncomplete || len(q.turns) >= q.limit || q.awaitsTrial(request) {
 		// The message names no other control plane, or each turn would rewrite the status of all that wait.
 		return plane.Wait(plane.ReasonWaitingForTurn, "Control planes are rolled %d at a time, and the first with a new image goes alone.", q.limit)
 	}

@@ -19,26 +19,49 @@ func TestDecide(t *testing.T) {
 		change func(*rollout.Facts)
 		want   rollout.Action
 	}{
-		"a new default waits for a turn":     {func(*rollout.Facts) {}, rollout.NeedsTurn},
-		"so does a renewal":                  {func(f *rollout.Facts) { f.Wanted.Inputs = "renewed" }, rollout.NeedsTurn},
-		"the same template needs none":       {func(f *rollout.Facts) { f.Wanted.Template = "old" }, rollout.UpToDate},
-		"the user's edit goes at once":       {func(f *rollout.Facts) { f.Wanted.Asked = "edited" }, rollout.Asked},
-		"a sleeping cluster is left":         {func(f *rollout.Facts) { f.Replicas, f.Pods = 0, plane.Pods{} }, rollout.Asleep},
-		"a waking one replaces no pod":       {func(f *rollout.Facts) { f.Pods = plane.Pods{} }, rollout.Waking},
-		"a crashing pod would halt everyone": {func(f *rollout.Facts) { f.Pods.Trouble = crashing }, rollout.Unhealthy},
-		"an outage starts no rollouts":       {func(f *rollout.Facts) { f.Pods.Ready = 0 }, rollout.Unhealthy},
-		"the user's rollout ends first":      {func(f *rollout.Facts) { f.Progress = rollout.Progress{} }, rollout.Unhealthy},
-		"a failed rollout is corrected":      {func(f *rollout.Facts) { f.Progress = rollout.Progress{Failure: crashing} }, rollout.Urgent},
-		"a first start is corrected":         {func(f *rollout.Facts) { f.Progress, f.Pods.Ready = rollout.Progress{}, 0 }, rollout.Urgent},
-		"pods that are down get new logins":  {func(f *rollout.Facts) { f.Wanted.Inputs, f.Pods.Ready = "renewed", 0 }, rollout.Urgent},
-		"certificates do not run out":        {func(f *rollout.Facts) { f.Wanted.Inputs, f.Running.Expiry = "renewed", now.AddDate(0, 0, 29) }, rollout.Urgent},
+		"a new default waits for a turn":      {func(*rollout.Facts) {}, rollout.NeedsTurn},
+		"so does a renewal":                   {func(f *rollout.Facts) { f.Wanted.Inputs = "renewed" }, rollout.NeedsTurn},
+		"the same template needs none":        {func(f *rollout.Facts) { f.Wanted.Template = "old" }, rollout.UpToDate},
+		"the user's edit goes at once":        {func(f *rollout.Facts) { f.Wanted.Asked = "edited" }, rollout.Asked},
+		"a sleeping cluster is left":          {func(f *rollout.Facts) { f.SpecReplicas, f.Pods = 0, plane.Pods{} }, rollout.Asleep},
+		"a waking one replaces no pod":        {func(f *rollout.Facts) { f.Pods = plane.Pods{} }, rollout.Waking},
+		"a crashing pod would halt everyone":  {func(f *rollout.Facts) { f.Pods.Trouble = crashing }, rollout.Unhealthy},
+		"an outage starts no rollouts":        {func(f *rollout.Facts) { f.Pods.Ready = 0 }, rollout.Unhealthy},
+		"nor if its pods crash":               {func(f *rollout.Facts) { f.Pods.Ready, f.Pods.Trouble = 0, crashing }, rollout.Unhealthy},
+		"an image that has gone is replaced":  {func(f *rollout.Facts) { f.Pods.Ready, f.Pods.Trouble = 0, plane.Wait(plane.ReasonImageUnavailable, "") }, rollout.Urgent},
+		"a broken tunnel would halt everyone": {func(f *rollout.Facts) { f.Pods.WithoutAgents = "pod" }, rollout.Unhealthy},
+		"the user's rollout ends first":       {func(f *rollout.Facts) { f.Progress = rollout.Progress{} }, rollout.Unhealthy},
+		"a failed rollout is corrected":       {func(f *rollout.Facts) { f.Progress = rollout.Progress{Failure: crashing} }, rollout.Urgent},
+		"a first start is corrected":          {func(f *rollout.Facts) { f.Progress, f.Pods.Ready = rollout.Progress{}, 0 }, rollout.Urgent},
+		"pods that are down get new logins":   {func(f *rollout.Facts) { f.Wanted.Inputs, f.Pods.Ready = "renewed", 0 }, rollout.Urgent},
+		"certificates do not run out":         {func(f *rollout.Facts) { f.Wanted.Inputs, f.Running.Expiry = "renewed", now.AddDate(0, 0, 29) }, rollout.Urgent},
 	} {
 		facts := rollout.Facts{
 			Running: rollout.Note{Template: "old", Expiry: now.AddDate(0, 4, 0)}, Wanted: rollout.Note{Template: "new"},
-			Pods: plane.Pods{Wanted: 2, Total: 2, Ready: 2, UpToDate: 2}, Progress: rollout.Progress{IsComplete: true}, Replicas: 2, Now: now,
+			Pods: plane.Pods{Wanted: 2, Total: 2, Ready: 2, UpToDate: 2}, Progress: rollout.Progress{IsComplete: true}, SpecReplicas: 2, Now: now,
 		}
 		tt.change(&facts)
 		NewWithT(t).Expect(rollout.Decide(facts)).To(Equal(tt.want), name)
+	}
+}
+
+func TestOutcomeOfARolloutThatKubernetesCallsComplete(t *testing.T) {
+	now, crashing := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), plane.Wait(plane.ReasonContainerFailing, "It exits.")
+	for name, tt := range map[string]struct {
+		pods     plane.Pods
+		hasEnded bool
+		failure  plane.Reason
+	}{
+		"all is well":                     {plane.Pods{Available: 2}, true, ""},
+		"an old pod is still draining":    {plane.Pods{Available: 2, LeavingUntil: now.Add(time.Second)}, false, ""},
+		"an old pod's node has died":      {plane.Pods{Available: 2, LeavingUntil: now.Add(-time.Second)}, true, ""},
+		"the status is a former one's":    {plane.Pods{Available: 1, RollingOut: true, Trouble: crashing}, false, ""},
+		"a new pod crashes after a while": {plane.Pods{Available: 1, Trouble: crashing}, false, plane.ReasonContainerFailing},
+		"no agent reaches a new pod":      {plane.Pods{Available: 2, WithoutAgents: "pod"}, false, plane.ReasonAgentsLate},
+	} {
+		tt.pods.Wanted = 2
+		outcome := rollout.Progress{IsComplete: true}.Outcome(tt.pods, now)
+		NewWithT(t).Expect(outcome).To(And(HaveField("HasEnded", tt.hasEnded), HaveField("Failure.Reason", tt.failure)), name)
 	}
 }
 
@@ -118,7 +141,12 @@ func TestQueueSaysWhatIsAwaited(t *testing.T) {
 	g.Expect(ask("a", "server")).To(Equal(plane.ReasonDataStoreRolling))
 	queue.SetStore("default", false)
 	g.Expect(ask("a", "server")).To(BeEmpty())
+	g.Expect(queue.AskToWake([]string{"server"})).NotTo(Succeed(), "nothing has shown that the image can be pulled")
+	g.Expect(queue.IsIdle()).To(BeFalse())
 	queue.Finished(key("a"), []string{"server"})
+	g.Expect(queue.IsIdle()).To(BeTrue())
+	g.Expect(queue.AskToWake([]string{"server"})).To(Succeed())
+	g.Expect(queue.AskToWake([]string{"server", "kine"})).NotTo(Succeed())
 
 	g.Expect(ask("b", "kine")).To(BeEmpty())
 	g.Expect(ask("c", "kine")).To(Equal(plane.ReasonWaitingForTurn), "that image has not run yet")
@@ -127,7 +155,7 @@ func TestQueueSaysWhatIsAwaited(t *testing.T) {
 	queue.Rolling(key("b"), true)
 	queue.Rolling(key("b"), false)
 	g.Expect(ask("e", "server")).To(Equal(plane.ReasonRolloutsHalted), "a pod that crashes looks well in between")
-	g.Expect(queue.Halted()).To(MatchError(ContainSubstring("team/b")))
+	g.Expect(queue.AskToWake(nil)).To(MatchError(ContainSubstring("team/b")))
 	woken.Clear()
 	queue.Leave(key("b"))
 	g.Expect(sets.List(woken)).To(ConsistOf("c", "e"))

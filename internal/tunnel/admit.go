@@ -47,8 +47,10 @@ func Admit(f Facts) plane.Verdict {
 		return plane.Succeed(plane.ReasonAgentsConnected, "It has as many agents as the other pods.")
 	case isBlind && f.Waited >= blindWait:
 		return plane.Succeed(plane.ReasonAgentsUncounted, "The agents cannot be counted, and have had %s to connect.", blindWait)
+	case f.Waited >= longestWait && f.Own > 0:
+		return plane.Succeed(plane.ReasonAgentsConnected, "Only %d of %d agents have connected in %s.", f.Own, expected, longestWait)
 	case f.Waited >= longestWait:
-		return plane.Succeed(plane.ReasonAgentsLate, "Only %d of %d agents have connected in %s.", f.Own, expected, longestWait)
+		return plane.Succeed(plane.ReasonAgentsLate, "None of %d agents has connected in %s.", expected, longestWait)
 	default:
 		return plane.Retry(plane.ReasonWaitingForAgents, "Waiting for the tunnel's agents to reach this pod.")
 	}

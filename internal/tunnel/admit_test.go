@@ -16,14 +16,15 @@ func TestAdmit(t *testing.T) {
 		facts tunnel.Facts
 		want  plane.Reason
 	}{
-		"the only pod goes in at once":    {tunnel.Facts{}, plane.ReasonNoAgentsToAwait},
-		"so does one without workers":     {tunnel.Facts{Serving: []int{0, 0}}, plane.ReasonNoAgentsToAwait},
-		"one agent of many is too few":    {tunnel.Facts{Serving: []int{1, 3}, Own: 1, Waited: 4 * time.Minute}, plane.ReasonWaitingForAgents},
-		"all of them are enough":          {tunnel.Facts{Serving: []int{1, 3}, Own: 3}, plane.ReasonAgentsConnected},
-		"one count among others serves":   {tunnel.Facts{Serving: []int{unknown, 3}, Own: 2, Waited: 2 * time.Minute}, plane.ReasonWaitingForAgents},
-		"the wait has an end":             {tunnel.Facts{Serving: []int{3}, Waited: 5 * time.Minute}, plane.ReasonAgentsLate},
-		"no count is not no agent":        {tunnel.Facts{Serving: []int{unknown, 0}, Own: 1}, plane.ReasonWaitingForAgents},
-		"without counts, a minute passes": {tunnel.Facts{Serving: []int{unknown}, Own: unknown, Waited: time.Minute}, plane.ReasonAgentsUncounted},
+		"the only pod goes in at once":     {tunnel.Facts{}, plane.ReasonNoAgentsToAwait},
+		"so does one without workers":      {tunnel.Facts{Serving: []int{0, 0}}, plane.ReasonNoAgentsToAwait},
+		"one agent of many is too few":     {tunnel.Facts{Serving: []int{1, 3}, Own: 1, Waited: 4 * time.Minute}, plane.ReasonWaitingForAgents},
+		"all of them are enough":           {tunnel.Facts{Serving: []int{1, 3}, Own: 3}, plane.ReasonAgentsConnected},
+		"one count among others serves":    {tunnel.Facts{Serving: []int{unknown, 3}, Own: 2, Waited: 2 * time.Minute}, plane.ReasonWaitingForAgents},
+		"the wait has an end":              {tunnel.Facts{Serving: []int{3}, Waited: 5 * time.Minute}, plane.ReasonAgentsLate},
+		"some agents are better than none": {tunnel.Facts{Serving: []int{3}, Own: 1, Waited: 5 * time.Minute}, plane.ReasonAgentsConnected},
+		"no count is not no agent":         {tunnel.Facts{Serving: []int{unknown, 0}, Own: 1}, plane.ReasonWaitingForAgents},
+		"without counts, a minute passes":  {tunnel.Facts{Serving: []int{unknown}, Own: unknown, Waited: time.Minute}, plane.ReasonAgentsUncounted},
 	} {
 		verdict := tunnel.Admit(tt.facts)
 		NewWithT(t).Expect(verdict.Reason).To(Equal(tt.want), name)

@@ -49,6 +49,9 @@ type Inputs struct {
 
 // Deployment renders the control plane's pods. The current Deployment is blank if there is none.
 func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.Deployment, error) {
+	if err := checkCompaction(p, in.Storage); err != nil {
+		return nil, err
+	}
 	wanted, stage := p.Spec.Deployment, plane.StageServing
 	if p.WaitsForAgents() {
 		stage = plane.StageStarting

@@ -72,7 +72,6 @@ func askedOf(p *plane.Plane, in Inputs, wanted *appsv1.Deployment) asked {
 }
 
 // Notes describes the template that runs, and the one that is wanted.
-// A Deployment without a note is taken to have what the user asks now, so that whatever differs in it waits for a turn.
 func Notes(p *plane.Plane, in Inputs, current, wanted *appsv1.Deployment) (running, next rollout.Note, err error) {
 	settings, settingsErr := json.Marshal(askedOf(p, in, wanted))
 	template, templateErr := json.Marshal(wanted.Spec.Template)
@@ -81,15 +80,24 @@ func Notes(p *plane.Plane, in Inputs, current, wanted *appsv1.Deployment) (runni
 	}
 	next = rollout.Note{Asked: kube.Digest(settings), Template: kube.Digest(template), Inputs: inputsOf(wanted, in), Expiry: startupExpiry(in)}
 	running, hasNote := rollout.NoteOf(current)
-	if hasNote {
-		return running, next, nil
-	}
-	running = rollout.Note{Asked: next.Asked, Inputs: inputsOf(current, in), Expiry: next.Expiry}
-	isStoppedForTransfer := current.Spec.Replicas != nil && *current.Spec.Replicas == 0 && p.Replicas > 0
-	if isStoppedForTransfer || in.IsRolloutDue || current.Spec.Template.Annotations[VersionAnnotation] != p.Version.Text {
-		running.Asked = ""
+	if !hasNote {
+		running = presumedNote(p, in, current, next)
 	}
 	return running, next, nil
+}
+
+// presumedNote describes a Deployment that has no note. It is taken to have what the user asks now, so that whatever
+// differs in it waits for a turn, unless the user has plainly asked for something else.
+func presumedNote(p *plane.Plane, in Inputs, current *appsv1.Deployment, next rollout.Note) rollout.Note {
+	const otherSettings = "unknown"
+	// A Deployment that was stopped for a migration may name the former store.
+	startsAgain := current.Spec.Replicas != nil && *current.Spec.Replicas == 0 && p.Replicas > 0
+	hasOtherVersion := current.Spec.Template.Annotations[VersionAnnotation] != p.Version.Text
+	note := rollout.Note{Asked: next.Asked, Inputs: inputsOf(current, in), Expiry: next.Expiry}
+	if startsAgain || hasOtherVersion || in.IsRolloutDue {
+		note.Asked = otherSettings
+	}
+	return note
 }
 
 // inputsOf covers the files that a Deployment's pods read as they start, and the addresses of their stores.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -101,8 +102,7 @@ func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {
 
 func storageFlags(storage datastore.Connection) args.Flags {
 	if storage.NeedsKine() {
-		// The database is this tenant's alone, so its API servers compact it, and know what they may no longer serve.
-		return args.Flags{args.Default("etcd-compaction-interval", "4m"), args.Fixed("etcd-servers", kineSocket), args.Fixed("etcd-prefix", storage.Prefix)}
+		return args.Flags{compactionFlag(storage), args.Fixed("etcd-servers", kineSocket), args.Fixed("etcd-prefix", storage.Prefix)}
 	}
 	var overrides []string
 	for _, resource := range slices.Sorted(maps.Keys(storage.Overrides)) {
@@ -113,7 +113,7 @@ func storageFlags(storage datastore.Connection) args.Flags {
 		override = args.Fixed("etcd-servers-overrides", strings.Join(overrides, ","))
 	}
 	return args.Flags{
-		args.Fixed("etcd-compaction-interval", "0"), // it would compact every tenant's history
+		compactionFlag(storage),
 		args.Fixed("etcd-servers", strings.Join(storage.Endpoints, ",")), override,
 		args.Fixed("etcd-prefix", storage.Prefix),
 		args.Fixed("etcd-cafile", storageDir+"/"+datastore.CAFile),
@@ -122,9 +122,29 @@ func storageFlags(storage datastore.Connection) args.Flags {
 	}
 }
 
+// compactionFlag depends on the store. Check does not know that, so checkCompaction follows it.
+func compactionFlag(storage datastore.Connection) args.Flag {
+	if isEtcd := len(storage.Endpoints) > 0; isEtcd {
+		// The history is all tenants', so the manager compacts it. A century stands for never: with 0, the API server would
+		// not follow that compaction either, and its cache would keep an idle resource's history for good.
+		return args.Fixed("etcd-compaction-interval", "876000h", "0")
+	}
+	// An SQL database is this tenant's alone, so its API servers compact it, and know what they may no longer serve.
+	return args.Default("etcd-compaction-interval", "4m")
+}
+
+func checkCompaction(p *plane.Plane, storage datastore.Connection) error {
+	problems := args.Flags{compactionFlag(storage)}.Check(p.Spec.APIServer.ExtraArgs, field.NewPath("spec", "apiServer", "extraArgs"))
+	if len(problems) > 0 {
+		return plane.Stall(plane.ReasonInvalidSpec, "%v", problems.ToAggregate())
+	}
+	return nil
+}
+
 func kineFlags(p *plane.Plane, storage datastore.Connection) args.Flags {
 	flags := kine.Flags(storage, storageDir, kineSocket)
-	if args.Value(p.Spec.APIServer.ExtraArgs, "etcd-compaction-interval") == "0" {
+	interval, err := time.ParseDuration(args.Value(p.Spec.APIServer.ExtraArgs, "etcd-compaction-interval"))
+	if isTurnedOff := err == nil && interval == 0; isTurnedOff {
 		return append(flags, args.Default("compact-interval", "5m"))
 	}
 	// The API server asks only for a revision that is a whole interval old. kine would keep a thousand more, which in a quiet cluster is most of them.

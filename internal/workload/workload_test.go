@@ -1,6 +1,7 @@
 package workload_test
 
 import (
+	"slices"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -8,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/plane/planetest"
 	"github.com/hangar-capi/hangar/internal/workload"
@@ -116,4 +118,24 @@ deployment:
 	g.Expect([]int32{apiServer.LivenessProbe.PeriodSeconds, apiServer.LivenessProbe.TimeoutSeconds, apiServer.StartupProbe.FailureThreshold}).To(Equal([]int32{7, 9, 600}))
 	g.Expect([]int32{scheduler.LivenessProbe.PeriodSeconds, scheduler.ReadinessProbe.FailureThreshold}).To(Equal([]int32{3, 2}))
 	g.Expect(scheduler.StartupProbe).To(BeNil())
+}
+
+func TestKineCompactsIfTheAPIServerDoesNot(t *testing.T) {
+	onSQL := inputs
+	onSQL.Storage = datastore.Connection{Files: pki.Files{datastore.KineFile: []byte("postgres://store.example")}}
+	for interval, want := range map[string]bool{"0": true, "0s": true, "0m0s": true, "1m": false} {
+		p := planetest.Valid(t, `apiServer: {extraArgs: [--etcd-compaction-interval=`+interval+`]}`, "")
+		deployment, err := workload.Deployment(p, onSQL, &appsv1.Deployment{})
+		NewWithT(t).Expect(err).NotTo(HaveOccurred())
+		kine := containersOf(deployment.Spec.Template.Spec)["kine"]
+		NewWithT(t).Expect(slices.Contains(kine.Args, "--compact-interval=5m")).To(Equal(want), interval)
+	}
+}
+
+func TestOnEtcdTheUserMayOnlyTurnCompactionOff(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(render(t, `apiServer: {extraArgs: [--etcd-compaction-interval=0]}`)).NotTo(BeNil())
+	p := planetest.Valid(t, `apiServer: {extraArgs: [--etcd-compaction-interval=5m]}`, "")
+	g.Expect(workload.Check(p)).To(BeEmpty(), "on SQL it is the user's to set")
+	g.Expect(workload.Deployment(p, inputs, &appsv1.Deployment{})).Error().To(MatchError(ContainSubstring("spec.apiServer.extraArgs[0]")))
 }

@@ -31,9 +31,14 @@ spec:
         args:
         - --leader-elect
         - {{ print "--default-engine=" .Values.defaultEngine | quote }}
+        {{- /* With --reuse-values, a value that the installed chart did not have is absent. */}}
+        {{- if hasKey .Values "kamajiProviderNamespace" }}
         - {{ print "--kamaji-provider-namespace=" .Values.kamajiProviderNamespace | quote }}
+        {{- end }}
         - {{ print "--image-mirror=" .Values.imageMirror | quote }}
+        {{- if hasKey .Values "maxConcurrentRollouts" }}
         - --max-concurrent-rollouts={{ int .Values.maxConcurrentRollouts }}
+        {{- end }}
         - {{ print "--namespace=" .Values.watchNamespace | quote }}
         - {{ print "--watch-filter=" .Values.watchFilter | quote }}
         {{- range $name, $isOn := .Values.featureGates }}

@@ -23,5 +23,13 @@ spec:
     matchLabels:
       app.kubernetes.io/name: hangar
   endpoints:
-  - {port: metrics, honorLabels: true, interval: {{ .Values.serviceMonitor.interval | quote }}}
+  - port: metrics
+    honorLabels: true
+    interval: {{ .Values.serviceMonitor.interval | quote }}
+    {{- if not (has "--metrics-secure=false" .Values.extraArgs) }}
+    scheme: https
+    bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+    # The manager signs its own certificate as it starts.
+    tlsConfig: {insecureSkipVerify: true}
+    {{- end }}
 {{- end }}

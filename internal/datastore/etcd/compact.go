@@ -8,6 +8,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
 )
 
 const (
@@ -16,6 +17,10 @@ const (
 	// shortHistory is kept while the store is nearly full.
 	shortHistory = time.Minute
 	compactEvery = time.Minute
+	// readersPrefix has a key for each backup or migration that reads. It is in the store, since several managers may share that.
+	readersPrefix = "hangar/readers/"
+	// readerSeconds is how long such a key outlives a manager that has died.
+	readerSeconds = 60
 )
 
 // A history remembers which revision the store had when.
@@ -46,11 +51,40 @@ func (s *Store) Compact(ctx context.Context, space Space, now time.Time) error {
 		keep = shortHistory
 	}
 	revision, isDue := s.history.due(now, space.Revision, keep)
-	if !isDue || s.scans.Load() > 0 {
+	if !isDue {
 		return nil
 	}
-	s.history.compactedAt = now
-	return s.attempt(ctx, func(ctx context.Context) error { return s.compactTo(ctx, revision) })
+	return s.attempt(ctx, func(ctx context.Context) error {
+		readers, err := s.client.Get(ctx, readersPrefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
+		if err != nil || readers.Count > 0 {
+			return err
+		}
+		s.history.compactedAt = now
+		return s.compactTo(ctx, revision)
+	})
+}
+
+// holdHistory keeps every manager from compacting until release is called. A full store takes no such note, and can be read all the same.
+func (s *Store) holdHistory(ctx context.Context) (release func(), err error) {
+	release = func() {}
+	if !s.isManaged {
+		return release, nil
+	}
+	var lease *clientv3.LeaseGrantResponse
+	err = s.attempt(ctx, func(ctx context.Context) (err error) {
+		if lease, err = s.client.Grant(ctx, readerSeconds); err == nil {
+			_, err = s.client.Put(ctx, fmt.Sprint(readersPrefix, lease.ID), "", clientv3.WithLease(lease.ID))
+		}
+		return wrapUnless(err, rpctypes.ErrNoSpace, "noting a reader")
+	})
+	if err != nil || lease == nil {
+		return release, err
+	}
+	session, err := concurrency.NewSession(s.client, concurrency.WithLease(lease.ID), concurrency.WithTTL(readerSeconds))
+	if err != nil {
+		return release, fmt.Errorf("renewing a reader's lease: %w", err)
+	}
+	return func() { _ = session.Close() }, nil // the lease runs out otherwise
 }
 
 // compactTo compacts, and tells the API servers.

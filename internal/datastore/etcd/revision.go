@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -21,15 +22,18 @@ const (
 )
 
 // Open implements datastore.Store.
-func (s *Store) Open(_ context.Context, tenant datastore.Tenant) (*datastore.Keyspace, error) {
+func (s *Store) Open(ctx context.Context, tenant datastore.Tenant) (*datastore.Keyspace, error) {
 	// A connection of its own, so that a bulk of data does not queue before other tenants' claims.
 	client, err := Dial(s.network, s.endpoints, s.access.Credential)
 	if err != nil {
 		return nil, err
 	}
-	s.scans.Add(1)
+	release, err := s.holdHistory(ctx)
+	if err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
 	return &datastore.Keyspace{Client: client, Prefix: dataPrefix(tenant.Schema), Close: func() {
-		s.scans.Add(-1)
+		release()
 		_ = client.Close() // every call has returned
 	}}, nil
 }

@@ -28,10 +28,16 @@ type Space struct {
 // IsTight says whether people should be warned.
 func (s Space) IsTight() bool { return s.Quota > 0 && s.Size > s.Quota/10*8 }
 
+// isFull says whether ending an alarm would only raise the next.
+func (s Space) isFull() bool { return s.Size >= s.Quota/10*9 }
+
+// leastGain is the fewest bytes that are worth pausing a member for.
+func (s Space) leastGain() int64 { return s.Quota / 20 }
+
 // WorthDefragmenting weighs the space won against the pause of the member.
 func (s Space) WorthDefragmenting() bool {
 	free := s.Size - s.InUse
-	return free > s.Quota/20 && (free > s.Size/2 || s.IsTight() || s.Alarm)
+	return free > s.leastGain() && (free > s.Size/2 || s.IsTight() || s.Alarm)
 }
 
 // A probe is the last defragmentation that was made only to learn how much a full store holds.
@@ -64,7 +70,7 @@ func (s *Store) Space(ctx context.Context) (space Space, err error) {
 // It must be called only while every member is ready, since it pauses one.
 func (s *Store) Reclaim(ctx context.Context, space Space) error {
 	// Which member gave that size is chance, and it may be the one that has just been defragmented.
-	if space.Size < space.Quota/20 && !space.Alarm && !s.defragmenting.Load() {
+	if space.Size < space.leastGain() && !space.Alarm && !s.defragmenting.Load() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, defragmentTimeout)
@@ -85,15 +91,14 @@ func (s *Store) Reclaim(ctx context.Context, space Space) error {
 		}
 	}
 
-	next := nextToDefragment(spaces, space.Alarm)
-	s.defragmenting.Store(next >= 0)
-	isFull := slices.ContainsFunc(spaces, func(own Space) bool { return own.Size >= own.Quota/10*9 })
+	next, isAnyWorthIt := nextToDefragment(spaces, space.Alarm)
+	s.defragmenting.Store(isAnyWorthIt)
 	switch {
-	case next >= 0:
+	case isAnyWorthIt:
 		return s.defragment(ctx, members[next])
 	case !space.Alarm:
 		return nil
-	case !isFull:
+	case !slices.ContainsFunc(spaces, Space.isFull):
 		return s.endAlarm(ctx)
 	case space.Revision == s.probe.revision || time.Now().Before(s.probe.notBefore):
 		return nil // nothing has been deleted since the last look, or that was a moment ago
@@ -102,18 +107,19 @@ func (s *Store) Reclaim(ctx context.Context, space Space) error {
 	}
 }
 
-// nextToDefragment returns the index of a member that is worth it, or -1.
+// nextToDefragment returns the index of a member that is worth it.
 //
 // A member counts freed pages only after further writes, and under an alarm there are none. All hold the same data,
 // so the lowest figure, which is that of a member just defragmented, then stands for all.
-func nextToDefragment(members []Space, hasAlarm bool) int {
+func nextToDefragment(members []Space, hasAlarm bool) (index int, isFound bool) {
 	leastInUse := slices.MinFunc(members, func(a, b Space) int { return cmp.Compare(a.InUse, b.InUse) }).InUse
-	return slices.IndexFunc(members, func(own Space) bool {
+	index = slices.IndexFunc(members, func(own Space) bool {
 		if hasAlarm {
 			own.InUse = leastInUse
 		}
 		return own.WorthDefragmenting()
 	})
+	return index, index >= 0
 }
 
 // probeMember defragments a member whose figures promise nothing, since under an alarm only that shows what was deleted.

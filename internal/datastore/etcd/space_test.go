@@ -55,6 +55,9 @@ func TestFullStoreTakesWritesAgainOnceItsDataIsDeleted(t *testing.T) {
 	for range 5 {
 		g.Eventually(tend).Should(HaveField("Alarm", true), "its data is still there")
 	}
+	backup, err := store.Open(ctx, datastore.Tenant{Schema: "filler"})
+	g.Expect(err).NotTo(HaveOccurred(), "a full store can be backed up")
+	backup.Close()
 
 	must(client.Delete(ctx, "/filler/", clientv3.WithPrefix()))
 	g.Eventually(tend).WithPolling(200 * time.Millisecond).Should(HaveField("Alarm", false))
@@ -78,7 +81,9 @@ func TestHistoryEndsAfterFiveMinutesUnlessABackupReads(t *testing.T) {
 	third := must(tenantClient.Put(ctx, "/a/key", "3")).Header.Revision
 	r.Expect(readFirstAt(4)).To(Succeed())
 
-	backup := must(r.store.Open(ctx, tenant("a")))
+	otherManager := must(etcd.Open(r.network, r.access, true))
+	t.Cleanup(func() { _ = otherManager.Close() })
+	backup := must(otherManager.Open(ctx, tenant("a")))
 	r.Expect(readFirstAt(5)).To(Succeed())
 	backup.Close()
 	r.Expect(readFirstAt(6)).To(MatchError(rpctypes.ErrCompacted))

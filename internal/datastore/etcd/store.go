@@ -40,8 +40,6 @@ type Store struct {
 	tls       *tls.Config
 	// isManaged lets Hangar turn authentication on. In another's etcd, that would lock out whoever else uses it.
 	isManaged bool
-	// scans counts the open keyspaces, which need the history.
-	scans atomic.Int32
 	// defragmenting is true from one member's defragmentation until no other needs it.
 	defragmenting atomic.Bool
 	// history and probe are used by one pass of the DataStore's controller at a time.

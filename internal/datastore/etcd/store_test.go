@@ -22,6 +22,7 @@ type rig struct {
 	t       *testing.T
 	network *testenv.Loopback
 	store   *etcd.Store
+	access  datastore.Access
 	root    *clientv3.Client
 }
 
@@ -40,9 +41,10 @@ func start(t *testing.T) rig {
 	t.Cleanup(process.Stop)
 	r.network.Route("store.example:2379", port)
 
-	r.store, err = etcd.Open(r.network, datastore.Access{
+	r.access = datastore.Access{
 		Endpoints: []plane.Endpoint{{Host: "store.example", Port: 2379}}, Credential: pki.Credential{CA: ca.Bundle(), Client: files.Pair("root")}, Issuer: &ca,
-	}, true)
+	}
+	r.store, err = etcd.Open(r.network, r.access, true)
 	r.Expect(err).NotTo(HaveOccurred())
 	t.Cleanup(func() { _ = r.store.Close() })
 	r.Eventually(func() error { return r.store.Secure(t.Context()) }, testenv.Patience).Should(Succeed(), process.Log)

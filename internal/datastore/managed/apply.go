@@ -31,43 +31,53 @@ var imageTag = regexp.MustCompile(`:v?(3\.\d+\.\d+)[^/]*$`)
 
 var smallestVolume, defaultVolume = resource.MustParse("1Gi"), resource.MustParse("10Gi")
 
-// Apply makes or updates everything that the etcd runs on. It returns when the first of the members' certificates expires.
-func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror, now time.Time) (expiry time.Time, err error) {
+// Applied is how the members stand after Apply.
+type Applied struct {
+	// Expiry is when the first of their certificates ends.
+	Expiry time.Time
+	// IsRolling is true if they are being replaced. The cache may not show that yet.
+	IsRolling bool
+}
+
+// Apply makes or updates everything that the etcd runs on.
+func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror, now time.Time) (Applied, error) {
 	l, err := e.lay(ctx, h, spec, mirror)
 	if err != nil {
-		return expiry, err
+		return Applied{}, err
 	}
 	keys, err := e.openKeys(ctx, h, now)
 	if err != nil {
-		return expiry, err
+		return Applied{}, err
 	}
 	// etcd reads its certificates again for each connection, so renewing them restarts nothing.
 	files, err := kube.SyncCertificates(ctx, h, e.owned(e.FilesSecret()), e.rotate, func(current *corev1.Secret) (*corev1.Secret, error) {
 		return e.memberFiles(keys, current.Data, now)
 	})
 	if err != nil {
-		return expiry, err
+		return Applied{}, err
 	}
-	return pki.Files(files.Data).Expiry(), e.run(ctx, h, l, keys)
+	applied := Applied{Expiry: pki.Files(files.Data).Expiry()}
+	members, err := e.run(ctx, h, l, keys)
+	if err != nil {
+		return applied, err
+	}
+	applied.IsRolling = isRolling(members)
+	return applied, e.replaceStuck(ctx, h, members)
 }
 
-func (e Etcd) run(ctx context.Context, h kube.Host, l layout, keys Keys) error {
+func (e Etcd) run(ctx context.Context, h kube.Host, l layout, keys Keys) (*appsv1.StatefulSet, error) {
 	// A new StatefulSet would make empty volumes under the names of those that a restore has yet to bring back.
 	if keys.Formed && l.isNew {
 		if count, err := e.countVolumes(ctx, h); err != nil || count < Quorum {
-			return cmp.Or(err, error(plane.Stall(plane.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))))
+			return nil, cmp.Or(err, error(plane.Stall(plane.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))))
 		}
 	}
 	for _, object := range e.fixtures() {
 		if _, err := kube.Apply(ctx, h, object); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	members, err := kube.Apply(ctx, h, e.statefulSet(l))
-	if err != nil {
-		return err
-	}
-	return e.replaceStuck(ctx, h, members)
+	return kube.Apply(ctx, h, e.statefulSet(l))
 }
 
 // replaceStuck deletes the members that cannot run with an outdated template. A StatefulSet replaces one pod and waits
@@ -182,17 +192,6 @@ func EnsureNamespace(ctx context.Context, h kube.Host) error {
 		Name: hangarv1.StorageNamespace, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},
 	}}
 	return kube.Explain(client.IgnoreAlreadyExists(h.Client.Create(ctx, namespace)), namespace)
-}
-
-// IsRolling says whether the members are being replaced. It reads past the cache, which may not have the change that was just applied.
-func (e Etcd) IsRolling(ctx context.Context, h kube.Host) (bool, error) {
-	members, err := kube.Fresh[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
-	if members == nil {
-		return false, err
-	}
-	status := members.Status
-	// The current revision becomes the updated one only when every member has it, and is ready.
-	return status.ObservedGeneration < members.Generation || status.CurrentRevision != status.UpdateRevision || status.UpdatedReplicas < status.Replicas, nil
 }
 
 // Observe counts the ready members, and says what the others wait for.

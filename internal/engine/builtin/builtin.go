@@ -139,7 +139,7 @@ func (r *run) furnish(ctx context.Context, reach plane.Reach) {
 				return err
 			}
 			contents.Wanted = append(contents.Wanted, backends...)
-			contents.HoldsPods = state.Rollout.HoldsAddons
+			contents.HoldsPods = !state.Rollout.IsThrough
 			return c.Sync(ctx, contents)
 		}
 	}

@@ -18,9 +18,17 @@ func (r *run) deploy(ctx context.Context, in workload.Inputs) error {
 	}
 	p := r.hosted
 	var pending plane.Verdict
-	deployment, err := kube.Sync(ctx, r.host, &appsv1.Deployment{ObjectMeta: p.Meta(p.Name)}, func(current *appsv1.Deployment) (wanted *appsv1.Deployment, err error) {
-		wanted, pending, err = r.renderPaced(ctx, in, current)
-		return wanted, err
+	// Sync may render twice. A turn that is asked for twice is granted once.
+	deployment, err := kube.Sync(ctx, r.host, &appsv1.Deployment{ObjectMeta: p.Meta(p.Name)}, func(current *appsv1.Deployment) (*appsv1.Deployment, error) {
+		change, err := r.propose(ctx, in, current)
+		if err != nil {
+			return nil, err
+		}
+		var isHeld bool
+		if pending, isHeld = r.askQueue(change); isHeld {
+			return change.held()
+		}
+		return change.made()
 	})
 	if plane.VerdictOf(err).State == plane.Stalled {
 		r.Rollouts.Leave(r.p.Key(r.p.Name)) // a Deployment that is refused has started no rollout
@@ -33,74 +41,85 @@ func (r *run) deploy(ctx context.Context, in workload.Inputs) error {
 	}
 	note, _ := rollout.NoteOf(deployment)
 	isWaiting := pending.State == plane.Waiting
-	if !note.HasTurn && !isWaiting {
+	isThrough := !note.HasTurn && !isWaiting
+	if isThrough {
 		r.Rollouts.Leave(r.p.Key(r.p.Name))
 	}
-	r.state.Rollout = plane.Rollout{
-		Pending:     pending,
-		Failure:     r.followTurn(r.p.Identity, deployment, *r.state.Pods),
-		HoldsAddons: isWaiting || note.HasTurn,
-	}
+	r.state.Rollout = plane.Rollout{Pending: pending, Failure: r.followTurn(r.p.Identity, deployment, *r.state.Pods), IsThrough: isThrough}
 	_, err = kube.Apply(ctx, r.host, workload.Budget(p))
 	return err
 }
 
-// renderPaced renders the Deployment with the template that it may have now, and says what a newer one waits for.
-func (r *run) renderPaced(ctx context.Context, in workload.Inputs, current *appsv1.Deployment) (*appsv1.Deployment, plane.Verdict, error) {
+// A proposal is the step from the Deployment that runs to the one that is wanted.
+type proposal struct {
+	current, wanted *appsv1.Deployment
+	// running and next describe their pod templates.
+	running, next rollout.Note
+	action        rollout.Action
+}
+
+// propose renders the Deployment, and decides how urgent its pod template is. It changes nothing.
+func (r *run) propose(ctx context.Context, in workload.Inputs, current *appsv1.Deployment) (proposal, error) {
 	p := r.hosted
 	pods, err := podsOf(ctx, r.host, p.Identity, current)
 	if err != nil {
-		return nil, plane.Verdict{}, err
+		return proposal{}, err
 	}
 	hasOlderPod := !pods.OldestCreated.IsZero() && pods.OldestCreated.Before(p.RolloutAfter)
 	in.IsRolloutDue = hasOlderPod && !r.now.Before(p.RolloutAfter)
-	wanted, err := workload.Deployment(p, in, current)
-	if err != nil {
-		return nil, plane.Verdict{}, err
-	}
-	running, next, err := workload.Notes(p, in, current, wanted)
-	if err != nil {
-		return nil, plane.Verdict{}, err
-	}
 
+	change := proposal{current: current, action: rollout.Asked}
+	if change.wanted, err = workload.Deployment(p, in, current); err != nil {
+		return proposal{}, err
+	}
+	if change.running, change.next, err = workload.Notes(p, in, current, change.wanted); err != nil {
+		return proposal{}, err
+	}
 	progress := rollout.ProgressOf(current, *pods)
-	running.HasTurn = running.HasTurn && !progress.HasEnded(*pods) && p.Replicas > 0
-	action := rollout.Asked
-	if current.UID != "" {
-		action = rollout.Decide(rollout.Facts{Running: running, Wanted: next, Pods: *pods, Progress: progress, Replicas: p.Replicas, Now: r.now})
+	if progress.Outcome(*pods, r.now).HasEnded || p.Replicas == 0 {
+		change.running.HasTurn = false
 	}
-	pending, isHeld := r.hold(action, current, wanted)
-	if isHeld {
-		workload.KeepTemplate(wanted, current)
-		return wanted, pending, running.WriteTo(wanted)
+	if exists := current.UID != ""; exists {
+		change.action = rollout.Decide(rollout.Facts{Running: change.running, Wanted: change.next, Pods: *pods, Progress: progress, SpecReplicas: p.Replicas, Now: r.now})
 	}
-	// The user's own change takes the control plane out of the queue: its failure must not halt the others.
-	next.HasTurn = action == rollout.NeedsTurn || running.HasTurn && action != rollout.Asked
-	return wanted, plane.Succeed(plane.ReasonUpToDate, ""), next.WriteTo(wanted)
+	return change, nil
 }
 
-// hold says whether the current template stays, and why. It takes a turn if the action needs one.
-func (r *run) hold(action rollout.Action, current, wanted *appsv1.Deployment) (why plane.Verdict, isHeld bool) {
+// held is the wanted Deployment with the pod template that it has now.
+func (p proposal) held() (*appsv1.Deployment, error) {
+	workload.KeepTemplate(p.wanted, p.current)
+	return p.wanted, p.running.WriteTo(p.wanted)
+}
+
+// made is the wanted Deployment with its new pod template.
+func (p proposal) made() (*appsv1.Deployment, error) {
+	takesTurn := p.action == rollout.NeedsTurn
+	// The user's own change takes the control plane out of the queue: its failure must not halt the others.
+	keepsTurn := p.running.HasTurn && p.action != rollout.Asked
+	p.next.HasTurn = takesTurn || keepsTurn
+	return p.wanted, p.next.WriteTo(p.wanted)
+}
+
+// askQueue says whether the current pod template stays, and gives RolloutPending's verdict. It takes a turn if the action needs one.
+func (r *run) askQueue(change proposal) (pending plane.Verdict, isHeld bool) {
+	newImages := rollout.NewImages(change.current.Spec.Template.Spec, change.wanted.Spec.Template.Spec)
 	var obstacle error
-	switch action {
+	switch change.action {
 	case rollout.Asleep:
-		return plane.Succeed(plane.ReasonSleeping, "It gets the new pod template when it wakes."), true
+		return plane.Succeed(plane.ReasonSleeping, "Its pod template is looked at when it wakes."), true
 	case rollout.Unhealthy:
 		obstacle = plane.Wait(plane.ReasonNotHealthy, "A rollout starts only while the present pods are well, and none is under way.")
 	case rollout.Waking:
-		obstacle = r.Rollouts.Halted()
+		obstacle = r.Rollouts.AskToWake(newImages)
 	case rollout.NeedsTurn:
-		obstacle = r.Rollouts.Ask(r.p.Key(r.p.Name), rollout.Request{
-			Stores:    r.keys.Placement.StoresInUse(),
-			NewImages: rollout.NewImages(current.Spec.Template.Spec, wanted.Spec.Template.Spec),
-		})
+		obstacle = r.Rollouts.Ask(r.p.Key(r.p.Name), rollout.Request{Stores: r.keys.Placement.StoresInUse(), NewImages: newImages})
 	}
 	if obstacle == nil {
-		return plane.Verdict{}, false
+		return plane.Succeed(plane.ReasonUpToDate, ""), false
 	}
-	why = plane.VerdictOf(obstacle)
-	why.Message += " To replace the pods now, set spec.rollout.after to the present time."
-	return why, true
+	pending = plane.VerdictOf(obstacle)
+	pending.Message += " To replace the pods now, set spec.rollout.after to the present time."
+	return pending, true
 }
 
 // followTurn tells the queue how a Deployment that holds a turn is doing. It returns a stall if the rollout has failed.
@@ -108,17 +127,19 @@ func (e *Engine) followTurn(id plane.Identity, deployment *appsv1.Deployment, po
 	if note, _ := rollout.NoteOf(deployment); !note.HasTurn {
 		return plane.Verdict{}
 	}
-	key, progress := id.Key(id.Name), rollout.ProgressOf(deployment, pods)
+	key := id.Key(id.Name)
+	outcome := rollout.ProgressOf(deployment, pods).Outcome(pods, e.Now())
+	hasFailed := outcome.Failure.State != plane.Unknown
 	switch {
 	case pods.Wanted == 0:
 		e.Rollouts.Leave(key) // no pod has tried the template
-	case progress.HasEnded(pods):
+	case outcome.HasEnded:
 		e.Rollouts.Finished(key, rollout.Images(deployment.Spec.Template.Spec))
 	default:
-		e.Rollouts.Rolling(key, progress.HasFailed())
+		e.Rollouts.Rolling(key, hasFailed)
 	}
-	if !progress.HasFailed() {
+	if !hasFailed {
 		return plane.Verdict{}
 	}
-	return plane.Stall(plane.ReasonRolloutFailed, "A rollout that Hangar began has failed, and no other starts until it is mended. %s", progress.Failure.Message)
+	return plane.Stall(plane.ReasonRolloutFailed, "A rollout that Hangar began has failed, and no other starts until it is mended. %s", outcome.Failure.Message)
 }

@@ -53,6 +53,9 @@ func podsOf(ctx context.Context, host kube.Host, id plane.Identity, deployment *
 	for _, pod := range pods {
 		if pod.DeletionTimestamp != nil {
 			seen.Leaving++
+			if pod.DeletionTimestamp.After(seen.LeavingUntil) {
+				seen.LeavingUntil = pod.DeletionTimestamp.Time
+			}
 		}
 		if since, ready := kube.ReadySince(pod); ready && (seen.ReadySince.IsZero() || since.Before(seen.ReadySince)) {
 			seen.ReadySince = since
@@ -91,11 +94,14 @@ func notePodsThatStay(seen *plane.Pods, pods []corev1.Pod) {
 		if created.After(seen.NewestCreated) {
 			seen.NewestCreated = created
 		}
-		gate := tunnel.Condition(&pod, plane.AgentsGate).Status
-		if gate == corev1.ConditionFalse {
+		gate := tunnel.Condition(&pod, plane.AgentsGate)
+		if gate.Status == corev1.ConditionFalse {
 			seen.AwaitingAgents = pod.Name
 		}
-		if gate == corev1.ConditionTrue || kube.IsReady(pod) {
+		if gate.Reason == string(plane.ReasonAgentsLate) {
+			seen.WithoutAgents = pod.Name
+		}
+		if gate.Status == corev1.ConditionTrue || kube.IsReady(pod) {
 			admitted = append(admitted, []byte(pod.Name))
 		}
 	}

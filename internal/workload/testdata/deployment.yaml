@@ -209,7 +209,7 @@ spec:
         - mountPath: /run/konnectivity
           name: konnectivity-uds
       - args:
-        - --etcd-compaction-interval=0
+        - --etcd-compaction-interval=876000h
         - --etcd-servers=https://store.example:2379
         - --etcd-prefix=/schema
         - --etcd-cafile=/etc/hangar/datastore/ca.crt

@@ -1,0 +1,47 @@
+package managed
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// Running is what the cache shows of the members. It is empty if they have yet to be made.
+type Running struct {
+	Image     string
+	IsRolling bool
+}
+
+// Running looks at the members' StatefulSet.
+func (e Etcd) Running(ctx context.Context, h kube.Host) (Running, error) {
+	members, err := kube.Cached[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
+	if members == nil {
+		return Running{}, err
+	}
+	return Running{Image: members.Spec.Template.Spec.Containers[0].Image, IsRolling: isRolling(members)}, nil
+}
+
+// IsImageOnTrial says whether a store is replacing its members with that image. It reads past the cache, as that may have just begun.
+func IsImageOnTrial(ctx context.Context, h kube.Host, image string) (bool, error) {
+	var all appsv1.StatefulSetList
+	if err := h.Live.List(ctx, &all, client.InNamespace(hangarv1.StorageNamespace), client.HasLabels{plane.OwnerLabel}); err != nil {
+		return false, fmt.Errorf("listing the stores' StatefulSets: %w", err)
+	}
+	return slices.ContainsFunc(all.Items, func(members appsv1.StatefulSet) bool {
+		hasChanged := members.Generation > 1
+		return hasChanged && isRolling(&members) && members.Spec.Template.Spec.Containers[0].Image == image
+	}), nil
+}
+
+func isRolling(members *appsv1.StatefulSet) bool {
+	status := members.Status
+	// The current revision becomes the updated one only when every member has it, and is ready.
+	return status.ObservedGeneration < members.Generation || status.CurrentRevision != status.UpdateRevision || status.UpdatedReplicas < status.Replicas
+}
