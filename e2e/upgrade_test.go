@@ -14,6 +14,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
@@ -36,16 +37,24 @@ const (
 // A fleet is the clusters that serve while Hangar is upgraded.
 type fleet []*cluster
 
-// rolling names the clusters that have pods of two templates, or are about to.
+// rolling names the clusters that have pods of more than one template. Pods that are leaving count.
 func (f fleet) rolling(ctx context.Context) (names []string, err error) {
-	var deployments appsv1.DeploymentList
-	err = admin.List(ctx, &deployments, client.HasLabels{plane.OwnerLabel})
-	for _, d := range deployments.Items {
-		if *d.Spec.Replicas > 0 && (d.Status.ObservedGeneration < d.Generation || d.Status.UpdatedReplicas < d.Status.Replicas) {
-			names = append(names, d.Name)
+	var pods corev1.PodList
+	if err := admin.List(ctx, &pods, client.HasLabels{plane.OwnerLabel}); err != nil {
+		return nil, err
+	}
+	for _, c := range f {
+		templates := sets.New[string]()
+		for _, pod := range pods.Items {
+			if pod.Namespace == c.Namespace {
+				templates.Insert(pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+			}
+		}
+		if len(templates) > 1 {
+			names = append(names, c.Name)
 		}
 	}
-	return names, err
+	return names, nil
 }
 
 // during reads each cluster's marker in turn throughout an action, and watches how many roll at once.
