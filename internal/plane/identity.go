@@ -21,8 +21,10 @@ const (
 	// StageLabel is StageServing on the pods that the Service selects. One that waits for the tunnel's agents starts without that value.
 	// Otherwise the Service's own EndpointSlice would list it as not ready, and kube-proxy would pick between that entry and Hangar's by chance.
 	StageLabel = "kamaji.clastix.io/component"
-	// StageServing and StageStarting are its values. The first is Kamaji's.
-	StageServing, StageStarting = "deployment", "starting"
+	// StageServing is the value that Kamaji gives all its pods.
+	StageServing = "deployment"
+	// StageStarting is the value until the agents have come.
+	StageStarting = "starting"
 
 	defaultAPIPort = 6443
 )
