@@ -25,8 +25,9 @@ demo-down: ## Remove the demo.
 test: ## Run the unit tests, and the integration tests on a real kube-apiserver and etcd.
 	$(TEST) -timeout 30m -skip '^TestLong' ./...
 
+# TestEveryProvidersSchema has one goroutine, and would take the detector minutes.
 test-race: ## Run the concurrent code under the race detector. Needs a C compiler.
-	CGO_ENABLED=1 $(TEST) -race $(addprefix ./internal/,backup datastore/etcd dial infra keyring kube pacing rollout tenant)
+	CGO_ENABLED=1 $(TEST) -race -skip TestEveryProvidersSchema $(addprefix ./internal/,backup datastore/etcd dial infra keyring kube pacing rollout tenant)
 	CGO_ENABLED=1 $(TEST) -race -timeout 30m -run '^Test(RolloutsThat|NewPodTakes|DependentsShare|RestoreOfOne|AFailedMigration|LeadershipIs|GateHolds)' ./controllers
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.

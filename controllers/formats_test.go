@@ -93,7 +93,11 @@ func TestBackupOfFormat1Restores(t *testing.T) {
 	}).Should(Succeed())
 	source.URL = url.String()
 
+	// The older a backup is, the further the revision is raised. That is one write in SQL, and would be millions in etcd.
+	store := s.Database(&testenv.Server{}, hangarv1.DriverPostgreSQL)
+	s.Create(store)
 	tenant := withTalos(s)
+	tenant.Plane.Spec.DataStoreName = store.Name
 	tenant.Plane.Spec.Restore = &v1alpha2.Restore{Source: source}
 	tenant.Apply().Allocate(testenv.Address).RunPod()
 	tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, plane.ReasonRestored)

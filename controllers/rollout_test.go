@@ -144,7 +144,9 @@ func TestAddonsKeepTheirPodsUntilTheControlPlaneHasRolled(t *testing.T) {
 
 func TestStoresTakeANewDefaultImageOneAtATime(t *testing.T) {
 	s := env.NewSite(t)
-	s.Draft("demo").Apply().AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, plane.ReasonClaimed)
+	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
+	tenant.ReportReplicas(1, 1)
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
 	second := newStore(s, hangarv1.ManagedEtcd{})
 	stores := []string{hangarv1.DefaultDataStore, second.Name}
 	membersOf := func(store string) *appsv1.StatefulSet { return inStorage(s, store+"-etcd", &appsv1.StatefulSet{}) }
@@ -167,10 +169,25 @@ func TestStoresTakeANewDefaultImageOneAtATime(t *testing.T) {
 		restoreStore(s)
 	}()
 
+	t.Log("A store that has never served holds no other back.")
+	s.StopManager()
+	s.Patch(membersOf(second.Name), `{"status": {"updatedReplicas": 0}}`, "status")
 	s.StartManager("--image-mirror=" + mirror)
-	s.Eventually(withMirror).Should(HaveLen(1))
-	s.Consistently(withMirror, time.Second).Should(HaveLen(1))
-	reportRolled(withMirror()[0])
+	s.Eventually(withMirror).Should(HaveLen(2))
+
+	t.Log("One that has served does, and the other's tenants name it.")
+	restoreStore(s)
+	s.StopManager()
+	s.Patch(second, `{"metadata": {"annotations": {"`+hangarv1.ServedAnnotation+`": "true"}}}`)
+	testenv.Edit(s, membersOf(second.Name), func(members *appsv1.StatefulSet) {
+		members.Spec.Template.Spec.Containers[0].Image = plane.Mirror(mirror).EtcdImage()
+	})
+	s.StartManager("--image-mirror=" + mirror)
+	s.Eventually(func() string {
+		return tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonDataStoreRolling)
+	}).Should(ContainSubstring(second.Name))
+	s.Consistently(withMirror, time.Second).Should(ConsistOf(second.Name))
+	reportRolled(second.Name)
 	s.Eventually(withMirror).Should(HaveLen(2))
 }
 

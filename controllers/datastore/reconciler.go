@@ -65,7 +65,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	if theirs := store.Labels[clusterv1.WatchLabel]; theirs != "" && r.WatchFilter != "" && theirs != r.WatchFilter {
 		metrics.ForgetStore(request.Name)
-		return reconcile.Result{}, r.noteRolling(ctx, store, false) // this manager's control planes may use it all the same
+		return reconcile.Result{}, r.noteRolling(ctx, store, "") // this manager's control planes may use it all the same
 	}
 
 	users, err := r.hold(ctx, store)
@@ -74,28 +74,30 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 
 	report := status.StoreReport{Awaited: users}
-	isRolling := false
+	var awaited string
 	if store.Spec.Managed != nil {
-		isRolling = r.runManaged(ctx, store, &report)
+		awaited = r.runManaged(ctx, store, &report)
 	} else {
 		report.Serving = plane.Judge(r.tendExternal(ctx, store, &report), plane.Succeed(plane.ReasonServing, "The database answers, and keeps its tenants apart."))
 	}
-	if err := errors.Join(r.noteRolling(ctx, store, isRolling), r.report(ctx, store, status.OfDataStore(store, report))); err != nil {
+	if err := errors.Join(r.noteRolling(ctx, store, awaited), r.report(ctx, store, status.OfDataStore(store, report))); err != nil {
 		return reconcile.Result{}, err
 	}
 	return r.next(request.NamespacedName, report), nil
 }
 
-// noteRolling holds back the paced rollouts of a store's tenants while its members are being replaced.
-func (r *Reconciler) noteRolling(ctx context.Context, store *hangarv1.DataStore, isRolling bool) error {
+// noteRolling holds back the paced rollouts of a store's tenants while its members, or those of the awaited store, are being replaced.
+func (r *Reconciler) noteRolling(ctx context.Context, store *hangarv1.DataStore, awaited string) error {
 	if store.Spec.Managed != nil {
 		running, err := managed.For(store).Running(ctx, r.Host)
 		if err != nil {
 			return err
 		}
-		isRolling = isRolling || running.IsRolling
+		if running.IsRolling {
+			awaited = store.Name
+		}
 	}
-	r.Rollouts.SetStore(store.Name, isRolling)
+	r.Rollouts.SetStore(store.Name, awaited)
 	return nil
 }
 

@@ -25,44 +25,44 @@ import (
 // countEvery spaces out the counting of keys, which is one request for each tenant.
 const countEvery = 2 * time.Minute
 
-// runManaged returns whether the members are being replaced, or are about to be.
-func (r *Reconciler) runManaged(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) (isRolling bool) {
+// runManaged returns the store that this one's tenants wait for, which is itself while its members are being replaced.
+func (r *Reconciler) runManaged(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) (awaited string) {
 	members := managed.For(store)
-	applied, err := r.applyInTurn(ctx, store)
+	applied, awaited, err := r.applyInTurn(ctx, store)
 	report.Applied, report.Expiry = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")), applied.Expiry
 	if report.ReadyMembers, report.Serving = members.Observe(ctx, r.Host); report.ReadyMembers >= managed.Quorum {
 		report.Serving = plane.Judge(r.tendManaged(ctx, store, report), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
 	} else if !report.Applied.IsDone() {
 		report.Serving = report.Applied
 	}
-	return applied.IsRolling
+	if applied.IsRolling {
+		return store.Name
+	}
+	return awaited
 }
 
 // applyInTurn gives a new default image to one store at a time, so that one which cannot be pulled costs one member in all.
-func (r *Reconciler) applyInTurn(ctx context.Context, store *hangarv1.DataStore) (managed.Applied, error) {
+// It names the store that goes first, if this one has to wait.
+func (r *Reconciler) applyInTurn(ctx context.Context, store *hangarv1.DataStore) (applied managed.Applied, awaited string, err error) {
 	members, spec := managed.For(store), *store.Spec.Managed
 	running, err := members.Running(ctx, r.Host)
 	if err != nil {
-		return managed.Applied{}, err
+		return managed.Applied{}, "", err
 	}
 	hasNewDefault := spec.Image == "" && running.Image != "" && running.Image != r.Mirror.EtcdImage()
 	// Members that are being replaced may be stuck, and the new image may be the correction.
-	if !hasNewDefault || running.IsRolling {
-		return members.Apply(ctx, r.Host, spec, r.Mirror, r.Now())
+	if hasNewDefault && !running.IsRolling {
+		r.newImage.Lock()
+		defer r.newImage.Unlock()
+		if awaited, err = managed.StoreOnTrial(ctx, r.Host, r.Mirror.EtcdImage()); err != nil {
+			return managed.Applied{}, store.Name, err
+		}
 	}
-
-	r.newImage.Lock()
-	defer r.newImage.Unlock()
-	mustWait, err := managed.IsImageOnTrial(ctx, r.Host, r.Mirror.EtcdImage())
-	if err != nil {
-		return managed.Applied{IsRolling: true}, err
-	}
-	if mustWait {
+	if awaited != "" {
 		spec.Image = running.Image
 	}
-	applied, err := members.Apply(ctx, r.Host, spec, r.Mirror, r.Now())
-	applied.IsRolling = applied.IsRolling || mustWait
-	return applied, err
+	applied, err = members.Apply(ctx, r.Host, spec, r.Mirror, r.Now())
+	return applied, awaited, err
 }
 
 // tendManaged secures a store that has a quorum, and then looks after it. Only the first decides whether it serves.

@@ -7,10 +7,12 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"os"
+	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,7 +25,8 @@ import (
 // name is that of the workload's namespace, and of its objects.
 const name = "drill"
 
-const manifest = `
+// workload is a server, and its Service.
+const workload = `
 {apiVersion: v1, kind: Namespace, metadata: {name: drill}}
 ---
 {apiVersion: v1, kind: Secret, metadata: {namespace: drill, name: drill}, data: {tls.crt: $CERT, tls.key: $KEY}}
@@ -38,7 +41,10 @@ spec:
   volumes: [{name: tls, secret: {secretName: drill}}]
 ---
 {apiVersion: v1, kind: Service, metadata: {namespace: drill, name: drill}, spec: {selector: {app: drill}, ports: [{port: 443, targetPort: 8443}]}}
----
+`
+
+// callers have the API server call the workload.
+const callers = `
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: drill}
@@ -61,26 +67,64 @@ spec: {group: lab.test, version: v1, groupPriorityMinimum: 100, versionPriority:
 func Install(ctx context.Context, l lab.Lab, tenant *rest.Config) error {
 	c, clientErr := lab.NewClient(tenant)
 	clientset, clientsetErr := kubernetes.NewForConfig(tenant)
-	objects, renderErr := render()
+	values, valuesErr := newValues()
 	images, imageErr := lab.AppImages(ctx)
-	if err := errors.Join(clientErr, clientsetErr, renderErr, imageErr); err != nil {
+	if err := errors.Join(clientErr, clientsetErr, valuesErr, imageErr); err != nil {
 		return err
 	}
 	if err := l.LoadOnWorkers(ctx, c, images...); err != nil {
 		return err
 	}
-	for _, object := range objects {
-		// A pod is refused until its namespace has a service account.
-		if err := lab.Await(ctx, time.Minute, func(ctx context.Context) error { return client.IgnoreAlreadyExists(c.Create(ctx, object)) }); err != nil {
-			return err
-		}
+	if err := create(ctx, c, workload, values); err != nil {
+		return err
+	}
+	// A call that comes before kube-proxy's rule leaves a connection tracking entry that leads nowhere.
+	// For two minutes it would fail any later call that happens to get the same source port.
+	if err := lab.Await(ctx, 5*time.Minute, func(ctx context.Context) error { return checkRouted(ctx, l, c) }); err != nil {
+		return err
+	}
+	if err := create(ctx, c, callers, values); err != nil {
+		return err
 	}
 	return lab.Await(ctx, 5*time.Minute, func(ctx context.Context) error {
 		return errors.Join(callWebhook(ctx, clientset), callAggregatedAPI(ctx, clientset), discoverAggregatedAPI(ctx, clientset))
 	})
 }
 
-func render() ([]*unstructured.Unstructured, error) {
+// checkRouted fails unless kube-proxy on each worker leads the Service to its pod.
+func checkRouted(ctx context.Context, l lab.Lab, tenant client.Client) error {
+	var workers corev1.NodeList
+	if err := tenant.List(ctx, &workers); err != nil {
+		return err
+	}
+	for _, worker := range workers.Items {
+		rules, err := l.Node(worker.Name).Run(ctx, "iptables-nft-save", "--table", "nat")
+		if err != nil {
+			return err
+		}
+		if !strings.Contains(rules, name+"/"+name) {
+			return fmt.Errorf("kube-proxy on %s has no rule for the workload", worker.Name)
+		}
+	}
+	return nil
+}
+
+func create(ctx context.Context, tenant client.Client, manifest string, values map[string]string) error {
+	objects, err := fixtures.Parse([]byte(os.Expand(manifest, func(variable string) string { return values[variable] })))
+	if err != nil {
+		return err
+	}
+	for _, object := range objects {
+		// A pod is refused until its namespace has a service account.
+		if err := lab.Await(ctx, time.Minute, func(ctx context.Context) error { return client.IgnoreAlreadyExists(tenant.Create(ctx, object)) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// newValues makes the manifests' variables.
+func newValues() (map[string]string, error) {
 	ca, err := pki.NewAuthority(name, time.Now())
 	if err != nil {
 		return nil, err
@@ -90,6 +134,5 @@ func render() ([]*unstructured.Unstructured, error) {
 		return nil, err
 	}
 	encode := base64.StdEncoding.EncodeToString
-	values := map[string]string{"IMAGE": `"` + lab.AppImage + `"`, "CA": encode(ca.Bundle()), "CERT": encode(serving.Cert), "KEY": encode(serving.Key)}
-	return fixtures.Parse([]byte(os.Expand(manifest, func(variable string) string { return values[variable] })))
+	return map[string]string{"IMAGE": `"` + lab.AppImage + `"`, "CA": encode(ca.Bundle()), "CERT": encode(serving.Cert), "KEY": encode(serving.Key)}, nil
 }

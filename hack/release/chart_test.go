@@ -98,8 +98,8 @@ func TestAlertRulesParseAndNameOnlyMetricsThatExist(t *testing.T) {
 	prometheus := must(testenv.Start(dir, must(toolbox.Prometheus(t.Context())),
 		"--config.file="+filepath.Join(dir, "config.yaml"), "--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+address))
 	defer prometheus.Stop()
-	g.Eventually(func() (*http.Response, error) { return http.Get("http://" + address + "/api/v1/rules") }, testenv.Patience, 100*time.Millisecond).
-																				Should(HaveHTTPBody(ContainSubstring("HangarManagerDown")), prometheus.Log)
+	g.Eventually(http.Get, testenv.Patience, 100*time.Millisecond).WithArguments("http://"+address+"/api/v1/rules").
+		Should(HaveHTTPBody(ContainSubstring("HangarManagerDown")), prometheus.Log)
 
 	defined := string(must(os.ReadFile(filepath.Join(checkout, "internal", "metrics", "metrics.go"))))
 	for _, metric := range regexp.MustCompile(`hangar_(\w+)`).FindAllStringSubmatch(string(rules), -1) {

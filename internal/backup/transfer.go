@@ -143,7 +143,11 @@ func (m move) progress(job *Job, isStopped bool) plane.Verdict {
 	if m.Placement.Transfer.Restore != "" {
 		reason, what = plane.ReasonRestoring, "The backup is being restored into DataStore "+m.p.DataStore+"."
 	}
+	floor := m.Placement.Transfer.Floor
+	isRaisingRevision := floor > 0 && job.Keys.Load() == 0
 	switch {
+	case isStopped && isRaisingRevision:
+		return plane.Retry(reason, "%s The API is down. The store's revision is being raised to %d, which takes etcd one write for each.", what, floor)
 	case isStopped:
 		return plane.Retry(reason, "%s The API is down. Keys copied: %d.", what, job.Keys.Load())
 	case m.Placement.Transfer.Stopping:

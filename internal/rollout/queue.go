@@ -34,8 +34,8 @@ type Queue struct {
 	unseen    sets.Set[Key]
 	turns     map[Key]turn
 	waiting   map[Key]waiter
-	// isStoreRolling has an entry for each DataStore that has had a pass.
-	isStoreRolling map[string]bool
+	// awaitedStore has an entry for each DataStore that has had a pass.
+	awaitedStore map[string]string
 	// provenImages have run to the end of a paced rollout. It is empty until the first has ended.
 	provenImages sets.Set[string]
 }
@@ -63,7 +63,7 @@ type Request struct {
 func NewQueue(limit int) *Queue {
 	return &Queue{
 		limit: limit, turns: map[Key]turn{}, waiting: map[Key]waiter{},
-		isStoreRolling: map[string]bool{}, provenImages: sets.New[string](),
+		awaitedStore: map[string]string{}, provenImages: sets.New[string](),
 	}
 }
 
@@ -135,12 +135,12 @@ func (q *Queue) obstacle(request Request) error {
 		return err
 	}
 	for _, store := range request.Stores {
-		if q.isStoreRolling[store] {
-			return plane.Wait(plane.ReasonDataStoreRolling, "DataStore %s is replacing its members first.", store)
+		if awaited := q.awaitedStore[store]; awaited != "" {
+			return plane.Wait(plane.ReasonDataStoreRolling, "DataStore %s is replacing its members first.", awaited)
 		}
 	}
 	hasUnseenStore := slices.ContainsFunc(request.Stores, func(store string) bool {
-		_, isSeen := q.isStoreRolling[store]
+		_, isSeen := q.awaitedStore[store]
 		return !isSeen
 	})
 	// What has not had a pass may be rolling.
@@ -213,13 +213,13 @@ func (q *Queue) Passed(key Key) {
 	q.wakeNext()
 }
 
-// SetStore notes whether a DataStore is replacing its members.
-func (q *Queue) SetStore(name string, isRolling bool) {
+// SetStore notes which DataStore the tenants of one wait for: itself while it replaces its members, another that goes first, or "".
+func (q *Queue) SetStore(name, awaited string) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	wasRolling, wasSeen := q.isStoreRolling[name]
-	q.isStoreRolling[name] = isRolling
-	if !wasSeen || wasRolling != isRolling {
+	before, wasSeen := q.awaitedStore[name]
+	q.awaitedStore[name] = awaited
+	if !wasSeen || before != awaited {
 		q.wakeAll()
 	}
 }

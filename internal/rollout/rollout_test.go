@@ -82,7 +82,7 @@ func (f *fleet) restart(limit int, all []string) {
 		keys = append(keys, key(name))
 	}
 	f.queue.Start(keys, func(woken rollout.Key) { f.due.Insert(woken.Name) })
-	f.queue.SetStore("default", false)
+	f.queue.SetStore("default", "")
 }
 
 func (f *fleet) pass(name string) {
@@ -137,9 +137,9 @@ func TestQueueSaysWhatIsAwaited(t *testing.T) {
 		return plane.VerdictOf(queue.Ask(key(name), rollout.Request{Stores: []string{"default"}, NewImages: []string{image}})).Reason
 	}
 	g.Expect(ask("a", "server")).To(Equal(plane.ReasonWaitingForTurn), "the store may be about to roll")
-	queue.SetStore("default", true)
+	queue.SetStore("default", "default")
 	g.Expect(ask("a", "server")).To(Equal(plane.ReasonDataStoreRolling))
-	queue.SetStore("default", false)
+	queue.SetStore("default", "")
 	g.Expect(ask("a", "server")).To(BeEmpty())
 	g.Expect(queue.AskToWake([]string{"server"})).NotTo(Succeed(), "nothing has shown that the image can be pulled")
 	g.Expect(queue.IsIdle()).To(BeFalse())

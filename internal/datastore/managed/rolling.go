@@ -3,7 +3,6 @@ package managed
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,16 +27,26 @@ func (e Etcd) Running(ctx context.Context, h kube.Host) (Running, error) {
 	return Running{Image: members.Spec.Template.Spec.Containers[0].Image, IsRolling: isRolling(members)}, nil
 }
 
-// IsImageOnTrial says whether a store is replacing its members with that image. It reads past the cache, as that may have just begun.
-func IsImageOnTrial(ctx context.Context, h kube.Host, image string) (bool, error) {
+// StoreOnTrial names a store that is replacing its members with that image, if one is. It reads them past the cache, as that may have just begun.
+// A store that has never served does not count: its members may never be ready, whatever the image.
+func StoreOnTrial(ctx context.Context, h kube.Host, image string) (string, error) {
 	var all appsv1.StatefulSetList
 	if err := h.Live.List(ctx, &all, client.InNamespace(hangarv1.StorageNamespace), client.HasLabels{plane.OwnerLabel}); err != nil {
-		return false, fmt.Errorf("listing the stores' StatefulSets: %w", err)
+		return "", fmt.Errorf("listing the stores' StatefulSets: %w", err)
 	}
-	return slices.ContainsFunc(all.Items, func(members appsv1.StatefulSet) bool {
-		hasChanged := members.Generation > 1
-		return hasChanged && isRolling(&members) && members.Spec.Template.Spec.Containers[0].Image == image
-	}), nil
+	for _, members := range all.Items {
+		if !isRolling(&members) || members.Spec.Template.Spec.Containers[0].Image != image {
+			continue
+		}
+		store, err := kube.Cached[hangarv1.DataStore](ctx, h, client.ObjectKey{Name: members.Labels[plane.OwnerLabel]})
+		if err != nil {
+			return "", err
+		}
+		if store != nil && For(store).served {
+			return store.Name, nil
+		}
+	}
+	return "", nil
 }
 
 func isRolling(members *appsv1.StatefulSet) bool {
