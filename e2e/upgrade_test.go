@@ -34,6 +34,13 @@ const (
 	absentMirror = "mirror.lab.test"
 )
 
+// light is the spec of all but one of the fleet. Twenty control planes with the defaults would keep two cores busy while idle.
+const light = `
+addons: {konnectivity: null, coreDNS: null, kubeProxy: null}
+apiServer: {extraArgs: [--watch-cache=false, --enable-priority-and-fairness=false]}
+controllerManager: {extraArgs: [--controllers=serviceaccount]}
+`
+
 // A fleet is the clusters that serve while Hangar is upgraded.
 type fleet []*cluster
 
@@ -132,7 +139,7 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		for len(serving) < fleetSize {
 			var batch fleet
 			for range min(3, fleetSize-len(serving)) {
-				batch = append(batch, draftWith(ctx, 0, `addons: {konnectivity: null, coreDNS: null, kubeProxy: null}`, "").create(ctx))
+				batch = append(batch, draftWith(ctx, 0, light, "").create(ctx))
 			}
 			for _, c := range batch {
 				c.mark(ctx)
