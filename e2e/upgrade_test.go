@@ -123,6 +123,8 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 	BeforeAll(func(ctx context.Context) {
 		needsLab()
 		Expect(*fromFirstRelease).To(BeTrue(), "run this with make e2e-upgrade")
+		// The fleet's CPU requests would leave no room on two cores for the pods that a rollout adds.
+		must(management.Run(ctx, "kubectl", "--namespace", "kube-system", "scale", "deployment", "coredns", "--replicas=1"))
 		objects = objectStore(ctx)
 		serving = fleet{draft(ctx, 1, nil).create(ctx)}
 		sleeping = draft(ctx, 0, nil).create(ctx)
