@@ -18,6 +18,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -50,12 +51,12 @@ func whileWriting(ctx context.Context, tenant client.Client, series string, acti
 	action()
 	stop()
 	<-ended
-	var stored []string
+	lost := sets.New(acknowledged...)
 	for _, object := range list(ctx, tenant, &corev1.ConfigMapList{}, client.InNamespace("default")).Items {
-		stored = append(stored, object.Name)
+		lost.Delete(object.Name)
 	}
 	Expect(acknowledged).NotTo(BeEmpty())
-	Expect(stored).To(ContainElements(acknowledged))
+	Expect(lost).To(BeEmpty(), "these writes were acknowledged")
 	return failures
 }
 
