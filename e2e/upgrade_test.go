@@ -37,8 +37,14 @@ const (
 // light is the spec of all but one of the fleet. Twenty control planes with the defaults would keep two cores busy while idle.
 const light = `
 addons: {konnectivity: null, coreDNS: null, kubeProxy: null}
-apiServer: {extraArgs: [--watch-cache=false, --enable-priority-and-fairness=false]}
-controllerManager: {extraArgs: [--controllers=serviceaccount]}
+deployment: {probes: {liveness: {periodSeconds: 60}}}
+apiServer:
+  extraArgs: [--watch-cache=false, --enable-priority-and-fairness=false]
+  probes: {readiness: {periodSeconds: 10}}
+controllerManager:
+  extraArgs: [--controllers=serviceaccount, --leader-elect-lease-duration=120s, --leader-elect-renew-deadline=100s, --leader-elect-retry-period=30s]
+scheduler:
+  extraArgs: [--leader-elect-lease-duration=120s, --leader-elect-renew-deadline=100s, --leader-elect-retry-period=30s]
 `
 
 // A fleet is the clusters that serve while Hangar is upgraded.
@@ -125,6 +131,10 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		Expect(*fromFirstRelease).To(BeTrue(), "run this with make e2e-upgrade")
 		// The fleet's CPU requests would leave no room on two cores for the pods that a rollout adds.
 		must(management.Run(ctx, "kubectl", "--namespace", "kube-system", "scale", "deployment", "coredns", "--replicas=1"))
+		// A build beside the fleet would starve it.
+		today := must(theLab.Release())
+		Expect(today.Build(ctx)).To(Succeed())
+		Expect(management.Load(ctx, today.Archive())).To(Succeed())
 		objects = objectStore(ctx)
 		serving = fleet{draft(ctx, 1, nil).create(ctx)}
 		sleeping = draft(ctx, 0, nil).create(ctx)
@@ -152,8 +162,6 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 
 	It("stops at the store's first member if no default image can be pulled, and every API serves", func(ctx context.Context) {
 		today := must(theLab.Release())
-		Expect(today.Build(ctx)).To(Succeed())
-		Expect(management.Load(ctx, today.Archive())).To(Succeed())
 		Expect(serving.during(ctx, func() {
 			must(management.Run(ctx, "env", "HANGAR_IMAGE_MIRROR="+absentMirror, must(toolbox.Clusterctl.Path(ctx)), "--config", theLab.Dir()+"/clusterctl.yaml",
 				"upgrade", "apply", "--control-plane", "hangar:"+today.Version))
