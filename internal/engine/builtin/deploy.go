@@ -24,6 +24,10 @@ func (r *run) deploy(ctx context.Context, in workload.Inputs) error {
 		if err != nil {
 			return nil, err
 		}
+		// The rollout may have ended since the start of this pass, and the write below removes the note of its turn.
+		if change.hasFinishedTurn {
+			r.Rollouts.Finished(r.p.Key(r.p.Name), rollout.Images(change.current.Spec.Template.Spec))
+		}
 		var isHeld bool
 		if pending, isHeld = r.askQueue(change); isHeld {
 			return change.held()
@@ -56,6 +60,8 @@ type proposal struct {
 	// running and next describe their pod templates.
 	running, next rollout.Note
 	action        rollout.Action
+	// hasFinishedTurn is true if the Deployment holds a turn, and its pods have shown that the template works.
+	hasFinishedTurn bool
 }
 
 // propose renders the Deployment, and decides how urgent its pod template is. It changes nothing.
@@ -76,7 +82,9 @@ func (r *run) propose(ctx context.Context, in workload.Inputs, current *appsv1.D
 		return proposal{}, err
 	}
 	progress := rollout.ProgressOf(current, *pods)
-	if progress.Outcome(*pods, r.now).HasEnded || p.Replicas == 0 {
+	hasEnded := progress.Outcome(*pods, r.now).HasEnded
+	change.hasFinishedTurn = change.running.HasTurn && hasEnded && pods.Wanted > 0
+	if hasEnded || p.Replicas == 0 {
 		change.running.HasTurn = false
 	}
 	if exists := current.UID != ""; exists {
