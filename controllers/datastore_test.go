@@ -30,6 +30,7 @@ func inStorage[T client.Object](s *testenv.Site, name string, into T) T {
 func newStore(s *testenv.Site, spec hangarv1.ManagedEtcd) *hangarv1.DataStore {
 	store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Spec: hangarv1.DataStoreSpec{Managed: &spec}}
 	s.Create(store)
+	s.RemoveAtEnd(store)
 	return store
 }
 

@@ -225,6 +225,7 @@ func TestRestoredStoreWaitsForItsKeysAndVolumes(t *testing.T) {
 
 	store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace, Annotations: served.Annotations}, Spec: served.Spec}
 	s.Create(store)
+	s.RemoveAtEnd(store)
 	awaitStoreStall(s, store, plane.ReasonKeysMissing)
 	keys.Name, keys.Labels[plane.OwnerLabel] = store.Name+"-etcd-keys", store.Name
 	s.Create(asRestored(keys))

@@ -49,15 +49,20 @@ func (s *Site) Database(server *Server, driver hangarv1.Driver) *hangarv1.DataSt
 	spec, err := server.StartDatabase(s.T.Context(), driver)
 	s.adopt(server, err)
 	store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(strings.ToLower(string(driver)), "-", s.Namespace, "-", server.Address.Port)}, Spec: spec}
+	s.RemoveAtEnd(store)
+	if driver != hangarv1.DriverEtcd {
+		s.runBridges(store.Name)
+	}
+	return store
+}
+
+// RemoveAtEnd has a DataStore go with the test. It is in no namespace, so the managers of later tests would run it too.
+func (s *Site) RemoveAtEnd(store *hangarv1.DataStore) {
 	s.T.Cleanup(func() {
 		s.StopManager()
 		ctx, gone := context.Background(), &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: store.Name}}
 		s.Expect(errors.Join(client.IgnoreNotFound(s.Client.Patch(ctx, gone, finalizers())), client.IgnoreNotFound(s.Client.Delete(ctx, gone)))).To(gomega.Succeed())
 	})
-	if driver != hangarv1.DriverEtcd {
-		s.runBridges(store.Name)
-	}
-	return store
 }
 
 // ObjectStore starts S3, and returns a destination whose Secret is in the site's namespace.
