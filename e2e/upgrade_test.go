@@ -115,6 +115,18 @@ func (c *cluster) retainedSecret(ctx context.Context, suffix string) (copied cor
 	return copied
 }
 
+// makeFollower restarts a member of the default store, which then is not the leader.
+func makeFollower(ctx context.Context, member string) {
+	GinkgoHelper()
+	key := client.ObjectKey{Namespace: hangarv1.StorageNamespace, Name: member}
+	before := get(ctx, admin, key, &corev1.Pod{})
+	Expect(admin.Delete(ctx, before)).To(Succeed())
+	Eventually(ctx, func() (pod corev1.Pod, err error) {
+		err = admin.Get(ctx, key, &pod)
+		return pod, err
+	}).Should(And(HaveField("UID", Not(Equal(before.UID))), Satisfy(kube.IsReady)))
+}
+
 var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"), func() {
 	var (
 		serving            fleet
@@ -147,6 +159,8 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		patch(ctx, admin, sleeping.plane(ctx), `{"spec": {"replicas": 0}}`)
 		retained.delete(ctx)
 		worker = serving[0].awaitWorker(ctx)
+		// The absent mirror costs the store this member. A leader would hand over first, and etcd drops a write that arrives just then.
+		makeFollower(ctx, "default-etcd-2")
 
 		for len(serving) < fleetSize {
 			var batch fleet
