@@ -50,7 +50,7 @@ scheduler:
 // A fleet is the clusters that serve while Hangar is upgraded.
 type fleet []*cluster
 
-// rolling names the clusters that have pods of more than one template. Pods that are leaving count.
+// rolling names the clusters that have pods of more than one template. A pod that is leaving counts until its containers have ended.
 func (f fleet) rolling(ctx context.Context) (names []string, err error) {
 	var pods corev1.PodList
 	if err := admin.List(ctx, &pods, client.HasLabels{plane.OwnerLabel}); err != nil {
@@ -59,7 +59,8 @@ func (f fleet) rolling(ctx context.Context) (names []string, err error) {
 	for _, c := range f {
 		templates := sets.New[string]()
 		for _, pod := range pods.Items {
-			if pod.Namespace == c.Namespace {
+			hasEnded := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+			if pod.Namespace == c.Namespace && !hasEnded {
 				templates.Insert(pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
 			}
 		}
