@@ -88,7 +88,13 @@ var _ = Describe("The templates", func() {
 				get(ctx, admin, client.ObjectKey{Namespace: c.Namespace, Name: spec.InfrastructureRef.Name}, fixtures.Object(fixtures.HetznerVersion, "HetznerCluster", "", "")).GetResourceVersion(),
 			}
 		}
-		before := versions()
+		// TunnelReady changes until the new worker's agent has reached both pods.
+		var before []string
+		Eventually(ctx, func() bool {
+			before = versions()
+			time.Sleep(5 * time.Second)
+			return slices.Equal(versions(), before)
+		}).Should(BeTrue(), "the objects come to rest")
 		patch(ctx, admin, get(ctx, admin, c.key(""), &clusterv1.Cluster{}), `{"metadata": {"annotations": {"test.example/wake": "the topology controller"}}}`)
 		Consistently(ctx, versions, 10*time.Second, time.Second).Should(Equal(before))
 	})
