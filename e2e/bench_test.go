@@ -177,14 +177,7 @@ func (b *batch) silence(ctx context.Context, count int) {
 }
 
 var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, func() {
-	BeforeAll(func(ctx context.Context) {
-		needsLab()
-		// Cluster API asks for no CPU as shipped. On a full node it is then restarted, and its webhooks refuse every Cluster meanwhile.
-		for _, namespace := range []string{"capi-system", "capi-kubeadm-bootstrap-system"} {
-			must(management.Run(ctx, "kubectl", "--namespace", namespace, "set", "resources", "deployments", "--all", "--requests=cpu=100m"))
-			must(management.Run(ctx, "kubectl", "--namespace", namespace, "rollout", "status", "deployments"))
-		}
-	})
+	BeforeAll(needsLab)
 
 	for _, p := range []product{hangar, kamaji} {
 		Describe(p.name, func() {

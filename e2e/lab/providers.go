@@ -18,7 +18,8 @@ import (
 	"github.com/hangar-capi/hangar/hack/toolbox"
 )
 
-var developmentImage = regexp.MustCompile(`image: \S+-controller:\S+`)
+// developmentImage is the line that names a manager's image in Cluster API's source, with its indentation.
+var developmentImage = regexp.MustCompile(`(?m)^( +)image: \S+-controller:\S+$`)
 
 // Release is the build of Hangar that the lab installs.
 func (l Lab) Release() (hangar.Release, error) {
@@ -109,7 +110,8 @@ func (l Lab) writeClusterctlConfig(ctx context.Context, built hangar.Release) er
 		if err != nil {
 			return err
 		}
-		components = developmentImage.ReplaceAll(components, []byte("image: "+provider.image))
+		// Cluster API asks for no CPU as shipped. A busy node then starves it, and its webhooks refuse every Cluster meanwhile.
+		components = developmentImage.ReplaceAll(components, []byte("${1}image: "+provider.image+"\n${1}resources: {requests: {cpu: 100m}}"))
 		components = bytes.ReplaceAll(components, []byte("imagePullPolicy: Always"), []byte("imagePullPolicy: IfNotPresent"))
 		// As for the cluster's own controllers: a lease lost to a busy machine would only restart the one replica.
 		components = bytes.ReplaceAll(components, []byte("- --leader-elect\n"), []byte("- --leader-elect=false\n"))
