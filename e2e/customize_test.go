@@ -152,8 +152,15 @@ apiServer:
   extraArgs: [--audit-policy-file=/etc/audit/policy.yaml, --audit-log-path=/var/log/audit/audit.log]
   extraVolumeMounts: [{name: policy, mountPath: /etc/audit}, {name: log, mountPath: /var/log/audit}]
 deployment:
-  extraVolumes: [{name: policy, configMap: {name: audit}}, {name: log, hostPath: {path: /var/log/tenant, type: DirectoryOrCreate}}]`,
-			`{apiVersion: v1, kind: ConfigMap, metadata: {name: audit}, data: {policy.yaml: "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}"}}`)
+  extraVolumes: [{name: policy, configMap: {name: audit}}, {name: log, hostPath: {path: /var/log/tenant, type: DirectoryOrCreate}}]`, `
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: audit}
+data:
+  policy.yaml: |
+    apiVersion: audit.k8s.io/v1
+    kind: Policy
+    rules: [{level: Metadata}]`)
 		patch(ctx, admin, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace}}, `{"metadata": {"labels": {"`+enforce+`": "privileged"}}}`)
 		c.create(ctx)
 		Eventually(ctx, func() string {
