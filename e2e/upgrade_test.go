@@ -144,6 +144,7 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		Expect(*fromFirstRelease).To(BeTrue(), "run this with make e2e-upgrade")
 		// The fleet's CPU requests would leave no room on two cores for the pods that a rollout adds.
 		must(management.Run(ctx, "kubectl", "--namespace", "kube-system", "scale", "deployment", "coredns", "--replicas=1"))
+		must(management.Run(ctx, "kubectl", "--namespace", "kube-system", "set", "resources", "deployment", "coredns", "--requests=cpu=50m"))
 		for _, namespace := range []string{"capi-system", "capi-kubeadm-bootstrap-system"} {
 			must(management.Run(ctx, "kubectl", "--namespace", namespace, "set", "resources", "deployments", "--all", "--requests=cpu=0"))
 			must(management.Run(ctx, "kubectl", "--namespace", namespace, "rollout", "status", "deployments"))

@@ -110,6 +110,10 @@ func (c Cluster) Start(ctx context.Context) error {
 		if _, err := c.Run(ctx, "kubeadm", "init", "--config", "/etc/kubeadm.yaml"); err != nil {
 			return err
 		}
+		// kubeadm gives kube-proxy no share of the CPU. On a busy node it then goes on routing to pods that have stopped.
+		if _, err := c.Run(ctx, "kubectl", "--namespace", "kube-system", "set", "resources", "daemonset", "kube-proxy", "--requests=cpu=50m"); err != nil {
+			return err
+		}
 		if err := c.installCloud(ctx); err != nil {
 			return err
 		}

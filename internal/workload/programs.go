@@ -82,7 +82,7 @@ func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {
 		args.Fixed("proxy-client-cert-file", pkiFile(frontProxyPair+".crt")),
 		args.Fixed("proxy-client-key-file", pkiFile(frontProxyPair+".key")),
 
-		// A pod that is told to stop goes on serving until the Service has dropped it, and then ends its watches gently.
+		// A pod that is told to stop goes on serving while kube-proxy drops it, and then ends its watches gently.
 		args.Default("shutdown-delay-duration", "5s"),
 		args.Default("shutdown-send-retry-after", "true"),
 		args.Default("shutdown-watch-termination-grace-period", "5s"),
