@@ -11,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -32,6 +33,7 @@ func usesMirror(tenant *testenv.Tenant) bool {
 func restartWith(s *testenv.Site, image string, flags ...string) {
 	s.StartManager(flags...)
 	s.Eventually(func() string {
+		s.PassTrials()
 		return inStorage(s, "default-etcd", &appsv1.StatefulSet{}).Spec.Template.Spec.Containers[0].Image
 	}).Should(Equal(image))
 }
@@ -142,6 +144,54 @@ func TestAddonsKeepTheirPodsUntilTheControlPlaneHasRolled(t *testing.T) {
 	s.Eventually(agentImage).Should(HavePrefix(mirror))
 }
 
+func TestStoreLosesNoMemberToAnImageThatCannotRun(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
+	tenant.ReportReplicas(1, 1)
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
+	template := func() corev1.PodTemplateSpec {
+		return inStorage(s, "default-etcd", &appsv1.StatefulSet{}).Spec.Template
+	}
+	awaitTrial := func(image string) *corev1.Pod {
+		t.Helper()
+		s.Eventually(s.Trials).Should(ConsistOf(HaveField("Spec.Containers", ConsistOf(HaveField("Image", image)))))
+		return &s.Trials()[0]
+	}
+	storeStatus := func() hangarv1.DataStoreStatus {
+		var store hangarv1.DataStore
+		s.Expect(s.Client.Get(t.Context(), client.ObjectKey{Name: hangarv1.DefaultDataStore}, &store)).To(Succeed())
+		return store.Status
+	}
+	before := template()
+	defer restoreStore(s)
+
+	t.Log("The store says why the trial fails, and its members and tenants stay as they are.")
+	s.StartManager("--image-mirror=absent.example")
+	trial := awaitTrial(plane.Mirror("absent.example").EtcdImage())
+	for state, message := range map[string]string{
+		`{"waiting": {"reason": "ImagePullBackOff"}}`:                     "cannot pull the image absent",
+		`{"terminated": {"exitCode": 1, "message": "exec format error"}}`: "exec format error",
+	} {
+		s.Patch(trial, `{"status": {"containerStatuses": [{"name": "etcd", "image": "absent", "state": `+state+`}]}}`, "status")
+		s.Eventually(storeStatus).Should(HaveField("Conditions", ContainElement(HaveField("Message", ContainSubstring(message)))))
+	}
+	s.Expect(meta.IsStatusConditionTrue(storeStatus().Conditions, hangarv1.ReadyCondition)).To(BeTrue())
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonDataStoreRolling)
+	s.Expect(template()).To(Equal(before))
+
+	t.Log("A trial that was evicted is made again.")
+	s.Patch(trial, `{"status": {"phase": "Failed"}}`, "status")
+	s.Eventually(s.Trials).Should(ConsistOf(HaveField("UID", Not(Equal(trial.UID)))))
+
+	t.Log("Another image gets a trial of its own, and the members take it once that has passed.")
+	s.StartManager("--image-mirror=" + mirror)
+	awaitTrial(plane.Mirror(mirror).EtcdImage())
+	s.Expect(template()).To(Equal(before))
+	s.PassTrials()
+	s.Eventually(template).Should(HaveField("Spec.Containers", ConsistOf(HaveField("Image", plane.Mirror(mirror).EtcdImage()))))
+	s.Eventually(s.Trials).Should(BeEmpty())
+}
+
 func TestStoresTakeANewDefaultImageOneAtATime(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
@@ -155,6 +205,7 @@ func TestStoresTakeANewDefaultImageOneAtATime(t *testing.T) {
 		s.Patch(members, fmt.Sprintf(`{"status": {"observedGeneration": %d, "replicas": 3, "updatedReplicas": 3}}`, members.Generation), "status")
 	}
 	withMirror := func() []string {
+		s.PassTrials()
 		return slices.DeleteFunc(slices.Clone(stores), func(store string) bool {
 			return !strings.HasPrefix(membersOf(store).Spec.Template.Spec.Containers[0].Image, mirror)
 		})

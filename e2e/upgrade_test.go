@@ -14,6 +14,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/hack/toolbox"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -116,16 +118,20 @@ func (c *cluster) retainedSecret(ctx context.Context, suffix string) (copied cor
 	return copied
 }
 
-// makeFollower restarts a member of the default store, which then is not the leader.
-func makeFollower(ctx context.Context, member string) {
+func defaultStoreConditions(ctx context.Context) []metav1.Condition {
 	GinkgoHelper()
-	key := client.ObjectKey{Namespace: hangarv1.StorageNamespace, Name: member}
-	before := get(ctx, admin, key, &corev1.Pod{})
-	Expect(admin.Delete(ctx, before)).To(Succeed())
-	Eventually(ctx, func() (pod corev1.Pod, err error) {
-		err = admin.Get(ctx, key, &pod)
-		return pod, err
-	}).Should(And(HaveField("UID", Not(Equal(before.UID))), Satisfy(kube.IsReady)))
+	return get(ctx, admin, client.ObjectKey{Name: hangarv1.DefaultDataStore}, &hangarv1.DataStore{}).Status.Conditions
+}
+
+// readyMembers lists the UIDs of the stores' pods that are ready.
+func readyMembers(ctx context.Context) (uids []types.UID) {
+	GinkgoHelper()
+	for _, pod := range list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangarv1.StorageNamespace)).Items {
+		if kube.IsReady(pod) && !managed.IsTrial(pod) {
+			uids = append(uids, pod.UID)
+		}
+	}
+	return uids
 }
 
 var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"), func() {
@@ -165,8 +171,6 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		patch(ctx, admin, sleeping.plane(ctx), `{"spec": {"replicas": 0}}`)
 		retained.delete(ctx)
 		worker = serving[0].awaitWorker(ctx)
-		// The absent mirror costs the store this member. A leader would hand over first, and etcd drops a write that arrives just then.
-		makeFollower(ctx, "default-etcd-2")
 
 		for len(serving) < fleetSize {
 			var batch fleet
@@ -180,18 +184,20 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		}
 	})
 
-	It("stops at the store's first member if no default image can be pulled, and every API serves", func(ctx context.Context) {
+	It("stops before the store's first member if no default image can be pulled, and every API serves", func(ctx context.Context) {
 		today := must(theLab.Release())
+		members := readyMembers(ctx)
+		Expect(members).To(HaveLen(managed.Members))
 		Expect(serving.during(ctx, func() {
 			must(management.Run(ctx, "env", "HANGAR_IMAGE_MIRROR="+absentMirror, must(toolbox.Clusterctl.Path(ctx)), "--config", theLab.Dir()+"/clusterctl.yaml",
 				"upgrade", "apply", "--control-plane", "hangar:"+today.Version))
 			for _, c := range serving {
 				c.await(ctx, v1alpha2.RolloutPendingCondition, metav1.ConditionTrue, plane.ReasonDataStoreRolling)
 			}
-			Eventually(ctx, func() []corev1.Pod {
-				return list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangarv1.StorageNamespace)).Items
-			}).Should(ConsistOf(Satisfy(kube.IsReady), Satisfy(kube.IsReady), HaveField("Status.Phase", corev1.PodPending)))
+			Eventually(ctx, defaultStoreConditions).Should(ContainElement(And(
+				HaveField("Reason", string(plane.ReasonImageUnavailable)), HaveField("Message", ContainSubstring(absentMirror)))))
 		})).To(BeZero())
+		Expect(readyMembers(ctx)).To(Equal(members))
 	})
 
 	It("stops at the first cluster if the store has an image of its own, and every API serves", func(ctx context.Context) {
@@ -254,5 +260,16 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		clone := draft(ctx, 0, func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Restore = &v1alpha2.Restore{Source: backup} })
 		clone.destination(ctx, objects)
 		clone.create(ctx).readMarker(ctx, kubeconfigs[serving[0]])
+	})
+
+	It("gives the store's members a new image that has passed its trial, and keeps the data", func(ctx context.Context) {
+		// The same image under another name, since the lab has no second release of etcd.
+		const image = "localhost/etcd:next"
+		must(management.Run(ctx, "ctr", "--namespace=k8s.io", "images", "tag", plane.Mirror("").EtcdImage(), image))
+		patch(ctx, admin, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: hangarv1.DefaultDataStore}}, `{"spec": {"managed": {"image": "`+image+`"}}}`)
+		Eventually(ctx, func() []corev1.Pod {
+			return list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangarv1.StorageNamespace)).Items
+		}).Should(And(HaveLen(managed.Members), HaveEach(And(Satisfy(kube.IsReady), HaveField("Spec.Containers", ConsistOf(HaveField("Image", image)))))))
+		serving[0].readMarker(ctx, kubeconfigs[serving[0]])
 	})
 })

@@ -41,7 +41,7 @@ func (r *Reconciler) runManaged(ctx context.Context, store *hangarv1.DataStore, 
 	return awaited
 }
 
-// applyInTurn gives a new default image to one store at a time, so that one which cannot be pulled costs one member in all.
+// applyInTurn gives a new default image to one store at a time, so that one which cannot serve costs one member in all.
 // It names the store that goes first, if this one has to wait.
 func (r *Reconciler) applyInTurn(ctx context.Context, store *hangarv1.DataStore) (applied managed.Applied, awaited string, err error) {
 	members, spec := managed.For(store), *store.Spec.Managed
@@ -54,7 +54,7 @@ func (r *Reconciler) applyInTurn(ctx context.Context, store *hangarv1.DataStore)
 	if hasNewDefault && !running.IsRolling {
 		r.newImage.Lock()
 		defer r.newImage.Unlock()
-		if awaited, err = managed.StoreOnTrial(ctx, r.Host, r.Mirror.EtcdImage()); err != nil {
+		if awaited, err = managed.StoreRollingTo(ctx, r.Host, r.Mirror.EtcdImage()); err != nil {
 			return managed.Applied{}, store.Name, err
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -193,6 +194,23 @@ func (s *Site) ReportMembers(updated int) {
 	members := &appsv1.StatefulSet{}
 	s.Expect(s.Client.Get(s.T.Context(), defaultStore.Key(defaultStore.Name()), members)).To(gomega.Succeed())
 	s.Patch(members, fmt.Sprintf(`{"status": {"observedGeneration": %d, "replicas": %d, "updatedReplicas": %d}}`, members.Generation, managed.Members, updated), "status")
+}
+
+// Trials lists the pods in which stores try a new image.
+func (s *Site) Trials() []corev1.Pod {
+	s.T.Helper()
+	var pods corev1.PodList
+	s.Expect(s.Client.List(s.T.Context(), &pods, client.InNamespace(hangarv1.StorageNamespace))).To(gomega.Succeed())
+	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !managed.IsTrial(pod) })
+}
+
+// PassTrials plays the kubelet for the trials that exist. Hangar may delete one meanwhile.
+func (s *Site) PassTrials() {
+	s.T.Helper()
+	passed := client.RawPatch(types.MergePatchType, []byte(`{"status": {"containerStatuses": [{"name": "etcd", "state": {"terminated": {"exitCode": 0}}}]}}`))
+	for _, trial := range s.Trials() {
+		s.Expect(client.IgnoreNotFound(s.Client.Status().Patch(s.T.Context(), &trial, passed))).To(gomega.Succeed())
+	}
 }
 
 // StopPod ends the pod, if one runs.

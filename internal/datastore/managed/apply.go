@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +36,7 @@ var smallestVolume, defaultVolume = resource.MustParse("1Gi"), resource.MustPars
 type Applied struct {
 	// Expiry is when the first of their certificates ends.
 	Expiry time.Time
-	// IsRolling is true if they are being replaced. The cache may not show that yet.
+	// IsRolling is true if they are being replaced, or wait for the trial of a new image. The cache may not show that yet.
 	IsRolling bool
 }
 
@@ -57,7 +58,14 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 		return Applied{}, err
 	}
 	applied := Applied{Expiry: pki.Files(files.Data).Expiry()}
-	members, err := e.run(ctx, h, l, keys)
+	if err := e.prepare(ctx, h, l, keys); err != nil {
+		return applied, err
+	}
+	if err := e.tryImage(ctx, h, l); err != nil {
+		applied.IsRolling = true
+		return applied, err
+	}
+	members, err := kube.Apply(ctx, h, e.statefulSet(l))
 	if err != nil {
 		return applied, err
 	}
@@ -65,25 +73,32 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	return applied, e.replaceStuck(ctx, h, members)
 }
 
-func (e Etcd) run(ctx context.Context, h kube.Host, l layout, keys Keys) (*appsv1.StatefulSet, error) {
+// prepare sees to what must exist before the members do.
+func (e Etcd) prepare(ctx context.Context, h kube.Host, l layout, keys Keys) error {
 	// A new StatefulSet would make empty volumes under the names of those that a restore has yet to bring back.
 	if keys.Formed && l.isNew {
 		if count, err := e.countVolumes(ctx, h); err != nil || count < Quorum {
-			return nil, cmp.Or(err, error(plane.Stall(plane.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))))
+			return cmp.Or(err, error(plane.Stall(plane.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))))
 		}
 	}
 	for _, object := range e.fixtures() {
 		if _, err := kube.Apply(ctx, h, object); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return kube.Apply(ctx, h, e.statefulSet(l))
+	return nil
+}
+
+// memberPods lists the members' pods, by name.
+func (e Etcd) memberPods(ctx context.Context, h kube.Host) ([]corev1.Pod, error) {
+	pods, err := kube.PodsOf(ctx, h, hangarv1.StorageNamespace, e.Store)
+	return slices.DeleteFunc(pods, IsTrial), err
 }
 
 // replaceStuck deletes the members that cannot run with an outdated template. A StatefulSet replaces one pod and waits
 // for it to be ready, which takes a quorum, so a corrected image or placement would never reach the other two.
 func (e Etcd) replaceStuck(ctx context.Context, h kube.Host, members *appsv1.StatefulSet) error {
-	pods, err := kube.PodsOf(ctx, h, members.Namespace, e.Store)
+	pods, err := e.memberPods(ctx, h)
 	if err != nil || members.Status.ObservedGeneration != members.Generation {
 		return err
 	}
@@ -120,7 +135,10 @@ func (e Etcd) lay(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, m
 	if err != nil {
 		return layout{}, err
 	}
-	if l.isNew = running == nil; l.isNew || len(running.Spec.VolumeClaimTemplates) == 0 {
+	if l.isNew = running == nil; !l.isNew {
+		l.runningImage = running.Spec.Template.Spec.Containers[0].Image
+	}
+	if l.isNew || len(running.Spec.VolumeClaimTemplates) == 0 {
 		l.class, err = storageClass(ctx, h, e.Store, spec.StorageClassName)
 		return l, err
 	}
@@ -196,7 +214,7 @@ func EnsureNamespace(ctx context.Context, h kube.Host) error {
 
 // Observe counts the ready members, and says what the others wait for.
 func (e Etcd) Observe(ctx context.Context, h kube.Host) (ready int32, verdict plane.Verdict) {
-	pods, err := kube.PodsOf(ctx, h, hangarv1.StorageNamespace, e.Store)
+	pods, err := e.memberPods(ctx, h)
 	if err != nil {
 		return 0, plane.Judge(err, verdict)
 	}

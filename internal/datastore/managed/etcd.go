@@ -22,6 +22,9 @@ const (
 	ClientPort  = 2379
 	peerPort    = 2380
 	metricsPort = 2381
+
+	appLabel      = "app.kubernetes.io/name"
+	containerName = "etcd"
 )
 
 // An Etcd names the objects of one DataStore's etcd.
@@ -72,7 +75,7 @@ func (e Etcd) memberURL(member string, port int) string {
 func (e Etcd) volume(index int) string { return dataVolume + "-" + e.member(index) }
 
 func (e Etcd) labels() map[string]string {
-	return map[string]string{plane.OwnerLabel: e.Store, "app.kubernetes.io/name": "etcd"}
+	return map[string]string{plane.OwnerLabel: e.Store, appLabel: "etcd"}
 }
 
 // unowned is the metadata of an object that must outlive the DataStore, because the data cannot be opened without it.

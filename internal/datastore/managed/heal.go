@@ -9,7 +9,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -18,7 +17,7 @@ import (
 // Heal takes the next step in replacing a member that has lost its data: remove it, add a learner, empty its volume, promote it.
 // It acts only while both others are ready, and keeps no state, so it resumes after a crash. With nothing to do, it returns nil.
 func (e Etcd) Heal(ctx context.Context, h kube.Host, store *etcd.Store) error {
-	pods, err := kube.PodsOf(ctx, h, hangarv1.StorageNamespace, e.Store)
+	pods, err := e.memberPods(ctx, h)
 	ailing := slices.DeleteFunc(slices.Clone(pods), kube.IsReady)
 	if err != nil || len(pods) != Members || len(ailing) > 1 {
 		return err

@@ -39,6 +39,8 @@ type layout struct {
 	capacity resource.Quantity
 	// isNew is true while there is no StatefulSet.
 	isNew bool
+	// runningImage is the image that the StatefulSet has now.
+	runningImage string
 }
 
 // quota leaves room for the log, and for the second copy of the database that defragmenting makes.
@@ -111,7 +113,7 @@ func (e Etcd) container(l layout) corev1.Container {
 		}
 	}
 	return corev1.Container{
-		Name: "etcd", Image: l.image, Command: []string{"etcd"}, Args: e.flags(l),
+		Name: containerName, Image: l.image, Command: []string{"etcd"}, Args: e.flags(l),
 		Env: []corev1.EnvVar{
 			{Name: "POD_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.name"}}},
 			{Name: "ETCD_INITIAL_CLUSTER_STATE", ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{

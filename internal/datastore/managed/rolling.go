@@ -27,9 +27,9 @@ func (e Etcd) Running(ctx context.Context, h kube.Host) (Running, error) {
 	return Running{Image: members.Spec.Template.Spec.Containers[0].Image, IsRolling: isRolling(members)}, nil
 }
 
-// StoreOnTrial names a store that is replacing its members with that image, if one is. It reads them past the cache, as that may have just begun.
+// StoreRollingTo names a store that is replacing its members with that image, if one is. It reads them past the cache, as that may have just begun.
 // A store that has never served does not count: its members may never be ready, whatever the image.
-func StoreOnTrial(ctx context.Context, h kube.Host, image string) (string, error) {
+func StoreRollingTo(ctx context.Context, h kube.Host, image string) (string, error) {
 	var all appsv1.StatefulSetList
 	if err := h.Live.List(ctx, &all, client.InNamespace(hangarv1.StorageNamespace), client.HasLabels{plane.OwnerLabel}); err != nil {
 		return "", fmt.Errorf("listing the stores' StatefulSets: %w", err)
