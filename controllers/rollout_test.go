@@ -144,6 +144,16 @@ func TestAddonsKeepTheirPodsUntilTheControlPlaneHasRolled(t *testing.T) {
 	s.Eventually(agentImage).Should(HavePrefix(mirror))
 }
 
+// awaitDefaultStore waits until a condition of the default store has that in its message.
+func awaitDefaultStore(s *testenv.Site, condition, message string) {
+	s.T.Helper()
+	s.Eventually(func() *metav1.Condition {
+		var store hangarv1.DataStore
+		s.Expect(s.Client.Get(s.T.Context(), client.ObjectKey{Name: hangarv1.DefaultDataStore}, &store)).To(Succeed())
+		return meta.FindStatusCondition(store.Status.Conditions, condition)
+	}).Should(And(Not(BeNil()), HaveField("Message", ContainSubstring(message))))
+}
+
 func TestStoreLosesNoMemberToAnImageThatCannotRun(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
@@ -157,11 +167,6 @@ func TestStoreLosesNoMemberToAnImageThatCannotRun(t *testing.T) {
 		s.Eventually(s.Trials).Should(ConsistOf(HaveField("Spec.Containers", ConsistOf(HaveField("Image", image)))))
 		return &s.Trials()[0]
 	}
-	storeStatus := func() hangarv1.DataStoreStatus {
-		var store hangarv1.DataStore
-		s.Expect(s.Client.Get(t.Context(), client.ObjectKey{Name: hangarv1.DefaultDataStore}, &store)).To(Succeed())
-		return store.Status
-	}
 	before := template()
 	defer restoreStore(s)
 
@@ -173,14 +178,18 @@ func TestStoreLosesNoMemberToAnImageThatCannotRun(t *testing.T) {
 		`{"terminated": {"exitCode": 1, "message": "exec format error"}}`: "exec format error",
 	} {
 		s.Patch(trial, `{"status": {"containerStatuses": [{"name": "etcd", "image": "absent", "state": `+state+`}]}}`, "status")
-		s.Eventually(storeStatus).Should(HaveField("Conditions", ContainElement(HaveField("Message", ContainSubstring(message)))))
+		awaitDefaultStore(s, hangarv1.StalledCondition, message)
 	}
-	s.Expect(meta.IsStatusConditionTrue(storeStatus().Conditions, hangarv1.ReadyCondition)).To(BeTrue())
+	awaitDefaultStore(s, hangarv1.ReadyCondition, "etcd has a quorum")
 	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonDataStoreRolling)
 	s.Expect(template()).To(Equal(before))
 
-	t.Log("A trial that was evicted is made again.")
-	s.Patch(trial, `{"status": {"phase": "Failed"}}`, "status")
+	t.Log("A trial that its node rejects is made again, but not at once.")
+	s.Patch(trial, `{"status": {"phase": "Failed", "message": "The node was low on disk."}}`, "status")
+	awaitDefaultStore(s, hangarv1.StalledCondition, "low on disk")
+	s.Expect(s.Trials()).To(ConsistOf(HaveField("UID", trial.UID)))
+	s.Advance(2 * time.Minute)
+	s.Patch(trial, `{"status": {"reason": "Evicted"}}`, "status")
 	s.Eventually(s.Trials).Should(ConsistOf(HaveField("UID", Not(Equal(trial.UID)))))
 
 	t.Log("Another image gets a trial of its own, and the members take it once that has passed.")

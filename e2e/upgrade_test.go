@@ -118,6 +118,12 @@ func (c *cluster) retainedSecret(ctx context.Context, suffix string) (copied cor
 	return copied
 }
 
+// patchDefaultStore merges that JSON into the default store's spec.managed.
+func patchDefaultStore(ctx context.Context, fields string) {
+	GinkgoHelper()
+	patch(ctx, admin, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: hangarv1.DefaultDataStore}}, `{"spec": {"managed": `+fields+`}}`)
+}
+
 func defaultStoreConditions(ctx context.Context) []metav1.Condition {
 	GinkgoHelper()
 	return get(ctx, admin, client.ObjectKey{Name: hangarv1.DefaultDataStore}, &hangarv1.DataStore{}).Status.Conditions
@@ -202,7 +208,7 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 
 	It("stops at the first cluster if the store has an image of its own, and every API serves", func(ctx context.Context) {
 		Expect(serving.during(ctx, func() {
-			patch(ctx, admin, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: hangarv1.DefaultDataStore}}, `{"spec": {"managed": {"image": "`+plane.Mirror("").EtcdImage()+`"}}}`)
+			patchDefaultStore(ctx, `{"image": "`+plane.Mirror("").EtcdImage()+`"}`)
 			Eventually(ctx, serving.rolling).ShouldNot(BeEmpty())
 			first := must(serving.rolling(ctx))[0]
 			for _, c := range serving {
@@ -262,11 +268,18 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		clone.create(ctx).readMarker(ctx, kubeconfigs[serving[0]])
 	})
 
-	It("gives the store's members a new image that has passed its trial, and keeps the data", func(ctx context.Context) {
+	It("says why one member cannot run, while the other two serve", func(ctx context.Context) {
+		patchDefaultStore(ctx, `{"nodeSelector": {"disk": "absent"}}`)
+		Eventually(ctx, defaultStoreConditions).Should(ContainElements(
+			And(HaveField("Type", v1alpha2.ReconcilingCondition), HaveField("Message", ContainSubstring("default-etcd-2 cannot be scheduled"))),
+			And(HaveField("Type", hangarv1.ReadyCondition), HaveField("Status", metav1.ConditionTrue))))
+	})
+
+	It("gives the members a correction with a new image once that has passed its trial, and keeps the data", func(ctx context.Context) {
 		// The same image under another name, since the lab has no second release of etcd.
 		const image = "localhost/etcd:next"
 		must(management.Run(ctx, "ctr", "--namespace=k8s.io", "images", "tag", plane.Mirror("").EtcdImage(), image))
-		patch(ctx, admin, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: hangarv1.DefaultDataStore}}, `{"spec": {"managed": {"image": "`+image+`"}}}`)
+		patchDefaultStore(ctx, `{"nodeSelector": null, "image": "`+image+`"}`)
 		Eventually(ctx, func() []corev1.Pod {
 			return list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangarv1.StorageNamespace)).Items
 		}).Should(And(HaveLen(managed.Members), HaveEach(And(Satisfy(kube.IsReady), HaveField("Spec.Containers", ConsistOf(HaveField("Image", image)))))))

@@ -93,7 +93,7 @@ func (r *Reconciler) noteRolling(ctx context.Context, store *hangarv1.DataStore,
 		if err != nil {
 			return err
 		}
-		if running.IsRolling {
+		if running.IsRolling || running.IsOnTrial {
 			awaited = store.Name
 		}
 	}

@@ -30,12 +30,20 @@ func (r *Reconciler) runManaged(ctx context.Context, store *hangarv1.DataStore, 
 	members := managed.For(store)
 	applied, awaited, err := r.applyInTurn(ctx, store)
 	report.Applied, report.Expiry = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")), applied.Expiry
-	if report.ReadyMembers, report.Serving = members.Observe(ctx, r.Host); report.ReadyMembers >= managed.Quorum {
+	ready, observed := members.Observe(ctx, r.Host)
+	report.ReadyMembers = ready
+	switch {
+	case ready >= managed.Quorum:
 		report.Serving = plane.Judge(r.tendManaged(ctx, store, report), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
-	} else if !report.Applied.IsDone() {
+		if hasStuckMember := observed.Reason != plane.ReasonPodsStarting; hasStuckMember {
+			report.Healing = cmp.Or(report.Healing, observed)
+		}
+	case report.Applied.IsDone() || applied.IsOnTrial: // a trial is never why the members are down
+		report.Serving = observed
+	default:
 		report.Serving = report.Applied
 	}
-	if applied.IsRolling {
+	if applied.IsRolling || applied.IsOnTrial {
 		return store.Name
 	}
 	return awaited
@@ -54,7 +62,7 @@ func (r *Reconciler) applyInTurn(ctx context.Context, store *hangarv1.DataStore)
 	if hasNewDefault && !running.IsRolling {
 		r.newImage.Lock()
 		defer r.newImage.Unlock()
-		if awaited, err = managed.StoreRollingTo(ctx, r.Host, r.Mirror.EtcdImage()); err != nil {
+		if awaited, err = members.OtherRollingTo(ctx, r.Host, r.Mirror.EtcdImage()); err != nil {
 			return managed.Applied{}, store.Name, err
 		}
 	}

@@ -136,7 +136,7 @@ func (q *Queue) obstacle(request Request) error {
 	}
 	for _, store := range request.Stores {
 		if awaited := q.awaitedStore[store]; awaited != "" {
-			return plane.Wait(plane.ReasonDataStoreRolling, "DataStore %s has to replace its members first.", awaited)
+			return plane.Wait(plane.ReasonDataStoreRolling, "DataStore %s has to replace its members first, and its conditions say if that is stuck.", awaited)
 		}
 	}
 	hasUnseenStore := slices.ContainsFunc(request.Stores, func(store string) bool {

@@ -36,8 +36,10 @@ var smallestVolume, defaultVolume = resource.MustParse("1Gi"), resource.MustPars
 type Applied struct {
 	// Expiry is when the first of their certificates ends.
 	Expiry time.Time
-	// IsRolling is true if they are being replaced, or wait for the trial of a new image. The cache may not show that yet.
+	// IsRolling is true if they are being replaced. The cache may not show that yet.
 	IsRolling bool
+	// IsOnTrial is true if they were left as they are, since a new image has yet to pass its trial.
+	IsOnTrial bool
 }
 
 // Apply makes or updates everything that the etcd runs on.
@@ -61,8 +63,9 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	if err := e.prepare(ctx, h, l, keys); err != nil {
 		return applied, err
 	}
-	if err := e.tryImage(ctx, h, l); err != nil {
-		applied.IsRolling = true
+	// The old image with the rest of the change would start a roll, and a second change in mid-roll can stop two members at once.
+	if err := e.tryImage(ctx, h, l, now); err != nil {
+		applied.IsOnTrial = true
 		return applied, err
 	}
 	members, err := kube.Apply(ctx, h, e.statefulSet(l))

@@ -16,26 +16,28 @@ import (
 type Running struct {
 	Image     string
 	IsRolling bool
+	IsOnTrial bool
 }
 
-// Running looks at the members' StatefulSet.
+// Running looks at the members' StatefulSet, and for a trial.
 func (e Etcd) Running(ctx context.Context, h kube.Host) (Running, error) {
 	members, err := kube.Cached[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
 	if members == nil {
 		return Running{}, err
 	}
-	return Running{Image: members.Spec.Template.Spec.Containers[0].Image, IsRolling: isRolling(members)}, nil
+	trials, err := e.trials(ctx, h)
+	return Running{Image: members.Spec.Template.Spec.Containers[0].Image, IsRolling: isRolling(members), IsOnTrial: len(trials) > 0}, err
 }
 
-// StoreRollingTo names a store that is replacing its members with that image, if one is. It reads them past the cache, as that may have just begun.
+// OtherRollingTo names another store that is replacing its members with that image, if one is. It reads them past the cache, as that may have just begun.
 // A store that has never served does not count: its members may never be ready, whatever the image.
-func StoreRollingTo(ctx context.Context, h kube.Host, image string) (string, error) {
+func (e Etcd) OtherRollingTo(ctx context.Context, h kube.Host, image string) (string, error) {
 	var all appsv1.StatefulSetList
 	if err := h.Live.List(ctx, &all, client.InNamespace(hangarv1.StorageNamespace), client.HasLabels{plane.OwnerLabel}); err != nil {
 		return "", fmt.Errorf("listing the stores' StatefulSets: %w", err)
 	}
 	for _, members := range all.Items {
-		if !isRolling(&members) || members.Spec.Template.Spec.Containers[0].Image != image {
+		if members.Name == e.Name() || !isRolling(&members) || members.Spec.Template.Spec.Containers[0].Image != image {
 			continue
 		}
 		store, err := kube.Cached[hangarv1.DataStore](ctx, h, client.ObjectKey{Name: members.Labels[plane.OwnerLabel]})

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,56 +19,61 @@ import (
 // A trial is a pod that only prints etcd's version. The members get a new image once its trial has passed,
 // since a StatefulSet stops a member first, and only then finds that the image cannot be pulled.
 
-// trialApp is the application's name in a trial's labels. It keeps the pod out of the members' Services.
-const trialApp = "etcd-trial"
+const (
+	// trialApp is the application's name in a trial's labels. It keeps the pod out of the members' Services.
+	trialApp = "etcd-trial"
+	// retryTrialAfter spaces out the trials that a node rejects or evicts.
+	retryTrialAfter = time.Minute
+)
 
 // IsTrial says whether a pod in the storage namespace is the trial of an image.
 func IsTrial(pod corev1.Pod) bool { return pod.Labels[appLabel] == trialApp }
 
 // tryImage returns nil once the members may have the layout's image, and otherwise what that waits for.
-func (e Etcd) tryImage(ctx context.Context, h kube.Host, l layout) error {
-	if l.isNew || l.image == l.runningImage {
-		_, err := e.keepOnlyTrial(ctx, h, "")
+func (e Etcd) tryImage(ctx context.Context, h kube.Host, l layout, now time.Time) error {
+	trials, err := e.trials(ctx, h)
+	if err != nil {
 		return err
+	}
+	if l.isNew || l.image == l.runningImage {
+		return deletePods(ctx, h, trials)
 	}
 	wanted, err := e.trial(l)
 	if err != nil {
 		return err
 	}
-	trial, err := e.keepOnlyTrial(ctx, h, wanted.Name)
-	if err != nil {
-		return err
+	for _, trial := range trials {
+		isDueAgain := trial.Status.Phase == corev1.PodFailed && now.Sub(trial.CreationTimestamp.Time) > retryTrialAfter
+		if trial.Name == wanted.Name && !isDueAgain {
+			return judgeTrial(trial, l)
+		}
 	}
-	if trial != nil {
-		return judgeTrial(*trial, l.image)
+	if err := deletePods(ctx, h, trials); err != nil {
+		return err
 	}
 	if err := h.Client.Create(ctx, wanted); client.IgnoreAlreadyExists(err) != nil {
 		return kube.Explain(err, wanted)
 	}
-	return judgeTrial(*wanted, l.image)
+	return judgeTrial(*wanted, l)
 }
 
-// keepOnlyTrial returns the trial of that name, or nil. It deletes all others, and any that its node has given up on.
-func (e Etcd) keepOnlyTrial(ctx context.Context, h kube.Host, name string) (kept *corev1.Pod, err error) {
+// trials lists the store's trials. There is one at most, unless the cache lags.
+func (e Etcd) trials(ctx context.Context, h kube.Host) ([]corev1.Pod, error) {
 	pods, err := kube.PodsOf(ctx, h, hangarv1.StorageNamespace, e.Store)
-	if err != nil {
-		return nil, err
-	}
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !IsTrial(pod) }), err
+}
+
+func deletePods(ctx context.Context, h kube.Host, pods []corev1.Pod) error {
 	for _, pod := range pods {
-		if !IsTrial(pod) || pod.DeletionTimestamp != nil {
-			continue
-		}
-		if pod.Name == name && pod.Status.Phase != corev1.PodFailed {
-			kept = &pod
-		} else if err := kube.Delete(ctx, h, &pod); err != nil {
-			return nil, err
+		if err := kube.Delete(ctx, h, &pod); err != nil {
+			return err
 		}
 	}
-	return kept, nil
+	return nil
 }
 
 // judgeTrial returns nil if the trial has passed. It asks the container, since an injected sidecar keeps the pod running.
-func judgeTrial(trial corev1.Pod, image string) error {
+func judgeTrial(trial corev1.Pod, l layout) error {
 	hasPassed := slices.ContainsFunc(trial.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
 		ended := status.State.Terminated
 		return status.Name == containerName && ended != nil && ended.ExitCode == 0
@@ -75,26 +81,34 @@ func judgeTrial(trial corev1.Pod, image string) error {
 	if hasPassed {
 		return nil
 	}
-	if trouble, found := kube.PodTrouble([]corev1.Pod{trial}); found {
-		return plane.Wait(trouble.Reason, "The members stay as they are until their new image has run once. %s", trouble.Message)
+	trouble, hasTrouble := kube.PodTrouble([]corev1.Pod{trial})
+	if trial.Status.Phase == corev1.PodFailed {
+		trouble = plane.Wait(plane.ReasonContainerFailing, "Pod %s was ended by its node: %s", trial.Name, trial.Status.Message)
+	} else if !hasTrouble {
+		return plane.Wait(plane.ReasonPodsStarting, "Pod %s tries the image %s before any member gets it.", trial.Name, l.image)
 	}
-	return plane.Wait(plane.ReasonPodsStarting, "Pod %s tries the image %s before any member gets it.", trial.Name, image)
+	return plane.Stall(trouble.Reason, "The members take no change until their new image has run once. To keep the present one, set spec.managed.image to %s. %s",
+		l.runningImage, trouble.Message)
 }
 
 // trial renders the pod, for the nodes that members may run on. It is named after its spec, which cannot be changed.
 func (e Etcd) trial(l layout) (*corev1.Pod, error) {
+	// The members' own requests may leave no room for a fourth pod. A ResourceQuota may demand limits.
+	resources := podspec.Resources(corev1.ResourceRequirements{}, "50m", "128Mi")
+	resources.Limits = resources.Requests
 	spec := corev1.PodSpec{
 		Containers: []corev1.Container{{
 			Name: containerName, Image: l.image, Command: []string{"etcd", "--version"},
-			Resources:                podspec.Resources(corev1.ResourceRequirements{}, "1m", "32Mi"),
+			Resources:                resources,
 			SecurityContext:          podspec.Confined(),
 			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		}},
-		RestartPolicy:                corev1.RestartPolicyOnFailure,
-		AutomountServiceAccountToken: new(false),
-		EnableServiceLinks:           new(false),
-		NodeSelector:                 l.spec.NodeSelector,
-		Tolerations:                  l.spec.Tolerations,
+		RestartPolicy:                 corev1.RestartPolicyOnFailure,
+		TerminationGracePeriodSeconds: new(int64(0)), // so that one on a lost node does not keep its name
+		AutomountServiceAccountToken:  new(false),
+		EnableServiceLinks:            new(false),
+		NodeSelector:                  l.spec.NodeSelector,
+		Tolerations:                   l.spec.Tolerations,
 	}
 	// A rule that keeps the members apart could leave no node for a fourth pod.
 	if affinity := l.spec.Affinity; affinity != nil {
