@@ -1,6 +1,7 @@
 package controllers_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -16,9 +17,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	tunnelcontroller "github.com/hangar-capi/hangar/controllers/tunnel"
 	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tunnel"
 )
@@ -108,6 +112,41 @@ func TestPodThatWasLetInWithoutAnAgentIsFollowedUntilOneComes(t *testing.T) {
 	s.Consistently(gate, time.Second).Should(Equal(plane.ReasonAgentsLate))
 	pod.agents.Store(1)
 	s.Eventually(gate).Should(Equal(plane.ReasonAgentsConnected))
+}
+
+// laggingCache goes on showing one pod as it once was.
+type laggingCache struct {
+	client.Client
+	pod *corev1.Pod
+}
+
+func (c laggingCache) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	if pod, isPod := into.(*corev1.Pod); isPod {
+		c.pod.DeepCopyInto(pod)
+		return nil
+	}
+	return c.Client.Get(ctx, key, into, options...)
+}
+
+func TestPassOnAnOutdatedPodLeavesItsGateAlone(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
+	tenant.Deployment()
+	s.StopManager()
+	pod := addTunnelPod(tenant, "10.8.0.2", plane.KonnectivityHealthPort)
+	lagging := &tunnelcontroller.Reconciler{Host: kube.Host{Client: laggingCache{s.Client, pod.DeepCopy()}, Network: s.Network}, Now: s.Now}
+	setPodStatus(s, pod.Pod, fmt.Sprintf(`"conditions": [{"type": %q, "status": "True", "reason": %q}]`, plane.AgentsGate, plane.ReasonAgentsLate))
+	gateAfterPass := func() corev1.PodCondition {
+		s.Expect(lagging.Reconcile(t.Context(), reconcile.Request{NamespacedName: s.Key(pod.Name)})).Error().NotTo(HaveOccurred())
+		return tunnel.Condition(testenv.Await(s, pod.Name, &corev1.Pod{}), plane.AgentsGate)
+	}
+	written := tunnel.Condition(pod.Pod, plane.AgentsGate)
+
+	s.Expect(gateAfterPass()).To(Equal(written), "the pass would open it for another reason")
+	other := addTunnelPod(tenant, "10.8.0.1", plane.KonnectivityHealthPort)
+	other.agents.Store(3)
+	setPodStatus(s, other.Pod, `"conditions": [{"type": "Ready", "status": "True"}]`)
+	s.Expect(gateAfterPass()).To(Equal(written), "the pass would close it")
 }
 
 func TestTunnelReadyNamesAnAgentThatDoesNotRun(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -132,23 +133,34 @@ func (r *Reconciler) gather(ctx context.Context, pod *corev1.Pod, gate corev1.Po
 func (r *Reconciler) admit(ctx context.Context, pod *corev1.Pod, why plane.Verdict) error {
 	selected := pod.DeepCopy()
 	metav1.SetMetaDataLabel(&selected.ObjectMeta, plane.StageLabel, plane.StageServing)
-	if err := r.Host.Client.Patch(ctx, selected, client.MergeFrom(pod)); err != nil {
-		return client.IgnoreNotFound(fmt.Errorf("labelling the pod for its Service: %w", err))
+	if err := r.Host.Client.Patch(ctx, selected, client.MergeFromWithOptions(pod, client.MergeFromWithOptimisticLock{})); err != nil {
+		return ignoreOutdated(fmt.Errorf("labelling the pod for its Service: %w", err))
 	}
-	return r.setGate(ctx, pod, corev1.ConditionTrue, why)
+	return r.setGate(ctx, selected, corev1.ConditionTrue, why)
 }
 
-// setGate writes the one condition, and leaves the kubelet's as they are.
+// setGate writes the one condition, and leaves the kubelet's as they are. It writes nothing if the pod has changed since it was read.
 func (r *Reconciler) setGate(ctx context.Context, pod *corev1.Pod, status corev1.ConditionStatus, why plane.Verdict) error {
 	condition := corev1.PodCondition{Type: plane.AgentsGate, Status: status, Reason: string(why.Reason), Message: why.Message, LastTransitionTime: metav1.NewTime(r.Now())}
-	patch, err := json.Marshal(map[string]corev1.PodStatus{"status": {Conditions: []corev1.PodCondition{condition}}})
+	patch, err := json.Marshal(struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   corev1.PodStatus  `json:"status"`
+	}{metav1.ObjectMeta{ResourceVersion: pod.ResourceVersion}, corev1.PodStatus{Conditions: []corev1.PodCondition{condition}}})
 	if err != nil {
 		return fmt.Errorf("encoding the readiness gate: %w", err)
 	}
-	if err := r.Host.Client.Status().Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, patch)); client.IgnoreNotFound(err) != nil {
+	if err := r.Host.Client.Status().Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, patch)); ignoreOutdated(err) != nil {
 		return fmt.Errorf("setting the readiness gate: %w", err)
 	}
 	return nil
+}
+
+// ignoreOutdated drops the error of a write to a pod that has changed or gone. That event starts the next pass.
+func ignoreOutdated(err error) error {
+	if apierrors.IsConflict(err) {
+		return nil
+	}
+	return client.IgnoreNotFound(err)
 }
 
 func (r *Reconciler) removeSlices(ctx context.Context, pod *corev1.Pod) error {
