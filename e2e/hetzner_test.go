@@ -147,6 +147,8 @@ var _ = Describe("The Hetzner example", Ordered, func() {
 
 	It("writes nothing in 50 reconciles and a restart of the manager", func(ctx context.Context) {
 		needsLab()
+		// This is the last condition to change once a worker has joined.
+		c.await(ctx, v1alpha2.TunnelReadyCondition, metav1.ConditionTrue, plane.ReasonAnswering)
 		since := time.Now()
 		for pass := range 50 {
 			before := passes(ctx)
