@@ -16,13 +16,12 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/bucket"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
-func awaitBackup(s *testenv.Site, name string, reason plane.Reason) *hangarv1.Backup {
+func awaitBackup(s *testenv.Site, name string, reason v1alpha2.Reason) *hangarv1.Backup {
 	s.T.Helper()
 	backup := &hangarv1.Backup{}
 	s.Eventually(func() string { return fixtures.Describe(testenv.Await(s, name, backup).Status.Conditions) }).Should(MatchRegexp(`Complete=\w+ %s:`, reason))
@@ -36,7 +35,7 @@ func backUp(tenant *testenv.Tenant, name string, to hangarv1.Location) hangarv1.
 		ObjectMeta: metav1.ObjectMeta{Namespace: tenant.Namespace, Name: name},
 		Spec:       hangarv1.BackupSpec{ControlPlaneName: tenant.Plane.Name, Destination: &to},
 	})
-	status := awaitBackup(tenant.Site, name, plane.ReasonComplete).Status
+	status := awaitBackup(tenant.Site, name, v1alpha2.ReasonComplete).Status
 	tenant.Expect(status.Keys).To(And(BeNumerically(">", 100), Equal(status.TotalKeys)))
 	to.URL = status.URL
 	return to
@@ -98,7 +97,7 @@ func TestRestoreOfOneTenant(t *testing.T) {
 		"another cluster": backUp(b, "foreign", destination),
 	} {
 		restoreFrom(a, source)
-		s.Expect(a.AwaitStall(plane.ReasonBackupRefused)).To(ContainSubstring(cause))
+		s.Expect(a.AwaitStall(v1alpha2.ReasonBackupRefused)).To(ContainSubstring(cause))
 		a.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 		s.Expect(a.Deployment().Generation).To(BeEquivalentTo(1))
 		s.Expect(hasConfigMap(a, "after")).To(BeTrue())
@@ -112,7 +111,7 @@ func TestRestoreOfOneTenant(t *testing.T) {
 	unrestored := a.Secret("a-hangar-keys").Data
 	restoreFrom(a, backup)
 	a.Ride()
-	a.AwaitCondition(v1alpha2.RestoredCondition, isTrue, plane.ReasonRestored)
+	a.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
 	s.Expect(a.Admin().Create(t.Context(), configMap("later"))).To(Succeed())
 	s.Eventually(informed).Should(And(ContainElement("default/later"), Not(ContainElement("default/after"))))
 	lease := must(admin.Get(t.Context(), dataPrefix(a)+"leased")).Kvs[0].Lease
@@ -128,7 +127,7 @@ func TestRestoreOfOneTenant(t *testing.T) {
 	a.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Annotations = nil })
 	s.StartManager("--sidecar-image=example.com/hangar:1")
 	a.Reconcile(2)
-	a.AwaitCondition(v1alpha2.RestoredCondition, isTrue, plane.ReasonRestored)
+	a.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
 	s.Expect(hasConfigMap(a, "later")).To(BeTrue())
 
 	t.Log("A clone on another driver has the keys and the data, and its deletion spares the original.")
@@ -166,7 +165,7 @@ func TestLongRestoreBringsBackWhatWasLost(t *testing.T) {
 	t.Log("The keys are lost.")
 	s.Delete(tenant.Secret("demo-hangar-keys"))
 	s.Delete(tenant.Secret("demo-ca"))
-	tenant.AwaitStall(plane.ReasonKeysMissing)
+	tenant.AwaitStall(v1alpha2.ReasonKeysMissing)
 	restoreFrom(tenant, backup)
 	tenant.Ride()
 	inTenant(tenant, "default", "marker", &corev1.Secret{})
@@ -174,7 +173,7 @@ func TestLongRestoreBringsBackWhatWasLost(t *testing.T) {
 	t.Log("The store is lost, and another takes its place.")
 	s.Expect(lost.Stop()).To(Succeed())
 	s.Patch(store, `{"metadata": {"annotations": {"test.example/wake": "1"}}}`)
-	tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, plane.ReasonConnectionRefused)
+	tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, v1alpha2.ReasonConnectionRefused)
 	replacement, _ := externalEtcd(s, &testenv.Server{})
 	backup.URL += "#again"
 	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) {
@@ -196,9 +195,9 @@ func TestScheduledBackups(t *testing.T) {
 	secret := testenv.Await(s, destination.SecretName, &corev1.Secret{})
 	s.Patch(secret, `{"stringData": {"AWS_SECRET_ACCESS_KEY": "wrong-secret"}}`)
 	tenant.Apply().Serve()
-	s.Expect(tenant.AwaitCondition(v1alpha2.BackedUpCondition, isFalse, plane.ReasonDestinationFails)).To(And(ContainSubstring("403"), Not(ContainSubstring("wrong-secret"))))
+	s.Expect(tenant.AwaitCondition(v1alpha2.BackedUpCondition, isFalse, v1alpha2.ReasonDestinationFails)).To(And(ContainSubstring("403"), Not(ContainSubstring("wrong-secret"))))
 	s.Patch(secret, `{"stringData": {"AWS_SECRET_ACCESS_KEY": "`+testenv.S3Secret+`"}}`)
-	tenant.AwaitCondition(v1alpha2.BackedUpCondition, isTrue, plane.ReasonComplete)
+	tenant.AwaitCondition(v1alpha2.BackedUpCondition, isTrue, v1alpha2.ReasonComplete)
 	manual := backUp(tenant, "manual", destination)
 
 	complete := func() (paths []string) {
@@ -223,5 +222,5 @@ func TestScheduledBackups(t *testing.T) {
 
 	t.Log("The manager's own files are no destination.")
 	s.Patch(tenant.Plane, `{"spec": {"backup": {"destination": {"url": "file:///tmp"}}}}`)
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("spec.backup.destination.url"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.backup.destination.url"))
 }

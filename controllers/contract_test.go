@@ -13,9 +13,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/pki"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func TestContractSecretsAreNamedAfterTheCluster(t *testing.T) {
@@ -23,7 +22,7 @@ func TestContractSecretsAreNamedAfterTheCluster(t *testing.T) {
 	for cluster, controlPlane := range map[string]string{"same": "same", "prod": "prod-control-plane", "tricky-admin": "tricky"} {
 		tenant := s.Draft(cluster)
 		tenant.Plane.Name = controlPlane
-		tenant.Apply().Allocate(testenv.Address).AwaitCondition(v1alpha2.CertificatesAvailableCondition, isTrue, plane.ReasonIssued)
+		tenant.Apply().Allocate(testenv.Address).AwaitCondition(v1alpha2.CertificatesAvailableCondition, isTrue, v1alpha2.ReasonIssued)
 
 		ca, kubeconfig := tenant.Secret(cluster+"-ca"), tenant.Secret(cluster+"-kubeconfig")
 		for _, secret := range []*corev1.Secret{ca, kubeconfig} {
@@ -60,7 +59,7 @@ func TestUsersCAIsUsedAsItIsAndNotPolled(t *testing.T) {
 	theirs := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "demo-ca"}, Data: map[string][]byte{"tls.crt": ca.Bundle()}}
 	s.Create(theirs)
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
-	s.Expect(tenant.AwaitStall(plane.ReasonKeysInvalid)).To(ContainSubstring("demo-ca"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonKeysInvalid)).To(ContainSubstring("demo-ca"))
 
 	testenv.Edit(s, theirs, func(secret *corev1.Secret) { secret.Data["tls.key"] = ca.Pair().Key })
 	tenant.Deployment()
@@ -77,7 +76,7 @@ func TestControlPlaneWaitsForItsClusterAndKeepsABareVersion(t *testing.T) {
 	tenant := s.Draft("demo")
 	tenant.Plane.Spec.Version = "1.34.3"
 	s.Create(tenant.Plane)
-	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, plane.ReasonWaitingForCluster)
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, v1alpha2.ReasonWaitingForCluster)
 
 	s.Create(tenant.Infra, tenant.Cluster)
 	tenant.Change(tenant.Own)
@@ -145,7 +144,7 @@ func TestManagerKeepsToItsFilterAndUsesTheMirror(t *testing.T) {
 // Such passes make no request, so only counting them shows a control plane that wakes itself.
 func TestAWaitingControlPlaneComesToRest(t *testing.T) {
 	s := env.NewSite(t)
-	s.Draft("demo").Apply().Allocate(testenv.Address).AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, plane.ReasonPodsStarting)
+	s.Draft("demo").Apply().Allocate(testenv.Address).AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, v1alpha2.ReasonPodsStarting)
 	s.Eventually(func() int {
 		before := s.Passes()
 		time.Sleep(time.Second)

@@ -19,9 +19,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/pki"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 // asSavedOnWindows gives a file a byte order mark and CRLF.
@@ -65,7 +64,7 @@ func TestAnonymousAccessRecipe(t *testing.T) {
 	tenant := s.Draft("demo")
 	s.Expect(yaml.UnmarshalStrict([]byte(recipe("Anonymous access to the health paths alone", 0)), &tenant.Plane.Spec)).To(Succeed())
 	tenant.Apply().Allocate(testenv.Address).ServeStore()
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("closes /readyz to"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("closes /readyz to"))
 
 	testenv.Edit(s, secret, func(secret *corev1.Secret) { secret.Data["config.yaml"] = []byte(file) })
 	serveAsIs(tenant)
@@ -79,10 +78,10 @@ func TestPodThatCannotRunSaysWhyAndWhatToChange(t *testing.T) {
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
 	for _, trouble := range []struct {
 		state, words string
-		reason       plane.Reason
+		reason       v1alpha2.Reason
 	}{
-		{`{"waiting": {"reason": "ImagePullBackOff"}}`, "cannot pull the image absent", plane.ReasonImageUnavailable},
-		{`{"terminated": {"exitCode": 1, "message": "open /var/log/audit.log: permission denied"}}`, "spec.deployment.podSecurityContext", plane.ReasonContainerFailing},
+		{`{"waiting": {"reason": "ImagePullBackOff"}}`, "cannot pull the image absent", v1alpha2.ReasonImageUnavailable},
+		{`{"terminated": {"exitCode": 1, "message": "open /var/log/audit.log: permission denied"}}`, "spec.deployment.podSecurityContext", v1alpha2.ReasonContainerFailing},
 	} {
 		pod := addPod(tenant, `{"initContainerStatuses": [{"name": "kube-apiserver", "image": "absent", "state": `+trouble.state+`}]}`)
 		s.Expect(tenant.AwaitCondition(v1alpha2.APIServerReadyCondition, isFalse, trouble.reason)).To(ContainSubstring(trouble.words))

@@ -15,8 +15,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func inStorage[T client.Object](s *testenv.Site, name string, into T) T {
@@ -34,7 +33,7 @@ func newStore(s *testenv.Site, spec hangarv1.ManagedEtcd) *hangarv1.DataStore {
 	return store
 }
 
-func awaitStoreStall(s *testenv.Site, store *hangarv1.DataStore, reason plane.Reason) {
+func awaitStoreStall(s *testenv.Site, store *hangarv1.DataStore, reason v1alpha2.Reason) {
 	s.T.Helper()
 	s.Eventually(func() *metav1.Condition {
 		s.Expect(s.Client.Get(s.T.Context(), client.ObjectKeyFromObject(store), store)).To(Succeed())
@@ -49,10 +48,10 @@ func TestStoreWaitsForItsStorageClassAndTakesItsSettings(t *testing.T) {
 	})
 	tenant := s.Draft("demo")
 	tenant.Plane.Spec.DataStoreName = store.Name
-	s.Expect(tenant.Apply().AwaitStall(plane.ReasonNoStorageClass)).To(ContainSubstring("spec.managed.storageClassName"))
+	s.Expect(tenant.Apply().AwaitStall(v1alpha2.ReasonNoStorageClass)).To(ContainSubstring("spec.managed.storageClassName"))
 
 	s.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Provisioner: "test.example/none"})
-	tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, plane.ReasonWaitingForDataStore)
+	tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, v1alpha2.ReasonWaitingForDataStore)
 	members := inStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Spec
 	s.Expect(members.Replicas).To(HaveValue(BeEquivalentTo(3)))
 	s.Expect(members.VolumeClaimTemplates[0].Spec.StorageClassName).To(HaveValue(Equal(s.Namespace)))
@@ -62,12 +61,12 @@ func TestStoreWaitsForItsStorageClassAndTakesItsSettings(t *testing.T) {
 	s.Expect(members.Template.Spec.Containers[0].Args).To(ContainElement("--quota-backend-bytes=2147483648"))
 
 	s.Patch(store, `{"spec": {"managed": {"storageClassName": "test"}}}`)
-	awaitStoreStall(s, store, plane.ReasonInvalidSpec)
+	awaitStoreStall(s, store, v1alpha2.ReasonInvalidSpec)
 
 	s.Patch(store, `{"spec": {"managed": {"storageClassName": null, "image": "registry.k8s.io/etcd:3.6.5-0"}}}`)
-	awaitStoreStall(s, store, plane.ReasonDataStoreUnsafe)
+	awaitStoreStall(s, store, v1alpha2.ReasonDataStoreUnsafe)
 	s.Patch(store, `{"spec": {"managed": {"image": "registry.k8s.io/etcd:3.5.33-0"}}}`)
-	awaitStoreStall(s, store, plane.ReasonInvalidSpec)
+	awaitStoreStall(s, store, v1alpha2.ReasonInvalidSpec)
 	s.Expect(inStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Generation).To(BeEquivalentTo(1))
 
 	t.Log("The store's deletion waits for its tenant, which can go although it never reached the store.")
@@ -89,7 +88,7 @@ func TestStoreSaysWhenThereIsNoDefaultStorageClass(t *testing.T) {
 	s.Patch(class, annotate+`null}}}`)
 	s.StartManager()
 	store := newStore(s, hangarv1.ManagedEtcd{})
-	awaitStoreStall(s, store, plane.ReasonNoStorageClass)
+	awaitStoreStall(s, store, v1alpha2.ReasonNoStorageClass)
 
 	s.Patch(class, annotate+`"true"}}}`)
 	inStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{})
@@ -104,7 +103,7 @@ func TestStoreWithVolumesMakesNoNewKeys(t *testing.T) {
 	keys := inStorage(s, store.Name+"-etcd-keys", &corev1.Secret{})
 	s.Expect(keys.OwnerReferences).To(BeEmpty())
 	s.Delete(keys)
-	awaitStoreStall(s, store, plane.ReasonKeysMissing)
+	awaitStoreStall(s, store, v1alpha2.ReasonKeysMissing)
 }
 
 func TestMembersMayStartANewClusterOnlyUntilTheFirstQuorum(t *testing.T) {
@@ -120,6 +119,6 @@ func TestMissingStoreIsNamedAndNotMade(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo")
 	tenant.Plane.Spec.DataStoreName = "elsewhere"
-	s.Expect(tenant.Apply().Allocate(testenv.Address).AwaitStall(plane.ReasonDataStoreNotFound)).To(ContainSubstring("elsewhere"))
+	s.Expect(tenant.Apply().Allocate(testenv.Address).AwaitStall(v1alpha2.ReasonDataStoreNotFound)).To(ContainSubstring("elsewhere"))
 	s.Eventually(tenant.Endpoints).Should(HaveEach(allocated))
 }

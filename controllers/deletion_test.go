@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func TestDeletionErasesDataOnlyAtTheEndOfTheCluster(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 // servedHosts are the names and addresses in the API server's certificate.
@@ -28,10 +28,10 @@ func TestEndpointIsPublishedBeforeAnyPodRuns(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply()
 	before := tenant.Infra.DeepCopy()
-	s.Expect(tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isFalse, plane.ReasonWaitingForLoadBalancer)).To(ContainSubstring("Service demo"))
+	s.Expect(tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isFalse, v1alpha2.ReasonWaitingForLoadBalancer)).To(ContainSubstring("Service demo"))
 
 	tenant.Allocate(testenv.Address)
-	tenant.AwaitCondition(v1alpha2.EndpointPublishedCondition, isTrue, plane.ReasonPublished)
+	tenant.AwaitCondition(v1alpha2.EndpointPublishedCondition, isTrue, v1alpha2.ReasonPublished)
 	s.Expect(tenant.Endpoints()).To(HaveEach(allocated))
 	s.Expect(tenant.Current().Status.Initialization.ControlPlaneInitialized).To(HaveValue(BeFalse()))
 
@@ -51,7 +51,7 @@ func TestClusterIPIsPublishedOnTheClustersPort(t *testing.T) {
 	tenant := s.Draft("demo")
 	tenant.Cluster.Spec.ClusterNetwork.APIServerPort = 40443
 	tenant.Plane.Spec.Network = v1alpha2.Network{ServiceType: corev1.ServiceTypeClusterIP, ServiceLabels: map[string]string{"team": "a"}}
-	tenant.Apply().AwaitCondition(v1alpha2.EndpointPublishedCondition, isTrue, plane.ReasonPublished)
+	tenant.Apply().AwaitCondition(v1alpha2.EndpointPublishedCondition, isTrue, v1alpha2.ReasonPublished)
 
 	service := testenv.Await(s, "demo", &corev1.Service{})
 	s.Expect(tenant.Endpoints()).To(HaveEach(plane.Endpoint{Host: service.Spec.ClusterIP, Port: 40443}))
@@ -77,7 +77,7 @@ func TestHetznersOwnLoadBalancerIsNamedAndLeftAlone(t *testing.T) {
 	s.Expect(unstructured.SetNestedField(tenant.Infra.Object, true, "spec", "controlPlaneLoadBalancer", "enabled")).To(Succeed())
 	tenant.Apply().Allocate(testenv.Address)
 
-	s.Expect(tenant.AwaitStall(plane.ReasonProviderLoadBalancerOn)).To(ContainSubstring("`spec.controlPlaneLoadBalancer.enabled: false`"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonProviderLoadBalancerOn)).To(ContainSubstring("`spec.controlPlaneLoadBalancer.enabled: false`"))
 	s.Expect(tenant.Endpoints()).To(Equal([]plane.Endpoint{allocated, allocated, {}}))
 	tenant.Deployment()
 }
@@ -88,7 +88,7 @@ func TestInfraClusterThatComesLateGetsTheEndpoint(t *testing.T) {
 	infra := tenant.Infra
 	tenant.Infra = nil
 	tenant.Apply().Allocate(testenv.Address)
-	tenant.AwaitCondition(v1alpha2.EndpointPublishedCondition, isFalse, plane.ReasonWaitingForInfraCluster)
+	tenant.AwaitCondition(v1alpha2.EndpointPublishedCondition, isFalse, v1alpha2.ReasonWaitingForInfraCluster)
 	tenant.Deployment()
 
 	tenant.Infra = infra
@@ -101,7 +101,7 @@ func TestApplyingTheManifestAgainMovesNothingAndStartsNoFight(t *testing.T) {
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
 	tenant.Deployment()
 	tenant.Allocate("192.0.2.77")
-	s.Expect(tenant.AwaitStall(plane.ReasonAddressDrifted)).To(And(ContainSubstring("192.0.2.77"), ContainSubstring(testenv.Address)))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonAddressDrifted)).To(And(ContainSubstring("192.0.2.77"), ContainSubstring(testenv.Address)))
 	s.Expect(servedHosts(tenant)).To(ContainElements("192.0.2.77", testenv.Address))
 
 	s.TakeRequests()
@@ -119,6 +119,6 @@ func TestClusterWithoutInfrastructureGetsTheEndpoint(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo")
 	tenant.Infra, tenant.Cluster.Spec.InfrastructureRef = nil, clusterv1.ContractVersionedObjectReference{}
-	tenant.Apply().Allocate(testenv.Address).AwaitCondition(v1alpha2.EndpointPublishedCondition, isTrue, plane.ReasonPublished)
+	tenant.Apply().Allocate(testenv.Address).AwaitCondition(v1alpha2.EndpointPublishedCondition, isTrue, v1alpha2.ReasonPublished)
 	s.Expect(tenant.Endpoints()).To(HaveEach(allocated))
 }

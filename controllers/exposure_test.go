@@ -13,8 +13,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 // insideView is everything in a tenant that holds the API server's address.
@@ -64,14 +64,14 @@ func TestLoadBalancerWithOnlyAName(t *testing.T) {
 	s.Expect(tenant.Endpoints()).To(HaveEach(plane.Endpoint{Host: name, Port: 6443}))
 	s.Expect(servedHosts(tenant)).To(ContainElement(name))
 	s.Expect(string(tenant.Secret("demo-kubeconfig").Data["value"])).To(ContainSubstring("https://" + name + ":6443"))
-	tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isFalse, plane.ReasonNoSuchHost)
+	tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isFalse, v1alpha2.ReasonNoSuchHost)
 
 	s.Network.Name(name, netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8::1"), netip.MustParseAddr("192.0.2.1"))
 	resolved := backedBy(plane.Endpoint{Host: "192.0.2.1", Port: 6443}, plane.Endpoint{Host: "192.0.2.2", Port: 6443})
 	s.Eventually(insideOf(tenant)).Should(And(resolved, callsAt("https://"+name+":6443"), tunnelsTo(name, "8132")))
 
 	s.Network.Name(name)
-	tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isFalse, plane.ReasonNoSuchHost)
+	tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isFalse, v1alpha2.ReasonNoSuchHost)
 	s.Expect(insideOf(tenant)()).To(resolved, "the last good answer stays")
 }
 
@@ -114,7 +114,7 @@ func TestNodePortNamesWhatItLacksAndKeepsItsPorts(t *testing.T) {
 	tenant.Plane.Spec.Network = v1alpha2.Network{ServiceType: corev1.ServiceTypeNodePort}
 	// Kubernetes picks from the top of the range, so this one is free.
 	tenant.Plane.Spec.Addons.Konnectivity.Server.Port = 30032
-	s.Expect(tenant.Apply().AwaitStall(plane.ReasonServiceAddressNeeded)).To(ContainSubstring("spec.network.serviceAddress"))
+	s.Expect(tenant.Apply().AwaitStall(v1alpha2.ReasonServiceAddressNeeded)).To(ContainSubstring("spec.network.serviceAddress"))
 
 	s.Patch(tenant.Plane, `{"spec": {"network": {"serviceAddress": "192.0.2.5"}}}`)
 	serveAsIs(tenant)
@@ -133,7 +133,7 @@ func TestNodePortIsTheOneInTheUsersEndpoint(t *testing.T) {
 	tenant := s.Draft("demo")
 	tenant.Plane.Spec.Network = v1alpha2.Network{ServiceType: corev1.ServiceTypeNodePort}
 	tenant.Plane.Spec.ControlPlaneEndpoint = v1alpha2.APIEndpoint{Host: "nodes.example", Port: 30043}
-	tenant.Apply().AwaitCondition(v1alpha2.EndpointAllocatedCondition, isTrue, plane.ReasonAllocated)
+	tenant.Apply().AwaitCondition(v1alpha2.EndpointAllocatedCondition, isTrue, v1alpha2.ReasonAllocated)
 	s.Eventually(func() int32 { return testenv.Await(s, "demo", &corev1.Service{}).Spec.Ports[0].NodePort }).Should(BeEquivalentTo(30043))
 }
 
@@ -152,7 +152,7 @@ func TestIngress(t *testing.T) {
 	s.Expect(ingress().Spec.IngressClassName).To(HaveValue(Equal("nginx")))
 	s.Expect(ingress().Annotations).To(HaveKey("ssl-passthrough"))
 	s.Expect(insideOf(tenant)()).To(callsAt("https://a.example.com:443"))
-	s.Expect(tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isFalse, plane.ReasonAdvertiseAddressNeeded)).To(ContainSubstring("spec.network.advertiseAddress"))
+	s.Expect(tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isFalse, v1alpha2.ReasonAdvertiseAddressNeeded)).To(ContainSubstring("spec.network.advertiseAddress"))
 
 	t.Log("The same hostname without its port changes nothing.")
 	files := tenant.Secret("demo-hangar-pki").ResourceVersion
@@ -171,7 +171,7 @@ func TestIngress(t *testing.T) {
 
 	t.Log("advertiseAddress gives pods and agents a way in.")
 	s.Patch(tenant.Plane, `{"spec": {"network": {"advertiseAddress": "192.0.2.8"}}}`)
-	tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isTrue, plane.ReasonBackendsKnown)
+	tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isTrue, v1alpha2.ReasonBackendsKnown)
 	s.Expect(insideOf(tenant)()).To(And(backedBy(plane.Endpoint{Host: "192.0.2.8", Port: 6443}), tunnelsTo("192.0.2.8", "8132")))
 	s.Expect(tenant.Endpoints()).To(HaveEach(HaveField("Host", "b.example.com")))
 

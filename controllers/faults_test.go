@@ -24,11 +24,11 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 var faultSeed = flag.Uint64("fault-seed", 1, "Seeds which fault each write meets, and how late each watch is.")
@@ -57,7 +57,7 @@ func (o *ordeal) until(isDone func(*v1alpha2.KamajiControlPlane) bool) {
 		}
 		kcp = &v1alpha2.KamajiControlPlane{}
 		o.Expect(client.IgnoreNotFound(o.Client.Get(o.T.Context(), o.Key(o.Plane.Name), kcp))).To(Succeed())
-		if stalled := meta.FindStatusCondition(kcp.Status.Conditions, v1alpha2.StalledCondition); stalled != nil && stalled.Reason == string(plane.ReasonMigrationFailed) {
+		if stalled := meta.FindStatusCondition(kcp.Status.Conditions, v1alpha2.StalledCondition); stalled != nil && stalled.Reason == string(v1alpha2.ReasonMigrationFailed) {
 			o.Patch(kcp, `{"metadata": {"annotations": {"`+v1alpha2.RetryAnnotation+`": "again"}}}`)
 		}
 		return isDone(kcp)
@@ -71,7 +71,7 @@ func (o *ordeal) awaitRest(store *hangarv1.DataStore) {
 	o.T.Helper()
 	o.until(func(kcp *v1alpha2.KamajiControlPlane) bool {
 		waiting := meta.FindStatusCondition(kcp.Status.Conditions, v1alpha2.ReconcilingCondition)
-		return waiting != nil && waiting.Reason == string(plane.ReasonPodsStarting) && waiting.ObservedGeneration == kcp.Generation &&
+		return waiting != nil && waiting.Reason == string(v1alpha2.ReasonPodsStarting) && waiting.ObservedGeneration == kcp.Generation &&
 			kcp.Status.DataStoreName == store.Name && slices.Equal(plane.DataStoresOf(kcp), []string{store.Name})
 	})
 }

@@ -35,7 +35,7 @@ func TestDependentsShareOneWatchOfASecretUntilTheLastHasGone(t *testing.T) {
 	s, config := env.NewSite(t), rest.CopyConfig(env.Config)
 	var watches atomic.Int32
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return openWatches{next, &watches} })
-	follower := kube.NewFollower(must(coreclient.NewForConfig(config)).RESTClient())
+	follower := kube.NewSecretWatcher(must(coreclient.NewForConfig(config)).RESTClient())
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
 	defer queue.ShutDown()
 	s.Expect(follower.Start(t.Context(), queue)).To(Succeed())
@@ -49,7 +49,7 @@ func TestDependentsShareOneWatchOfASecretUntilTheLastHasGone(t *testing.T) {
 		return names
 	}
 	read := func(dependent string) *corev1.Secret {
-		return must(follower.Theirs(t.Context(), kube.Host{Client: s.Client}, s.Key(dependent), s.Key("theirs")))
+		return must(follower.GetAndWatch(t.Context(), kube.Host{Client: s.Client}, s.Key(dependent), s.Key("theirs")))
 	}
 
 	s.Expect(read("first")).To(BeNil())

@@ -15,9 +15,8 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 // format1 holds what the first release stored for a cluster named demo, with Talos workers and a Secret default/marker.
@@ -100,7 +99,7 @@ func TestBackupOfFormat1Restores(t *testing.T) {
 	tenant.Plane.Spec.DataStoreName = store.Name
 	tenant.Plane.Spec.Restore = &v1alpha2.Restore{Source: source}
 	tenant.Apply().Allocate(testenv.Address).RunPod()
-	tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, plane.ReasonRestored)
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 	expectWhole(tenant, readFormat1(s))
 }

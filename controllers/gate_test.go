@@ -11,8 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 const gateOpen = v1alpha2.RemediationGateOpenCondition
@@ -73,7 +72,7 @@ func TestGateHoldsUntilItsPodsAreReadyAndThenForATimeout(t *testing.T) {
 	newMachine(s, "theirs", map[string]string{clusterv1.MachineSkipRemediationAnnotation: "by a person"})
 	tenant := gated(s).Serve()
 	s.Expect(spared(s)()).To(ConsistOf("joining", "dead", "theirs"))
-	s.Expect(tenant.AwaitCondition(gateOpen, isFalse, plane.ReasonWaitingForPods)).To(ContainSubstring("app=cloud in kube-system; app=cni in default"))
+	s.Expect(tenant.AwaitCondition(gateOpen, isFalse, v1alpha2.ReasonWaitingForPods)).To(ContainSubstring("app=cloud in kube-system; app=cni in default"))
 	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
 
 	condemned := newMachine(s, "condemned", nil)
@@ -83,9 +82,9 @@ func TestGateHoldsUntilItsPodsAreReadyAndThenForATimeout(t *testing.T) {
 	s.Eventually(spared(s)).ShouldNot(ContainElement("condemned"))
 
 	cloud := runInTenant(tenant, "kube-system", "cloud")
-	s.Eventually(func() string { return tenant.AwaitCondition(gateOpen, isFalse, plane.ReasonWaitingForPods) }).ShouldNot(ContainSubstring("app=cloud"))
+	s.Eventually(func() string { return tenant.AwaitCondition(gateOpen, isFalse, v1alpha2.ReasonWaitingForPods) }).ShouldNot(ContainSubstring("app=cloud"))
 	runInTenant(tenant, "default", "cni")
-	tenant.AwaitCondition(gateOpen, isTrue, plane.ReasonPodsReady)
+	tenant.AwaitCondition(gateOpen, isTrue, v1alpha2.ReasonPodsReady)
 	s.Patch(joining, `{"status": {"nodeRef": {"name": "joining"}}}`, "status")
 	s.Eventually(spared(s)).Should(ConsistOf("dead", "theirs", "adopted"))
 
@@ -95,7 +94,7 @@ func TestGateHoldsUntilItsPodsAreReadyAndThenForATimeout(t *testing.T) {
 	s.Patch(tenant.Plane, `{"status": null}`, "status")
 	s.Advance(500 * time.Second)
 	s.StartManager()
-	tenant.AwaitCondition(gateOpen, isTrue, plane.ReasonPodsReady)
+	tenant.AwaitCondition(gateOpen, isTrue, v1alpha2.ReasonPodsReady)
 	s.Expect(spared(s)()).To(ConsistOf("dead", "theirs", "adopted"))
 
 	s.Advance(100 * time.Second)
@@ -110,7 +109,7 @@ func TestGateOpensAtItsMaximumHoldEvenIfTheTenantIsDown(t *testing.T) {
 	tenant.StopPod()
 	s.Advance(time.Hour)
 	tenant.Reconcile(1)
-	s.Expect(tenant.AwaitCondition(gateOpen, isTrue, plane.ReasonMaxHoldReached)).To(ContainSubstring("app=cloud"))
+	s.Expect(tenant.AwaitCondition(gateOpen, isTrue, v1alpha2.ReasonMaxHoldReached)).To(ContainSubstring("app=cloud"))
 	s.Expect(spared(s)()).To(ConsistOf("dead"))
 	s.Advance(10 * time.Minute)
 	tenant.Reconcile(1)

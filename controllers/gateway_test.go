@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func TestGateway(t *testing.T) {
@@ -36,12 +36,12 @@ func TestGateway(t *testing.T) {
 	}
 
 	t.Log("The hostname is published before Gateway API is even installed.")
-	tenant.Apply().AwaitStall(plane.ReasonGatewayAPIMissing)
+	tenant.Apply().AwaitStall(v1alpha2.ReasonGatewayAPIMissing)
 	s.Expect(tenant.Endpoints()).To(HaveEach(plane.Endpoint{Host: "demo.example.com", Port: 443}))
 	crds, err := fixtures.GatewayCRDs(t.Context())
 	s.Expect(err).NotTo(HaveOccurred())
 	s.Expect(fixtures.InstallCRDs(t.Context(), s.Client, crds...)).To(Succeed())
-	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isFalse, plane.ReasonWaitingForGateway)
+	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isFalse, v1alpha2.ReasonWaitingForGateway)
 
 	t.Log("With no sectionName, the routes find a listener each.")
 	s.Create(fixtures.Gateway(s.Namespace, "shared", 8443, 9132))
@@ -50,9 +50,9 @@ func TestGateway(t *testing.T) {
 
 	answer("demo", "True", "Accepted")
 	answer("demo-konnectivity", "False", "NotAllowedByListeners")
-	s.Expect(tenant.AwaitStall(plane.ReasonRouteRejected)).To(And(ContainSubstring("demo-konnectivity"), ContainSubstring("NotAllowedByListeners")))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonRouteRejected)).To(And(ContainSubstring("demo-konnectivity"), ContainSubstring("NotAllowedByListeners")))
 	answer("demo-konnectivity", "True", "Accepted")
-	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isTrue, plane.ReasonAllocated)
+	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isTrue, v1alpha2.ReasonAllocated)
 	s.TakeRequests()
 	tenant.Reconcile(3)
 	s.Expect(s.TakeRequests()).NotTo(ContainElement(ContainSubstring("gateway.networking")))

@@ -18,10 +18,10 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func awaitGone(s *testenv.Site, object client.Object) {
@@ -149,7 +149,7 @@ func TestVersionsAreJudgedByWhatRan(t *testing.T) {
 	s.Create(old)
 	setVersion("v1.35.0")
 	s.StartManager()
-	s.Expect(tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, plane.ReasonWorkerTooOld)).To(ContainSubstring("ancient"))
+	s.Expect(tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, v1alpha2.ReasonWorkerTooOld)).To(ContainSubstring("ancient"))
 	s.Expect(image()).To(HaveSuffix("v1.34.3"))
 	s.Delete(old)
 	s.Eventually(image).Should(HaveSuffix("v1.35.0"))
@@ -158,7 +158,7 @@ func TestVersionsAreJudgedByWhatRan(t *testing.T) {
 	s.Expect(tenant.Admin().Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "marker"}})).To(Succeed())
 	s.Patch(tenant.Plane, `{"spec": {"replicas": 0}}`)
 	tenant.StopPod()
-	tenant.AwaitCondition(clusterv1.AvailableCondition, isFalse, plane.ReasonSleeping)
+	tenant.AwaitCondition(clusterv1.AvailableCondition, isFalse, v1alpha2.ReasonSleeping)
 	tenant.Reconcile(1)
 	tenant.ReportReplicas(0, 0)
 	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
@@ -175,7 +175,7 @@ func TestVersionsAreJudgedByWhatRan(t *testing.T) {
 	s.StartManager()
 	tenant.Own(manifest)
 	s.Create(manifest)
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("v1.35.0 has run"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("v1.35.0 has run"))
 }
 
 func TestRestoredObjectsFindTheirDataInAnyOrder(t *testing.T) {
@@ -211,7 +211,7 @@ func TestRestoredObjectsFindTheirDataInAnyOrder(t *testing.T) {
 				tenant.Reconcile(2)
 			}
 		}
-		tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, plane.ReasonClaimed)
+		tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, v1alpha2.ReasonClaimed)
 	}
 	tenant.RunPod()
 	s.Expect(must(client.New(oldCredential, client.Options{})).Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "marker"}, &corev1.Secret{})).To(Succeed())
@@ -226,10 +226,10 @@ func TestRestoredStoreWaitsForItsKeysAndVolumes(t *testing.T) {
 	store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace, Annotations: served.Annotations}, Spec: served.Spec}
 	s.Create(store)
 	s.RemoveAtEnd(store)
-	awaitStoreStall(s, store, plane.ReasonKeysMissing)
+	awaitStoreStall(s, store, v1alpha2.ReasonKeysMissing)
 	keys.Name, keys.Labels[plane.OwnerLabel] = store.Name+"-etcd-keys", store.Name
 	s.Create(asRestored(keys))
-	awaitStoreStall(s, store, plane.ReasonDataMissing)
+	awaitStoreStall(s, store, v1alpha2.ReasonDataMissing)
 
 	for _, member := range []string{"0", "2"} {
 		volume := inStorage(s, "default-etcd", &appsv1.StatefulSet{}).Spec.VolumeClaimTemplates[0]
@@ -269,7 +269,7 @@ func TestRetainedDataOpensWithTheRetainedKeys(t *testing.T) {
 		s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "heir" + suffix}, Data: retained("demo" + suffix)[0].Data})
 	}
 	heir := s.Draft("heir").Apply().Allocate(testenv.Address)
-	s.Expect(heir.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, plane.ReasonClaimed)).To(ContainSubstring(strings.TrimSuffix(prefix, "/")))
+	s.Expect(heir.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, v1alpha2.ReasonClaimed)).To(ContainSubstring(strings.TrimSuffix(prefix, "/")))
 	s.Expect(must(store.Get(t.Context(), prefix, clientv3.WithPrefix())).Count).To(BeEquivalentTo(1))
 	s.Eventually(func() []corev1.Secret { return retained("demo-hangar-keys") }).Should(BeEmpty(), "the heir's policy is Delete")
 }

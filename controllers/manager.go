@@ -35,12 +35,12 @@ import (
 	"github.com/hangar-capi/hangar/controllers/gate"
 	tunnelcontroller "github.com/hangar-capi/hangar/controllers/tunnel"
 	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/builtin"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/dial"
-	"github.com/hangar-capi/hangar/internal/engine/builtin"
-	"github.com/hangar-capi/hangar/internal/engine/kamaji"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -129,9 +129,9 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	}
 	events, mirror := mgr.GetEventRecorder(kube.FieldManager), plane.Mirror(options.ImageMirror)
 	// Each follower wakes one controller.
-	stores, follower := catalog.New(host, kube.NewFollower(core.RESTClient()), mirror), kube.NewFollower(core.RESTClient())
-	keys := keyring.Keyring{Host: host, Follower: follower}
-	hosts := &hosting.Clusters{Host: host, Follower: follower, Allow: options.FeatureGates[gateHosting], AllowForeignSecret: options.FeatureGates[gateForeignSecret]}
+	stores, follower := catalog.New(host, kube.NewSecretWatcher(core.RESTClient()), mirror), kube.NewSecretWatcher(core.RESTClient())
+	keys := keyring.Keyring{Host: host, SecretWatcher: follower}
+	hosts := &hosting.Clusters{Host: host, SecretWatcher: follower, Allow: options.FeatureGates[gateHosting], AllowForeignSecret: options.FeatureGates[gateForeignSecret]}
 	// Names are checked per process, and one process may run a manager after another has stopped.
 	workers := controller.Options{MaxConcurrentReconciles: options.Concurrency, SkipNameValidation: new(true), ReconciliationTimeout: 2 * time.Minute}
 	// In controller-runtime 0.24 that queue can deadlock as it shuts down, and the lease is then not handed over.
@@ -141,7 +141,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	rollouts := rollout.NewQueue(options.ConcurrentRollouts)
 	controlPlanes := &controlplane.Reconciler{
 		Publisher: &infra.Publisher{Host: host, Kinds: kinds, ClustersOnly: options.FeatureGates[gateSkipInfra]}, Kinds: kinds,
-		Host: host, Follower: follower, Events: events, Mirror: mirror, Rollouts: rollouts, Resync: options.Resync, Now: options.Now,
+		Host: host, SecretWatcher: follower, Events: events, Mirror: mirror, Rollouts: rollouts, Resync: options.Resync, Now: options.Now,
 		ProviderLease: client.ObjectKey{Namespace: options.KamajiProviderNamespace, Name: kamaji.ProviderLease},
 		Engines: controlplane.Engines{
 			Default: v1alpha2.Engine(options.DefaultEngine),
@@ -149,18 +149,18 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 				Host: host, Hosting: hosts, Kinds: kinds, Keyring: keys, Stores: stores, Rollouts: rollouts, OwnImage: image, Now: options.Now,
 				Mover: &backup.Mover{Keyring: keys, Stores: stores, Jobs: &backup.Jobs{}, Now: options.Now},
 			},
-			Kamaji: &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, Follower: follower},
+			Kamaji: &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, SecretWatcher: follower},
 		},
 	}
 	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, Rollouts: rollouts, WatchFilter: options.WatchFilter, Now: options.Now}
 	backups := &backupcontroller.Reconciler{
-		Host: host, Keyring: keyring.Keyring{Host: host, Follower: kube.NewFollower(core.RESTClient())},
+		Host: host, Keyring: keyring.Keyring{Host: host, SecretWatcher: kube.NewSecretWatcher(core.RESTClient())},
 		Stores: stores, Events: events, IsShard: options.WatchFilter != "", Now: options.Now,
 	}
 	gates := &gate.Reconciler{Host: host, Now: options.Now}
 	tunnels := &tunnelcontroller.Reconciler{Host: host, Now: options.Now}
-	return errors.Join(kube.IndexPods(ctx, mgr.GetFieldIndexer()), mgr.Add(stores), controlPlanes.Setup(ctx, mgr, workers), dataStores.Setup(mgr, workers),
-		backups.Setup(mgr, workers), gates.Setup(ctx, mgr, workers), tunnels.Setup(mgr, workers))
+	return errors.Join(kube.IndexPods(ctx, mgr.GetFieldIndexer()), mgr.Add(stores), controlPlanes.SetupWithManager(ctx, mgr, workers), dataStores.SetupWithManager(mgr, workers),
+		backups.SetupWithManager(mgr, workers), gates.SetupWithManager(ctx, mgr, workers), tunnels.SetupWithManager(mgr, workers))
 }
 
 // ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod it is empty.

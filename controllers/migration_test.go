@@ -18,11 +18,11 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func configMap(name string) *corev1.ConfigMap {
@@ -97,7 +97,7 @@ func TestLongMigrationThroughEveryDriverLosesNoWrite(t *testing.T) {
 		tenant.AwaitReplicas(0)
 		tenant.StopPod()
 		s.Eventually(func() string {
-			return tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, plane.ReasonMigrating)
+			return tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, v1alpha2.ReasonMigrating)
 		}).Should(MatchRegexp(`Keys copied: [1-9]`))
 		s.StopManager()
 		s.Expect(tenant.Current().Status.DataStoreName).NotTo(Equal(store.Name), "the manager was stopped halfway")
@@ -141,7 +141,7 @@ func TestAFailedMigrationLeavesTheSourceServing(t *testing.T) {
 
 	t.Log("A second name for the same database is refused before the API goes down.")
 	moveTo(alias)
-	s.Expect(tenant.AwaitStall(plane.ReasonMigrationFailed)).To(ContainSubstring("one database"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonMigrationFailed)).To(ContainSubstring("one database"))
 	tenant.Reconcile(2)
 	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
 	inTenant(tenant, "default", "marker", &corev1.ConfigMap{})
@@ -151,7 +151,7 @@ func TestAFailedMigrationLeavesTheSourceServing(t *testing.T) {
 	must(admin.Put(t.Context(), unfit, ""))
 	moveTo(target)
 	tenant.Ride()
-	s.Expect(tenant.AwaitStall(plane.ReasonMigrationFailed)).To(ContainSubstring("ballast"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonMigrationFailed)).To(ContainSubstring("ballast"))
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 	s.Expect(tenant.Admin().Create(t.Context(), configMap("between"))).To(Succeed())
 
@@ -174,7 +174,7 @@ func TestAFailedMigrationLeavesTheSourceServing(t *testing.T) {
 	tenant.StopPod()
 	s.Expect(openAs(tenant, targetServer)(dataPrefix(tenant)[1:len(dataPrefix(tenant))-1], "kine; UPDATE kine SET id = id + 9000000 WHERE id = (SELECT MAX(id) FROM kine)")).To(Succeed())
 	moveTo(source)
-	s.Expect(tenant.AwaitStall(plane.ReasonRevisionTooLow)).To(ContainSubstring("restart every kubelet"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonRevisionTooLow)).To(ContainSubstring("restart every kubelet"))
 	s.Patch(tenant.Plane.DeepCopy(), `{"metadata": {"annotations": {"`+v1alpha2.AcceptLowerRevisionAnnotation+`": "`+source.Name+`"}}}`)
 	s.Eventually(func() string { return tenant.Current().Status.DataStoreName }).Should(Equal(source.Name))
 	tenant.AwaitReplicas(1)

@@ -15,9 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 const reachable = v1alpha2.EndpointReachableCondition
@@ -30,7 +30,7 @@ func fluxSees(tenant *testenv.Tenant) kstatus.Status {
 }
 
 // awaitHeldBack waits for a failing condition, checks that it holds everything back, and returns its message.
-func awaitHeldBack(tenant *testenv.Tenant, condition string, reason plane.Reason) string {
+func awaitHeldBack(tenant *testenv.Tenant, condition string, reason v1alpha2.Reason) string {
 	tenant.T.Helper()
 	message := tenant.AwaitCondition(condition, isFalse, reason)
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isFalse, reason)
@@ -61,10 +61,10 @@ func TestRequiredEndpointMustAnswerAsThisCluster(t *testing.T) {
 	tenant := s.Draft("demo")
 	tenant.Plane.Spec.Readiness = v1alpha2.Readiness{RequireEndpoint: new(true), IntervalSeconds: 1}
 	tenant.Apply().Allocate(name).RunPod()
-	s.Expect(awaitHeldBack(tenant, reachable, plane.ReasonNoSuchHost)).To(ContainSubstring(name))
+	s.Expect(awaitHeldBack(tenant, reachable, v1alpha2.ReasonNoSuchHost)).To(ContainSubstring(name))
 	s.Network.Name(name, netip.MustParseAddr(testenv.Address))
-	awaitHeldBack(tenant, reachable, plane.ReasonConnectionRefused)
-	for port, reason := range map[int]plane.Reason{silentPort(s): plane.ReasonTimedOut, stranger.Port(): plane.ReasonWrongCertificate, twin.Port(): plane.ReasonWrongCluster} {
+	awaitHeldBack(tenant, reachable, v1alpha2.ReasonConnectionRefused)
+	for port, reason := range map[int]v1alpha2.Reason{silentPort(s): v1alpha2.ReasonTimedOut, stranger.Port(): v1alpha2.ReasonWrongCertificate, twin.Port(): v1alpha2.ReasonWrongCluster} {
 		s.Network.Route(address, port)
 		s.Expect(awaitHeldBack(tenant, reachable, reason)).To(ContainSubstring(address))
 	}
@@ -80,19 +80,19 @@ func TestEndpointThatResolvesLateHoldsNothingBackAndIsNoticed(t *testing.T) {
 	tenant := s.Draft("demo")
 	tenant.Plane.Spec.Readiness.MaxAttempts = 1
 	serveAsIs(tenant.Apply().Allocate(name))
-	tenant.AwaitCondition(reachable, isFalse, plane.ReasonNoSuchHost)
+	tenant.AwaitCondition(reachable, isFalse, v1alpha2.ReasonNoSuchHost)
 	s.Expect(fluxSees(tenant)).To(Equal(kstatus.CurrentStatus), "a sound start passes even when it is to fail fast")
 
 	s.Advance(2 * time.Minute)
 	s.Network.Route(name+":6443", tenant.Port())
-	tenant.AwaitCondition(reachable, isTrue, plane.ReasonAnswering)
+	tenant.AwaitCondition(reachable, isTrue, v1alpha2.ReasonAnswering)
 
 	t.Log("Asleep is a state that was asked for.")
 	s.Patch(tenant.Plane, `{"spec": {"replicas": 0}}`)
 	s.Eventually(func() int32 { return *tenant.Deployment().Spec.Replicas }).Should(BeZero())
 	s.Expect(fluxSees(tenant)).To(Equal(kstatus.InProgressStatus))
 	tenant.StopPod()
-	tenant.AwaitCondition(clusterv1.AvailableCondition, isFalse, plane.ReasonSleeping)
+	tenant.AwaitCondition(clusterv1.AvailableCondition, isFalse, v1alpha2.ReasonSleeping)
 	s.Expect(fluxSees(tenant)).To(Equal(kstatus.CurrentStatus))
 }
 
@@ -106,7 +106,7 @@ func TestDataStoreThatIsDownHoldsTheStartBackUntilItReturns(t *testing.T) {
 	s.Expect(fluxSees(tenant)).To(Equal(kstatus.InProgressStatus), "before Hangar has seen it")
 	s.StartManager()
 	tenant.Allocate(testenv.Address)
-	s.Expect(awaitHeldBack(tenant, v1alpha2.DataStoreReadyCondition, plane.ReasonConnectionRefused)).To(ContainSubstring("default-etcd.hangar-storage.svc:2379"))
+	s.Expect(awaitHeldBack(tenant, v1alpha2.DataStoreReadyCondition, v1alpha2.ReasonConnectionRefused)).To(ContainSubstring("default-etcd.hangar-storage.svc:2379"))
 
 	s.RouteStore(etcdPort)
 	serveAsIs(tenant)
@@ -132,17 +132,17 @@ func TestAttemptsRunOutAcrossARestartAndResumeOnRequest(t *testing.T) {
 	s.Eventually(attempts).Should(counted(2))
 	s.Advance(time.Hour)
 	tenant.Reconcile(1)
-	s.Expect(tenant.AwaitStall(plane.ReasonAttemptsExhausted)).To(And(ContainSubstring(reachable), ContainSubstring(endpoint.String()), ContainSubstring("does not resolve")))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonAttemptsExhausted)).To(And(ContainSubstring(reachable), ContainSubstring(endpoint.String()), ContainSubstring("does not resolve")))
 	s.Expect(fluxSees(tenant)).To(Equal(kstatus.FailedStatus))
 	s.Eventually(func() []eventsv1.Event {
 		var events eventsv1.EventList
 		s.Expect(s.Client.List(t.Context(), &events, client.InNamespace(s.Namespace))).To(Succeed())
 		return events.Items
-	}).Should(ContainElement(And(HaveField("Type", "Warning"), HaveField("Reason", string(plane.ReasonAttemptsExhausted)))))
+	}).Should(ContainElement(And(HaveField("Type", "Warning"), HaveField("Reason", string(v1alpha2.ReasonAttemptsExhausted)))))
 
 	s.Network.Route(endpoint.String(), tenant.Port())
 	tenant.Reconcile(2)
-	tenant.AwaitStall(plane.ReasonAttemptsExhausted)
+	tenant.AwaitStall(v1alpha2.ReasonAttemptsExhausted)
 	s.Expect(tenant.Deployment().Spec.Replicas).To(HaveValue(BeEquivalentTo(1)))
 	s.Patch(tenant.Plane, `{"metadata": {"annotations": {"`+v1alpha2.RetryAnnotation+`": "once more"}}}`)
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)

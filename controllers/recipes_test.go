@@ -26,8 +26,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 // recipe is one of the blocks of YAML under a heading of the manual.

@@ -17,9 +17,9 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 // A mirror changes every default image, as a new release of Hangar may.
@@ -60,14 +60,14 @@ func TestRolloutsThatNoSpecAskedForArePaced(t *testing.T) {
 	for i := range 6 {
 		tenant := s.Draft(fmt.Sprint("demo", i)).Apply().Allocate(fmt.Sprint("192.0.2.", 20+i))
 		tenant.ReportReplicas(1, 1)
-		tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
+		tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, v1alpha2.ReasonUpToDate)
 		fleet = append(fleet, tenant)
 	}
 	started := func() []*testenv.Tenant {
 		return slices.DeleteFunc(slices.Clone(fleet), func(tenant *testenv.Tenant) bool { return !usesMirror(tenant) })
 	}
 	// awaitWaiting returns those that have not started, once each of them gives the reason.
-	awaitWaiting := func(count int, reason plane.Reason) []*testenv.Tenant {
+	awaitWaiting := func(count int, reason v1alpha2.Reason) []*testenv.Tenant {
 		t.Helper()
 		s.Eventually(started).Should(HaveLen(len(fleet) - count))
 		waiting := slices.DeleteFunc(slices.Clone(fleet), usesMirror)
@@ -83,37 +83,37 @@ func TestRolloutsThatNoSpecAskedForArePaced(t *testing.T) {
 	t.Log("The store goes first, and then one control plane alone.")
 	defer restoreStore(s)
 	restartWith(s, plane.Mirror(mirror).EtcdImage(), flags...)
-	awaitWaiting(6, plane.ReasonDataStoreRolling)
+	awaitWaiting(6, v1alpha2.ReasonDataStoreRolling)
 	s.ReportMembers(managed.Members)
-	awaitWaiting(5, plane.ReasonWaitingForTurn)
+	awaitWaiting(5, v1alpha2.ReasonWaitingForTurn)
 	first := started()[0]
 
 	t.Log("Its failure stops the rest, also for the next manager.")
 	first.ReportReplicas(2, 1)
 	stuck := addPod(first, `{"containerStatuses": [{"name": "kube-scheduler", "image": "absent", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]}`)
-	s.Expect(first.AwaitStall(plane.ReasonRolloutFailed)).To(ContainSubstring("cannot pull the image absent"))
-	awaitWaiting(5, plane.ReasonRolloutsHalted)
+	s.Expect(first.AwaitStall(v1alpha2.ReasonRolloutFailed)).To(ContainSubstring("cannot pull the image absent"))
+	awaitWaiting(5, v1alpha2.ReasonRolloutsHalted)
 	s.StartManager(flags...)
-	waiting := awaitWaiting(5, plane.ReasonRolloutsHalted)
-	s.Expect(waiting[0].AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonRolloutsHalted)).To(ContainSubstring(first.Plane.Name))
+	waiting := awaitWaiting(5, v1alpha2.ReasonRolloutsHalted)
+	s.Expect(waiting[0].AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, v1alpha2.ReasonRolloutsHalted)).To(ContainSubstring(first.Plane.Name))
 
 	t.Log("Scaling takes effect meanwhile, on the pods as they were. An edit of the pods goes at once.")
 	s.Patch(waiting[0].Plane, `{"spec": {"replicas": 3}}`)
 	waiting[0].AwaitReplicas(3)
 	waiting[0].ReportReplicas(3, 3)
 	s.Patch(waiting[1].Plane, `{"spec": {"apiServer": {"extraArgs": ["--v=2"]}}}`)
-	awaitWaiting(4, plane.ReasonRolloutsHalted)
+	awaitWaiting(4, v1alpha2.ReasonRolloutsHalted)
 	s.Expect(usesMirror(waiting[1])).To(BeTrue())
 
 	t.Log("Once it is mended, the others go two at a time.")
 	s.Delete(stuck)
 	first.ReportReplicas(1, 1)
-	last := awaitWaiting(2, plane.ReasonWaitingForTurn)
+	last := awaitWaiting(2, v1alpha2.ReasonWaitingForTurn)
 	for _, tenant := range started() {
 		tenant.ReportReplicas(3, 3)
 	}
 	for _, tenant := range last {
-		tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
+		tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, v1alpha2.ReasonUpToDate)
 		s.Expect(usesMirror(tenant)).To(BeTrue())
 	}
 }
@@ -126,17 +126,17 @@ func TestAddonsKeepTheirPodsUntilTheControlPlaneHasRolled(t *testing.T) {
 	}
 	defer restoreStore(s)
 	restartWith(s, plane.Mirror(mirror).EtcdImage(), "--image-mirror="+mirror)
-	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonDataStoreRolling)
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, v1alpha2.ReasonDataStoreRolling)
 
 	t.Log("A pass whose Deployment is refused holds them too.")
 	s.Patch(tenant.Plane, `{"spec": {"deployment": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 0}}}}}`)
-	tenant.AwaitCondition(v1alpha2.StalledCondition, isTrue, plane.ReasonRefused)
+	tenant.AwaitCondition(v1alpha2.StalledCondition, isTrue, v1alpha2.ReasonRefused)
 	tenant.Reconcile(2)
 	s.Expect(agentImage()).NotTo(HavePrefix(mirror))
 	s.Patch(tenant.Plane, `{"spec": {"deployment": {"strategy": null}}}`)
 
 	s.ReportMembers(managed.Members)
-	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, v1alpha2.ReasonUpToDate)
 	tenant.Reconcile(2)
 	s.Expect(agentImage()).NotTo(HavePrefix(mirror))
 
@@ -158,7 +158,7 @@ func TestStoreLosesNoMemberToAnImageThatCannotRun(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
 	tenant.ReportReplicas(1, 1)
-	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, v1alpha2.ReasonUpToDate)
 	template := func() corev1.PodTemplateSpec {
 		return inStorage(s, "default-etcd", &appsv1.StatefulSet{}).Spec.Template
 	}
@@ -181,7 +181,7 @@ func TestStoreLosesNoMemberToAnImageThatCannotRun(t *testing.T) {
 		awaitDefaultStore(s, hangarv1.StalledCondition, message)
 	}
 	awaitDefaultStore(s, hangarv1.ReadyCondition, "etcd has a quorum")
-	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonDataStoreRolling)
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, v1alpha2.ReasonDataStoreRolling)
 	s.Expect(template()).To(Equal(before))
 
 	t.Log("A trial that its node rejects is made again, but not at once.")
@@ -205,7 +205,7 @@ func TestStoresTakeANewDefaultImageOneAtATime(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
 	tenant.ReportReplicas(1, 1)
-	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, plane.ReasonUpToDate)
+	tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isFalse, v1alpha2.ReasonUpToDate)
 	second := newStore(s, hangarv1.ManagedEtcd{})
 	stores := []string{hangarv1.DefaultDataStore, second.Name}
 	membersOf := func(store string) *appsv1.StatefulSet { return inStorage(s, store+"-etcd", &appsv1.StatefulSet{}) }
@@ -244,7 +244,7 @@ func TestStoresTakeANewDefaultImageOneAtATime(t *testing.T) {
 	})
 	s.StartManager("--image-mirror=" + mirror)
 	s.Eventually(func() string {
-		return tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, plane.ReasonDataStoreRolling)
+		return tenant.AwaitCondition(v1alpha2.RolloutPendingCondition, isTrue, v1alpha2.ReasonDataStoreRolling)
 	}).Should(ContainSubstring(second.Name))
 	s.Consistently(withMirror, time.Second).Should(ConsistOf(second.Name))
 	reportRolled(second.Name)

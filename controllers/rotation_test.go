@@ -36,7 +36,7 @@ func TestCARotationWaitsForOldWorkersAndEndsWithTheNewCAAlone(t *testing.T) {
 	generation := tenant.Deployment().Generation
 	roll := func(stage plane.RotationStage) {
 		t.Helper()
-		tenant.AwaitCondition(v1alpha2.RotatingCACondition, isTrue, plane.Reason(stage))
+		tenant.AwaitCondition(v1alpha2.RotatingCACondition, isTrue, v1alpha2.Reason(stage))
 		s.Eventually(func() int64 { return tenant.Deployment().Generation }).Should(BeNumerically(">", generation))
 		generation = tenant.Deployment().Generation
 		tenant.RunPod()
@@ -46,7 +46,7 @@ func TestCARotationWaitsForOldWorkersAndEndsWithTheNewCAAlone(t *testing.T) {
 	roll(plane.TrustingBoth)
 	roll(plane.ReplacingWorkers)
 	s.Eventually(func() string {
-		return tenant.AwaitCondition(v1alpha2.RotatingCACondition, isTrue, plane.Reason(plane.ReplacingWorkers))
+		return tenant.AwaitCondition(v1alpha2.RotatingCACondition, isTrue, v1alpha2.Reason(plane.ReplacingWorkers))
 	}).Should(ContainSubstring(worker.Name))
 	s.Expect(cert.ParseCertsPEM(bundle())).To(HaveLen(2))
 	s.Expect(askAsOldAdmin()).To(Succeed())
@@ -54,7 +54,7 @@ func TestCARotationWaitsForOldWorkersAndEndsWithTheNewCAAlone(t *testing.T) {
 	s.Delete(worker)
 	roll(plane.Reissuing)
 	roll(plane.DroppingOld)
-	tenant.AwaitCondition(v1alpha2.RotatingCACondition, isFalse, plane.ReasonNotRotating)
+	tenant.AwaitCondition(v1alpha2.RotatingCACondition, isFalse, v1alpha2.ReasonNotRotating)
 	trusted := must(cert.ParseCertsPEM(bundle()))
 	s.Expect(trusted).To(HaveLen(1))
 	s.Expect(askAsOldAdmin()).To(MatchError(MatchRegexp("Unauthorized|provide credentials|anonymous")))

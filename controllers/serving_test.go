@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func inTenant[T client.Object](tenant *testenv.Tenant, namespace, name string, into T) T {
@@ -135,13 +135,13 @@ func TestServingControlPlane(t *testing.T) {
 
 	t.Log("A skipped minor version is refused, while the last good one goes on serving.")
 	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Version = "v1.36.0" })
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("upgrade to v1.35 first"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("upgrade to v1.35 first"))
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Version = "v1.34.3" })
 
 	t.Log("Available follows the pod, and initialized stays.")
 	tenant.StopPod()
-	tenant.AwaitCondition(clusterv1.AvailableCondition, isFalse, plane.ReasonPodsStarting)
+	tenant.AwaitCondition(clusterv1.AvailableCondition, isFalse, v1alpha2.ReasonPodsStarting)
 	s.Expect(tenant.Current().Status.Initialization.ControlPlaneInitialized).To(HaveValue(BeTrue()))
 }
 
@@ -151,7 +151,7 @@ func TestServedControlPlaneNeverStartsOnNewKeysOrEmptyStorage(t *testing.T) {
 	for _, name := range []string{"demo-ca", "demo-hangar-keys"} {
 		backup := tenant.Secret(name)
 		s.Delete(backup)
-		s.Expect(tenant.AwaitStall(plane.ReasonKeysMissing)).To(ContainSubstring(name))
+		s.Expect(tenant.AwaitStall(v1alpha2.ReasonKeysMissing)).To(ContainSubstring(name))
 		s.Expect(s.Client.Get(t.Context(), s.Key(name), &corev1.Secret{})).To(MatchError(apierrors.IsNotFound, "IsNotFound"))
 
 		s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: name}, Data: backup.Data})
@@ -163,5 +163,5 @@ func TestServedControlPlaneNeverStartsOnNewKeysOrEmptyStorage(t *testing.T) {
 	_, err := store.Delete(t.Context(), "hangar/claims/", clientv3.WithPrefix())
 	s.Expect(err).NotTo(HaveOccurred())
 	tenant.Reconcile(1)
-	tenant.AwaitStall(plane.ReasonDataMissing)
+	tenant.AwaitStall(v1alpha2.ReasonDataMissing)
 }

@@ -15,9 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func createSpec(s *testenv.Site, name, spec string) error {
@@ -61,7 +60,7 @@ func TestWhatCannotBeChangedStallsAndCanBeTakenBack(t *testing.T) {
 		"spec.dataStoreSchema":   {`{"dataStoreSchema": "other"}`, `{"dataStoreSchema": null}`},
 	} {
 		s.Patch(tenant.Plane, `{"spec": `+edit[0]+`}`)
-		s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring(field))
+		s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring(field))
 		tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 		s.Patch(tenant.Plane, `{"spec": `+edit[1]+`}`)
 		tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
@@ -92,7 +91,7 @@ func TestScaleSubresourceSelectsAndScalesThePods(t *testing.T) {
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
 	podLabels := labels.Set(tenant.Deployment().Spec.Template.Labels)
 
-	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, plane.ReasonPodsStarting)
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, v1alpha2.ReasonPodsStarting)
 	scale := &autoscalingv1.Scale{}
 	s.Expect(s.Client.SubResource("scale").Get(t.Context(), tenant.Plane, scale)).To(Succeed())
 	selector, err := labels.Parse(scale.Status.Selector)
@@ -113,8 +112,8 @@ func TestInvalidSpecStallsAndChangesNothingUntilCorrected(t *testing.T) {
 		kcp.Spec.Replicas = new(int32(2))
 		kcp.Spec.APIServer.ExtraArgs = []string{"--v=2", "--etcd-prefix=/someone-else"}
 	})
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("spec.apiServer.extraArgs[1]"))
-	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isUnknown, plane.ReasonInvalidSpec)
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.apiServer.extraArgs[1]"))
+	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isUnknown, v1alpha2.ReasonInvalidSpec)
 	s.Expect(tenant.Deployment().Generation).To(Equal(before.Generation))
 
 	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.APIServer.ExtraArgs = nil })
@@ -126,14 +125,14 @@ func TestWhatKubernetesRefusesIsCarriedUp(t *testing.T) {
 	tenant := s.Draft("demo")
 	tenant.Plane.Spec.Deployment.Tolerations = []corev1.Toleration{{Key: "a", Operator: "Sometimes"}}
 	tenant.Apply().Allocate(testenv.Address).ServeStore()
-	s.Expect(tenant.AwaitStall(plane.ReasonRefused)).To(ContainSubstring("tolerations[0].operator"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonRefused)).To(ContainSubstring("tolerations[0].operator"))
 }
 
 func TestSomeoneElsesServiceIsNotTakenOver(t *testing.T) {
 	s := env.NewSite(t)
 	theirs := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "demo"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
 	s.Create(theirs)
-	s.Expect(s.Draft("demo").Apply().AwaitStall(plane.ReasonNameTaken)).To(ContainSubstring("Service demo"))
+	s.Expect(s.Draft("demo").Apply().AwaitStall(v1alpha2.ReasonNameTaken)).To(ContainSubstring("Service demo"))
 	s.Expect(testenv.Await(s, "demo", &corev1.Service{}).ResourceVersion).To(Equal(theirs.ResourceVersion))
 }
 

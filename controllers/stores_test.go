@@ -23,11 +23,11 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func rootOf(s *testenv.Site, server *testenv.Server) *clientv3.Client {
@@ -73,9 +73,9 @@ func TestExternalEtcd(t *testing.T) {
 	ca.Certificate = hangarv1.Value{SecretReference: &hangarv1.SecretReference{Namespace: s.Namespace, Name: secret.Name, KeyPath: "ca.crt"}}
 	store.Spec.AllowedNamespaces = []string{"other", "tes"}
 	s.Create(store)
-	awaitStoreStall(s, store, plane.ReasonSecretMissing)
+	awaitStoreStall(s, store, v1alpha2.ReasonSecretMissing)
 	s.Create(secret)
-	awaitStoreStall(s, store, plane.ReasonDataStoreUnsafe)
+	awaitStoreStall(s, store, v1alpha2.ReasonDataStoreUnsafe)
 
 	admin := rootOf(s, server)
 	s.Expect(etcd.EnableAuth(s.T.Context(), admin)).To(Succeed())
@@ -85,7 +85,7 @@ func TestExternalEtcd(t *testing.T) {
 	tenant := draftOn(s, "demo", store)
 	tenant.Plane.Spec.DataStoreSchema, tenant.Plane.Spec.DataStoreUsername = "Chosen-name", "chosen_user"
 	tenant.Plane.Spec.DataStoreOverrides = []v1alpha2.DataStoreOverride{{Resource: "/events", DataStore: events.Name}}
-	tenant.Apply().AwaitStall(plane.ReasonNamespaceNotAllowed)
+	tenant.Apply().AwaitStall(v1alpha2.ReasonNamespaceNotAllowed)
 	s.Patch(store, `{"spec": {"allowedNamespaces": ["test-*"]}}`)
 	tenant.Serve()
 	s.Expect(tenant.Current().Annotations).NotTo(HaveKey(clusterctlv1.BlockMoveAnnotation))
@@ -100,25 +100,25 @@ func TestExternalEtcd(t *testing.T) {
 	for name, names := range map[string][2]string{"schema": {"Chosen-name", ""}, "user": {"", "chosen_user"}, "root": {"", "root"}} {
 		other := draftOn(s, name, store)
 		other.Plane.Spec.DataStoreSchema, other.Plane.Spec.DataStoreUsername = names[0], names[1]
-		other.Apply().AwaitStall(plane.ReasonStorageTaken)
+		other.Apply().AwaitStall(v1alpha2.ReasonStorageTaken)
 		deleteTenant(other)
 	}
 	s.Patch(tenant.Plane, `{"spec": {"dataStoreSchema": "another"}}`)
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("spec.dataStoreSchema"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.dataStoreSchema"))
 	s.Patch(tenant.Plane, `{"spec": {"dataStoreSchema": null, "dataStoreOverrides": [{"resource": "/pods", "dataStore": "`+events.Name+`"}]}}`)
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("spec.dataStoreOverrides"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.dataStoreOverrides"))
 	s.Patch(tenant.Plane, `{"spec": {"dataStoreOverrides": [{"resource": "/events", "dataStore": "`+events.Name+`"}]}}`)
 	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
 	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
 
 	borrower := draftOn(s, "borrower", sibling)
 	borrower.Plane.Spec.DataStoreUsername = "chosen_user"
-	s.Expect(borrower.Apply().AwaitStall(plane.ReasonStorageTaken)).To(ContainSubstring("same CA"))
+	s.Expect(borrower.Apply().AwaitStall(v1alpha2.ReasonStorageTaken)).To(ContainSubstring("same CA"))
 	deleteTenant(borrower)
 	s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "copy-hangar-keys"}, Data: tenant.Secret("demo-hangar-keys").Data})
 	twin := draftOn(s, "copy", store)
 	twin.Plane.Spec.DataStoreOverrides = tenant.Plane.Spec.DataStoreOverrides
-	s.Expect(twin.Apply().AwaitStall(plane.ReasonStorageTaken)).To(ContainSubstring("same keys"))
+	s.Expect(twin.Apply().AwaitStall(v1alpha2.ReasonStorageTaken)).To(ContainSubstring("same keys"))
 	deleteTenant(twin)
 	s.Expect(countKeys(s, admin, "/Chosen-name/")).NotTo(BeZero())
 
@@ -134,7 +134,7 @@ func TestExternalEtcd(t *testing.T) {
 	tenant.StopPod()
 	must(admin.Delete(t.Context(), "/Chosen-name/", clientv3.WithPrefix()))
 	tenant.Reconcile(1)
-	tenant.AwaitStall(plane.ReasonDataMissing)
+	tenant.AwaitStall(v1alpha2.ReasonDataMissing)
 
 	t.Log("A full store still lets a tenant go. Its user's name stays its namespace's.")
 	must(etcdserverpb.NewMaintenanceClient(admin.ActiveConnection()).Alarm(t.Context(), &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE, MemberID: 1}))
@@ -143,7 +143,7 @@ func TestExternalEtcd(t *testing.T) {
 	s.StopManager()
 	elsewhere := draftOn(env.NewSite(t), "demo", events)
 	elsewhere.Plane.Spec.DataStoreUsername = "chosen_user"
-	elsewhere.Apply().AwaitStall(plane.ReasonStorageTaken)
+	elsewhere.Apply().AwaitStall(v1alpha2.ReasonStorageTaken)
 }
 
 func TestEventsKeepTheirStoreUntilThePodsHaveLeftIt(t *testing.T) {
@@ -164,7 +164,7 @@ func TestEventsKeepTheirStoreUntilThePodsHaveLeftIt(t *testing.T) {
 	}
 
 	keepEventsIn("misspelt")
-	tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, plane.ReasonDataStoreNotFound)
+	tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, v1alpha2.ReasonDataStoreNotFound)
 	expectFormerInUse("beside-a-slip")
 
 	keepEventsIn(next.Name)
@@ -258,7 +258,7 @@ func TestSQLTenantsAreKeptApart(t *testing.T) {
 			one.Apply().Serve()
 			two.Apply().Allocate(testenv.Address).Deployment()
 			s.Expect(one.Container("kine").Args).To(And(ContainElements("--compact-interval=7m", "--datastore-max-open-connections=10"), Not(ContainElement("--compact-interval=5m"))))
-			thief.Apply().AwaitStall(plane.ReasonStorageTaken)
+			thief.Apply().AwaitStall(v1alpha2.ReasonStorageTaken)
 			deleteTenant(thief)
 
 			asOne, asTwo := openAs(one, server), openAs(two, server)
@@ -280,12 +280,12 @@ func TestSQLTenantsAreKeptApart(t *testing.T) {
 			s.Expect(asOne("a_b", "kine")).NotTo(Succeed())
 			heir := draftOn(s, "heir", store)
 			heir.Plane.Spec.DataStoreSchema = "a_b"
-			heir.Apply().AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, plane.ReasonClaimed)
+			heir.Apply().AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, v1alpha2.ReasonClaimed)
 			s.Expect(openAs(heir, server)("a_b", "kine")).To(MatchError(MatchRegexp("kine.* exist")))
 
 			t.Log("A wrong password shows on the store and on its tenants.")
 			testenv.Edit(s, store, func(store *hangarv1.DataStore) { store.Spec.BasicAuth.Password.Content = []byte("wrong-password") })
-			s.Expect(heir.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, plane.ReasonDataStoreRefuses)).NotTo(ContainSubstring("wrong-password"))
+			s.Expect(heir.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, v1alpha2.ReasonDataStoreRefuses)).NotTo(ContainSubstring("wrong-password"))
 		})
 	}
 }
@@ -295,9 +295,9 @@ func TestAStoreThatWasNeverUsedCanBeCorrected(t *testing.T) {
 	store, _ := externalEtcd(s, &testenv.Server{})
 	tenant := s.Draft("demo")
 	tenant.Plane.Spec.DataStoreName = "typo"
-	tenant.Apply().AwaitStall(plane.ReasonDataStoreNotFound)
+	tenant.Apply().AwaitStall(v1alpha2.ReasonDataStoreNotFound)
 	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+store.Name+`"}}`)
-	s.Expect(tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, plane.ReasonClaimed)).To(ContainSubstring(store.Name))
+	s.Expect(tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, v1alpha2.ReasonClaimed)).To(ContainSubstring(store.Name))
 
 	for field, spec := range map[string]hangarv1.DataStoreSpec{
 		"managed or endpoints": {},

@@ -23,11 +23,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/podspec"
 	"github.com/hangar-capi/hangar/internal/talos"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 const sidecarImage = "--sidecar-image=hangar.example/hangar:"
@@ -107,7 +107,7 @@ func TestBundleWithAnotherCAStallsAndHoldsTheInfraClusterBack(t *testing.T) {
 	ca := must(pki.NewAuthority("other", time.Now())).Pair()
 	s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "demo-ca"}, Data: map[string][]byte{"tls.crt": ca.Cert, "tls.key": ca.Key}})
 	tenant := withTalos(s).Apply().Allocate(testenv.Address)
-	s.Expect(tenant.AwaitStall(plane.ReasonKeysChanged)).To(ContainSubstring("demo-talos and demo-ca"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonKeysChanged)).To(ContainSubstring("demo-talos and demo-ca"))
 	s.Eventually(tenant.Endpoints).Should(Equal([]plane.Endpoint{allocated, allocated, {}}))
 	s.Expect(tenant.Secret("demo-talos").ResourceVersion).To(Equal(bundle.ResourceVersion))
 

@@ -21,9 +21,9 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	tunnelcontroller "github.com/hangar-capi/hangar/controllers/tunnel"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 	"github.com/hangar-capi/hangar/internal/tunnel"
 )
 
@@ -56,9 +56,9 @@ func setPodStatus(s *testenv.Site, pod *corev1.Pod, fields string) {
 func TestNewPodTakesTrafficOnlyOnceTheAgentsHaveReachedIt(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
-	gateOf := func(pod *tunnelPod) func() plane.Reason {
-		return func() plane.Reason {
-			return plane.Reason(tunnel.Condition(testenv.Await(s, pod.Name, &corev1.Pod{}), plane.AgentsGate).Reason)
+	gateOf := func(pod *tunnelPod) func() v1alpha2.Reason {
+		return func() v1alpha2.Reason {
+			return v1alpha2.Reason(tunnel.Condition(testenv.Await(s, pod.Name, &corev1.Pod{}), plane.AgentsGate).Reason)
 		}
 	}
 	slices := func() []discoveryv1.EndpointSlice {
@@ -69,14 +69,14 @@ func TestNewPodTakesTrafficOnlyOnceTheAgentsHaveReachedIt(t *testing.T) {
 	const ready = `"conditions": [{"type": "Ready", "status": "True"}]`
 
 	old := addTunnelPod(tenant, "10.8.0.1", plane.KonnectivityAdminPort)
-	s.Eventually(gateOf(old)).Should(Equal(plane.ReasonNoAgentsToAwait))
+	s.Eventually(gateOf(old)).Should(Equal(v1alpha2.ReasonNoAgentsToAwait))
 	old.agents.Store(3)
 	setPodStatus(s, old.Pod, ready)
 
 	t.Log("Even while the control plane is paused, a new pod gets the agents first, and nothing else.")
 	s.Patch(tenant.Plane, `{"metadata": {"annotations": {"`+clusterv1.PausedAnnotation+`": ""}}}`)
 	next := addTunnelPod(tenant, "10.8.0.2", plane.KonnectivityHealthPort)
-	s.Eventually(gateOf(next)).Should(Equal(plane.ReasonWaitingForAgents))
+	s.Eventually(gateOf(next)).Should(Equal(v1alpha2.ReasonWaitingForAgents))
 	s.Expect(slices()).To(ConsistOf(And(
 		HaveField("Endpoints", ConsistOf(HaveField("Addresses", ConsistOf("10.8.0.2")))),
 		HaveField("Ports", ConsistOf(HaveField("Name", HaveValue(Equal(plane.TunnelPortName))))))))
@@ -85,33 +85,33 @@ func TestNewPodTakesTrafficOnlyOnceTheAgentsHaveReachedIt(t *testing.T) {
 	}
 	s.Expect(isSelected()).To(BeFalse(), "kube-proxy would pick by chance between two entries for one address")
 	next.agents.Store(2)
-	s.Consistently(gateOf(next), 1500*time.Millisecond).Should(Equal(plane.ReasonWaitingForAgents))
+	s.Consistently(gateOf(next), 1500*time.Millisecond).Should(Equal(v1alpha2.ReasonWaitingForAgents))
 	next.agents.Store(3)
-	s.Eventually(gateOf(next)).Should(Equal(plane.ReasonAgentsConnected))
+	s.Eventually(gateOf(next)).Should(Equal(v1alpha2.ReasonAgentsConnected))
 	s.Expect(isSelected()).To(BeTrue())
 	setPodStatus(s, next.Pod, ready)
 	s.Eventually(slices).Should(BeEmpty())
 
 	t.Log("A pod that waits goes in at once when the others stop serving.")
 	last := addTunnelPod(tenant, "10.8.0.3", plane.KonnectivityHealthPort)
-	s.Eventually(gateOf(last)).Should(Equal(plane.ReasonWaitingForAgents))
+	s.Eventually(gateOf(last)).Should(Equal(v1alpha2.ReasonWaitingForAgents))
 	s.Delete(old.Pod)
 	s.Delete(next.Pod)
-	s.Eventually(gateOf(last)).Should(Equal(plane.ReasonNoAgentsToAwait))
+	s.Eventually(gateOf(last)).Should(Equal(v1alpha2.ReasonNoAgentsToAwait))
 }
 
 func TestPodThatWasLetInWithoutAnAgentIsFollowedUntilOneComes(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
 	pod := addTunnelPod(tenant, "10.8.0.1", plane.KonnectivityHealthPort)
-	gate := func() plane.Reason {
-		return plane.Reason(tunnel.Condition(testenv.Await(s, pod.Name, &corev1.Pod{}), plane.AgentsGate).Reason)
+	gate := func() v1alpha2.Reason {
+		return v1alpha2.Reason(tunnel.Condition(testenv.Await(s, pod.Name, &corev1.Pod{}), plane.AgentsGate).Reason)
 	}
-	s.Eventually(gate).Should(Equal(plane.ReasonNoAgentsToAwait))
-	setPodStatus(s, pod.Pod, fmt.Sprintf(`"conditions": [{"type": "Ready", "status": "True"}, {"type": %q, "status": "True", "reason": %q}]`, plane.AgentsGate, plane.ReasonAgentsLate))
-	s.Consistently(gate, time.Second).Should(Equal(plane.ReasonAgentsLate))
+	s.Eventually(gate).Should(Equal(v1alpha2.ReasonNoAgentsToAwait))
+	setPodStatus(s, pod.Pod, fmt.Sprintf(`"conditions": [{"type": "Ready", "status": "True"}, {"type": %q, "status": "True", "reason": %q}]`, plane.AgentsGate, v1alpha2.ReasonAgentsLate))
+	s.Consistently(gate, time.Second).Should(Equal(v1alpha2.ReasonAgentsLate))
 	pod.agents.Store(1)
-	s.Eventually(gate).Should(Equal(plane.ReasonAgentsConnected))
+	s.Eventually(gate).Should(Equal(v1alpha2.ReasonAgentsConnected))
 }
 
 // laggingCache goes on showing one pod as it once was.
@@ -135,7 +135,7 @@ func TestPassOnAnOutdatedPodLeavesItsGateAlone(t *testing.T) {
 	s.StopManager()
 	pod := addTunnelPod(tenant, "10.8.0.2", plane.KonnectivityHealthPort)
 	lagging := &tunnelcontroller.Reconciler{Host: kube.Host{Client: laggingCache{s.Client, pod.DeepCopy()}, Network: s.Network}, Now: s.Now}
-	setPodStatus(s, pod.Pod, fmt.Sprintf(`"conditions": [{"type": %q, "status": "True", "reason": %q}]`, plane.AgentsGate, plane.ReasonAgentsLate))
+	setPodStatus(s, pod.Pod, fmt.Sprintf(`"conditions": [{"type": %q, "status": "True", "reason": %q}]`, plane.AgentsGate, v1alpha2.ReasonAgentsLate))
 	gateAfterPass := func() corev1.PodCondition {
 		s.Expect(lagging.Reconcile(t.Context(), reconcile.Request{NamespacedName: s.Key(pod.Name)})).Error().NotTo(HaveOccurred())
 		return tunnel.Condition(testenv.Await(s, pod.Name, &corev1.Pod{}), plane.AgentsGate)
@@ -152,7 +152,7 @@ func TestPassOnAnOutdatedPodLeavesItsGateAlone(t *testing.T) {
 func TestTunnelReadyNamesAnAgentThatDoesNotRun(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Serve()
-	tenant.AwaitCondition(v1alpha2.TunnelReadyCondition, isUnknown, plane.ReasonNoWorkers)
+	tenant.AwaitCondition(v1alpha2.TunnelReadyCondition, isUnknown, v1alpha2.ReasonNoWorkers)
 
 	agent := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "agent", Labels: map[string]string{"k8s-app": plane.KonnectivityAgent}},
@@ -167,6 +167,6 @@ func TestTunnelReadyNamesAnAgentThatDoesNotRun(t *testing.T) {
 	agent.ResourceVersion = ""
 	s.Expect(tenant.Admin().Status().Update(t.Context(), agent)).To(Succeed())
 	tenant.Reconcile(1)
-	s.Expect(tenant.AwaitCondition(v1alpha2.TunnelReadyCondition, isFalse, plane.ReasonAgentsNotReady)).To(ContainSubstring("cannot pull the image absent"))
+	s.Expect(tenant.AwaitCondition(v1alpha2.TunnelReadyCondition, isFalse, v1alpha2.ReasonAgentsNotReady)).To(ContainSubstring("cannot pull the image absent"))
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 }

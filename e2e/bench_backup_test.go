@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -65,7 +66,7 @@ func backupsAndRestores(ctx context.Context) {
 			restore := timed(ctx, func() {
 				patch(ctx, admin, c.plane(ctx), fmt.Sprintf(`{"spec": {"restore": {"source": %s}}}`, must(json.Marshal(source))))
 				Eventually(ctx, func() []metav1.Condition { return c.plane(ctx).Status.Conditions }).WithTimeout(time.Hour).Should(ContainElement(And(
-					HaveField("Reason", string(plane.ReasonRestored)), HaveField("ObservedGeneration", c.plane(ctx).Generation))))
+					HaveField("Reason", string(v1alpha2.ReasonRestored)), HaveField("ObservedGeneration", c.plane(ctx).Generation))))
 			})
 			if note(hangar.name, "%d keys in %s: backup %s; restore %s", count, name, backup, restore); name != stores[0] {
 				note(hangar.name, "    migration there: %s", migration)

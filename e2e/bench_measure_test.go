@@ -27,10 +27,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 // figures are printed together, once all is measured. No figure fails a run.

@@ -172,7 +172,7 @@ func (b *batch) silence(ctx context.Context, count int) {
 	}
 	Eventually(ctx, func() int {
 		return strings.Count(must(management.Run(ctx, "kubectl", "--namespace", b.namespace, "get", "kamajicontrolplanes",
-			`--output=jsonpath={.items[*].status.conditions[?(@.type=="APIServerReady")].reason}`)), string(plane.ReasonTimedOut))
+			`--output=jsonpath={.items[*].status.conditions[?(@.type=="APIServerReady")].reason}`)), string(v1alpha2.ReasonTimedOut))
 	}).WithPolling(5 * time.Second).Should(Equal(count))
 }
 

@@ -18,11 +18,10 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/lab"
-	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 var _ = DescribeTable("A control plane that cannot start says why, and recovers when mended",
-	func(ctx context.Context, fault func(*v1alpha2.KamajiControlPlane), reason plane.Reason, words, mend string) {
+	func(ctx context.Context, fault func(*v1alpha2.KamajiControlPlane), reason v1alpha2.Reason, words, mend string) {
 		needsLab()
 		c := draft(ctx, 0, fault).create(ctx)
 		Eventually(ctx, func() string { return c.await(ctx, v1alpha2.APIServerReadyCondition, metav1.ConditionFalse, reason) }).Should(ContainSubstring(words))
@@ -35,9 +34,9 @@ var _ = DescribeTable("A control plane that cannot start says why, and recovers 
 		c.awaitSettled(ctx)
 	},
 	Entry("with a missing image", Label("slow"), func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Version = "v1.34.999" },
-		plane.ReasonImageUnavailable, "kube-apiserver:v1.34.999", `{"spec": {"version": "v1.34.3"}}`),
+		v1alpha2.ReasonImageUnavailable, "kube-apiserver:v1.34.999", `{"spec": {"version": "v1.34.3"}}`),
 	Entry("with a bad flag", func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.APIServer.ExtraArgs = []string{"--no-such-flag"} },
-		plane.ReasonContainerFailing, "unknown flag: --no-such-flag", `{"spec": {"apiServer": null}}`),
+		v1alpha2.ReasonContainerFailing, "unknown flag: --no-such-flag", `{"spec": {"apiServer": null}}`),
 )
 
 // healthCheck remediates the cluster's Machines after 30 seconds without a Node, or with one that is not Ready.

@@ -20,10 +20,10 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/lab"
-	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 const enforce = "pod-security.kubernetes.io/enforce"
@@ -70,7 +70,7 @@ func (c *cluster) plane(ctx context.Context) *v1alpha2.KamajiControlPlane {
 }
 
 // await waits for a condition, and returns its message. The reason is optional.
-func (c *cluster) await(ctx context.Context, name string, status metav1.ConditionStatus, reason plane.Reason) (message string) {
+func (c *cluster) await(ctx context.Context, name string, status metav1.ConditionStatus, reason v1alpha2.Reason) (message string) {
 	GinkgoHelper()
 	Eventually(ctx, func() error {
 		kcp := c.plane(ctx)

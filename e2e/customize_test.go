@@ -16,8 +16,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/drill"
 	"github.com/hangar-capi/hangar/e2e/lab"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 // draftWith is a cluster with those further settings, and with those objects in its namespace.
@@ -164,7 +163,7 @@ data:
 		patch(ctx, admin, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace}}, `{"metadata": {"labels": {"`+enforce+`": "privileged"}}}`)
 		c.create(ctx)
 		Eventually(ctx, func() string {
-			return c.await(ctx, v1alpha2.APIServerReadyCondition, metav1.ConditionFalse, plane.ReasonContainerFailing)
+			return c.await(ctx, v1alpha2.APIServerReadyCondition, metav1.ConditionFalse, v1alpha2.ReasonContainerFailing)
 		}).
 			Should(And(ContainSubstring("permission denied"), ContainSubstring("podSecurityContext")))
 

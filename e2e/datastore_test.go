@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
 
 var _ = Describe("A DataStore whose members cannot be scheduled", func() {
@@ -26,11 +26,11 @@ var _ = Describe("A DataStore whose members cannot be scheduled", func() {
 		status := func() hangarv1.DataStoreStatus {
 			return get(ctx, admin, client.ObjectKeyFromObject(store), store).Status
 		}
-		Eventually(ctx, status).Should(HaveField("Conditions", ContainElement(HaveField("Reason", string(plane.ReasonPodUnschedulable)))))
+		Eventually(ctx, status).Should(HaveField("Conditions", ContainElement(HaveField("Reason", string(v1alpha2.ReasonPodUnschedulable)))))
 
 		patch(ctx, admin, store, `{"spec": {"managed": {"nodeSelector": null}}}`)
 		Eventually(ctx, status).Should(And(
 			HaveField("ReadyMembers", BeEquivalentTo(3)),
-			HaveField("Conditions", ContainElement(HaveField("Reason", string(plane.ReasonServing))))))
+			HaveField("Conditions", ContainElement(HaveField("Reason", string(v1alpha2.ReasonServing))))))
 	})
 })

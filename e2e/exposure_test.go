@@ -13,9 +13,9 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/lab"
-	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 // startTraefik runs a real Gateway on the management cluster's node, until the lab goes.
@@ -63,7 +63,7 @@ var _ = Describe("A real worker joins, and kubectl logs works,", Label("slow"), 
 		Expect(c.endpoints(ctx)).To(HaveEach(plane.Endpoint{Host: hostname, Port: 443}))
 
 		By("giving pods a way in of their own")
-		c.await(ctx, v1alpha2.ReachableFromPodsCondition, metav1.ConditionFalse, plane.ReasonAdvertiseAddressNeeded)
+		c.await(ctx, v1alpha2.ReachableFromPodsCondition, metav1.ConditionFalse, v1alpha2.ReasonAdvertiseAddressNeeded)
 		address := management.BalancerPrefix() + ".0.200"
 		c.route(ctx, address)
 		patch(ctx, admin, c.plane(ctx), `{"spec": {"network": {"advertiseAddress": "`+address+`"}}}`)

@@ -85,7 +85,7 @@ var _ = Describe("With a 30-second health check", Label("slow"), func() {
 		tenant := gated.tenant(ctx)
 		get(ctx, tenant, client.ObjectKey{Name: late.Name}, &corev1.Node{})
 		Consistently(ctx, func() bool { return isRemediated(ctx, late) || isRemediated(ctx, dead) }, 40*time.Second, time.Second).Should(BeFalse())
-		Expect(gated.await(ctx, v1alpha2.RemediationGateOpenCondition, metav1.ConditionFalse, plane.ReasonWaitingForPods)).To(ContainSubstring(cloudController))
+		Expect(gated.await(ctx, v1alpha2.RemediationGateOpenCondition, metav1.ConditionFalse, v1alpha2.ReasonWaitingForPods)).To(ContainSubstring(cloudController))
 
 		By("starting the late pod")
 		Expect(tenant.Create(ctx, &corev1.Pod{
@@ -95,7 +95,7 @@ var _ = Describe("With a 30-second health check", Label("slow"), func() {
 				Containers: []corev1.Container{{Name: cloudController, Image: lab.ToolsImage, Command: []string{"sleep", "86400"}}},
 			},
 		})).To(Succeed())
-		gated.await(ctx, v1alpha2.RemediationGateOpenCondition, metav1.ConditionTrue, plane.ReasonPodsReady)
+		gated.await(ctx, v1alpha2.RemediationGateOpenCondition, metav1.ConditionTrue, v1alpha2.ReasonPodsReady)
 		gated.awaitRemediation(ctx, dead)
 		Expect(get(ctx, admin, client.ObjectKeyFromObject(&late), &clusterv1.Machine{})).To(And(
 			HaveField("DeletionTimestamp", BeNil()),
@@ -106,7 +106,7 @@ var _ = Describe("With a 30-second health check", Label("slow"), func() {
 	It("a dead Machine is replaced after the maximum hold", func(ctx context.Context) {
 		c := withPools(ctx, 45, lab.Dead)
 		dead := c.machine(ctx, lab.Dead)
-		c.await(ctx, v1alpha2.RemediationGateOpenCondition, metav1.ConditionTrue, plane.ReasonMaxHoldReached)
+		c.await(ctx, v1alpha2.RemediationGateOpenCondition, metav1.ConditionTrue, v1alpha2.ReasonMaxHoldReached)
 		c.awaitRemediation(ctx, dead)
 	})
 })

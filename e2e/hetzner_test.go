@@ -28,7 +28,6 @@ import (
 	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
-	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // scrapeManager reads a manager's metrics as Prometheus would, from within the management cluster.
@@ -125,7 +124,7 @@ var _ = Describe("The Hetzner example", Ordered, func() {
 		})
 
 		It("sees that one's endpoint published all the same", func(ctx context.Context) {
-			stuck.await(ctx, v1alpha2.APIServerReadyCondition, metav1.ConditionFalse, plane.ReasonPodUnschedulable)
+			stuck.await(ctx, v1alpha2.APIServerReadyCondition, metav1.ConditionFalse, v1alpha2.ReasonPodUnschedulable)
 			Expect(stuck.endpoints(ctx)).To(HaveEach(stuck.serviceAddress(ctx)))
 			Expect(stuck.plane(ctx).Status.Initialization.ControlPlaneInitialized).To(HaveValue(BeFalse()))
 		})
@@ -148,7 +147,7 @@ var _ = Describe("The Hetzner example", Ordered, func() {
 	It("writes nothing in 50 reconciles and a restart of the manager", func(ctx context.Context) {
 		needsLab()
 		// This is the last condition to change once a worker has joined.
-		c.await(ctx, v1alpha2.TunnelReadyCondition, metav1.ConditionTrue, plane.ReasonAnswering)
+		c.await(ctx, v1alpha2.TunnelReadyCondition, metav1.ConditionTrue, v1alpha2.ReasonAnswering)
 		since := time.Now()
 		for pass := range 50 {
 			before := passes(ctx)
@@ -169,7 +168,7 @@ var _ = Describe("The Hetzner example", Ordered, func() {
 
 	It("fails no request through a rollout, with a fail-closed webhook, an aggregated API and logs -f", func(ctx context.Context) {
 		needsLab()
-		c.await(ctx, v1alpha2.TunnelReadyCondition, metav1.ConditionTrue, plane.ReasonAnswering)
+		c.await(ctx, v1alpha2.TunnelReadyCondition, metav1.ConditionTrue, v1alpha2.ReasonAnswering)
 		tenant := must(management.ConfigFrom(c.kubeconfig(ctx)))
 		Expect(drill.Install(ctx, theLab, tenant)).To(Succeed())
 		report, err := drill.During(ctx, tenant, func() error { return drill.Roll(ctx, admin, c.key("")) })

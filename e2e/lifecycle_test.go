@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hangar-capi/hangar/internal/kube"
-
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
@@ -25,8 +23,9 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/lab"
-	"github.com/hangar-capi/hangar/hack/fixtures"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 // whileWriting creates numbered ConfigMaps throughout an action, checks that each acknowledged one is there, and returns the failures.
@@ -71,7 +70,7 @@ func (c *cluster) awaitNewPods(ctx context.Context, change string) {
 	c.awaitSettled(ctx)
 }
 
-func awaitStore(ctx context.Context, name, condition string, reason plane.Reason) (status hangarv1.DataStoreStatus) {
+func awaitStore(ctx context.Context, name, condition string, reason v1alpha2.Reason) (status hangarv1.DataStoreStatus) {
 	GinkgoHelper()
 	Eventually(ctx, func() string {
 		status = get(ctx, admin, client.ObjectKey{Name: name}, &hangarv1.DataStore{}).Status
@@ -93,7 +92,7 @@ func (c *cluster) replaceMembers(ctx context.Context, ordinals ...int) {
 	failures := whileWriting(ctx, c.tenant(ctx), "member", func() {
 		for _, ordinal := range ordinals {
 			loseVolumes(ctx, fmt.Sprint("default-etcd-", ordinal))
-			Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Ready", plane.ReasonServing).ReadyMembers }).Should(BeEquivalentTo(2))
+			Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Ready", v1alpha2.ReasonServing).ReadyMembers }).Should(BeEquivalentTo(2))
 			Eventually(ctx, func() int32 { return awaitStore(ctx, "default", "Reconciling", "Settled").ReadyMembers }).Should(BeEquivalentTo(3))
 		}
 	})
@@ -139,7 +138,7 @@ var _ = Describe("A cluster that lives for years", Ordered, Label("slow"), func(
 		worker, oldCertificate := c.awaitWorker(ctx), must(management.ConfigFrom(c.kubeconfig(ctx)))
 		patch(ctx, admin, c.plane(ctx), `{"metadata": {"annotations": {"`+v1alpha2.RotateCAAnnotation+`": "1"}}}`)
 		Eventually(ctx, func() string {
-			return c.await(ctx, v1alpha2.RotatingCACondition, metav1.ConditionTrue, plane.Reason(plane.ReplacingWorkers))
+			return c.await(ctx, v1alpha2.RotatingCACondition, metav1.ConditionTrue, v1alpha2.Reason(plane.ReplacingWorkers))
 		}).Should(ContainSubstring(worker.Name))
 		ready := func(node *corev1.Node) (found corev1.NodeCondition) {
 			Expect(node.Status.Conditions).To(ContainElement(HaveField("Type", corev1.NodeReady), &found))
@@ -148,7 +147,7 @@ var _ = Describe("A cluster that lives for years", Ordered, Label("slow"), func(
 		Expect(ready(c.awaitWorker(ctx)).LastTransitionTime).To(Equal(ready(worker).LastTransitionTime), "the old worker has stayed Ready")
 
 		patch(ctx, admin, get(ctx, admin, c.key("-workers"), &clusterv1.MachineDeployment{}), `{"spec": {"template": {"spec": {"version": "v1.34.3"}}}}`)
-		c.await(ctx, v1alpha2.RotatingCACondition, metav1.ConditionFalse, plane.ReasonNotRotating)
+		c.await(ctx, v1alpha2.RotatingCACondition, metav1.ConditionFalse, v1alpha2.ReasonNotRotating)
 		c.runPod(ctx)
 		oldCertificate.CAData = get(ctx, admin, c.key("-ca"), &corev1.Secret{}).Data["tls.crt"]
 		Expect(strings.Count(string(oldCertificate.CAData), "BEGIN")).To(Equal(1))
@@ -158,7 +157,7 @@ var _ = Describe("A cluster that lives for years", Ordered, Label("slow"), func(
 	It("waits without its keys, makes none, and recovers when they return", func(ctx context.Context) {
 		keys := get(ctx, admin, c.key("-hangar-keys"), &corev1.Secret{})
 		Expect(admin.Delete(ctx, keys)).To(Succeed())
-		c.await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, plane.ReasonKeysMissing)
+		c.await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, v1alpha2.ReasonKeysMissing)
 		keys.ResourceVersion = ""
 		Expect(admin.Create(ctx, keys)).To(Succeed(), "Hangar has made none meanwhile")
 		c.awaitSettled(ctx)
@@ -207,17 +206,17 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 		for range 52 { // with the two clusters' own objects, between 80% and all of the quota
 			Expect(write()).To(Succeed())
 		}
-		Expect(awaitStore(ctx, name, hangarv1.SpaceAvailableCondition, plane.ReasonQuotaNear).Tenants).To(BeEquivalentTo(2))
-		neighbour.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, plane.ReasonQuotaNear)
+		Expect(awaitStore(ctx, name, hangarv1.SpaceAvailableCondition, v1alpha2.ReasonQuotaNear).Tenants).To(BeEquivalentTo(2))
+		neighbour.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, v1alpha2.ReasonQuotaNear)
 
 		Eventually(ctx, write).WithPolling(50 * time.Millisecond).Should(MatchError(ContainSubstring("database space exceeded")))
 		for _, c := range []*cluster{filler, neighbour} {
-			c.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, plane.ReasonSpaceAlarm)
+			c.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, v1alpha2.ReasonSpaceAlarm)
 		}
 		Eventually(ctx, func() error {
 			return tenant.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace("default"), client.HasLabels{"filler"})
 		}).Should(Succeed())
-		neighbour.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, plane.ReasonClaimed)
+		neighbour.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, v1alpha2.ReasonClaimed)
 		Eventually(ctx, write).Should(Succeed())
 	})
 
@@ -251,7 +250,7 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 		}
 		eachVolume("mv member-data aside")
 		killAll(ctx)
-		Expect(filler.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, plane.ReasonDataMissing)).To(ContainSubstring("Restore the volumes"))
+		Expect(filler.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, v1alpha2.ReasonDataMissing)).To(ContainSubstring("Restore the volumes"))
 
 		eachVolume("rm -rf member-data && mv aside member-data")
 		killAll(ctx)

@@ -21,9 +21,8 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/lab"
-	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 var markerKey = client.ObjectKey{Namespace: "default", Name: "marker"}
@@ -68,7 +67,7 @@ var _ = Describe("A cluster whose data moves", Ordered, Label("slow"), func() {
 		})
 		within(second, func() { newNamespace(ctx, "hosted") })
 		Expect(admin.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: "host"}, Data: map[string][]byte{"value": must(second.Kubeconfig())}})).To(Succeed())
-		Expect(c.create(ctx).await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, plane.ReasonInvalidSpec)).To(ContainSubstring("feature gate"))
+		Expect(c.create(ctx).await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("feature gate"))
 		must(management.Run(ctx, "kubectl", "--namespace=hangar-system", "patch", "deployment/hangar-manager", "--type=json",
 			`--patch=[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--feature-gates=ExternalClusterReference=true"}]`))
 
@@ -131,7 +130,7 @@ var _ = Describe("A cluster whose data moves", Ordered, Label("slow"), func() {
 		within(second, func() {
 			c.readMarker(ctx, kubeconfig)
 			GinkgoWriter.Println(fixtures.Describe(c.plane(ctx).Status.Conditions))
-			Expect(c.await(ctx, v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, plane.ReasonAddressDrifted)).To(ContainSubstring(c.endpoints(ctx)[0].Host))
+			Expect(c.await(ctx, v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, v1alpha2.ReasonAddressDrifted)).To(ContainSubstring(c.endpoints(ctx)[0].Host))
 			c.delete(ctx)
 		})
 	})

@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/internal/talos"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 var _ = Describe("A cluster for Talos workers", Ordered, func() {

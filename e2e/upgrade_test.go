@@ -20,12 +20,12 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 const (
@@ -198,10 +198,10 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 			must(management.Run(ctx, "env", "HANGAR_IMAGE_MIRROR="+absentMirror, must(toolbox.Clusterctl.Path(ctx)), "--config", theLab.Dir()+"/clusterctl.yaml",
 				"upgrade", "apply", "--control-plane", "hangar:"+today.Version))
 			for _, c := range serving {
-				c.await(ctx, v1alpha2.RolloutPendingCondition, metav1.ConditionTrue, plane.ReasonDataStoreRolling)
+				c.await(ctx, v1alpha2.RolloutPendingCondition, metav1.ConditionTrue, v1alpha2.ReasonDataStoreRolling)
 			}
 			Eventually(ctx, defaultStoreConditions).Should(ContainElement(And(
-				HaveField("Reason", string(plane.ReasonImageUnavailable)), HaveField("Message", ContainSubstring(absentMirror)))))
+				HaveField("Reason", string(v1alpha2.ReasonImageUnavailable)), HaveField("Message", ContainSubstring(absentMirror)))))
 		})).To(BeZero())
 		Expect(readyMembers(ctx)).To(Equal(members))
 	})
@@ -213,9 +213,9 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 			first := must(serving.rolling(ctx))[0]
 			for _, c := range serving {
 				if c.Name == first {
-					Expect(c.await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, plane.ReasonRolloutFailed)).To(ContainSubstring(absentMirror))
+					Expect(c.await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, v1alpha2.ReasonRolloutFailed)).To(ContainSubstring(absentMirror))
 				} else {
-					Expect(c.await(ctx, v1alpha2.RolloutPendingCondition, metav1.ConditionTrue, plane.ReasonRolloutsHalted)).To(ContainSubstring(first))
+					Expect(c.await(ctx, v1alpha2.RolloutPendingCondition, metav1.ConditionTrue, v1alpha2.ReasonRolloutsHalted)).To(ContainSubstring(first))
 				}
 			}
 		})).To(Equal(1))
@@ -241,7 +241,7 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		c := serving[0]
 		Expect(c.awaitWorker(ctx).UID).To(Equal(worker.UID))
 		c.readMarker(ctx, kubeconfigs[c])
-		c.await(ctx, v1alpha2.TunnelReadyCondition, metav1.ConditionTrue, plane.ReasonAnswering)
+		c.await(ctx, v1alpha2.TunnelReadyCondition, metav1.ConditionTrue, v1alpha2.ReasonAnswering)
 		c.runPod(ctx)
 		c.callAPIFromPod(ctx)
 	})

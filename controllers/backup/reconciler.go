@@ -50,11 +50,11 @@ type Reconciler struct {
 	written kube.Writes
 }
 
-// Setup adds the controller to a manager.
-func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) error {
+// SetupWithManager adds the controller to a manager.
+func (r *Reconciler) SetupWithManager(mgr manager.Manager, options controller.Options) error {
 	return builder.ControllerManagedBy(mgr).Named("backup").WithOptions(options).
 		For(&hangarv1.Backup{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		WatchesRawSource(r.Keyring.Follower).
+		WatchesRawSource(r.Keyring.SecretWatcher).
 		WatchesRawSource(&r.jobs).
 		Complete(r)
 }
@@ -62,16 +62,16 @@ func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) erro
 // Reconcile makes one pass.
 func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	key := request.NamespacedName
-	wanted, err := kube.Current[hangarv1.Backup](ctx, r.Host, &r.written, key)
+	wanted, err := kube.GetAfterOwnWrites[hangarv1.Backup](ctx, r.Host, &r.written, key)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
 	if wanted == nil || meta.IsStatusConditionTrue(wanted.Status.Conditions, hangarv1.CompleteCondition) {
 		r.jobs.Stop(key)
-		r.Keyring.Follower.Forget(key)
+		r.Keyring.SecretWatcher.Forget(key)
 		return reconcile.Result{}, nil
 	}
-	kcp, err := kube.Cached[v1alpha2.KamajiControlPlane](ctx, r.Host, client.ObjectKey{Namespace: key.Namespace, Name: wanted.Spec.ControlPlaneName})
+	kcp, err := kube.GetCached[v1alpha2.KamajiControlPlane](ctx, r.Host, client.ObjectKey{Namespace: key.Namespace, Name: wanted.Spec.ControlPlaneName})
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -79,7 +79,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{RequeueAfter: lookEvery}, nil
 	}
 	figures, err := r.take(ctx, wanted, kcp)
-	verdict := plane.Judge(err, plane.Succeed(plane.ReasonComplete, "The backup is whole at its destination."))
+	verdict := plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonComplete, "The backup is whole at its destination."))
 	if err := r.report(ctx, wanted, status.OfBackup(wanted, figures, verdict)); err != nil {
 		return reconcile.Result{}, err
 	}
@@ -99,7 +99,7 @@ func (r *Reconciler) take(ctx context.Context, wanted *hangarv1.Backup, kcp *v1a
 	result, hasEnded, err := job.Outcome()
 	if !hasEnded || err != nil {
 		figures.Keys, figures.TotalKeys = job.Keys.Load(), job.Total.Load()
-		return figures, cmp.Or(err, error(plane.Wait(plane.ReasonBackingUp, "The backup is being taken, or others come first.")))
+		return figures, cmp.Or(err, error(plane.Wait(v1alpha2.ReasonBackingUp, "The backup is being taken, or others come first.")))
 	}
 	return hangarv1.BackupStatus{
 		URL: order.File().String(), Keys: result.Records, TotalKeys: result.Records, Revision: result.Revision, Checksum: result.Checksum,
@@ -109,7 +109,7 @@ func (r *Reconciler) take(ctx context.Context, wanted *hangarv1.Backup, kcp *v1a
 
 func (r *Reconciler) order(ctx context.Context, wanted *hangarv1.Backup, kcp *v1alpha2.KamajiControlPlane) (order backup.Order, err error) {
 	if kcp == nil {
-		return order, plane.Stall(plane.ReasonInvalidSpec, "spec.controlPlaneName names no KamajiControlPlane in this namespace.")
+		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.controlPlaneName names no KamajiControlPlane in this namespace.")
 	}
 	order = backup.Order{Keyring: r.Keyring, Stores: r.Stores, Plane: kcp, Backup: wanted, Now: r.Now}
 	order.ID, err = plane.Identify(kcp, nil)
@@ -122,13 +122,13 @@ func (r *Reconciler) order(ctx context.Context, wanted *hangarv1.Backup, kcp *v1
 	case err != nil:
 		return order, err
 	case order.ID.Record.Engine == v1alpha2.EngineKamaji:
-		return order, plane.Stall(plane.ReasonInvalidSpec, "spec.controlPlaneName names a control plane of the Kamaji engine, which Hangar cannot back up.")
+		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.controlPlaneName names a control plane of the Kamaji engine, which Hangar cannot back up.")
 	case destination == nil:
-		return order, plane.Stall(plane.ReasonInvalidSpec, "spec.destination is needed, since the control plane has no spec.backup.")
+		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.destination is needed, since the control plane has no spec.backup.")
 	case order.ID.Record.Storage == "" || order.ID.Cluster == "":
-		return order, plane.Wait(plane.ReasonNotServed, "The control plane has to serve first.")
+		return order, plane.Wait(v1alpha2.ReasonNotServed, "The control plane has to serve first.")
 	}
-	order.Place, err = backup.Locate(ctx, r.Host, r.Keyring.Follower, client.ObjectKeyFromObject(wanted), *destination)
+	order.Place, err = backup.Locate(ctx, r.Host, r.Keyring.SecretWatcher, client.ObjectKeyFromObject(wanted), *destination)
 	return order, err
 }
 

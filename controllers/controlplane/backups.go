@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/metrics"
@@ -39,7 +40,7 @@ func (s *pass) schedule(ctx context.Context, p *plane.Plane, record plane.Record
 		return plane.Verdict{}, 0
 	}
 	if record.Storage == "" {
-		return plane.Skip(plane.ReasonEarlierStage, "The cluster has to serve first."), 0
+		return plane.Skip(v1alpha2.ReasonEarlierStage, "The cluster has to serve first."), 0
 	}
 	schedule, _ := backup.ParseSchedule(p.Spec.Backup.Schedule) // the engine has checked it
 	due, next := schedule.Around(s.Now())
@@ -52,19 +53,19 @@ func (s *pass) schedule(ctx context.Context, p *plane.Plane, record plane.Record
 	if keep := backup.Keep(*p.Spec.Backup); verdict.IsDone() && len(scheduled) > keep && isComplete(scheduled[0]) {
 		err = kube.Delete(ctx, s.Host, &scheduled[len(scheduled)-1])
 	}
-	return plane.Judge(err, verdict), next.Sub(s.Now())
+	return plane.VerdictOr(err, verdict), next.Sub(s.Now())
 }
 
 // takeDue lets no Backups pile up behind one that fails: that one is tried on, with the destination as it then stands.
 func (s *pass) takeDue(ctx context.Context, p *plane.Plane, due string, newestFirst []hangarv1.Backup) (plane.Verdict, error) {
-	verdict := plane.Wait(plane.ReasonBackingUp, "The first backup is being taken.")
+	verdict := plane.Wait(v1alpha2.ReasonBackingUp, "The first backup is being taken.")
 	for _, one := range newestFirst[:min(2, len(newestFirst))] {
 		state := meta.FindStatusCondition(one.Status.Conditions, hangarv1.CompleteCondition)
 		if state != nil && state.Status == metav1.ConditionTrue {
-			verdict = plane.Succeed(plane.ReasonComplete, "Backup %s is complete.", one.Name)
+			verdict = plane.Succeed(v1alpha2.ReasonComplete, "Backup %s is complete.", one.Name)
 			break
-		} else if state != nil && state.Reason != string(plane.ReasonBackingUp) {
-			return plane.Wait(plane.Reason(state.Reason), "Backup %s fails. %s", one.Name, state.Message), nil
+		} else if state != nil && state.Reason != string(v1alpha2.ReasonBackingUp) {
+			return plane.Wait(v1alpha2.Reason(state.Reason), "Backup %s fails. %s", one.Name, state.Message), nil
 		}
 	}
 	if len(newestFirst) > 0 && (!isComplete(newestFirst[0]) || newestFirst[0].Labels[hangarv1.ScheduledLabel] >= due) {
@@ -75,7 +76,7 @@ func (s *pass) takeDue(ctx context.Context, p *plane.Plane, due string, newestFi
 		ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name + "-" + strings.ToLower(due), Labels: map[string]string{hangarv1.ScheduledLabel: due}},
 		Spec:       hangarv1.BackupSpec{ControlPlaneName: p.Name},
 	}
-	return verdict, kube.Explain(client.IgnoreAlreadyExists(s.Host.Client.Create(ctx, wanted)), wanted)
+	return verdict, kube.WriteError(client.IgnoreAlreadyExists(s.Host.Client.Create(ctx, wanted)), wanted)
 }
 
 func isComplete(one hangarv1.Backup) bool {

@@ -44,7 +44,7 @@ func (r *Reconciler) converge(ctx context.Context, kcp *v1alpha2.KamajiControlPl
 
 func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) status.Report {
 	if cluster == nil {
-		return s.observe(ctx, plane.Wait(plane.ReasonWaitingForCluster, "Waiting for a Cluster whose spec.controlPlaneRef names this control plane."))
+		return s.observe(ctx, plane.Wait(v1alpha2.ReasonWaitingForCluster, "Waiting for a Cluster whose spec.controlPlaneRef names this control plane."))
 	}
 	var err error
 	if s.engine, err = s.Engines.choose(ctx, s.kcp, &s.id); err != nil {
@@ -55,7 +55,7 @@ func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) st
 		problems = s.engine.Check(p)
 	}
 	if len(problems) > 0 {
-		return s.observe(ctx, plane.Refuse(problems))
+		return s.observe(ctx, plane.InvalidSpec(problems))
 	}
 	held := s.holdUpgrade(ctx, p)
 	if held != nil {
@@ -63,12 +63,12 @@ func (s *pass) resolveAndRun(ctx context.Context, cluster *clusterv1.Cluster) st
 		former := s.kcp.DeepCopy()
 		former.Spec.Version = p.Record.Ran
 		if p, problems = plane.Resolve(s.id, former, cluster, s.Mirror); len(problems) > 0 {
-			return s.observe(ctx, plane.Refuse(problems))
+			return s.observe(ctx, plane.InvalidSpec(problems))
 		}
 	}
 	p.Record.Rotation = p.Record.Rotation.Asked(p.RotateCA, p.Record.Served)
 	report := s.run(ctx, p, cluster)
-	report.Upkeep = plane.Judge(held, report.Upkeep)
+	report.Upkeep = plane.VerdictOr(held, report.Upkeep)
 	return report
 }
 
@@ -85,7 +85,7 @@ func (s *pass) run(ctx context.Context, p *plane.Plane, cluster *clusterv1.Clust
 	}
 	reach, report, onCluster, err := s.publish(ctx, p, cluster)
 	// An address that has come meanwhile does not wait for the keys to be made.
-	if err == nil && !reach.Endpoint.IsSet() && report.Allocated.Reason == plane.ReasonWaitingForLoadBalancer {
+	if err == nil && !reach.Endpoint.IsSet() && report.Allocated.Reason == v1alpha2.ReasonWaitingForLoadBalancer {
 		reach, report, onCluster, err = s.publish(ctx, p, cluster)
 	}
 	if err != nil {
@@ -149,7 +149,7 @@ func (s *pass) record(ctx context.Context, record plane.Record, seen sighting, r
 	record.Gate, report.Gate = gate.Advance(s.kcp.Spec.RemediationGate, record, seen.gate, s.Now())
 	if record.Served && !s.id.Record.Served && report.Gate != nil {
 		// Initialization starts the health checks' clocks, so Machines that exist are held first. A failure does not delay it.
-		if _, err := gate.Keep(ctx, s.Host, s.id.Key(s.id.Cluster), gate.Of(s.kcp, record, s.Now()), s.Now()); err != nil {
+		if _, err := gate.SyncMachines(ctx, s.Host, s.id.Key(s.id.Cluster), gate.Of(s.kcp, record, s.Now()), s.Now()); err != nil {
 			log.FromContext(ctx).Error(err, "Cannot hold every Machine before initialization")
 		}
 	}

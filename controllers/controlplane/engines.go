@@ -9,10 +9,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/builtin"
 	"github.com/hangar-capi/hangar/internal/engine"
-	"github.com/hangar-capi/hangar/internal/engine/builtin"
-	"github.com/hangar-capi/hangar/internal/engine/kamaji"
 	"github.com/hangar-capi/hangar/internal/hosting"
+	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -42,7 +42,7 @@ func (e Engines) choose(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, i
 			// Only its keys show that Hangar has served a cluster whose record has gone.
 			left, hasKeys, err := e.Builtin.Keyring.Inherit(ctx, *id)
 			if err != nil || !hasKeys {
-				return nil, cmp.Or(err, error(plane.Stall(plane.ReasonServedElsewhere,
+				return nil, cmp.Or(err, error(plane.Stall(v1alpha2.ReasonServedElsewhere,
 					"The Cluster is initialized, but has neither a TenantControlPlane nor the Secret %s, so Hangar starts nothing. Restore whichever it had.", id.KeysSecret())))
 			}
 			*record = left
@@ -61,10 +61,10 @@ func (e Engines) choose(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, i
 	}
 	const fixed = "cannot be changed, because the cluster's data would stay behind"
 	if wanted != "" && wanted != record.Engine {
-		return chosen, plane.Refuse(field.ErrorList{field.Invalid(field.NewPath("spec", "engine"), wanted, "the cluster runs on "+string(record.Engine)+", which "+fixed)})
+		return chosen, plane.InvalidSpec(field.ErrorList{field.Invalid(field.NewPath("spec", "engine"), wanted, "the cluster runs on "+string(record.Engine)+", which "+fixed)})
 	}
 	if record.Remote != (id.Hosting != nil) || record.Remote && record.HostNamespace != "" && record.HostNamespace != id.Hosting.DeploymentNamespace {
-		return nil, plane.Refuse(field.ErrorList{field.Forbidden(hosting.Path, "cannot be added, removed or given another namespace, because the pods and the address would stay behind")})
+		return nil, plane.InvalidSpec(field.ErrorList{field.Forbidden(hosting.Path, "cannot be added, removed or given another namespace, because the pods and the address would stay behind")})
 	}
 	return chosen, nil
 }

@@ -32,7 +32,7 @@ type sighting struct {
 
 // prove fills in the verdicts that need the tenant's API server. All but the endpoint's are proven through the in-cluster Service.
 func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, report *status.Report) (seen sighting) {
-	report.Join = plane.Skip(plane.ReasonEarlierStage, "The API server has to answer first.")
+	report.Join = plane.Skip(v1alpha2.ReasonEarlierStage, "The API server has to answer first.")
 	if verdict, found := withoutAsking(state); found {
 		report.APIServer = verdict
 		return seen
@@ -49,7 +49,7 @@ func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, re
 	s.attempts.PodsReadySince(state.Pods.ReadySince)
 
 	err = s.attempts.Run(v1alpha2.APIServerReadyCondition, c.Endpoint.String(), func() error { return readiness.APIServer(ctx, c) })
-	if report.APIServer = plane.Judge(err, plane.Succeed(plane.ReasonAnswering, "The API server answers at %s.", c.Endpoint)); err != nil {
+	if report.APIServer = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonAnswering, "The API server answers at %s.", c.Endpoint)); err != nil {
 		return seen
 	}
 	served, required := s.id.Record.Served, s.id.Policy.RequireEndpoint
@@ -58,9 +58,9 @@ func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, re
 	}
 	switch {
 	case !served && !onCluster:
-		report.Join = plane.Wait(plane.ReasonNotOnCluster, "The Cluster's endpoint is not this control plane's, so workers would be sent elsewhere.")
+		report.Join = plane.Wait(v1alpha2.ReasonNotOnCluster, "The Cluster's endpoint is not this control plane's, so workers would be sent elsewhere.")
 	case !served && required && !report.Reachable.IsDone():
-		report.Join = plane.Skip(plane.ReasonEarlierStage, "The endpoint has to answer first, since spec.readiness.requireEndpoint is on.")
+		report.Join = plane.Skip(v1alpha2.ReasonEarlierStage, "The endpoint has to answer first, since spec.readiness.requireEndpoint is on.")
 	default:
 		seen.furnished = s.join(ctx, c, state, report)
 	}
@@ -100,10 +100,10 @@ func (s *pass) join(ctx context.Context, c *tenant.Client, state engine.State, r
 			return readiness.FirstJoin(ctx, c, s.Now())
 		}
 		// What joining needs was there before. A tenant's webhook that refuses an add-on does not take that away.
-		report.Upkeep = plane.Judge(err, report.Upkeep)
+		report.Upkeep = plane.VerdictOr(err, report.Upkeep)
 		return readiness.LaterJoin(ctx, c)
 	})
-	report.Join = plane.Judge(err, plane.Succeed(plane.ReasonJoinProven, "A worker can find the cluster and read its configuration."))
+	report.Join = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonJoinProven, "A worker can find the cluster and read its configuration."))
 	return furnished
 }
 
@@ -111,13 +111,13 @@ func (s *pass) join(ctx context.Context, c *tenant.Client, state engine.State, r
 func (s *pass) reach(ctx context.Context, c *tenant.Client) plane.Verdict {
 	endpoint := s.id.Record.Endpoint
 	if !endpoint.IsSet() {
-		return plane.Skip(plane.ReasonEarlierStage, "There is no endpoint.")
+		return plane.Skip(v1alpha2.ReasonEarlierStage, "There is no endpoint.")
 	}
-	answers := plane.Succeed(plane.ReasonAnswering, "%s answers as this cluster.", endpoint)
+	answers := plane.Succeed(v1alpha2.ReasonAnswering, "%s answers as this cluster.", endpoint)
 	if !s.id.Policy.RequireEndpoint {
-		return plane.Judge(readiness.Endpoint(ctx, c, endpoint, optionalTimeout), answers)
+		return plane.VerdictOr(readiness.Endpoint(ctx, c, endpoint, optionalTimeout), answers)
 	}
-	return plane.Judge(s.attempts.Run(v1alpha2.EndpointReachableCondition, endpoint.String(), func() error {
+	return plane.VerdictOr(s.attempts.Run(v1alpha2.EndpointReachableCondition, endpoint.String(), func() error {
 		return readiness.Endpoint(ctx, c, endpoint, requiredTimeout)
 	}), answers)
 }
@@ -130,16 +130,16 @@ func withoutAsking(state engine.State) (plane.Verdict, bool) {
 	case pods.Ready > 0 && state.Admin != nil:
 		return plane.Verdict{}, false
 	case pods.Ready > 0:
-		return plane.Skip(plane.ReasonEarlierStage, "There is no administrator's kubeconfig to ask the API server with."), true
+		return plane.Skip(v1alpha2.ReasonEarlierStage, "There is no administrator's kubeconfig to ask the API server with."), true
 	case state.Workload.State > plane.Done:
 		return state.Workload, true
 	case pods.Wanted == 0 && state.Workload.IsDone():
-		return plane.Wait(plane.ReasonSleeping, "spec.replicas is 0. The data is kept."), true
+		return plane.Wait(v1alpha2.ReasonSleeping, "spec.replicas is 0. The data is kept."), true
 	case pods.Wanted == 0:
-		return plane.Skip(plane.ReasonEarlierStage, "The pods need the endpoint, the certificates and the datastore."), true
+		return plane.Skip(v1alpha2.ReasonEarlierStage, "The pods need the endpoint, the certificates and the datastore."), true
 	case pods.Trouble.State != plane.Unknown:
 		return pods.Trouble, true
 	default:
-		return plane.Wait(plane.ReasonPodsStarting, "Waiting for a pod to be ready."), true
+		return plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for a pod to be ready."), true
 	}
 }

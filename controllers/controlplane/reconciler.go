@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/engine/kamaji"
 	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/pacing"
@@ -41,14 +41,14 @@ const clusterGrace = 2 * time.Second
 
 // Reconciler reconciles control planes.
 type Reconciler struct {
-	Host      kube.Host
-	Engines   Engines
-	Publisher *infra.Publisher
-	Kinds     *kube.Kinds
-	Follower  *kube.Follower
-	Events    events.EventRecorder
-	Mirror    plane.Mirror
-	Rollouts  *rollout.Queue
+	Host          kube.Host
+	Engines       Engines
+	Publisher     *infra.Publisher
+	Kinds         *kube.Kinds
+	SecretWatcher *kube.SecretWatcher
+	Events        events.EventRecorder
+	Mirror        plane.Mirror
+	Rollouts      *rollout.Queue
 	// ProviderLease is the lease that Kamaji's own provider holds while it runs.
 	ProviderLease types.NamespacedName
 	// Resync is how often a settled control plane's tenant is checked for drift.
@@ -69,13 +69,13 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	var report status.Report
 	defer func() { turn.End(report.GotNoAnswer()) }()
 	defer r.Rollouts.Passed(request.NamespacedName)
-	kcp, err := kube.Current[v1alpha2.KamajiControlPlane](ctx, r.Host, &r.written, request.NamespacedName)
+	kcp, err := kube.GetAfterOwnWrites[v1alpha2.KamajiControlPlane](ctx, r.Host, &r.written, request.NamespacedName)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
 	if kcp == nil {
 		r.pace.Forget(request.NamespacedName)
-		r.Follower.Forget(request.NamespacedName)
+		r.SecretWatcher.Forget(request.NamespacedName)
 		r.Engines.Builtin.Forget(request.NamespacedName)
 		metrics.ForgetControlPlane(request.Namespace, request.Name)
 		return reconcile.Result{}, nil
@@ -136,7 +136,7 @@ func (r *Reconciler) standDown(ctx context.Context, kcp *v1alpha2.KamajiControlP
 		return false, err
 	}
 	metrics.StandingDown.WithLabelValues().Set(1)
-	r.Events.Eventf(kcp, nil, corev1.EventTypeWarning, string(plane.ReasonOtherProvider), "StandDown",
+	r.Events.Eventf(kcp, nil, corev1.EventTypeWarning, string(v1alpha2.ReasonOtherProvider), "StandDown",
 		"Kamaji's provider holds the lease %s. Hangar does nothing until that provider is stopped.", r.ProviderLease)
 	return true, nil
 }
@@ -152,7 +152,7 @@ func (r *Reconciler) clusterOf(ctx context.Context, kcp *v1alpha2.KamajiControlP
 		}
 		return &naming.Items[0], nil
 	}
-	cluster, err := kube.Fetch[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: kcp.Namespace, Name: name})
+	cluster, err := kube.GetCachedOrLive[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: kcp.Namespace, Name: name})
 	if err != nil {
 		return nil, fmt.Errorf("finding the owner: %w", err)
 	}
@@ -167,7 +167,7 @@ func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconc
 	}
 	if retrying, found := report.First(plane.Retrying); found {
 		// Where no attempts are counted, a fleet that has long been silent need not cost a pass each in every interval.
-		if retrying == report.APIServer && retrying.Reason == plane.ReasonTimedOut && report.Policy.MaxAttempts == 0 {
+		if retrying == report.APIServer && retrying.Reason == v1alpha2.ReasonTimedOut && report.Policy.MaxAttempts == 0 {
 			return retry(retrying, max(interval, silentPause))
 		}
 		return retry(retrying, interval)

@@ -31,7 +31,7 @@ func (r *Reconciler) release(ctx context.Context, kcp *v1alpha2.KamajiControlPla
 	if err == nil {
 		err = client.IgnoreNotFound(r.edit(ctx, kcp, func(kcp *v1alpha2.KamajiControlPlane) { controllerutil.RemoveFinalizer(kcp, finalizer) }))
 	}
-	if why = plane.VerdictOf(err); err != nil && why.Reason != plane.ReasonDataStoreBusy {
+	if why = plane.VerdictOf(err); err != nil && why.Reason != v1alpha2.ReasonDataStoreBusy {
 		why.Message = "The deletion cannot reach the data. " + why.Message + " To give up and leave the data there, remove the finalizer " + finalizer + "."
 	}
 	return why, err == nil
@@ -59,10 +59,10 @@ func (r *Reconciler) clusterLivesOn(ctx context.Context, id plane.Identity) (boo
 	if id.Cluster == "" {
 		return false, nil
 	}
-	cluster, err := kube.Fresh[clusterv1.Cluster](ctx, r.Host, id.Key(id.Cluster))
+	cluster, err := kube.GetLive[clusterv1.Cluster](ctx, r.Host, id.Key(id.Cluster))
 	if err != nil || cluster == nil || !cluster.DeletionTimestamp.IsZero() {
 		return false, err
 	}
-	namespace, err := kube.Fresh[corev1.Namespace](ctx, r.Host, types.NamespacedName{Name: id.Namespace})
+	namespace, err := kube.GetLive[corev1.Namespace](ctx, r.Host, types.NamespacedName{Name: id.Namespace})
 	return namespace != nil && namespace.DeletionTimestamp.IsZero(), err
 }

@@ -33,9 +33,9 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/engine/kamaji"
 	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -67,8 +67,8 @@ const (
 	dependencyIndex = "dependency"
 )
 
-// Setup adds the controller to a manager.
-func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options controller.Options) error {
+// SetupWithManager adds the controller to a manager.
+func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, options controller.Options) error {
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options con
 		Watches(&policyv1.PodDisruptionBudget{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&hangarv1.Backup{}, handler.EnqueueRequestsFromMapFunc(byBackup), builder.WithPredicates(onUpdate(backupChanged))).
 		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(r.byMachine), builder.WithPredicates(onUpdate(nodeChanged))).
-		WatchesRawSource(r.Follower).
+		WatchesRawSource(r.SecretWatcher).
 		WatchesRawSource(source.Func(r.startRollouts)).
 		WatchesRawSource(r.Engines.Builtin.Mover.Jobs).
 		Build(r)
@@ -214,7 +214,7 @@ func nodeChanged(before, after client.Object) bool {
 
 func (r *Reconciler) byMachine(ctx context.Context, object client.Object) []reconcile.Request {
 	machine, _ := object.(*clusterv1.Machine)
-	cluster, err := kube.Cached[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: machine.Namespace, Name: machine.Spec.ClusterName})
+	cluster, err := kube.GetCached[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: machine.Namespace, Name: machine.Spec.ClusterName})
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Cannot find a Machine's Cluster", "machine", client.ObjectKeyFromObject(machine))
 	}

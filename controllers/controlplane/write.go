@@ -54,7 +54,7 @@ func (r *Reconciler) edit(ctx context.Context, kcp *v1alpha2.KamajiControlPlane,
 			return nil
 		}
 		if err := r.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{})); err != nil {
-			return kube.Explain(err, changed)
+			return kube.WriteError(err, changed)
 		}
 		r.written.Note(changed)
 		*kcp = *changed
@@ -64,10 +64,10 @@ func (r *Reconciler) edit(ctx context.Context, kcp *v1alpha2.KamajiControlPlane,
 	if !apierrors.IsConflict(err) {
 		return err
 	}
-	fresh, readErr := kube.Fresh[v1alpha2.KamajiControlPlane](ctx, r.Host, client.ObjectKeyFromObject(kcp))
+	fresh, readErr := kube.GetLive[v1alpha2.KamajiControlPlane](ctx, r.Host, client.ObjectKeyFromObject(kcp))
 	if readErr != nil || fresh == nil || fresh.UID != kcp.UID || fresh.Generation != kcp.Generation ||
 		fresh.Annotations[v1alpha2.RecordAnnotation] != kcp.Annotations[v1alpha2.RecordAnnotation] {
-		return plane.Retry(plane.ReasonRequestFailed, "The control plane was edited meanwhile.")
+		return plane.Retry(v1alpha2.ReasonRequestFailed, "The control plane was edited meanwhile.")
 	}
 	return patch(fresh)
 }

@@ -53,7 +53,7 @@ type Reconciler struct {
 
 // Reconcile makes one pass.
 func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	store, err := kube.Current[hangarv1.DataStore](ctx, r.Host, &r.written, request.NamespacedName)
+	store, err := kube.GetAfterOwnWrites[hangarv1.DataStore](ctx, r.Host, &r.written, request.NamespacedName)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -78,7 +78,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if store.Spec.Managed != nil {
 		awaited = r.runManaged(ctx, store, &report)
 	} else {
-		report.Serving = plane.Judge(r.tendExternal(ctx, store, &report), plane.Succeed(plane.ReasonServing, "The database answers, and keeps its tenants apart."))
+		report.Serving = plane.VerdictOr(r.tendExternal(ctx, store, &report), plane.Succeed(v1alpha2.ReasonServing, "The database answers, and keeps its tenants apart."))
 	}
 	if err := errors.Join(r.noteRolling(ctx, store, awaited), r.report(ctx, store, status.OfDataStore(store, report))); err != nil {
 		return reconcile.Result{}, err

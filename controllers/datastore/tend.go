@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
@@ -29,13 +30,13 @@ const countEvery = 2 * time.Minute
 func (r *Reconciler) runManaged(ctx context.Context, store *hangarv1.DataStore, report *status.StoreReport) (awaited string) {
 	members := managed.For(store)
 	applied, awaited, err := r.applyInTurn(ctx, store)
-	report.Applied, report.Expiry = plane.Judge(err, plane.Succeed(plane.ReasonServing, "")), applied.Expiry
+	report.Applied, report.Expiry = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, "")), applied.Expiry
 	ready, observed := members.Observe(ctx, r.Host)
 	report.ReadyMembers = ready
 	switch {
 	case ready >= managed.Quorum:
-		report.Serving = plane.Judge(r.tendManaged(ctx, store, report), plane.Succeed(plane.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
-		if hasStuckMember := observed.Reason != plane.ReasonPodsStarting; hasStuckMember {
+		report.Serving = plane.VerdictOr(r.tendManaged(ctx, store, report), plane.Succeed(v1alpha2.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
+		if hasStuckMember := observed.Reason != v1alpha2.ReasonPodsStarting; hasStuckMember {
 			report.Healing = cmp.Or(report.Healing, observed)
 		}
 	case report.Applied.IsDone() || applied.IsOnTrial: // a trial is never why the members are down
@@ -148,7 +149,7 @@ func (r *Reconciler) markServed(ctx context.Context, store *hangarv1.DataStore) 
 	marked := store.DeepCopy()
 	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, hangarv1.ServedAnnotation, "true")
 	if err := r.Host.Client.Patch(ctx, marked, client.MergeFrom(store)); err != nil {
-		return kube.Explain(err, store)
+		return kube.WriteError(err, store)
 	}
 	r.written.Note(marked)
 	return nil

@@ -34,8 +34,8 @@ import (
 // +kubebuilder:rbac:groups=apps,resources=statefulsets,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=list;watch
 
-// Setup adds the controller to a manager.
-func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) error {
+// SetupWithManager adds the controller to a manager.
+func (r *Reconciler) SetupWithManager(mgr manager.Manager, options controller.Options) error {
 	owned := handler.EnqueueRequestsFromMapFunc(byOwnerLabel)
 	// A fleet that is deleted at once is counted in a few passes, and not in one for each.
 	deletions := handler.Funcs{DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
@@ -54,7 +54,7 @@ func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) erro
 		Watches(&corev1.Service{}, owned).
 		Watches(&corev1.PersistentVolumeClaim{}, owned).
 		Watches(&policyv1.PodDisruptionBudget{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		WatchesRawSource(r.Stores.Follower).
+		WatchesRawSource(r.Stores.SecretWatcher).
 		Complete(r)
 }
 

@@ -35,7 +35,7 @@ type Reconciler struct {
 
 // Reconcile makes one pass.
 func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	cluster, err := kube.Cached[clusterv1.Cluster](ctx, r.Host, request.NamespacedName)
+	cluster, err := kube.GetCached[clusterv1.Cluster](ctx, r.Host, request.NamespacedName)
 	if cluster == nil || cluster.Spec.ControlPlaneRef.Kind != v1alpha2.Kind {
 		return reconcile.Result{}, err
 	}
@@ -44,7 +44,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if !ours {
 		return reconcile.Result{}, err
 	}
-	next, err := gate.Keep(ctx, r.Host, request.NamespacedName, g, now)
+	next, err := gate.SyncMachines(ctx, r.Host, request.NamespacedName, g, now)
 	if apierrors.IsConflict(err) {
 		return reconcile.Result{RequeueAfter: 100 * time.Millisecond}, nil
 	}
@@ -57,7 +57,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 // gateOf returns the Cluster's gate, unless it is paused or another manager's.
 func (r *Reconciler) gateOf(ctx context.Context, cluster *clusterv1.Cluster, now time.Time) (g gate.Gate, ours bool, err error) {
 	key := types.NamespacedName{Namespace: cluster.Namespace, Name: cluster.Spec.ControlPlaneRef.Name}
-	kcp, err := kube.Cached[v1alpha2.KamajiControlPlane](ctx, r.Host, key)
+	kcp, err := kube.GetCached[v1alpha2.KamajiControlPlane](ctx, r.Host, key)
 	if err != nil || annotations.IsPaused(cluster, cluster) || kcp != nil && annotations.HasPaused(kcp) {
 		return g, false, err
 	}
@@ -71,12 +71,12 @@ func (r *Reconciler) gateOf(ctx context.Context, cluster *clusterv1.Cluster, now
 	if !slices.ContainsFunc(machines, gate.IsHeld) {
 		return g, false, err
 	}
-	kcp, err = kube.Fresh[v1alpha2.KamajiControlPlane](ctx, r.Host, key)
+	kcp, err = kube.GetLive[v1alpha2.KamajiControlPlane](ctx, r.Host, key)
 	return g, kcp == nil && err == nil, err
 }
 
-// Setup adds the controller to a manager.
-func (r *Reconciler) Setup(ctx context.Context, mgr manager.Manager, options controller.Options) error {
+// SetupWithManager adds the controller to a manager.
+func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, options controller.Options) error {
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &clusterv1.Machine{}, gate.ClusterIndex, func(machine client.Object) []string {
 		return []string{clusterName(machine)}
 	}); err != nil {

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tunnel"
@@ -40,8 +41,8 @@ type Reconciler struct {
 	Now  func() time.Time
 }
 
-// Setup adds the controller to a manager.
-func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) error {
+// SetupWithManager adds the controller to a manager.
+func (r *Reconciler) SetupWithManager(mgr manager.Manager, options controller.Options) error {
 	hasGate := predicate.NewPredicateFuncs(func(object client.Object) bool {
 		pod, isPod := object.(*corev1.Pod)
 		return isPod && tunnel.HasGate(pod)
@@ -51,7 +52,7 @@ func (r *Reconciler) Setup(mgr manager.Manager, options controller.Options) erro
 
 // Reconcile makes one pass.
 func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	pod, err := kube.Cached[corev1.Pod](ctx, r.Host, request.NamespacedName)
+	pod, err := kube.GetCached[corev1.Pod](ctx, r.Host, request.NamespacedName)
 	if pod == nil {
 		return reconcile.Result{}, err
 	}
@@ -63,7 +64,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	case pod.DeletionTimestamp != nil || hasStoppedRunning:
 		return reconcile.Result{}, r.removeSlices(ctx, pod)
 	case kube.IsReady(*pod):
-		if err := r.removeSlices(ctx, pod); err != nil || gate.Reason != string(plane.ReasonAgentsLate) {
+		if err := r.removeSlices(ctx, pod); err != nil || gate.Reason != string(v1alpha2.ReasonAgentsLate) {
 			return reconcile.Result{}, err
 		}
 		return r.awaitLateAgent(ctx, pod)
@@ -79,7 +80,7 @@ func (r *Reconciler) awaitLateAgent(ctx context.Context, pod *corev1.Pod) (recon
 	if tunnel.CountAgents(ctx, r.Host.Network, pod.Status.PodIP) < 1 {
 		return reconcile.Result{RequeueAfter: countLateEvery}, nil
 	}
-	return reconcile.Result{}, r.setGate(ctx, pod, corev1.ConditionTrue, plane.Succeed(plane.ReasonAgentsConnected, "An agent has connected since it was let in."))
+	return reconcile.Result{}, r.setGate(ctx, pod, corev1.ConditionTrue, plane.Succeed(v1alpha2.ReasonAgentsConnected, "An agent has connected since it was let in."))
 }
 
 // awaitAgents leads the agents to a new pod, and lets it in once they have come.

@@ -24,7 +24,7 @@ import (
 
 	"github.com/hangar-capi/hangar/controllers"
 	"github.com/hangar-capi/hangar/e2e/lab"
-	"github.com/hangar-capi/hangar/hack/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 const storageClass = "lab"

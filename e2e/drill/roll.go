@@ -15,8 +15,8 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/lab"
-	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 // Roll has a control plane's pods replaced, and waits until the old ones have gone and it has settled.

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 // issueCertificates does cert-manager's job once, for the webhooks of a namespace, or with none of all. Hangar has no webhook.

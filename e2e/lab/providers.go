@@ -13,9 +13,9 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/hangar-capi/hangar/hack/fixtures"
 	hangar "github.com/hangar-capi/hangar/hack/release"
 	"github.com/hangar-capi/hangar/hack/toolbox"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 // developmentImage is the line that names a manager's image in Cluster API's source, with its indentation.

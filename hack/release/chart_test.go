@@ -18,10 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func must[T any](value T, err error) T {

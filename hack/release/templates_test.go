@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"github.com/hangar-capi/hangar/hack/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 // eachObject visits every object of every template, filled in with the defaults, as YAML.

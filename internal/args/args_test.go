@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/hangar-capi/hangar/internal/args"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
 var ours = args.Flags{args.Fixed("etcd-prefix", "/mine"), args.Default("mode", "a", "mode-file"), args.Also("plugin", "ours"), args.Only("bind-address", "::")}

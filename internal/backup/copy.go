@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/archive"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
@@ -50,7 +51,7 @@ type site struct {
 func (s site) claim(ctx context.Context) (datastore.Connection, error) {
 	for {
 		connection, err := s.store.Claim(ctx, s.tenant, nil, time.Now())
-		if plane.VerdictOf(err).Reason != plane.ReasonDataStoreBusy {
+		if plane.VerdictOf(err).Reason != v1alpha2.ReasonDataStoreBusy {
 			return connection, err
 		}
 	}
@@ -97,7 +98,7 @@ func (j *Job) awaitStop(ctx context.Context) error {
 	case <-j.stopped:
 		return nil
 	case <-time.After(stopTimeout):
-		return plane.Retry(plane.ReasonTimedOut, "The control plane's pods do not stop.")
+		return plane.Retry(v1alpha2.ReasonTimedOut, "The control plane's pods do not stop.")
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -194,7 +195,7 @@ func restore(ctx context.Context, job *Job, from Place, target site, transfer pl
 	return pour(ctx, job, into, func(visit func(datastore.Record) error) error {
 		summary, err := from.read(ctx, visit)
 		if err == nil && summary.Checksum != transfer.Checksum {
-			return plane.Stall(plane.ReasonBackupRefused, "The backup %s has changed since it was verified.", from.url)
+			return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s has changed since it was verified.", from.url)
 		}
 		return err
 	})

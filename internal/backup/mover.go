@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/keyring"
@@ -96,7 +97,7 @@ func (m move) advance(ctx context.Context) error {
 	}
 	uncleared := m.dropLeftovers(ctx) // it holds nothing else up
 	if problems := renamed(m.p, m.Placement); len(problems) > 0 {
-		return plane.Refuse(problems)
+		return plane.InvalidSpec(problems)
 	}
 	if restore != "" {
 		return m.beginRestore(ctx, restore)
@@ -104,7 +105,7 @@ func (m move) advance(ctx context.Context) error {
 	m.Jobs.Stop(m.p.Key(m.p.Name))
 	switch {
 	case m.Placement.Damaged:
-		return plane.Stall(plane.ReasonDataMissing, "A restore was given up after it had begun to replace the data. Set spec.restore again.")
+		return plane.Stall(v1alpha2.ReasonDataMissing, "A restore was given up after it had begun to replace the data. Set spec.restore again.")
 	case m.Placement.Store != m.p.DataStore:
 		return m.beginMigration(ctx)
 	case m.Placement.Failed != plane.Failure{}:
@@ -147,7 +148,7 @@ func (m move) followOverrides(ctx context.Context) error {
 		return nil
 	}
 	if HasData(m.p, m.Placement) && !maps.Equal(wanted.LastingOverrides(), m.Placement.LastingOverrides()) {
-		return plane.Refuse(field.ErrorList{field.Forbidden(field.NewPath("spec", "dataStoreOverrides"), "can be changed only for events, because other objects would stay behind")})
+		return plane.InvalidSpec(field.ErrorList{field.Forbidden(field.NewPath("spec", "dataStoreOverrides"), "can be changed only for events, because other objects would stay behind")})
 	}
 	return m.edit(ctx, func(next *plane.Placement) {
 		for _, store := range slices.Sorted(maps.Values(next.Overrides)) {
@@ -204,7 +205,7 @@ func (m move) drop(ctx context.Context, left plane.Leftover) error {
 		return store.Drop(ctx, former.tenant)
 	})
 	if err != nil && !m.Stores.IsGivenUp(ctx, left.Store) {
-		return plane.Retry(plane.ReasonWaitingForDataStore, "An old copy of the data cannot be erased from DataStore %s. If that store is lost, delete it. %v", left.Store, err)
+		return plane.Retry(v1alpha2.ReasonWaitingForDataStore, "An old copy of the data cannot be erased from DataStore %s. If that store is lost, delete it. %v", left.Store, err)
 	}
 	return m.edit(ctx, func(next *plane.Placement) {
 		next.Leftovers = slices.DeleteFunc(next.Leftovers, func(other plane.Leftover) bool { return other == left })

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/archive"
 	"github.com/hangar-capi/hangar/internal/bucket"
 	"github.com/hangar-capi/hangar/internal/datastore"
@@ -31,24 +32,24 @@ type Place struct {
 }
 
 // Locate reads a location's Secrets, which are the dependent's neighbours, and has it woken when they change.
-func Locate(ctx context.Context, h kube.Host, follower *kube.Follower, dependent types.NamespacedName, at hangarv1.Location) (Place, error) {
+func Locate(ctx context.Context, h kube.Host, follower *kube.SecretWatcher, dependent types.NamespacedName, at hangarv1.Location) (Place, error) {
 	url, err := bucket.Parse(at.URL)
 	if err != nil {
-		return Place{}, plane.Stall(plane.ReasonInvalidSpec, "The url %v.", err)
+		return Place{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "The url %v.", err)
 	}
 	var secrets []*corev1.Secret
 	for _, name := range []string{at.SecretName, at.EncryptionSecretName} {
-		secret, err := follower.Theirs(ctx, h, dependent, types.NamespacedName{Namespace: dependent.Namespace, Name: name})
+		secret, err := follower.GetAndWatch(ctx, h, dependent, types.NamespacedName{Namespace: dependent.Namespace, Name: name})
 		if err != nil {
 			return Place{}, err
 		}
 		if secrets = append(secrets, secret); secret == nil {
-			return Place{}, plane.Stall(plane.ReasonSecretMissing, "Secret %s, which the backup's secretName or encryptionSecretName names, does not exist.", name)
+			return Place{}, plane.Stall(v1alpha2.ReasonSecretMissing, "Secret %s, which the backup's secretName or encryptionSecretName names, does not exist.", name)
 		}
 	}
 	key, err := archive.ParseKey(string(secrets[1].Data[encryptionEntry]))
 	if err != nil {
-		return Place{}, plane.Stall(plane.ReasonKeysInvalid, "The entry %q of Secret %s cannot be used: %v.", encryptionEntry, at.EncryptionSecretName, err)
+		return Place{}, plane.Stall(v1alpha2.ReasonKeysInvalid, "The entry %q of Secret %s cannot be used: %v.", encryptionEntry, at.EncryptionSecretName, err)
 	}
 	digest := kube.Digest([]byte(at.URL), []byte(secrets[0].ResourceVersion), []byte(secrets[1].ResourceVersion))
 	return Place{url: url, key: key, credentials: secrets[0], network: h.Network, Digest: digest}, nil
@@ -57,7 +58,7 @@ func Locate(ctx context.Context, h kube.Host, follower *kube.Follower, dependent
 func (p Place) with(ctx context.Context, use func(*bucket.Bucket) error) error {
 	opened, err := bucket.Open(ctx, p.network, p.url, p.credentials.Data)
 	if err != nil {
-		return plane.Stall(plane.ReasonKeysInvalid, "Secret %s cannot be used: %v.", p.credentials.Name, err)
+		return plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s cannot be used: %v.", p.credentials.Name, err)
 	}
 	defer opened.Close()
 	return p.explain(use(opened))
@@ -68,16 +69,16 @@ func (p Place) explain(err error) error {
 		return err
 	}
 	if refusal, ok := errors.AsType[archive.Refusal](err); ok {
-		return plane.Stall(plane.ReasonBackupRefused, "The backup %s is refused: %v.", p.url, refusal)
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s is refused: %v.", p.url, refusal)
 	}
-	return plane.Retry(plane.ReasonDestinationFails, "%s cannot be used: %s", p.url, bucket.Describe(err))
+	return plane.Retry(v1alpha2.ReasonDestinationFails, "%s cannot be used: %s", p.url, bucket.Describe(err))
 }
 
 func (p Place) exists(ctx context.Context) error {
 	return p.with(ctx, func(opened *bucket.Bucket) error {
 		size, err := opened.Size(ctx, p.url.Path)
 		if size < 0 {
-			return plane.Retry(plane.ReasonDestinationFails, "%s does not exist, or its bucket does not.", p.url)
+			return plane.Retry(v1alpha2.ReasonDestinationFails, "%s does not exist, or its bucket does not.", p.url)
 		}
 		return err
 	})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/archive"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -58,7 +59,7 @@ func (m *Mover) Seed(ctx context.Context, p *plane.Plane) error {
 }
 
 func (m *Mover) locate(ctx context.Context, p *plane.Plane) (Place, error) {
-	return Locate(ctx, m.Keyring.Host, m.Keyring.Follower, p.Key(p.Name), p.Restore.Source)
+	return Locate(ctx, m.Keyring.Host, m.Keyring.SecretWatcher, p.Key(p.Name), p.Restore.Source)
 }
 
 // verified returns the backup once all of it has been read, if the control plane could serve it from that schema.
@@ -72,7 +73,7 @@ func (m *Mover) verified(ctx context.Context, p *plane.Plane, schema string) (ar
 		return result, err
 	}).Outcome()
 	if !hasEnded || err != nil {
-		return archive.Summary{}, cmp.Or(err, error(plane.Wait(plane.ReasonVerifyingBackup, "The backup is being read to its end, before anything is touched.")))
+		return archive.Summary{}, cmp.Or(err, error(plane.Wait(v1alpha2.ReasonVerifyingBackup, "The backup is being read to its end, before anything is touched.")))
 	}
 	return result.Summary, mayServe(p, schema, result.Header)
 }
@@ -80,11 +81,11 @@ func (m *Mover) verified(ctx context.Context, p *plane.Plane, schema string) (ar
 func mayServe(p *plane.Plane, schema string, backup archive.Header) error {
 	switch err := p.Version.MayFollow(backup.Version); {
 	case err != nil:
-		return plane.Stall(plane.ReasonBackupRefused, "The backup is of Kubernetes %s, so spec.version %v.", backup.Version, err)
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup is of Kubernetes %s, so spec.version %v.", backup.Version, err)
 	case backup.OwnEncryption && !hasOwnEncryption(p.Spec):
-		return plane.Stall(plane.ReasonBackupRefused, "The backup's cluster had its own --encryption-provider-config. Give spec.apiServer.extraArgs the same one.")
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's cluster had its own --encryption-provider-config. Give spec.apiServer.extraArgs the same one.")
 	case backup.OwnEncryption && backup.Prefix != "/"+schema:
-		return plane.Stall(plane.ReasonBackupRefused, "The backup's cluster had its own encryption, which may bind each value to its key. Set spec.dataStoreSchema to %.63s.",
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's cluster had its own encryption, which may bind each value to its key. Set spec.dataStoreSchema to %.63s.",
 			strings.TrimPrefix(backup.Prefix, "/"))
 	}
 	return nil
@@ -106,7 +107,7 @@ func (m move) beginRestore(ctx context.Context, digest string) error {
 		return err
 	}
 	if !m.Opens(backup.Secrets) {
-		return plane.Stall(plane.ReasonBackupRefused, "The backup is of another cluster, whose keys this one's workers do not trust. Restore it into a new control plane.")
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup is of another cluster, whose keys this one's workers do not trust. Restore it into a new control plane.")
 	}
 	target, err := m.target(ctx)
 	if err != nil {

@@ -88,7 +88,7 @@ func (o Order) upload(ctx context.Context, job *Job, opened *bucket.Bucket) (sum
 		return summary, inStore(err)
 	}
 	if header.Records == 0 { // it would push a good one out
-		return summary, plane.Retry(plane.ReasonDataMissing, "DataStore %s holds no keys of this cluster.", slate.Placement.Store)
+		return summary, plane.Retry(v1alpha2.ReasonDataMissing, "DataStore %s holds no keys of this cluster.", slate.Placement.Store)
 	}
 	job.Total.Store(header.Records)
 	err = opened.Upload(ctx, o.File().Path, func(to io.Writer) (err error) {
@@ -104,7 +104,7 @@ func (o Order) upload(ctx context.Context, job *Job, opened *bucket.Bucket) (sum
 		// A restore that began meanwhile may have emptied the place before the revision was taken.
 		after, err := o.settled(ctx)
 		if err == nil && (after.Placement.Store != slate.Placement.Store || !slices.Equal(after.Placement.Restored, slate.Placement.Restored)) {
-			return plane.Retry(plane.ReasonBackingUp, "The cluster's data was replaced during the backup, which starts again.")
+			return plane.Retry(v1alpha2.ReasonBackingUp, "The cluster's data was replaced during the backup, which starts again.")
 		}
 		return err
 	})
@@ -115,11 +115,11 @@ func (o Order) settled(ctx context.Context) (*keyring.Slate, error) {
 	slate, err := o.Keyring.Slate(ctx, o.ID)
 	switch {
 	case err != nil:
-		return nil, plane.Retry(plane.ReasonKeysMissing, "%v", err)
+		return nil, plane.Retry(v1alpha2.ReasonKeysMissing, "%v", err)
 	case slate.Placement.Transfer.Stopping || slate.Placement.Damaged:
-		return nil, plane.Retry(plane.ReasonBackingUp, "Waiting for a migration or a restore to end.")
+		return nil, plane.Retry(v1alpha2.ReasonBackingUp, "Waiting for a migration or a restore to end.")
 	case len(slate.Placement.LastingOverrides()) > 0:
-		return nil, plane.Stall(plane.ReasonInvalidSpec, "A backup is one revision of one store, and spec.dataStoreOverrides keeps more than events elsewhere.")
+		return nil, plane.Stall(v1alpha2.ReasonInvalidSpec, "A backup is one revision of one store, and spec.dataStoreOverrides keeps more than events elsewhere.")
 	}
 	return slate, nil
 }

@@ -21,11 +21,11 @@ func (m move) asked() string { return kube.Digest([]byte(m.p.DataStore), []byte(
 
 func (m move) beginMigration(ctx context.Context) error {
 	if failed := m.Placement.Failed; failed.Asked == m.asked() {
-		return plane.Stall(plane.ReasonMigrationFailed, "The migration to DataStore %s failed, and %s serves on. To try again, give the annotation %s a new value. The cause: %s",
+		return plane.Stall(v1alpha2.ReasonMigrationFailed, "The migration to DataStore %s failed, and %s serves on. To try again, give the annotation %s a new value. The cause: %s",
 			m.p.DataStore, m.Placement.Store, v1alpha2.RetryAnnotation, failed.Message)
 	}
 	if len(m.Placement.LastingOverrides()) > 0 && HasData(m.p, m.Placement) {
-		return plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreName cannot be changed while spec.dataStoreOverrides keeps more than events elsewhere.")
+		return plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreName cannot be changed while spec.dataStoreOverrides keeps more than events elsewhere.")
 	}
 	target, err := m.target(ctx)
 	if err != nil {
@@ -95,7 +95,7 @@ func (m move) begin(ctx context.Context, target catalog.Store, transfer plane.Tr
 	case revision <= ceiling:
 		transfer.Floor = min(revision+margin, ceiling)
 	case m.p.AcceptLowerRevision != target.Name:
-		return plane.Stall(plane.ReasonRevisionTooLow, "The revision of DataStore %s is too far behind this cluster's to be raised, so watchers would go stale in silence. "+
+		return plane.Stall(v1alpha2.ReasonRevisionTooLow, "The revision of DataStore %s is too far behind this cluster's to be raised, so watchers would go stale in silence. "+
 			"To go on, set the annotation %s to %[1]s, and afterwards restart every kubelet and pod of the cluster.", target.Name, v1alpha2.AcceptLowerRevisionAnnotation)
 	}
 	transfer.ID, transfer.To = rand.Text(), target.Name
@@ -139,9 +139,9 @@ func (m move) transfer(ctx context.Context) error {
 }
 
 func (m move) progress(job *Job, isStopped bool) plane.Verdict {
-	reason, what := plane.ReasonMigrating, fmt.Sprintf("The data is on its way from DataStore %s to %s.", m.Placement.Store, m.p.DataStore)
+	reason, what := v1alpha2.ReasonMigrating, fmt.Sprintf("The data is on its way from DataStore %s to %s.", m.Placement.Store, m.p.DataStore)
 	if m.Placement.Transfer.Restore != "" {
-		reason, what = plane.ReasonRestoring, "The backup is being restored into DataStore "+m.p.DataStore+"."
+		reason, what = v1alpha2.ReasonRestoring, "The backup is being restored into DataStore "+m.p.DataStore+"."
 	}
 	floor := m.Placement.Transfer.Floor
 	isRaisingRevision := floor > 0 && job.Keys.Load() == 0

@@ -17,8 +17,8 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/bucket"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func TestParseRefusesWhatIsNoCloudStore(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -68,7 +69,7 @@ func (e Entry) claim() (held claim, err error) {
 		err = fmt.Errorf("it has format %d, and this Hangar reads format %d", held.Format, claimFormat)
 	}
 	if err != nil {
-		return claim{}, plane.Stall(plane.ReasonStorageTaken, "The claim on the schema %s cannot be read: %v.", e.Schema, err)
+		return claim{}, plane.Stall(v1alpha2.ReasonStorageTaken, "The claim on the schema %s cannot be read: %v.", e.Schema, err)
 	}
 	return held, nil
 }
@@ -77,13 +78,13 @@ func mayTake(tenant Tenant, have, want claim) error {
 	exists, isHolder := have != claim{}, have.Holder == want.Holder || tenant.Replacing && have.Owner == want.Owner
 	switch {
 	case exists && (!isHolder || have.User != want.User):
-		return plane.Stall(plane.ReasonStorageTaken, "The schema %s belongs to another control plane.", tenant.Schema)
+		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s belongs to another control plane.", tenant.Schema)
 	case exists && tenant.Incoming != "" && have.Incoming != tenant.Incoming:
-		return plane.Stall(plane.ReasonStorageTaken, "The target holds this cluster's schema %s already. Two DataStores may name one database.", tenant.Schema)
+		return plane.Stall(v1alpha2.ReasonStorageTaken, "The target holds this cluster's schema %s already. Two DataStores may name one database.", tenant.Schema)
 	case tenant.HasData && have.Stage != granted:
 		return Missing(tenant)
 	case have.Stage == erasing:
-		return plane.Stall(plane.ReasonStorageTaken, "The schema %s is being erased, because its control plane was deleted.", tenant.Schema)
+		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s is being erased, because its control plane was deleted.", tenant.Schema)
 	}
 	return nil
 }
@@ -100,6 +101,6 @@ func mergeRestored(have string, digests []string) string {
 
 // Missing is the verdict on a tenant whose data has gone.
 func Missing(tenant Tenant) plane.Verdict {
-	return plane.Stall(plane.ReasonDataMissing,
+	return plane.Stall(v1alpha2.ReasonDataMissing,
 		"The store does not hold this cluster's data (schema %s). Hangar does not start it empty. Restore the store, or set spec.restore.", tenant.Schema)
 }

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -55,7 +56,7 @@ func (l *Ledger) inTurn(ctx context.Context, work func() error) error {
 		defer func() { <-l.logins }()
 		return work()
 	case <-time.After(longestQueue):
-		return plane.Retry(plane.ReasonDataStoreBusy, "The store is busy with other control planes' logins.")
+		return plane.Retry(v1alpha2.ReasonDataStoreBusy, "The store is busy with other control planes' logins.")
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -107,7 +108,7 @@ func refuseCopy(ctx context.Context, tenant Tenant, have claim) error {
 	}
 	isAlive, err := tenant.IsAlive(ctx, have.Name, have.Owner)
 	if isAlive {
-		return plane.Stall(plane.ReasonStorageTaken, "The control plane %s has the same keys, and serves this data. To clone a cluster, restore a backup of it.", have.Name)
+		return plane.Stall(v1alpha2.ReasonStorageTaken, "The control plane %s has the same keys, and serves this data. To clone a cluster, restore a backup of it.", have.Name)
 	}
 	return err
 }
@@ -132,7 +133,7 @@ func (l *Ledger) prepare(ctx context.Context, tenant Tenant, entry Entry, have c
 		return entry, fmt.Errorf("checking that schema %s is free: %w", tenant.Schema, err)
 	}
 	if inUse {
-		return entry, plane.Stall(plane.ReasonStorageTaken, "The user %s or the schema %s is taken, in this store or in one with the same CA.", tenant.User, tenant.Schema)
+		return entry, plane.Stall(v1alpha2.ReasonStorageTaken, "The user %s or the schema %s is taken, in this store or in one with the same CA.", tenant.User, tenant.Schema)
 	}
 	reservation := claimOf(tenant)
 	reservation.Stage = reserved

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -94,7 +95,7 @@ func Acceptance(route *gatewayv1.TLSRoute) error {
 		}
 		for _, condition := range []*metav1.Condition{accepted, meta.FindStatusCondition(parent.Conditions, string(gatewayv1.RouteConditionResolvedRefs))} {
 			if condition != nil && condition.Status == metav1.ConditionFalse {
-				return plane.Stall(plane.ReasonRouteRejected, "Gateway %s rejects TLSRoute %s (%s: %s). It needs a TLS listener in Passthrough mode%s that allows this namespace and hostname.",
+				return plane.Stall(v1alpha2.ReasonRouteRejected, "Gateway %s rejects TLSRoute %s (%s: %s). It needs a TLS listener in Passthrough mode%s that allows this namespace and hostname.",
 					gateway, route.Name, condition.Reason, condition.Message, named(wanted.SectionName))
 			}
 		}
@@ -102,7 +103,7 @@ func Acceptance(route *gatewayv1.TLSRoute) error {
 			return nil
 		}
 	}
-	return plane.Wait(plane.ReasonWaitingForGateway, "Waiting for Gateway %s to accept TLSRoute %s. If it does not, check that it exists and that its controller serves TLSRoutes.", gateway, route.Name)
+	return plane.Wait(v1alpha2.ReasonWaitingForGateway, "Waiting for Gateway %s to accept TLSRoute %s. If it does not, check that it exists and that its controller serves TLSRoutes.", gateway, route.Name)
 }
 
 func named(section *gatewayv1.SectionName) string {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -21,7 +22,7 @@ func isNodePort(port int32) bool { return port >= 30000 && port <= 32767 }
 func Service(p *plane.Plane) *corev1.Service {
 	network := p.Spec.Network
 	selector := kube.Merge(p.Selector(), map[string]string{plane.StageLabel: plane.StageServing})
-	service := &corev1.Service{ObjectMeta: p.LastingMeta(p.Name), Spec: corev1.ServiceSpec{Type: network.ServiceType, Selector: selector, Ports: ports(p)}}
+	service := &corev1.Service{ObjectMeta: p.ClusterOwnedMeta(p.Name), Spec: corev1.ServiceSpec{Type: network.ServiceType, Selector: selector, Ports: ports(p)}}
 	service.Labels, service.Annotations = kube.Merge(network.ServiceLabels, service.Labels), network.ServiceAnnotations
 	if config := network.LoadBalancerConfig; config != nil {
 		service.Spec.LoadBalancerClass, service.Spec.LoadBalancerSourceRanges = config.LoadBalancerClass, config.LoadBalancerSourceRanges
@@ -46,7 +47,7 @@ func CheckClass(p *plane.Plane, service *corev1.Service) error {
 	if config == nil || config.LoadBalancerClass == nil || ptr.Equal(config.LoadBalancerClass, service.Spec.LoadBalancerClass) {
 		return nil
 	}
-	return plane.Stall(plane.ReasonInvalidSpec, "spec.network.loadBalancerConfig.loadBalancerClass cannot be changed: Service %s has the class %q, and serves on. "+
+	return plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.network.loadBalancerConfig.loadBalancerClass cannot be changed: Service %s has the class %q, and serves on. "+
 		"Put the field back, or delete the Service to get a new one, with a new address.", service.Name, ptr.Deref(service.Spec.LoadBalancerClass, ""))
 }
 
@@ -98,13 +99,13 @@ func Offer(p *plane.Plane, service *corev1.Service) (plane.Offer, plane.Verdict)
 	case len(offer.Direct) > 0:
 		offer.Endpoint.Host = offer.Direct[0]
 	case service.Spec.Type == corev1.ServiceTypeNodePort:
-		return offer, plane.Stall(plane.ReasonServiceAddressNeeded,
+		return offer, plane.Stall(v1alpha2.ReasonServiceAddressNeeded,
 			"A NodePort Service has no address of its own. Set spec.network.serviceAddress to an address that leads to this cluster's nodes.")
 	default:
-		return offer, plane.Wait(plane.ReasonWaitingForLoadBalancer,
+		return offer, plane.Wait(v1alpha2.ReasonWaitingForLoadBalancer,
 			"Service %s has no load balancer address yet. If none comes, check that this cluster has a load balancer controller, and read the Service's events.", service.Name)
 	}
-	return offer, plane.Succeed(plane.ReasonAllocated, "Service %s is reached at %s.", service.Name, offer.Endpoint)
+	return offer, plane.Succeed(v1alpha2.ReasonAllocated, "Service %s is reached at %s.", service.Name, offer.Endpoint)
 }
 
 func outerPort(service *corev1.Service, name string) int32 {

@@ -73,9 +73,9 @@ func Advance(spec *v1alpha2.RemediationGate, from plane.Record, pods plane.Verdi
 	verdict := pods
 	switch {
 	case record.Forced:
-		verdict = plane.Succeed(plane.ReasonMaxHoldReached, "The gate opened at the end of its maximum hold, without having seen all of: %s.", describe(spec.Pods))
+		verdict = plane.Succeed(v1alpha2.ReasonMaxHoldReached, "The gate opened at the end of its maximum hold, without having seen all of: %s.", describe(spec.Pods))
 	case !record.Opened.IsZero():
-		verdict = plane.Succeed(plane.ReasonPodsReady, "The gate has opened, and does not close again.")
+		verdict = plane.Succeed(v1alpha2.ReasonPodsReady, "The gate has opened, and does not close again.")
 	case pods.State == plane.Unknown && from.Served:
 		verdict = awaiting(spec.Pods)
 	case pods.State == plane.Unknown:
@@ -96,7 +96,7 @@ func Look(ctx context.Context, c *tenant.Client, selectors []v1alpha2.PodSelecto
 		}
 	}
 	if len(missing) == 0 {
-		return plane.Succeed(plane.ReasonPodsReady, "")
+		return plane.Succeed(v1alpha2.ReasonPodsReady, "")
 	}
 	verdict := awaiting(missing)
 	if failure != nil {
@@ -128,7 +128,7 @@ func hasReadyPod(ctx context.Context, c *tenant.Client, wanted v1alpha2.PodSelec
 }
 
 func awaiting(selectors []v1alpha2.PodSelector) plane.Verdict {
-	return plane.Retry(plane.ReasonWaitingForPods, "No Machine is remediated until the cluster has a Ready pod for each of: %s.", describe(selectors))
+	return plane.Retry(v1alpha2.ReasonWaitingForPods, "No Machine is remediated until the cluster has a Ready pod for each of: %s.", describe(selectors))
 }
 
 func describe(selectors []v1alpha2.PodSelector) string {

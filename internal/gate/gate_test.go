@@ -11,7 +11,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
 var opened = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -53,12 +53,12 @@ func TestHoldAfterTheOpening(t *testing.T) {
 
 func TestGateOpensByItsDeadlineAndNeverCloses(t *testing.T) {
 	g, random := NewWithT(t), planetest.Random()
-	spec, waiting := &v1alpha2.RemediationGate{MaxHoldSeconds: 100}, plane.Retry(plane.ReasonWaitingForPods, "")
+	spec, waiting := &v1alpha2.RemediationGate{MaxHoldSeconds: 100}, plane.Retry(v1alpha2.ReasonWaitingForPods, "")
 	for range 200 {
 		record, now := plane.Record{Served: true}, opened
 		var first time.Time
 		for range 30 {
-			pods := planetest.Pick(random, waiting, waiting, waiting, waiting, waiting, plane.Verdict{}, plane.Verdict{}, plane.Succeed(plane.ReasonPodsReady, ""))
+			pods := planetest.Pick(random, waiting, waiting, waiting, waiting, waiting, plane.Verdict{}, plane.Verdict{}, plane.Succeed(v1alpha2.ReasonPodsReady, ""))
 			var verdict *plane.Verdict
 			record.Gate, verdict = gate.Advance(spec, record, pods, now)
 			if deadline := opened.Add(100 * time.Second); first.IsZero() && !now.Before(deadline) {

@@ -92,8 +92,8 @@ func MachinesOf(ctx context.Context, h kube.Host, cluster types.NamespacedName) 
 	return machines.Items, nil
 }
 
-// Keep holds and releases a Cluster's Machines, and returns when it next has something to do, if ever.
-func Keep(ctx context.Context, h kube.Host, cluster types.NamespacedName, g Gate, now time.Time) (next time.Time, err error) {
+// SyncMachines holds and releases a Cluster's Machines, and returns when it next has something to do, if ever.
+func SyncMachines(ctx context.Context, h kube.Host, cluster types.NamespacedName, g Gate, now time.Time) (next time.Time, err error) {
 	machines, err := MachinesOf(ctx, h, cluster)
 	var checks clusterv1.MachineHealthCheckList
 	if err == nil && !g.Opened.IsZero() {
@@ -127,5 +127,5 @@ func annotate(ctx context.Context, h kube.Host, machine *clusterv1.Machine, hold
 	default:
 		return nil
 	}
-	return kube.Explain(client.IgnoreNotFound(h.Client.Patch(ctx, machine, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))), machine)
+	return kube.WriteError(client.IgnoreNotFound(h.Client.Patch(ctx, machine, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))), machine)
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -31,8 +32,8 @@ var kinds = []schema.GroupVersionKind{
 
 // Clusters keeps one connection for each hosted control plane. It is safe for concurrent use.
 type Clusters struct {
-	Host     kube.Host
-	Follower *kube.Follower
+	Host          kube.Host
+	SecretWatcher *kube.SecretWatcher
 	// Allow lets a control plane run in another cluster. AllowForeignSecret lets it take that cluster's kubeconfig from any namespace.
 	Allow, AllowForeignSecret bool
 
@@ -61,22 +62,22 @@ func (c *Clusters) Check(id plane.Identity) field.ErrorList {
 func (c *Clusters) Open(ctx context.Context, id plane.Identity) (kube.Host, error) {
 	ref, dependent := id.Hosting, id.Key(id.Name)
 	if ref == nil {
-		return kube.Host{}, plane.Stall(plane.ReasonHostingUnusable, "The cluster runs in another one. Put %s back.", Path)
+		return kube.Host{}, plane.Stall(v1alpha2.ReasonHostingUnusable, "The cluster runs in another one. Put %s back.", Path)
 	}
 	if problems := c.Check(id); len(problems) > 0 {
-		return kube.Host{}, plane.Refuse(problems)
+		return kube.Host{}, plane.InvalidSpec(problems)
 	}
 	key := types.NamespacedName{Namespace: cmp.Or(ref.KubeconfigSecretNamespace, id.Namespace), Name: ref.KubeconfigSecretName}
-	secret, err := c.Follower.Theirs(ctx, c.Host, dependent, key)
+	secret, err := c.SecretWatcher.GetAndWatch(ctx, c.Host, dependent, key)
 	if secret == nil {
-		return kube.Host{}, cmp.Or(err, error(plane.Stall(plane.ReasonHostingUnusable, "Secret %s, with the hosting cluster's kubeconfig, does not exist.", key)))
+		return kube.Host{}, cmp.Or(err, error(plane.Stall(v1alpha2.ReasonHostingUnusable, "Secret %s, with the hosting cluster's kubeconfig, does not exist.", key)))
 	}
 	opened := connection{digest: kube.Digest(secret.Data[ref.KubeconfigSecretKey])}
 	if last, ok := c.last(dependent); ok && last.digest == opened.digest {
 		return last.Host, nil
 	}
 	if opened.Host, opened.close, err = kube.Remote(secret.Data[ref.KubeconfigSecretKey], c.Host.Network, kinds...); err != nil {
-		return kube.Host{}, plane.Stall(plane.ReasonHostingUnusable, "Key %s of Secret %s cannot be used: %v.", ref.KubeconfigSecretKey, key, err)
+		return kube.Host{}, plane.Stall(v1alpha2.ReasonHostingUnusable, "Key %s of Secret %s cannot be used: %v.", ref.KubeconfigSecretKey, key, err)
 	}
 	c.Forget(dependent)
 	c.mutex.Lock()

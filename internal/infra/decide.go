@@ -76,10 +76,10 @@ func Decide(f Facts) Plan {
 		plan.Verdict = disagreement(conflict)
 		return plan
 	case !endpoint.IsSet() && f.Source == sourceAdopted:
-		plan.Verdict = plane.Wait(plane.ReasonWaitingForInfraCluster, "The strategy is Adopt, and the Cluster has no InfraCluster with an endpoint yet.")
+		plan.Verdict = plane.Wait(v1alpha2.ReasonWaitingForInfraCluster, "The strategy is Adopt, and the Cluster has no InfraCluster with an endpoint yet.")
 		return plan
 	case !endpoint.IsSet():
-		plan.Verdict = plane.Skip(plane.ReasonEarlierStage, "There is no address to publish yet.")
+		plan.Verdict = plane.Skip(v1alpha2.ReasonEarlierStage, "There is no address to publish yet.")
 		return plan
 	}
 
@@ -87,7 +87,7 @@ func Decide(f Facts) Plan {
 	// have used it: before initialization, or if workers were started on ours, and Cluster API has since refilled a blank.
 	plan.OnCluster = replaceable(f.Cluster, record) || f.allocated(f.Cluster) && (!record.Served || record.CA != "")
 	plan.WriteCluster = plan.OnCluster && f.Cluster != endpoint
-	plan.Verdict = plane.Succeed(plane.ReasonPublished, "The endpoint is %s.", endpoint)
+	plan.Verdict = plane.Succeed(v1alpha2.ReasonPublished, "The endpoint is %s.", endpoint)
 	switch {
 	case !plan.OnCluster:
 		// The InfraCluster's endpoint releases workers, so it waits until the Cluster's is right.
@@ -113,7 +113,7 @@ func planInfra(f Facts, plan *Plan) {
 	switch {
 	case adopting && isFree:
 	case !adopting && infra.LoadBalancerRemedy != "" && (!provider.KeepsHost || !isFree):
-		plan.Verdict = plane.Stall(plane.ReasonProviderLoadBalancerOn,
+		plan.Verdict = plane.Stall(v1alpha2.ReasonProviderLoadBalancerOn,
 			"%s has its own load balancer on, which leads nowhere. Workers are sent to %s all the same. Create it with %s, "+
 				"or accept the idle load balancer with spec.network.endpointStrategy: ClusterOnly.", infra, endpoint, infra.LoadBalancerRemedy)
 	case !isFree && f.allocated(infra.Endpoint):
@@ -121,10 +121,10 @@ func planInfra(f Facts, plan *Plan) {
 	case !isFree:
 		plan.Verdict = disagreement([]mention{{"the control plane", endpoint}, {infra.String(), infra.Endpoint}})
 	case provider.PatchWhenProvisioned && !infra.Provisioned && infra.Endpoint != endpoint:
-		plan.Verdict = plane.Wait(plane.ReasonWaitingForInfraCluster,
+		plan.Verdict = plane.Wait(v1alpha2.ReasonWaitingForInfraCluster,
 			"The Cluster has the endpoint %s. %s gets it once it is ready, if its host is still empty then.", endpoint, infra)
 	case f.Unprepared && infra.Endpoint != endpoint:
-		plan.Verdict = plane.Skip(plane.ReasonEarlierStage, "The Cluster has the endpoint %s. %s gets it once the keys that workers need exist.", endpoint, infra)
+		plan.Verdict = plane.Skip(v1alpha2.ReasonEarlierStage, "The Cluster has the endpoint %s. %s gets it once the keys that workers need exist.", endpoint, infra)
 	default:
 		plan.WriteInfra = infra.Endpoint != endpoint
 		plan.Provision = f.strategy() == v1alpha2.StrategyPatchAndProvision && infra.ManagedExternally && !infra.Provisioned && !f.Unprepared
@@ -226,7 +226,7 @@ func agree(mentions []mention) (agreed plane.Endpoint, ok bool) {
 }
 
 func disagreement(mentions []mention) plane.Verdict {
-	return plane.Stall(plane.ReasonEndpointConflict,
+	return plane.Stall(v1alpha2.ReasonEndpointConflict,
 		"The endpoints disagree: %s. Hangar overwrites none of them. Make them the same.", strings.Join(plane.Strings(mentions), ", and "))
 }
 
@@ -245,11 +245,11 @@ func hosts(f Facts, record plane.Record, offered []string) []string {
 // Allocation is the verdict on the address, given the engine's. A published endpoint does not follow its Service.
 func Allocation(own Own, engines plane.Verdict) plane.Verdict {
 	published := own.Record.Endpoint
-	if engines.Reason == plane.ReasonServiceAddressNeeded && published.IsSet() && (own.Record.Source == plane.SourceUser || own.Record.Source == sourceAdopted) {
-		return plane.Succeed(plane.ReasonAllocated, "The Service has the node port %d, to which %s must lead.", own.Offer.APIPort, published)
+	if engines.Reason == v1alpha2.ReasonServiceAddressNeeded && published.IsSet() && (own.Record.Source == plane.SourceUser || own.Record.Source == sourceAdopted) {
+		return plane.Succeed(v1alpha2.ReasonAllocated, "The Service has the node port %d, to which %s must lead.", own.Offer.APIPort, published)
 	}
 	if engines.IsDone() && published.IsSet() && own.Record.Source == own.Source && !slices.Contains(own.Offer.Hosts(), published.Host) {
-		return plane.Stall(plane.ReasonAddressDrifted,
+		return plane.Stall(v1alpha2.ReasonAddressDrifted,
 			"The Service now has the address %s, but %s was published and workers use it. Give the Service its address back, "+
 				"or set spec.controlPlaneEndpoint.host to the new one and replace the workers.", own.Offer.Endpoint.Host, published.Host)
 	}

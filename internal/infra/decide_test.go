@@ -8,7 +8,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
 var (
@@ -39,27 +39,27 @@ func TestDecide(t *testing.T) {
 		facts                    Facts
 		want                     plane.Endpoint
 		writeCluster, writeInfra bool
-		reason                   plane.Reason
+		reason                   v1alpha2.Reason
 	}{
-		"waits for an address":       {Facts{Infra: plain(none)}, none, false, false, plane.ReasonEarlierStage},
-		"fills empty endpoints":      {Facts{Own: offered, Infra: plain(plane.Endpoint{Port: 443})}, ours, true, true, plane.ReasonPublished},
-		"writes nothing once agreed": {Facts{Own: published, Cluster: ours, Infra: plain(ours)}, ours, false, false, plane.ReasonPublished},
-		"takes the user's host":      {Facts{Own: offered, Infra: plain(theirs)}, theirs, true, false, plane.ReasonPublished},
+		"waits for an address":       {Facts{Infra: plain(none)}, none, false, false, v1alpha2.ReasonEarlierStage},
+		"fills empty endpoints":      {Facts{Own: offered, Infra: plain(plane.Endpoint{Port: 443})}, ours, true, true, v1alpha2.ReasonPublished},
+		"writes nothing once agreed": {Facts{Own: published, Cluster: ours, Infra: plain(ours)}, ours, false, false, v1alpha2.ReasonPublished},
+		"takes the user's host":      {Facts{Own: offered, Infra: plain(theirs)}, theirs, true, false, v1alpha2.ReasonPublished},
 		"gives that host a port": {Facts{Own: offered, Cluster: plane.Endpoint{Host: theirs.Host}}, plane.Endpoint{Host: theirs.Host, Port: 6443},
-			true, false, plane.ReasonPublished},
-		"stalls on two users' hosts":       {Facts{Own: offered, Cluster: theirs, Infra: plain(nowhere)}, none, false, false, plane.ReasonEndpointConflict},
-		"follows a host that is seen late": {Facts{Own: published, Cluster: ours, Infra: plain(theirs)}, theirs, true, false, plane.ReasonPublished},
-		"but not once workers may exist":   {Facts{Own: published.with(hasServed), Cluster: ours, Infra: plain(theirs)}, ours, false, false, plane.ReasonEndpointConflict},
-		"replaces the provider's address":  {Facts{Own: offered, Cluster: nowhere, Infra: balanced(nowhere)}, ours, true, false, plane.ReasonProviderLoadBalancerOn},
-		"though not after initialization":  {Facts{Own: published.with(hasServed), Cluster: nowhere, Infra: balanced(nowhere)}, ours, false, false, plane.ReasonEndpointConflict},
+			true, false, v1alpha2.ReasonPublished},
+		"stalls on two users' hosts":       {Facts{Own: offered, Cluster: theirs, Infra: plain(nowhere)}, none, false, false, v1alpha2.ReasonEndpointConflict},
+		"follows a host that is seen late": {Facts{Own: published, Cluster: ours, Infra: plain(theirs)}, theirs, true, false, v1alpha2.ReasonPublished},
+		"but not once workers may exist":   {Facts{Own: published.with(hasServed), Cluster: ours, Infra: plain(theirs)}, ours, false, false, v1alpha2.ReasonEndpointConflict},
+		"replaces the provider's address":  {Facts{Own: offered, Cluster: nowhere, Infra: balanced(nowhere)}, ours, true, false, v1alpha2.ReasonProviderLoadBalancerOn},
+		"though not after initialization":  {Facts{Own: published.with(hasServed), Cluster: nowhere, Infra: balanced(nowhere)}, ours, false, false, v1alpha2.ReasonEndpointConflict},
 		"unless workers were started on ours": {Facts{Own: published.with(hasServed).with(func(o *Own) { o.Record.CA = "pin" }), Cluster: nowhere, Infra: balanced(nowhere)},
-			ours, true, false, plane.ReasonProviderLoadBalancerOn},
-		"trusts no host while the provider's is unknown": {Facts{Own: offered, Cluster: nowhere, Unreadable: true}, none, false, false, plane.ReasonEarlierStage},
+			ours, true, false, v1alpha2.ReasonProviderLoadBalancerOn},
+		"trusts no host while the provider's is unknown": {Facts{Own: offered, Cluster: nowhere, Unreadable: true}, none, false, false, v1alpha2.ReasonEarlierStage},
 		"leaves a former host that comes back": {Facts{Own: published.with(hasServed).with(func(o *Own) { o.Record.Former = []plane.Endpoint{theirs} }), Cluster: theirs},
-			ours, false, false, plane.ReasonEndpointConflict},
-		"restores a spec that was blanked":    {Facts{Own: published.with(func(o *Own) { o.Spec = none }), Cluster: ours}, ours, false, false, plane.ReasonPublished},
-		"does not follow a drifting Service":  {Facts{Own: published.with(func(o *Own) { o.Offer.Endpoint = nowhere }), Cluster: ours}, ours, false, false, plane.ReasonPublished},
-		"moves everything on the user's edit": {Facts{Own: published.with(hasServed).with(func(o *Own) { o.Spec = theirs }), Cluster: ours, Infra: plain(ours)}, theirs, true, true, plane.ReasonPublished},
+			ours, false, false, v1alpha2.ReasonEndpointConflict},
+		"restores a spec that was blanked":    {Facts{Own: published.with(func(o *Own) { o.Spec = none }), Cluster: ours}, ours, false, false, v1alpha2.ReasonPublished},
+		"does not follow a drifting Service":  {Facts{Own: published.with(func(o *Own) { o.Offer.Endpoint = nowhere }), Cluster: ours}, ours, false, false, v1alpha2.ReasonPublished},
+		"moves everything on the user's edit": {Facts{Own: published.with(hasServed).with(func(o *Own) { o.Spec = theirs }), Cluster: ours, Infra: plain(ours)}, theirs, true, true, v1alpha2.ReasonPublished},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g, plan := NewWithT(t), Decide(tt.facts)

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/cluster-api/util/contract"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -97,11 +98,11 @@ func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh 
 		return nil, err
 	}
 	if crd == nil {
-		return nil, plane.Wait(plane.ReasonInfraKindUnknown, "The CRD %s is not installed. Install the provider of %s.", CRDName(ref), ref.Kind)
+		return nil, plane.Wait(v1alpha2.ReasonInfraKindUnknown, "The CRD %s is not installed. Install the provider of %s.", CRDName(ref), ref.Kind)
 	}
 	apiVersion, flag := contractVersion(crd.Labels)
 	if apiVersion == "" {
-		return nil, plane.Stall(plane.ReasonInfraKindUnknown,
+		return nil, plane.Stall(v1alpha2.ReasonInfraKindUnknown,
 			"The CRD %s has no label cluster.x-k8s.io/v1beta2 or cluster.x-k8s.io/v1beta1 to say which of its versions to use. Add one.", crd.Name)
 	}
 
@@ -117,7 +118,7 @@ func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh 
 	}
 	switch err := reader.Get(ctx, types.NamespacedName{Namespace: cluster.Namespace, Name: ref.Name}, object); {
 	case apierrors.IsNotFound(err):
-		return nil, plane.Wait(plane.ReasonWaitingForInfraCluster, "%s %s does not exist yet.", ref.Kind, ref.Name)
+		return nil, plane.Wait(v1alpha2.ReasonWaitingForInfraCluster, "%s %s does not exist yet.", ref.Kind, ref.Name)
 	case apierrors.IsForbidden(err):
 		return nil, forbidden(ref)
 	case err != nil:
@@ -127,7 +128,7 @@ func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh 
 }
 
 func forbidden(ref clusterv1.ContractVersionedObjectReference) plane.Verdict {
-	return plane.Stall(plane.ReasonInfraForbidden,
+	return plane.Stall(v1alpha2.ReasonInfraForbidden,
 		"Hangar may not use %s %s. Grant its service account get, list, watch and patch on %s and its status.", ref.Kind, ref.Name, CRDName(ref))
 }
 

@@ -18,11 +18,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 const published = v1alpha2.EndpointPublishedCondition
@@ -125,14 +125,14 @@ func checkPublishing(s *testenv.Site, name string, object *unstructured.Unstruct
 	tenant.Infra = object
 	tenant.Apply().Allocate(ours.Host)
 	if strings.HasPrefix(name, "cloudstack") {
-		tenant.AwaitCondition(published, metav1.ConditionFalse, plane.ReasonWaitingForInfraCluster)
+		tenant.AwaitCondition(published, metav1.ConditionFalse, v1alpha2.ReasonWaitingForInfraCluster)
 		s.Expect(tenant.Endpoints()).To(HaveExactElements(ours, ours, HaveField("Host", "")))
 		if name == "cloudstack-isolated" {
 			s.Patch(object, `{"spec": {"controlPlaneEndpoint": {"host": "203.0.113.1"}}}`)
 		}
 		s.Patch(object, `{"status": {"ready": true}}`, "status")
 	}
-	tenant.AwaitCondition(published, metav1.ConditionTrue, plane.ReasonPublished)
+	tenant.AwaitCondition(published, metav1.ConditionTrue, v1alpha2.ReasonPublished)
 
 	want := object.DeepCopy()
 	switch {
@@ -168,11 +168,11 @@ func checkPublishing(s *testenv.Site, name string, object *unstructured.Unstruct
 	}).Should(MatchError(ContainSubstring("immutable")))
 	s.Patch(tenant.Plane, `{"spec": {"controlPlaneEndpoint": {"host": "moved.example"}}}`)
 	if strings.HasPrefix(name, "cloudstack") {
-		s.Expect(tenant.AwaitCondition(published, metav1.ConditionTrue, plane.ReasonPublished)).To(ContainSubstring("keeps its own address"))
+		s.Expect(tenant.AwaitCondition(published, metav1.ConditionTrue, v1alpha2.ReasonPublished)).To(ContainSubstring("keeps its own address"))
 		s.Expect(infraWrites()).To(BeEmpty(), "only an empty host is patched")
 		return
 	}
-	s.Expect(tenant.AwaitStall(plane.ReasonInfraRefused)).To(And(ContainSubstring(object.GetKind()), ContainSubstring("immutable"), ContainSubstring("ClusterOnly")))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInfraRefused)).To(And(ContainSubstring(object.GetKind()), ContainSubstring("immutable"), ContainSubstring("ClusterOnly")))
 	s.Expect(infraWrites()).To(HaveLen(1), "a refused write is not repeated")
 }
 
@@ -183,12 +183,12 @@ func checkGuard(s *testenv.Site, object *unstructured.Unstructured, patch, setti
 	s.Patch(object, patch)
 	tenant := s.Draft("guarded")
 	tenant.Infra = object
-	s.Expect(tenant.Apply().Allocate(ours.Host).AwaitStall(plane.ReasonProviderLoadBalancerOn)).To(ContainSubstring(setting))
+	s.Expect(tenant.Apply().Allocate(ours.Host).AwaitStall(v1alpha2.ReasonProviderLoadBalancerOn)).To(ContainSubstring(setting))
 	s.Expect(tenant.Endpoints()[:2]).To(HaveEach(ours))
 	s.Expect(testenv.Await(s, "guarded", object.DeepCopy()).GetResourceVersion()).To(Equal(object.GetResourceVersion()))
 
 	s.Patch(tenant.Plane, `{"spec": {"network": {"endpointStrategy": "ClusterOnly"}}}`)
-	tenant.AwaitCondition(published, metav1.ConditionTrue, plane.ReasonPublished)
+	tenant.AwaitCondition(published, metav1.ConditionTrue, v1alpha2.ReasonPublished)
 }
 
 func unknownKind(s *testenv.Site, group, kind string) *testenv.Tenant {
@@ -203,10 +203,10 @@ func TestKindThatIsInstalledLaterNeedsNoRestart(t *testing.T) {
 	object := tenant.Infra
 	tenant.Infra, tenant.Cluster.Spec.InfrastructureRef.Kind = nil, "LateCluster"
 	tenant.Apply().Allocate(ours.Host)
-	s.Expect(tenant.AwaitCondition(published, metav1.ConditionFalse, plane.ReasonInfraKindUnknown)).To(ContainSubstring("lateclusters."))
+	s.Expect(tenant.AwaitCondition(published, metav1.ConditionFalse, v1alpha2.ReasonInfraKindUnknown)).To(ContainSubstring("lateclusters."))
 
 	replaceCRD(t, fixtures.OpenCRD(fixtures.InfraGroup, "v1alpha7", "LateCluster"))
-	tenant.AwaitCondition(published, metav1.ConditionFalse, plane.ReasonWaitingForInfraCluster)
+	tenant.AwaitCondition(published, metav1.ConditionFalse, v1alpha2.ReasonWaitingForInfraCluster)
 	object.SetAnnotations(map[string]string{clusterv1.ManagedByAnnotation: ""})
 	tenant.Infra = object
 	s.Create(object)
@@ -222,7 +222,7 @@ func TestStatusIsNotWrittenWithoutManagedBy(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo")
 	tenant.Infra = fixtures.Object(fixtures.InfraGroup+"/v1alpha1", "KubevirtCluster", s.Namespace, "demo")
-	s.Expect(tenant.Apply().Allocate(ours.Host).AwaitCondition(published, metav1.ConditionTrue, plane.ReasonPublished)).To(ContainSubstring("managed-by"))
+	s.Expect(tenant.Apply().Allocate(ours.Host).AwaitCondition(published, metav1.ConditionTrue, v1alpha2.ReasonPublished)).To(ContainSubstring("managed-by"))
 	s.Expect(tenant.Endpoints()).To(HaveEach(ours))
 	s.Expect(testenv.Await(s, "demo", tenant.Infra).Object).NotTo(HaveKey("status"))
 }
@@ -232,7 +232,7 @@ func TestMissingPermissionIsNamedAndMendedByGrantingIt(t *testing.T) {
 	replaceCRD(t, fixtures.OpenCRD(group, "v1alpha7", "OtherCluster"))
 	s := env.NewSite(t, "--resync-period=1s")
 	tenant := unknownKind(s, group, "OtherCluster").Apply().Allocate(ours.Host)
-	s.Expect(tenant.AwaitStall(plane.ReasonInfraForbidden)).To(ContainSubstring("otherclusters." + group))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInfraForbidden)).To(ContainSubstring("otherclusters." + group))
 	s.Eventually(tenant.Endpoints).Should(HaveExactElements(ours, ours, plane.Endpoint{}))
 
 	name := metav1.ObjectMeta{Name: s.Namespace}
@@ -248,7 +248,7 @@ func TestSchemaThatPrunesTheEndpointIsNoticed(t *testing.T) {
 	crd.Spec.Versions[0].Schema.OpenAPIV3Schema = &apiextensionsv1.JSONSchemaProps{Type: "object", Properties: map[string]apiextensionsv1.JSONSchemaProps{"spec": {Type: "object"}}}
 	replaceCRD(t, crd)
 	s := env.NewSite(t)
-	s.Expect(unknownKind(s, fixtures.InfraGroup, "PruningCluster").Apply().Allocate(ours.Host).AwaitStall(plane.ReasonEndpointNotStored)).To(ContainSubstring("PruningCluster demo"))
+	s.Expect(unknownKind(s, fixtures.InfraGroup, "PruningCluster").Apply().Allocate(ours.Host).AwaitStall(v1alpha2.ReasonEndpointNotStored)).To(ContainSubstring("PruningCluster demo"))
 }
 
 func TestUsersHostsThatDisagreeAreBothLeft(t *testing.T) {
@@ -257,6 +257,6 @@ func TestUsersHostsThatDisagreeAreBothLeft(t *testing.T) {
 	tenant := unknownKind(s, fixtures.InfraGroup, "PlainCluster")
 	tenant.Infra.Object["spec"] = map[string]any{"controlPlaneEndpoint": map[string]any{"host": "a.example", "port": int64(443)}}
 	tenant.Cluster.Spec.ControlPlaneEndpoint = clusterv1.APIEndpoint{Host: "b.example", Port: 443}
-	s.Expect(tenant.Apply().Allocate(ours.Host).AwaitStall(plane.ReasonEndpointConflict)).To(And(ContainSubstring("PlainCluster demo has a.example"), ContainSubstring("b.example")))
+	s.Expect(tenant.Apply().Allocate(ours.Host).AwaitStall(v1alpha2.ReasonEndpointConflict)).To(And(ContainSubstring("PlainCluster demo has a.example"), ContainSubstring("b.example")))
 	s.Expect(s.TakeWrites()).NotTo(ContainElement(Or(ContainSubstring("/plainclusters/"), ContainSubstring("/clusters/"))))
 }

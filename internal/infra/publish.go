@@ -11,6 +11,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -43,7 +44,7 @@ func (r *Publisher) Publish(ctx context.Context, cluster *clusterv1.Cluster, own
 	if plan.Hosts == nil {
 		plan.Hosts = known // a failed write must not take names out of the certificate
 	}
-	plan.Record, plan.Verdict = own.Record, plane.Judge(err, plan.Verdict)
+	plan.Record, plan.Verdict = own.Record, plane.VerdictOr(err, plan.Verdict)
 	return plan
 }
 
@@ -56,19 +57,19 @@ func (r *Publisher) plan(ctx context.Context, cluster *clusterv1.Cluster, own Ow
 	onCluster := plane.Endpoint{Host: cluster.Spec.ControlPlaneEndpoint.Host, Port: cluster.Spec.ControlPlaneEndpoint.Port}
 	plan := Decide(Facts{Own: own, Cluster: onCluster, Infra: infra, Unreadable: err != nil && plane.VerdictOf(err).State != plane.Waiting})
 	if plan.Verdict.State != plane.Stalled {
-		plan.Verdict = plane.Judge(err, plan.Verdict)
+		plan.Verdict = plane.VerdictOr(err, plan.Verdict)
 	}
 	return plan, infra
 }
 
 // publishFresh decides again on what the API server has now, so that a stale cache causes no write.
 func (r *Publisher) publishFresh(ctx context.Context, key client.ObjectKey, own *Own, keep func(plane.Record) error) (Plan, error) {
-	cluster, err := kube.Fresh[clusterv1.Cluster](ctx, r.Host, key)
+	cluster, err := kube.GetLive[clusterv1.Cluster](ctx, r.Host, key)
 	if err != nil {
 		return Plan{}, err
 	}
 	if cluster == nil {
-		return Plan{}, plane.Wait(plane.ReasonWaitingForCluster, "Cluster %s has gone.", key.Name)
+		return Plan{}, plane.Wait(v1alpha2.ReasonWaitingForCluster, "Cluster %s has gone.", key.Name)
 	}
 	plan, infra := r.plan(ctx, cluster, *own, true)
 	endpoint := plan.Record.Endpoint
@@ -83,7 +84,7 @@ func (r *Publisher) publishFresh(ctx context.Context, key client.ObjectKey, own 
 		cluster.Spec.ControlPlaneEndpoint = clusterv1.APIEndpoint{Host: endpoint.Host, Port: endpoint.Port}
 		if err := r.Host.Client.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
 			plan.OnCluster = false
-			return plan, kube.Explain(err, cluster)
+			return plan, kube.WriteError(err, cluster)
 		}
 	}
 	written := infra
@@ -110,7 +111,7 @@ func (r *Publisher) writeEndpoint(ctx context.Context, infra *Object, endpoint p
 	}
 	written := view(object, infra.flag)
 	if err == nil && written.Endpoint != endpoint {
-		return nil, plane.Stall(plane.ReasonEndpointNotStored, "%s took the endpoint %s but did not keep it: its schema or a webhook drops spec.controlPlaneEndpoint. %s",
+		return nil, plane.Stall(v1alpha2.ReasonEndpointNotStored, "%s took the endpoint %s but did not keep it: its schema or a webhook drops spec.controlPlaneEndpoint. %s",
 			infra, endpoint, leaveAlone)
 	}
 	return written, explain(err, infra, "the endpoint "+endpoint.String())
@@ -127,7 +128,7 @@ func (r *Publisher) provision(ctx context.Context, infra *Object) error {
 		err = r.Host.Client.Patch(ctx, object, patch)
 	}
 	if err == nil && !view(object, infra.flag).Provisioned {
-		return plane.Stall(plane.ReasonEndpointNotStored, "%s took %s but did not keep it. Check the contract label of its CRD.", infra, name)
+		return plane.Stall(v1alpha2.ReasonEndpointNotStored, "%s took %s but did not keep it. Check the contract label of its CRD.", infra, name)
 	}
 	return explain(err, infra, name)
 }
@@ -141,7 +142,7 @@ func explain(err error, infra *Object, what string) error {
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot patch resource"):
 		return forbidden(clusterv1.ContractVersionedObjectReference{APIGroup: infra.Kind.Group, Kind: infra.Kind.Kind, Name: infra.Name})
 	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
-		return plane.Stall(plane.ReasonInfraRefused, "%s refused %s (%v). %s", infra, what, err, leaveAlone)
+		return plane.Stall(v1alpha2.ReasonInfraRefused, "%s refused %s (%v). %s", infra, what, err, leaveAlone)
 	default:
 		return fmt.Errorf("writing %s to %s: %w", what, infra, err)
 	}

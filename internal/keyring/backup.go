@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -63,7 +64,7 @@ func (k Keyring) Lacks(ctx context.Context, id plane.Identity) (bool, error) {
 		names = append(names, id.TalosSecret())
 	}
 	for _, name := range names {
-		if secret, err := k.Follower.Secret(ctx, k.Host, id.Key(id.Name), id.Key(name)); secret == nil {
+		if secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(name)); secret == nil {
 			return true, err
 		}
 	}
@@ -103,10 +104,10 @@ func (k Keyring) Import(ctx context.Context, p *plane.Plane, parts map[string]pk
 func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, parts map[string]pki.Files, files pki.Files) error {
 	ca, caErr := pki.ParseAuthority(parts[caPart].Pair("tls"))
 	if _, err := parseKeyFiles(files); err != nil || caErr != nil {
-		return plane.Stall(plane.ReasonBackupRefused, "The backup's keys are damaged.")
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's keys are damaged.")
 	}
 	refuse := func(name string) error {
-		return plane.Stall(plane.ReasonBackupRefused, "The backup is of another cluster than Secret %s belongs to. Restore it into a new control plane, without that Secret.", name)
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup is of another cluster than Secret %s belongs to. Restore it into a new control plane, without that Secret.", name)
 	}
 	own, err := k.existingCA(ctx, p.Identity)
 	if err != nil {
@@ -115,14 +116,14 @@ func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, parts map[stri
 	if own != nil && own.Pin() != ca.Pin() || own == nil && p.Record.CA != "" && p.Record.CA != ca.Pin() {
 		return refuse(p.CASecret())
 	}
-	if secret, err := kube.Fresh[corev1.Secret](ctx, k.Host, p.Key(p.KeysSecret())); err != nil {
+	if secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, p.Key(p.KeysSecret())); err != nil {
 		return err
 	} else if secret != nil {
 		if keys, err := parseKeys(secret); err != nil || !keys.Opens(parts) {
 			return refuse(p.KeysSecret())
 		}
 	}
-	secret, err := kube.Fresh[corev1.Secret](ctx, k.Host, p.Key(p.TalosSecret()))
+	secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, p.Key(p.TalosSecret()))
 	if secret != nil && parts[talosPart] != nil && !bytes.Equal(secret.Data[talos.BundleKey], parts[talosPart][talos.BundleKey]) {
 		return refuse(p.TalosSecret())
 	}

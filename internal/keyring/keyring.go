@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -15,8 +16,8 @@ import (
 
 // A Keyring reads a control plane's keys, and makes them if it has never served.
 type Keyring struct {
-	Host     kube.Host
-	Follower *kube.Follower
+	Host          kube.Host
+	SecretWatcher *kube.SecretWatcher
 }
 
 // Open returns the control plane's keys.
@@ -82,7 +83,7 @@ func caFiles(ca pki.Pair) pki.Files {
 func parseKeys(secret *corev1.Secret) (Keys, error) {
 	keys, err := parseKeyFiles(secret.Data)
 	if err != nil {
-		return keys, plane.Stall(plane.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", secret.Name, err)
+		return keys, plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", secret.Name, err)
 	}
 	return keys, nil
 }
@@ -90,7 +91,7 @@ func parseKeys(secret *corev1.Secret) (Keys, error) {
 func parseCA(secret *corev1.Secret) (pki.Authority, error) {
 	ca, err := pki.ParseAuthority(pki.Files(secret.Data).Pair("tls"))
 	if err != nil {
-		return ca, plane.Stall(plane.ReasonKeysInvalid, "Secret %s must hold a CA in tls.crt and tls.key: %v.", secret.Name, err)
+		return ca, plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s must hold a CA in tls.crt and tls.key: %v.", secret.Name, err)
 	}
 	return ca, nil
 }
@@ -98,10 +99,10 @@ func parseCA(secret *corev1.Secret) (pki.Authority, error) {
 // checkRecord refuses keys that are not the ones which the control plane served with.
 func checkRecord(id plane.Identity, keys Keys) error {
 	if pin := id.Record.CA; pin != "" && pin != keys.CA.Pin() && id.Record.Rotation.Next != keys.CA.Pin() {
-		return plane.Stall(plane.ReasonKeysChanged, "Secret %s holds another CA than the one that workers trust (%s). Put that one back.", id.CASecret(), pin)
+		return plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s holds another CA than the one that workers trust (%s). Put that one back.", id.CASecret(), pin)
 	}
 	if storage := id.Record.Storage; storage != "" && storage != keys.StorageID {
-		return plane.Stall(plane.ReasonKeysChanged, "Secret %s holds the keys to other data than this cluster's (%s). Put the right one back.", id.KeysSecret(), storage)
+		return plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s holds the keys to other data than this cluster's (%s). Put the right one back.", id.KeysSecret(), storage)
 	}
 	return nil
 }
@@ -110,19 +111,19 @@ func checkRecord(id plane.Identity, keys Keys) error {
 // It is created and never applied, so that nothing can replace a key.
 func (k Keyring) once(ctx context.Context, id plane.Identity, name string, kind corev1.SecretType, inUse bool,
 	generate func() (pki.Files, error)) (*corev1.Secret, error) {
-	meta := id.LastingMeta(name)
-	secret, err := k.Follower.Secret(ctx, k.Host, id.Key(id.Name), id.Key(name))
+	meta := id.ClusterOwnedMeta(name)
+	secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(name))
 	switch {
 	case err != nil:
 		return nil, err
 	// Keys that were put back by hand are owned too, or a move would leave them behind.
 	case secret != nil && (secret.Labels[plane.OwnerLabel] == id.Name || name == id.KeysSecret()):
-		return secret, kube.Reown(ctx, k.Host, secret, meta.OwnerReferences)
+		return secret, kube.EnsureOwners(ctx, k.Host, secret, meta.OwnerReferences)
 	case secret != nil:
 		return secret, nil
 	case inUse:
-		k.Follower.Follow(id.Key(id.Name), id.Key(name))
-		return nil, plane.Stall(plane.ReasonKeysMissing,
+		k.SecretWatcher.Watch(id.Key(id.Name), id.Key(name))
+		return nil, plane.Stall(v1alpha2.ReasonKeysMissing,
 			"Secret %s is missing. This cluster has served, so Hangar makes no new key. Restore the Secret from a backup.", name)
 	}
 
@@ -130,5 +131,5 @@ func (k Keyring) once(ctx context.Context, id plane.Identity, name string, kind 
 	if secret.Data, err = generate(); err != nil {
 		return nil, err
 	}
-	return secret, kube.Explain(k.Host.Client.Create(ctx, secret), secret)
+	return secret, kube.WriteError(k.Host.Client.Create(ctx, secret), secret)
 }

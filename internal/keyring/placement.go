@@ -25,7 +25,7 @@ func (k Keyring) Tenant(id plane.Identity, keys Keys) datastore.Tenant {
 }
 
 func (k Keyring) isAlive(ctx context.Context, name string, owner types.UID) (bool, error) {
-	kcp, err := kube.Fresh[v1alpha2.KamajiControlPlane](ctx, k.Host, types.NamespacedName{Namespace: path.Dir(name), Name: path.Base(name)})
+	kcp, err := kube.GetLive[v1alpha2.KamajiControlPlane](ctx, k.Host, types.NamespacedName{Namespace: path.Dir(name), Name: path.Base(name)})
 	return kcp != nil && kcp.UID == owner, err
 }
 
@@ -48,9 +48,9 @@ func (k Keyring) Slate(ctx context.Context, id plane.Identity) (*Slate, error) {
 }
 
 func (k Keyring) fresh(ctx context.Context, id plane.Identity, name string) (*corev1.Secret, error) {
-	secret, err := kube.Fresh[corev1.Secret](ctx, k.Host, id.Key(name))
+	secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, id.Key(name))
 	if secret == nil {
-		return nil, cmp.Or(err, error(plane.Retry(plane.ReasonKeysMissing, "Secret %s is missing.", name)))
+		return nil, cmp.Or(err, error(plane.Retry(v1alpha2.ReasonKeysMissing, "Secret %s is missing.", name)))
 	}
 	return secret, nil
 }
@@ -62,7 +62,7 @@ func (s *Slate) Write(ctx context.Context, placement plane.Placement) (err error
 		return err
 	}
 	if err := s.host.Client.Patch(ctx, changed, client.MergeFromWithOptions(s.secret, client.MergeFromWithOptimisticLock{})); err != nil {
-		return kube.Explain(err, changed)
+		return kube.WriteError(err, changed)
 	}
 	s.secret, s.Placement = changed, placement
 	return nil

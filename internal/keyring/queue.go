@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -24,7 +25,7 @@ func (q queue) run(ctx context.Context, generate func() (pki.Files, error)) (pki
 		defer func() { <-q }()
 		return generate()
 	case <-time.After(longestQueue):
-		return nil, plane.Retry(plane.ReasonKeysQueued, "The manager is making other control planes' keys first.")
+		return nil, plane.Retry(v1alpha2.ReasonKeysQueued, "The manager is making other control planes' keys first.")
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

@@ -7,13 +7,14 @@ import (
 
 	. "github.com/onsi/gomega"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 func TestKeysAreMadeInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q, reasons := make(queue, 1), make(chan plane.Reason)
+		q, reasons := make(queue, 1), make(chan v1alpha2.Reason)
 		for range 3 {
 			go func() {
 				_, err := q.run(t.Context(), func() (pki.Files, error) {
@@ -23,6 +24,6 @@ func TestKeysAreMadeInTurn(t *testing.T) {
 				reasons <- plane.VerdictOf(err).Reason
 			}()
 		}
-		NewWithT(t).Expect([]plane.Reason{<-reasons, <-reasons, <-reasons}).To(Equal([]plane.Reason{"", plane.ReasonKeysQueued, ""}))
+		NewWithT(t).Expect([]v1alpha2.Reason{<-reasons, <-reasons, <-reasons}).To(Equal([]v1alpha2.Reason{"", v1alpha2.ReasonKeysQueued, ""}))
 	})
 }

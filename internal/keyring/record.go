@@ -16,7 +16,7 @@ import (
 // Bequeath leaves the record of a deleted control plane on its keys. Without it, the same manifest applied again
 // would repeat what its annotations once asked for, and could name an older version than has run.
 func (k Keyring) Bequeath(ctx context.Context, id plane.Identity) error {
-	secret, err := kube.Fresh[corev1.Secret](ctx, k.Host, id.Key(id.KeysSecret()))
+	secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, id.Key(id.KeysSecret()))
 	if secret == nil || id.Record.Engine == "" {
 		return err
 	}
@@ -28,14 +28,14 @@ func (k Keyring) Bequeath(ctx context.Context, id plane.Identity) error {
 	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
 	// A move would take the Cluster away, and data that is kept for a Cluster goes with it.
 	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, clusterctlv1.BlockMoveAnnotation, "Apply the control plane again first.")
-	return kube.Explain(k.Host.Client.Patch(ctx, secret, client.MergeFrom(before)), secret)
+	return kube.WriteError(k.Host.Client.Patch(ctx, secret, client.MergeFrom(before)), secret)
 }
 
 // Inherit says whether the control plane has keys, and returns the record that was left on them, if one was.
 func (k Keyring) Inherit(ctx context.Context, id plane.Identity) (record plane.Record, hasKeys bool, err error) {
-	secret, err := kube.Fresh[corev1.Secret](ctx, k.Host, id.Key(id.KeysSecret()))
+	secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, id.Key(id.KeysSecret()))
 	if secret == nil {
-		k.Follower.Follow(id.Key(id.Name), id.Key(id.KeysSecret()))
+		k.SecretWatcher.Watch(id.Key(id.Name), id.Key(id.KeysSecret()))
 		return record, false, err
 	}
 	record, err = plane.ReadRecord(secret.Annotations)
@@ -50,5 +50,5 @@ func (k Keyring) dropBequest(ctx context.Context, secret *corev1.Secret) error {
 	changed := secret.DeepCopy()
 	delete(changed.Annotations, v1alpha2.RecordAnnotation)
 	delete(changed.Annotations, clusterctlv1.BlockMoveAnnotation)
-	return kube.Explain(k.Host.Client.Patch(ctx, changed, client.MergeFrom(secret)), secret)
+	return kube.WriteError(k.Host.Client.Patch(ctx, changed, client.MergeFrom(secret)), secret)
 }

@@ -20,7 +20,7 @@ const retainedOwner = "retained.keys"
 // Retain keeps copies of the keys beside the data if the policy asks for that, and otherwise removes them.
 // They are made long before a deletion, since a namespace's Secrets can go before any finalizer has run.
 func (k Keyring) Retain(ctx context.Context, id plane.Identity) error {
-	keys, err := k.Follower.Secret(ctx, k.Host, id.Key(id.Name), id.Key(id.KeysSecret()))
+	keys, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(id.KeysSecret()))
 	if keys == nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func (k Keyring) Retain(ctx context.Context, id plane.Identity) error {
 		}}
 		if !id.Retain {
 			err = kube.Prune(ctx, k.Host, kept)
-		} else if original, readErr := k.Follower.Secret(ctx, k.Host, id.Key(id.Name), id.Key(name)); original == nil {
+		} else if original, readErr := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(name)); original == nil {
 			err = readErr
 		} else {
 			kept.Data = original.Data

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -25,9 +26,9 @@ func (k Keyring) rotate(ctx context.Context, id plane.Identity, secret *corev1.S
 	if files, err := atStage(secret, id.Record, now); err != nil || isSame(files) {
 		return secret, err
 	}
-	secret, err := kube.Fresh[corev1.Secret](ctx, k.Host, client.ObjectKeyFromObject(secret))
+	secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, client.ObjectKeyFromObject(secret))
 	if secret == nil {
-		return nil, cmp.Or(err, error(plane.Retry(plane.ReasonKeysMissing, "Secret %s has just gone.", id.CASecret())))
+		return nil, cmp.Or(err, error(plane.Retry(v1alpha2.ReasonKeysMissing, "Secret %s has just gone.", id.CASecret())))
 	}
 	files, err := atStage(secret, id.Record, now)
 	if err != nil || isSame(files) {
@@ -35,7 +36,7 @@ func (k Keyring) rotate(ctx context.Context, id plane.Identity, secret *corev1.S
 	}
 	changed := secret.DeepCopy()
 	changed.Data = files
-	return changed, kube.Explain(k.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(secret, client.MergeFromWithOptimisticLock{})), changed)
+	return changed, kube.WriteError(k.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(secret, client.MergeFromWithOptimisticLock{})), changed)
 }
 
 // atStage is what the Secret holds at the recorded stage. A Secret with neither of the recorded CAs is left for checkRecord to refuse.
@@ -60,7 +61,7 @@ func atStage(secret *corev1.Secret, record plane.Record, now time.Time) (pki.Fil
 		ca.Trusted = append(ca.Trusted, next.Trusted[0])
 		files.SetPair("tls", ca.Pair())
 	case stage != plane.TrustingBoth && (nextErr != nil || next.Pin() != record.Rotation.Next):
-		return nil, plane.Stall(plane.ReasonKeysChanged, "Secret %s has lost the new CA (%s), which workers may already use. Put it back.", secret.Name, record.Rotation.Next)
+		return nil, plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s has lost the new CA (%s), which workers may already use. Put it back.", secret.Name, record.Rotation.Next)
 	case stage == plane.Reissuing || stage == plane.DroppingOld:
 		next.Trusted = []*x509.Certificate{next.Trusted[0], ca.Trusted[0]}
 		files.SetPair("tls", next.Pair())

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos"
@@ -39,14 +40,14 @@ func (k Keyring) OpenTalos(ctx context.Context, p *plane.Plane, now time.Time) (
 	bundle, err := talos.ParseBundle(secret.Data[talos.BundleKey])
 	switch {
 	case err != nil:
-		return nil, plane.Stall(plane.ReasonKeysInvalid, "Secret %s does not hold a Talos bundle that can be used: %v.", secret.Name, err)
+		return nil, plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s does not hold a Talos bundle that can be used: %v.", secret.Name, err)
 	case ca == nil && !isAuthority(bundle.Kubernetes):
-		return nil, plane.Stall(plane.ReasonKeysInvalid, "Secret %s has no CA with its key in certs.k8s, and there is no Secret %s.", secret.Name, p.CASecret())
+		return nil, plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s has no CA with its key in certs.k8s, and there is no Secret %s.", secret.Name, p.CASecret())
 	case ca != nil && !bundle.Trusts(*ca):
-		return nil, plane.Stall(plane.ReasonKeysChanged, "Secrets %s and %s hold different Kubernetes CAs, and Hangar changes neither. "+
+		return nil, plane.Stall(v1alpha2.ReasonKeysChanged, "Secrets %s and %s hold different Kubernetes CAs, and Hangar changes neither. "+
 			"If no Talos worker has joined, delete %[1]s and the Machines.", secret.Name, p.CASecret())
 	case p.Record.Talos.CA != "" && p.Record.Talos.CA != bundle.OS.Pin():
-		return nil, plane.Stall(plane.ReasonKeysChanged, "Secret %s holds another OS CA than the one that workers trust. Put that one back.", secret.Name)
+		return nil, plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s holds another OS CA than the one that workers trust. Put that one back.", secret.Name)
 	}
 	return bundle, nil
 }
@@ -57,7 +58,7 @@ func isAuthority(pair pki.Pair) bool {
 }
 
 func (k Keyring) existingCA(ctx context.Context, id plane.Identity) (*pki.Authority, error) {
-	secret, err := k.Follower.Secret(ctx, k.Host, id.Key(id.Name), id.Key(id.CASecret()))
+	secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(id.CASecret()))
 	if secret == nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -69,7 +70,7 @@ func Sync[P client.Object](ctx context.Context, h Host, like P, render func(curr
 		}
 	}
 	if err != nil {
-		return none, Explain(err, want)
+		return none, WriteError(err, want)
 	}
 	applied := blank(like)
 	return applied, runtime.DefaultUnstructuredConverter.FromUnstructured(intent.Object, applied)
@@ -80,12 +81,12 @@ func CheckOwner(object client.Object, owner string) error {
 	if object.GetLabels()[plane.OwnerLabel] == owner {
 		return nil
 	}
-	return plane.Stall(plane.ReasonNameTaken, "%s %s exists and was not made for %s. Remove it, or hand it over with the label %s=%s.",
+	return plane.Stall(v1alpha2.ReasonNameTaken, "%s %s exists and was not made for %s. Remove it, or hand it over with the label %s=%s.",
 		kindOf(object), object.GetName(), owner, plane.OwnerLabel, owner)
 }
 
-// Reown gives an object the owners that it lacks, as after a restore. Nothing else in it is touched.
-func Reown[T any, P Object[T]](ctx context.Context, h Host, object P, owners []metav1.OwnerReference) error {
+// EnsureOwners gives an object the owners that it lacks, as after a restore. Nothing else in it is touched.
+func EnsureOwners[T any, P Object[T]](ctx context.Context, h Host, object P, owners []metav1.OwnerReference) error {
 	lacksOwner := func(object P) bool {
 		return object != nil && slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool {
 			return !slices.ContainsFunc(object.GetOwnerReferences(), func(have metav1.OwnerReference) bool { return have.UID == owner.UID })
@@ -94,7 +95,7 @@ func Reown[T any, P Object[T]](ctx context.Context, h Host, object P, owners []m
 	if !lacksOwner(object) {
 		return nil
 	}
-	object, err := Fresh[T, P](ctx, h, client.ObjectKeyFromObject(object))
+	object, err := GetLive[T, P](ctx, h, client.ObjectKeyFromObject(object))
 	if err != nil || !lacksOwner(object) {
 		return err
 	}
@@ -104,7 +105,7 @@ func Reown[T any, P Object[T]](ctx context.Context, h Host, object P, owners []m
 		return slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool { return owner.Kind == have.Kind })
 	})
 	object.SetOwnerReferences(append(others, owners...))
-	return Explain(h.Client.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})), object)
+	return WriteError(h.Client.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})), object)
 }
 
 func applyIntent(ctx context.Context, h Host, intent *unstructured.Unstructured) error {

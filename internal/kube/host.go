@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -38,13 +39,13 @@ type Object[T any] interface {
 	client.Object
 }
 
-// Cached returns the object as the cache has it, or nil.
-func Cached[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
+// GetCached returns the object as the cache has it, or nil.
+func GetCached[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
 	return get[T, P](ctx, h.Client, key)
 }
 
-// Fetch returns the object, or nil. It believes the cache about an object that exists, but not about one that does not.
-func Fetch[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
+// GetCachedOrLive returns the object, or nil. It believes the cache about an object that exists, but not about one that does not.
+func GetCachedOrLive[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
 	object, err := get[T, P](ctx, h.Client, key)
 	if object != nil || err != nil || h.Live == nil {
 		return object, err
@@ -52,8 +53,8 @@ func Fetch[T any, P Object[T]](ctx context.Context, h Host, key types.Namespaced
 	return get[T, P](ctx, h.Live, key)
 }
 
-// Fresh returns the object as the API server has it, or nil.
-func Fresh[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
+// GetLive returns the object as the API server has it, or nil.
+func GetLive[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
 	if h.Live == nil {
 		return get[T, P](ctx, h.Client, key)
 	}
@@ -104,13 +105,13 @@ func Delete(ctx context.Context, h Host, object client.Object) error {
 	return nil
 }
 
-// Explain tells a refusal, which a person must look at, from a failure that is worth another try.
-func Explain(err error, object client.Object) error {
+// WriteError tells a refusal, which a person must look at, from a failure that is worth another try.
+func WriteError(err error, object client.Object) error {
 	if err == nil {
 		return nil
 	}
 	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) {
-		return plane.Stall(plane.ReasonRefused, "%s %s was refused: %v", kindOf(object), object.GetName(), err)
+		return plane.Stall(v1alpha2.ReasonRefused, "%s %s was refused: %v", kindOf(object), object.GetName(), err)
 	}
 	return fmt.Errorf("writing %s %s: %w", kindOf(object), object.GetName(), err)
 }

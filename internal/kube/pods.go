@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -36,7 +37,7 @@ func PodTrouble(pods []corev1.Pod) (plane.Verdict, bool) {
 		}
 		for _, condition := range pod.Status.Conditions {
 			if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
-				return plane.Wait(plane.ReasonPodUnschedulable, "Pod %s cannot be scheduled: %s", pod.Name, condition.Message), true
+				return plane.Wait(v1alpha2.ReasonPodUnschedulable, "Pod %s cannot be scheduled: %s", pod.Name, condition.Message), true
 			}
 		}
 		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -55,13 +56,13 @@ func containerTrouble(pod string, container corev1.ContainerStatus) (plane.Verdi
 	if waiting := container.State.Waiting; waiting != nil {
 		switch waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName":
-			return plane.Wait(plane.ReasonImageUnavailable, "Pod %s cannot pull the image %s. Check the version and the registry.", pod, container.Image), true
+			return plane.Wait(v1alpha2.ReasonImageUnavailable, "Pod %s cannot pull the image %s. Check the version and the registry.", pod, container.Image), true
 		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
-			return plane.Wait(plane.ReasonContainerFailing, "Container %s of pod %s cannot start: %s", container.Name, pod, waiting.Message), true
+			return plane.Wait(v1alpha2.ReasonContainerFailing, "Container %s of pod %s cannot start: %s", container.Name, pod, waiting.Message), true
 		}
 	}
 	if ended := cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated); ended != nil && ended.ExitCode != 0 {
-		return plane.Wait(plane.ReasonContainerFailing, "Container %s of pod %s exited with code %d: %s",
+		return plane.Wait(v1alpha2.ReasonContainerFailing, "Container %s of pod %s exited with code %d: %s",
 			container.Name, pod, ended.ExitCode, cmp.Or(lastLine(ended.Message), ended.Reason)), true
 	}
 	return plane.Verdict{}, false

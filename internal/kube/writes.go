@@ -35,9 +35,9 @@ func (w *Writes) Note(object client.Object) {
 	w.latest.Store(client.ObjectKeyFromObject(object), noted)
 }
 
-// Current returns the object, or nil, and never as it was before the controller's own last write.
-func Current[T any, P Object[T]](ctx context.Context, h Host, w *Writes, key types.NamespacedName) (P, error) {
-	object, err := Cached[T, P](ctx, h, key)
+// GetAfterOwnWrites returns the object, or nil, and never as it was before the controller's own last write.
+func GetAfterOwnWrites[T any, P Object[T]](ctx context.Context, h Host, w *Writes, key types.NamespacedName) (P, error) {
+	object, err := GetCached[T, P](ctx, h, key)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func Current[T any, P Object[T]](ctx context.Context, h Host, w *Writes, key typ
 			object, _ = (*whole).DeepCopyObject().(P)
 			return object, nil
 		} else if err != nil || order < 0 {
-			return Fresh[T, P](ctx, h, key)
+			return GetLive[T, P](ctx, h, key)
 		}
 	}
 	w.latest.Delete(key)

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
 
 const shortestPause = 100 * time.Millisecond
@@ -19,13 +19,13 @@ type Pace struct {
 }
 
 type wait struct {
-	reason plane.Reason
+	reason v1alpha2.Reason
 	since  time.Time
 }
 
 // Pause is how long to wait before trying again: a quarter of the time that the reason has lasted, within bounds.
 // So a wait that ends soon is seen at once, and a long one costs little.
-func (p *Pace) Pause(key types.NamespacedName, reason plane.Reason, now time.Time, longest time.Duration) time.Duration {
+func (p *Pace) Pause(key types.NamespacedName, reason v1alpha2.Reason, now time.Time, longest time.Duration) time.Duration {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	if p.waits == nil {

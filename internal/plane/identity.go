@@ -133,9 +133,9 @@ func (id Identity) Meta(name string) metav1.ObjectMeta {
 	}
 }
 
-// LastingMeta is the metadata of an object that cannot be made again, such as a key or an address.
+// ClusterOwnedMeta is the metadata of an object that cannot be made again, such as a key or an address.
 // The Cluster owns it too, so it survives if the control plane alone is deleted.
-func (id Identity) LastingMeta(name string) metav1.ObjectMeta {
+func (id Identity) ClusterOwnedMeta(name string) metav1.ObjectMeta {
 	meta := id.Meta(name)
 	if id.isHosted {
 		return meta

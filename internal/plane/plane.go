@@ -168,13 +168,13 @@ func routedHostname(network v1alpha2.Network) (field, hostname string) {
 	return "", ""
 }
 
-// Refuse is the verdict on a spec that has problems.
-func Refuse(problems field.ErrorList) Verdict {
+// InvalidSpec is the verdict on a spec that has problems.
+func InvalidSpec(problems field.ErrorList) Verdict {
 	// Sorted, since some come from maps, and a message that changed would be written again.
 	messages := make([]string, len(problems))
 	for i, problem := range problems {
 		messages[i] = problem.Error()
 	}
 	slices.Sort(messages)
-	return Stall(ReasonInvalidSpec, "%s. Nothing is changed until this is corrected.", strings.Join(messages, "; "))
+	return Stall(v1alpha2.ReasonInvalidSpec, "%s. Nothing is changed until this is corrected.", strings.Join(messages, "; "))
 }

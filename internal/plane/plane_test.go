@@ -13,7 +13,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
 func TestResolveRefusesByName(t *testing.T) {
@@ -102,7 +102,7 @@ func TestRecordSurvivesItsAnnotationAndStaysBounded(t *testing.T) {
 	}
 	for _, text := range []string{`{"format": 2}`, `{}`, `not JSON`} {
 		_, err := plane.ReadRecord(map[string]string{v1alpha2.RecordAnnotation: text})
-		g.Expect(err).To(HaveField("Reason", plane.ReasonUnreadableRecord))
+		g.Expect(err).To(HaveField("Reason", v1alpha2.ReasonUnreadableRecord))
 	}
 }
 

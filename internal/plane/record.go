@@ -87,10 +87,10 @@ func ReadRecord(annotations map[string]string) (Record, error) {
 	}
 	var stored storedRecord
 	if err := json.Unmarshal([]byte(text), &stored); err != nil {
-		return Record{}, Stall(ReasonUnreadableRecord, "The annotation %s is damaged (%v). Restore it from a backup.", v1alpha2.RecordAnnotation, err)
+		return Record{}, Stall(v1alpha2.ReasonUnreadableRecord, "The annotation %s is damaged (%v). Restore it from a backup.", v1alpha2.RecordAnnotation, err)
 	}
 	if stored.Format != recordFormat {
-		return Record{}, Stall(ReasonUnreadableRecord, "The annotation %s has format %d, and this Hangar reads format %d. Upgrade Hangar.",
+		return Record{}, Stall(v1alpha2.ReasonUnreadableRecord, "The annotation %s has format %d, and this Hangar reads format %d. Upgrade Hangar.",
 			v1alpha2.RecordAnnotation, stored.Format, recordFormat)
 	}
 	return stored.Record, nil

@@ -3,6 +3,8 @@ package plane
 import (
 	"strings"
 	"time"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
 
 // A RotationStage is one step of replacing a cluster's CA. Each is safe only once the one before it has reached everyone.
@@ -58,10 +60,10 @@ type RotationFacts struct {
 
 // Advance gives the next state, and says what is awaited. The verdict is Done when no rotation is under way.
 func (r Rotation) Advance(facts RotationFacts, now time.Time) (Rotation, Verdict) {
-	reason := Reason(r.Stage)
+	reason := v1alpha2.Reason(r.Stage)
 	switch {
 	case r.Stage == "":
-		return r, Succeed(ReasonNotRotating, "")
+		return r, Succeed(v1alpha2.ReasonNotRotating, "")
 	case !facts.Spread:
 		return r, Wait(reason, "Waiting for every pod of the control plane to have this stage.")
 	case r.Stage == TrustingBoth:
@@ -79,5 +81,5 @@ func (r Rotation) Advance(facts RotationFacts, now time.Time) (Rotation, Verdict
 	default:
 		return Rotation{Value: r.Value}.Advance(facts, now)
 	}
-	return r, Wait(Reason(r.Stage), "This stage is starting.")
+	return r, Wait(v1alpha2.Reason(r.Stage), "This stage is starting.")
 }

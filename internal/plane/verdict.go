@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
 
 // State is how far a step has come.
@@ -25,7 +27,7 @@ const (
 // A Verdict is the outcome of a step. It is an error too, so that a step can return early with one.
 type Verdict struct {
 	State   State
-	Reason  Reason
+	Reason  v1alpha2.Reason
 	Message string
 }
 
@@ -35,43 +37,43 @@ func (v Verdict) Error() string { return v.Message }
 func (v Verdict) IsDone() bool { return v.State == Done }
 
 // Succeed is the verdict of a step that is done.
-func Succeed(reason Reason, format string, args ...any) Verdict {
+func Succeed(reason v1alpha2.Reason, format string, args ...any) Verdict {
 	return Verdict{Done, reason, fmt.Sprintf(format, args...)}
 }
 
 // Wait is the verdict of a step that awaits a watched change.
-func Wait(reason Reason, format string, args ...any) Verdict {
+func Wait(reason v1alpha2.Reason, format string, args ...any) Verdict {
 	return Verdict{Waiting, reason, fmt.Sprintf(format, args...)}
 }
 
 // Retry is the verdict of a step that must be tried again.
-func Retry(reason Reason, format string, args ...any) Verdict {
+func Retry(reason v1alpha2.Reason, format string, args ...any) Verdict {
 	return Verdict{Retrying, reason, fmt.Sprintf(format, args...)}
 }
 
 // Stall is the verdict of a step that needs a person. Its message says what to do.
-func Stall(reason Reason, format string, args ...any) Verdict {
+func Stall(reason v1alpha2.Reason, format string, args ...any) Verdict {
 	return Verdict{Stalled, reason, fmt.Sprintf(format, args...)}
 }
 
 // Skip is the verdict of a step that was not tried.
-func Skip(reason Reason, format string, args ...any) Verdict {
+func Skip(reason v1alpha2.Reason, format string, args ...any) Verdict {
 	return Verdict{Unknown, reason, fmt.Sprintf(format, args...)}
 }
 
-// Judge turns the error of a step into its verdict. An error that holds no verdict is worth another try.
-func Judge(err error, success Verdict) Verdict {
+// VerdictOr turns the error of a step into its verdict. An error that holds no verdict is worth another try.
+func VerdictOr(err error, success Verdict) Verdict {
 	if err == nil {
 		return success
 	}
 	if verdict, ok := errors.AsType[Verdict](err); ok {
 		return verdict
 	}
-	return Retry(ReasonRequestFailed, "%v", err)
+	return Retry(v1alpha2.ReasonRequestFailed, "%v", err)
 }
 
-// VerdictOf is Judge for a step that has nothing to say if it succeeds.
-func VerdictOf(err error) Verdict { return Judge(err, Verdict{}) }
+// VerdictOf is VerdictOr for a step that has nothing to say if it succeeds.
+func VerdictOf(err error) Verdict { return VerdictOr(err, Verdict{}) }
 
 // Shorten cuts a message down to that many bytes.
 func Shorten(text string, limit int) string {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
 
 // The minor versions of Kubernetes that the built-in engine runs.
@@ -71,7 +73,7 @@ func (v Version) Outruns(ran string, workers map[string]string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(workers)) {
 		if worker, err := ParseVersion(workers[name]); err == nil && worker.Minor+kubeletSkew < v.Minor {
-			return Retry(ReasonWorkerTooOld, "The upgrade to %s waits, since Machine %s runs %s. "+
+			return Retry(v1alpha2.ReasonWorkerTooOld, "The upgrade to %s waits, since Machine %s runs %s. "+
 				"Put spec.version back to %s, since Cluster API makes no Machine meanwhile. Then upgrade the workers to that version, and try again.", v.Text, name, worker.Text, ran)
 		}
 	}

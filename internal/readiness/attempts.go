@@ -65,7 +65,7 @@ func (a *Attempts) Run(check, address string, run func() error) error {
 		a.failures = slices.Delete(a.failures, i, i+1)
 	}
 	verdict, _ := errors.AsType[plane.Verdict](err)
-	if verdict.State != plane.Retrying || a.policy.MaxAttempts == 0 || a.isSettling(verdict) || verdict.Reason == plane.ReasonDataStoreBusy {
+	if verdict.State != plane.Retrying || a.policy.MaxAttempts == 0 || a.isSettling(verdict) || verdict.Reason == v1alpha2.ReasonDataStoreBusy {
 		return err
 	}
 
@@ -90,11 +90,11 @@ func (a *Attempts) exhausted(failure v1alpha2.CheckFailure) bool {
 
 func (a *Attempts) isSettling(verdict plane.Verdict) bool {
 	return a.now().Before(a.settledAt) &&
-		slices.Contains([]plane.Reason{plane.ReasonConnectionRefused, plane.ReasonNotReady, plane.ReasonWaitingForSigner}, verdict.Reason)
+		slices.Contains([]v1alpha2.Reason{v1alpha2.ReasonConnectionRefused, v1alpha2.ReasonNotReady, v1alpha2.ReasonWaitingForSigner}, verdict.Reason)
 }
 
 func giveUp(failure v1alpha2.CheckFailure, address string) error {
-	return plane.Stall(plane.ReasonAttemptsExhausted,
+	return plane.Stall(v1alpha2.ReasonAttemptsExhausted,
 		"The check %s of %s has used up its attempts (%d). The last error was %s Nothing has been deleted. To start again, change the spec, or give the annotation %s a new value.",
 		failure.Check, address, failure.Attempts, failure.LastError, v1alpha2.RetryAnnotation)
 }

@@ -14,6 +14,7 @@ import (
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tenant"
@@ -35,7 +36,7 @@ func FirstJoin(ctx context.Context, admin *tenant.Client, now time.Time) error {
 	}
 	token, err := proofToken(ctx, h, now)
 	if err != nil {
-		return plane.Retry(plane.ReasonTenantWriteFailed, "In the cluster: %v", err)
+		return plane.Retry(v1alpha2.ReasonTenantWriteFailed, "In the cluster: %v", err)
 	}
 	secret := string(token.Data[bootstrapapi.BootstrapTokenSecretKey])
 
@@ -52,7 +53,7 @@ func FirstJoin(ctx context.Context, admin *tenant.Client, now time.Time) error {
 			return err
 		}
 	}
-	return kube.Explain(client.IgnoreNotFound(h.Client.Delete(ctx, token)), token)
+	return kube.WriteError(client.IgnoreNotFound(h.Client.Delete(ctx, token)), token)
 }
 
 // awaitSignature stays a while. The controller manager is starting, and whole passes would only slow it.
@@ -64,7 +65,7 @@ func awaitSignature(ctx context.Context, anyone *tenant.Client, secret string) e
 		}
 		time.Sleep(signaturePause)
 	}
-	return plane.Retry(plane.ReasonWaitingForSigner, "Waiting for kube-controller-manager to sign a bootstrap token in cluster-info.")
+	return plane.Retry(v1alpha2.ReasonWaitingForSigner, "Waiting for kube-controller-manager to sign a bootstrap token in cluster-info.")
 }
 
 // LaterJoin checks, without a write, that a worker could still find the cluster.
@@ -80,7 +81,7 @@ func LaterJoin(ctx context.Context, admin *tenant.Client) error {
 
 func proofToken(ctx context.Context, h kube.Host, now time.Time) (*corev1.Secret, error) {
 	key := types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(proofTokenID)}
-	if token, err := kube.Fetch[corev1.Secret](ctx, h, key); token != nil || err != nil {
+	if token, err := kube.GetCachedOrLive[corev1.Secret](ctx, h, key); token != nil || err != nil {
 		return token, err
 	}
 	random, err := bootstraputil.GenerateBootstrapToken()
@@ -100,7 +101,7 @@ func proofToken(ctx context.Context, h kube.Host, now time.Time) (*corev1.Secret
 			bootstrapapi.BootstrapTokenExtraGroupsKey:      tenant.JoinerGroup,
 		},
 	}
-	return token, kube.Explain(h.Client.Create(ctx, token), token)
+	return token, kube.WriteError(h.Client.Create(ctx, token), token)
 }
 
 func clusterInfo(ctx context.Context, anyone *tenant.Client) (map[string]string, error) {
@@ -110,7 +111,7 @@ func clusterInfo(ctx context.Context, anyone *tenant.Client) (map[string]string,
 	}
 	var info corev1.ConfigMap
 	if json.Unmarshal(body, &info) != nil || info.Data[bootstrapapi.KubeConfigKey] == "" {
-		return nil, plane.Retry(plane.ReasonNotReady, "cluster-info at %s holds no kubeconfig.", anyone.Endpoint)
+		return nil, plane.Retry(v1alpha2.ReasonNotReady, "cluster-info at %s holds no kubeconfig.", anyone.Endpoint)
 	}
 	return info.Data, nil
 }

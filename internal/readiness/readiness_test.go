@@ -9,11 +9,11 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
 	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
-var timedOut = plane.Retry(plane.ReasonTimedOut, "Silence.")
+var timedOut = plane.Retry(v1alpha2.ReasonTimedOut, "Silence.")
 
 // A run is a series of passes, each of which starts from the status alone, as after a restart.
 type run struct {
@@ -41,7 +41,7 @@ func (r *run) pass(after time.Duration, check string, outcome error) plane.Verdi
 		return outcome
 	})
 	r.kcp.Status.Readiness = attempts.Status(r.kcp.Generation)
-	return plane.Judge(err, plane.Succeed("Passed", ""))
+	return plane.VerdictOr(err, plane.Succeed("Passed", ""))
 }
 
 func TestFailFastStopsUntilSomeoneAsksAgain(t *testing.T) {
@@ -66,12 +66,12 @@ func TestWaitsAreNotAttempts(t *testing.T) {
 	g, r := NewWithT(t), newRun(1)
 	r.ready = r.now
 	for _, outcome := range []error{
-		plane.Wait(plane.ReasonWaitingForDataStore, ""), errors.New("the management cluster failed"),
-		plane.Retry(plane.ReasonConnectionRefused, ""), plane.Retry(plane.ReasonWaitingForSigner, ""),
+		plane.Wait(v1alpha2.ReasonWaitingForDataStore, ""), errors.New("the management cluster failed"),
+		plane.Retry(v1alpha2.ReasonConnectionRefused, ""), plane.Retry(v1alpha2.ReasonWaitingForSigner, ""),
 	} {
 		g.Expect(r.pass(time.Second, "A", outcome).State).NotTo(Equal(plane.Stalled))
 	}
-	g.Expect(r.pass(time.Minute, "A", plane.Retry(plane.ReasonConnectionRefused, "")).State).To(Equal(plane.Stalled))
+	g.Expect(r.pass(time.Minute, "A", plane.Retry(v1alpha2.ReasonConnectionRefused, "")).State).To(Equal(plane.Stalled))
 }
 
 func TestEachCheckStallsAtItsNthIntervalOfFailure(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tenant"
@@ -42,7 +43,7 @@ func Endpoint(ctx context.Context, inside *tenant.Client, endpoint plane.Endpoin
 	defer cancel()
 	got, err := identity(ctx, outside)
 	if err == nil && got != want {
-		return plane.Retry(plane.ReasonWrongCluster, "%s answers as another cluster that has the same CA.", endpoint)
+		return plane.Retry(v1alpha2.ReasonWrongCluster, "%s answers as another cluster that has the same CA.", endpoint)
 	}
 	return err
 }
@@ -55,7 +56,7 @@ func identity(ctx context.Context, c *tenant.Client) (types.UID, error) {
 	}
 	var namespace metav1.PartialObjectMetadata
 	if json.Unmarshal(body, &namespace) != nil || namespace.UID == "" {
-		return "", plane.Retry(plane.ReasonNotReady, "%s does not answer as an API server.", c.Endpoint)
+		return "", plane.Retry(v1alpha2.ReasonNotReady, "%s does not answer as an API server.", c.Endpoint)
 	}
 	return namespace.UID, nil
 }
@@ -71,7 +72,7 @@ func get(ctx context.Context, c *tenant.Client, path, token string) ([]byte, err
 		return nil, err
 	}
 	if status != http.StatusOK {
-		return nil, plane.Retry(plane.ReasonNotReady, "%s answers %s with %d %s%s.", c.Endpoint, path, status, http.StatusText(status), failedChecks(string(body)))
+		return nil, plane.Retry(v1alpha2.ReasonNotReady, "%s answers %s with %d %s%s.", c.Endpoint, path, status, http.StatusText(status), failedChecks(string(body)))
 	}
 	return body, nil
 }

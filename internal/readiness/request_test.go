@@ -13,11 +13,12 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/tenant"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 // Each connection that stayed open would cost the manager a descriptor and goroutines, in every pass.
@@ -62,7 +63,7 @@ func TestASilentServerIsLeftNoConnection(t *testing.T) {
 		})
 	}
 	passes.Wait()
-	g.Expect(verdicts).To(HaveEach(HaveField("Reason", plane.ReasonTimedOut)))
+	g.Expect(verdicts).To(HaveEach(HaveField("Reason", v1alpha2.ReasonTimedOut)))
 	g.Eventually(opened.Load, time.Minute).Should(BeNumerically(">", 0))
 	g.Eventually(func() int32 { return opened.Load() - closed.Load() }, time.Minute).Should(BeZero())
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tenant"
@@ -27,14 +28,14 @@ func Tunnel(ctx context.Context, c *tenant.Client) plane.Verdict {
 	}
 	var agents corev1.PodList
 	if err := h.Client.List(ctx, &agents, client.InNamespace(metav1.NamespaceSystem), client.MatchingLabels{"k8s-app": plane.KonnectivityAgent}, client.Limit(agentsRead)); err != nil {
-		return plane.Retry(plane.ReasonRequestFailed, "The tunnel's agents cannot be listed: %v", err)
+		return plane.Retry(v1alpha2.ReasonRequestFailed, "The tunnel's agents cannot be listed: %v", err)
 	}
 	onWorkers := slices.DeleteFunc(agents.Items, func(agent corev1.Pod) bool { return agent.Spec.NodeName == "" })
 	if len(onWorkers) == 0 {
-		return plane.Skip(plane.ReasonNoWorkers, "No worker has an agent of the tunnel yet.")
+		return plane.Skip(v1alpha2.ReasonNoWorkers, "No worker has an agent of the tunnel yet.")
 	}
 
-	verdict := plane.Retry(plane.ReasonAgentsNotReady, "No pod of %s in kube-system is ready.", plane.KonnectivityAgent)
+	verdict := plane.Retry(v1alpha2.ReasonAgentsNotReady, "No pod of %s in kube-system is ready.", plane.KonnectivityAgent)
 	if trouble, found := kube.PodTrouble(onWorkers); found {
 		verdict.Message += " " + trouble.Message
 	}
@@ -42,9 +43,9 @@ func Tunnel(ctx context.Context, c *tenant.Client) plane.Verdict {
 	for _, agent := range ready[:min(len(ready), kubeletsAsked)] {
 		err := callKubelet(ctx, c, agent.Spec.NodeName)
 		if err == nil {
-			return plane.Succeed(plane.ReasonAnswering, "The API server reaches a kubelet through the tunnel.")
+			return plane.Succeed(v1alpha2.ReasonAnswering, "The API server reaches a kubelet through the tunnel.")
 		}
-		verdict = plane.Retry(plane.ReasonTunnelDown,
+		verdict = plane.Retry(v1alpha2.ReasonTunnelDown,
 			"The API server does not reach the kubelet of %s. Check that workers reach the tunnel's port, and read the log of pod %s. %v", agent.Spec.NodeName, agent.Name, err)
 	}
 	return verdict
@@ -63,5 +64,5 @@ func callKubelet(ctx context.Context, c *tenant.Client, node string) error {
 	if status == http.StatusNotFound && isFromKubelet {
 		return nil
 	}
-	return plane.Retry(plane.ReasonNotReady, "The answer is %d %s.", status, http.StatusText(status))
+	return plane.Retry(v1alpha2.ReasonNotReady, "The answer is %d %s.", status, http.StatusText(status))
 }

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -76,7 +77,7 @@ func Decide(f Facts) Action {
 func (f Facts) mayNeedCorrection() bool {
 	isDown := f.Pods.Ready == 0
 	hasNeverServed := isDown && !f.Progress.IsComplete
-	cannotStart := isDown && (f.Pods.Trouble.Reason == plane.ReasonImageUnavailable || f.Pods.Trouble.Reason == plane.ReasonPodsRefused)
+	cannotStart := isDown && (f.Pods.Trouble.Reason == v1alpha2.ReasonImageUnavailable || f.Pods.Trouble.Reason == v1alpha2.ReasonPodsRefused)
 	return f.Running.HasTurn || f.Progress.HasFailed() || hasNeverServed || cannotStart
 }
 

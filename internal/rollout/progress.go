@@ -5,6 +5,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -36,7 +37,7 @@ func ProgressOf(deployment *appsv1.Deployment, pods plane.Pods) Progress {
 	case deployment.Status.ObservedGeneration < deployment.Generation:
 		return Progress{} // the trouble, if any, may be a former template's
 	case progressing.Reason == reasonTimedOut && pods.Trouble.State == plane.Unknown:
-		return Progress{Failure: plane.Wait(plane.ReasonPodsStarting, "%s", progressing.Message)}
+		return Progress{Failure: plane.Wait(v1alpha2.ReasonPodsStarting, "%s", progressing.Message)}
 	default:
 		return Progress{Failure: pods.Trouble}
 	}
@@ -58,7 +59,7 @@ func (p Progress) Outcome(pods plane.Pods, now time.Time) Outcome {
 	isReplaced := p.IsComplete && !pods.RollingOut
 	switch {
 	case pods.WithoutAgents != "":
-		return Outcome{Failure: plane.Wait(plane.ReasonAgentsLate, "None of the tunnel's agents has reached pod %s.", pods.WithoutAgents)}
+		return Outcome{Failure: plane.Wait(v1alpha2.ReasonAgentsLate, "None of the tunnel's agents has reached pod %s.", pods.WithoutAgents)}
 	case !isReplaced:
 		return Outcome{Failure: p.Failure}
 	case pods.Available < pods.Wanted:

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -99,7 +100,7 @@ func (q *Queue) AskToWake(newImages []string) error {
 		return err
 	}
 	if len(q.provenImages) == 0 || !q.provenImages.HasAll(newImages...) {
-		return plane.Wait(plane.ReasonWaitingForTurn, "It wakes with the pods that it had, since no control plane has tried the new ones.")
+		return plane.Wait(v1alpha2.ReasonWaitingForTurn, "It wakes with the pods that it had, since no control plane has tried the new ones.")
 	}
 	return nil
 }
@@ -114,7 +115,7 @@ func (q *Queue) IsIdle() bool {
 // halted says why no control plane may take a new template unasked, if none may.
 func (q *Queue) halted() error {
 	if q.limit == 0 {
-		return plane.Wait(plane.ReasonRolloutsOff, "The manager runs with --max-concurrent-rollouts=0.")
+		return plane.Wait(v1alpha2.ReasonRolloutsOff, "The manager runs with --max-concurrent-rollouts=0.")
 	}
 	var failed []string
 	for key, held := range q.turns {
@@ -127,7 +128,7 @@ func (q *Queue) halted() error {
 	}
 	// Only the name is given. The cause may quote another team's spec.
 	slices.Sort(failed)
-	return plane.Wait(plane.ReasonRolloutsHalted, "No further rollout starts, since that of %s has failed.", strings.Join(failed, ", "))
+	return plane.Wait(v1alpha2.ReasonRolloutsHalted, "No further rollout starts, since that of %s has failed.", strings.Join(failed, ", "))
 }
 
 func (q *Queue) obstacle(request Request) error {
@@ -136,7 +137,7 @@ func (q *Queue) obstacle(request Request) error {
 	}
 	for _, store := range request.Stores {
 		if awaited := q.awaitedStore[store]; awaited != "" {
-			return plane.Wait(plane.ReasonDataStoreRolling, "DataStore %s has to replace its members first, and its conditions say if that is stuck.", awaited)
+			return plane.Wait(v1alpha2.ReasonDataStoreRolling, "DataStore %s has to replace its members first, and its conditions say if that is stuck.", awaited)
 		}
 	}
 	hasUnseenStore := slices.ContainsFunc(request.Stores, func(store string) bool {
@@ -147,7 +148,7 @@ func (q *Queue) obstacle(request Request) error {
 	isIncomplete := !q.isStarted || len(q.unseen) > 0 || hasUnseenStore
 	if isIncomplete || len(q.turns) >= q.limit || q.awaitsTrial(request) {
 		// The message names no other control plane, or each turn would rewrite the status of all that wait.
-		return plane.Wait(plane.ReasonWaitingForTurn, "Control planes are rolled %d at a time, and the first with a new image goes alone.", q.limit)
+		return plane.Wait(v1alpha2.ReasonWaitingForTurn, "Control planes are rolled %d at a time, and the first with a new image goes alone.", q.limit)
 	}
 	return nil
 }

@@ -8,27 +8,30 @@ import (
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
 	"github.com/hangar-capi/hangar/internal/rollout"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
 func TestDecide(t *testing.T) {
-	now, crashing := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), plane.Wait(plane.ReasonContainerFailing, "It exits.")
+	now, crashing := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), plane.Wait(v1alpha2.ReasonContainerFailing, "It exits.")
 	for name, tt := range map[string]struct {
 		change func(*rollout.Facts)
 		want   rollout.Action
 	}{
-		"a new default waits for a turn":      {func(*rollout.Facts) {}, rollout.NeedsTurn},
-		"so does a renewal":                   {func(f *rollout.Facts) { f.Wanted.Inputs = "renewed" }, rollout.NeedsTurn},
-		"the same template needs none":        {func(f *rollout.Facts) { f.Wanted.Template = "old" }, rollout.UpToDate},
-		"the user's edit goes at once":        {func(f *rollout.Facts) { f.Wanted.Asked = "edited" }, rollout.Asked},
-		"a sleeping cluster is left":          {func(f *rollout.Facts) { f.SpecReplicas, f.Pods = 0, plane.Pods{} }, rollout.Asleep},
-		"a waking one replaces no pod":        {func(f *rollout.Facts) { f.Pods = plane.Pods{} }, rollout.Waking},
-		"a crashing pod would halt everyone":  {func(f *rollout.Facts) { f.Pods.Trouble = crashing }, rollout.Unhealthy},
-		"an outage starts no rollouts":        {func(f *rollout.Facts) { f.Pods.Ready = 0 }, rollout.Unhealthy},
-		"nor if its pods crash":               {func(f *rollout.Facts) { f.Pods.Ready, f.Pods.Trouble = 0, crashing }, rollout.Unhealthy},
-		"an image that has gone is replaced":  {func(f *rollout.Facts) { f.Pods.Ready, f.Pods.Trouble = 0, plane.Wait(plane.ReasonImageUnavailable, "") }, rollout.Urgent},
+		"a new default waits for a turn":     {func(*rollout.Facts) {}, rollout.NeedsTurn},
+		"so does a renewal":                  {func(f *rollout.Facts) { f.Wanted.Inputs = "renewed" }, rollout.NeedsTurn},
+		"the same template needs none":       {func(f *rollout.Facts) { f.Wanted.Template = "old" }, rollout.UpToDate},
+		"the user's edit goes at once":       {func(f *rollout.Facts) { f.Wanted.Asked = "edited" }, rollout.Asked},
+		"a sleeping cluster is left":         {func(f *rollout.Facts) { f.SpecReplicas, f.Pods = 0, plane.Pods{} }, rollout.Asleep},
+		"a waking one replaces no pod":       {func(f *rollout.Facts) { f.Pods = plane.Pods{} }, rollout.Waking},
+		"a crashing pod would halt everyone": {func(f *rollout.Facts) { f.Pods.Trouble = crashing }, rollout.Unhealthy},
+		"an outage starts no rollouts":       {func(f *rollout.Facts) { f.Pods.Ready = 0 }, rollout.Unhealthy},
+		"nor if its pods crash":              {func(f *rollout.Facts) { f.Pods.Ready, f.Pods.Trouble = 0, crashing }, rollout.Unhealthy},
+		"an image that has gone is replaced": {func(f *rollout.Facts) {
+			f.Pods.Ready, f.Pods.Trouble = 0, plane.Wait(v1alpha2.ReasonImageUnavailable, "")
+		}, rollout.Urgent},
 		"a broken tunnel would halt everyone": {func(f *rollout.Facts) { f.Pods.WithoutAgents = "pod" }, rollout.Unhealthy},
 		"the user's rollout ends first":       {func(f *rollout.Facts) { f.Progress = rollout.Progress{} }, rollout.Unhealthy},
 		"a failed rollout is corrected":       {func(f *rollout.Facts) { f.Progress = rollout.Progress{Failure: crashing} }, rollout.Urgent},
@@ -46,18 +49,18 @@ func TestDecide(t *testing.T) {
 }
 
 func TestOutcomeOfARolloutThatKubernetesCallsComplete(t *testing.T) {
-	now, crashing := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), plane.Wait(plane.ReasonContainerFailing, "It exits.")
+	now, crashing := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), plane.Wait(v1alpha2.ReasonContainerFailing, "It exits.")
 	for name, tt := range map[string]struct {
 		pods     plane.Pods
 		hasEnded bool
-		failure  plane.Reason
+		failure  v1alpha2.Reason
 	}{
 		"all is well":                     {plane.Pods{Available: 2}, true, ""},
 		"an old pod is still draining":    {plane.Pods{Available: 2, LeavingUntil: now.Add(time.Second)}, false, ""},
 		"an old pod's node has died":      {plane.Pods{Available: 2, LeavingUntil: now.Add(-time.Second)}, true, ""},
 		"the status is a former one's":    {plane.Pods{Available: 1, RollingOut: true, Trouble: crashing}, false, ""},
-		"a new pod crashes after a while": {plane.Pods{Available: 1, Trouble: crashing}, false, plane.ReasonContainerFailing},
-		"no agent reaches a new pod":      {plane.Pods{Available: 2, WithoutAgents: "pod"}, false, plane.ReasonAgentsLate},
+		"a new pod crashes after a while": {plane.Pods{Available: 1, Trouble: crashing}, false, v1alpha2.ReasonContainerFailing},
+		"no agent reaches a new pod":      {plane.Pods{Available: 2, WithoutAgents: "pod"}, false, v1alpha2.ReasonAgentsLate},
 	} {
 		tt.pods.Wanted = 2
 		outcome := rollout.Progress{IsComplete: true}.Outcome(tt.pods, now)
@@ -133,12 +136,12 @@ func TestEveryoneGetsATurnAndNeverMoreThanTheLimitInAnyOrder(t *testing.T) {
 func TestQueueSaysWhatIsAwaited(t *testing.T) {
 	g, queue, woken := NewWithT(t), rollout.NewQueue(3), sets.New[string]()
 	queue.Start(nil, func(key rollout.Key) { woken.Insert(key.Name) })
-	ask := func(name, image string) plane.Reason {
+	ask := func(name, image string) v1alpha2.Reason {
 		return plane.VerdictOf(queue.Ask(key(name), rollout.Request{Stores: []string{"default"}, NewImages: []string{image}})).Reason
 	}
-	g.Expect(ask("a", "server")).To(Equal(plane.ReasonWaitingForTurn), "the store may be about to roll")
+	g.Expect(ask("a", "server")).To(Equal(v1alpha2.ReasonWaitingForTurn), "the store may be about to roll")
 	queue.SetStore("default", "default")
-	g.Expect(ask("a", "server")).To(Equal(plane.ReasonDataStoreRolling))
+	g.Expect(ask("a", "server")).To(Equal(v1alpha2.ReasonDataStoreRolling))
 	queue.SetStore("default", "")
 	g.Expect(ask("a", "server")).To(BeEmpty())
 	g.Expect(queue.AskToWake([]string{"server"})).NotTo(Succeed(), "nothing has shown that the image can be pulled")
@@ -149,16 +152,16 @@ func TestQueueSaysWhatIsAwaited(t *testing.T) {
 	g.Expect(queue.AskToWake([]string{"server", "kine"})).NotTo(Succeed())
 
 	g.Expect(ask("b", "kine")).To(BeEmpty())
-	g.Expect(ask("c", "kine")).To(Equal(plane.ReasonWaitingForTurn), "that image has not run yet")
+	g.Expect(ask("c", "kine")).To(Equal(v1alpha2.ReasonWaitingForTurn), "that image has not run yet")
 	g.Expect(ask("d", "server")).To(BeEmpty())
 
 	queue.Rolling(key("b"), true)
 	queue.Rolling(key("b"), false)
-	g.Expect(ask("e", "server")).To(Equal(plane.ReasonRolloutsHalted), "a pod that crashes looks well in between")
+	g.Expect(ask("e", "server")).To(Equal(v1alpha2.ReasonRolloutsHalted), "a pod that crashes looks well in between")
 	g.Expect(queue.AskToWake(nil)).To(MatchError(ContainSubstring("team/b")))
 	woken.Clear()
 	queue.Leave(key("b"))
 	g.Expect(sets.List(woken)).To(ConsistOf("c", "e"))
 
-	g.Expect(plane.VerdictOf(rollout.NewQueue(0).Ask(key("a"), rollout.Request{})).Reason).To(Equal(plane.ReasonRolloutsOff))
+	g.Expect(plane.VerdictOf(rollout.NewQueue(0).Ask(key("a"), rollout.Request{})).Reason).To(Equal(v1alpha2.ReasonRolloutsOff))
 }

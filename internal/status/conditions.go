@@ -33,7 +33,7 @@ func (c *Conditions) Set(condition string, verdict plane.Verdict) {
 }
 
 // Flag makes a condition True or False.
-func (c *Conditions) Flag(condition string, isTrue bool, reason plane.Reason, message string) {
+func (c *Conditions) Flag(condition string, isTrue bool, reason v1alpha2.Reason, message string) {
 	status := metav1.ConditionFalse
 	if isTrue {
 		status = metav1.ConditionTrue
@@ -41,7 +41,7 @@ func (c *Conditions) Flag(condition string, isTrue bool, reason plane.Reason, me
 	c.put(condition, status, reason, message)
 }
 
-func (c *Conditions) put(condition string, status metav1.ConditionStatus, reason plane.Reason, message string) {
+func (c *Conditions) put(condition string, status metav1.ConditionStatus, reason v1alpha2.Reason, message string) {
 	meta.SetStatusCondition(&c.List, metav1.Condition{
 		Type: condition, Status: status, Reason: string(reason), Message: plane.Shorten(message, longestMessage), ObservedGeneration: c.Generation,
 	})

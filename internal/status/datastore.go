@@ -5,13 +5,13 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
-
-	"k8s.io/apimachinery/pkg/api/resource"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -42,15 +42,15 @@ func (u StoreUsage) verdict(isManaged bool) plane.Verdict {
 	const remedy = "Delete objects in the fullest tenant, or raise spec.managed.size."
 	switch {
 	case !isManaged && u.Alarm:
-		return plane.Stall(plane.ReasonSpaceAlarm, "etcd is full, and refuses writes. Compact and defragment it, then end its alarm.")
+		return plane.Stall(v1alpha2.ReasonSpaceAlarm, "etcd is full, and refuses writes. Compact and defragment it, then end its alarm.")
 	case !isManaged && u.IsTight:
-		return plane.Stall(plane.ReasonQuotaNear, "etcd has used more than 80%% of its quota. Compact and defragment it.")
+		return plane.Stall(v1alpha2.ReasonQuotaNear, "etcd has used more than 80%% of its quota. Compact and defragment it.")
 	case u.Alarm:
-		return plane.Stall(plane.ReasonSpaceAlarm, "etcd is full, and refuses writes. %s Writes then resume by themselves.", remedy)
+		return plane.Stall(v1alpha2.ReasonSpaceAlarm, "etcd is full, and refuses writes. %s Writes then resume by themselves.", remedy)
 	case u.IsTight:
-		return plane.Stall(plane.ReasonQuotaNear, "etcd has used more than 80%% of its quota. %s", remedy)
+		return plane.Stall(v1alpha2.ReasonQuotaNear, "etcd has used more than 80%% of its quota. %s", remedy)
 	default:
-		return plane.Succeed(plane.ReasonServing, "")
+		return plane.Succeed(v1alpha2.ReasonServing, "")
 	}
 }
 
@@ -73,7 +73,7 @@ func OfDataStore(store *hangarv1.DataStore, r StoreReport) hangarv1.DataStoreSta
 	}
 	setProgress(conditions, progress)
 	if len(r.Awaited) > 0 {
-		conditions.Flag(clusterv1.DeletingCondition, true, plane.ReasonInUse, "It goes on serving until these control planes have gone: "+strings.Join(r.Awaited, ", ")+".")
+		conditions.Flag(clusterv1.DeletingCondition, true, v1alpha2.ReasonInUse, "It goes on serving until these control planes have gone: "+strings.Join(r.Awaited, ", ")+".")
 	}
 	status.Conditions, status.ObservedGeneration, status.ReadyMembers = conditions.List, store.Generation, r.ReadyMembers
 	return status

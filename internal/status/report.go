@@ -86,14 +86,14 @@ func (r Report) First(states ...plane.State) (plane.Verdict, bool) {
 
 // Awaited is what keeps the control plane from being settled, short of a stall.
 func (r Report) Awaited() (plane.Verdict, bool) {
-	if r.APIServer.Reason == plane.ReasonSleeping && r.Record.Served {
+	if r.APIServer.Reason == v1alpha2.ReasonSleeping && r.Record.Served {
 		r.APIServer = plane.Verdict{} // asleep is what was asked for
 	}
 	waiting, found := r.First(plane.Waiting, plane.Retrying)
 	if pods := r.Pods; !found && pods != nil && (pods.RollingOut || pods.Total != pods.Wanted || pods.Available < pods.Wanted) {
-		waiting = plane.Wait(plane.ReasonPodsStarting, "Waiting for all pods to be up to date and available.")
+		waiting = plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for all pods to be up to date and available.")
 		if pods.AwaitingAgents != "" {
-			waiting = plane.Wait(plane.ReasonWaitingForAgents, "Pod %s takes traffic once the tunnel's agents have reached it.", pods.AwaitingAgents)
+			waiting = plane.Wait(v1alpha2.ReasonWaitingForAgents, "Pod %s takes traffic once the tunnel's agents have reached it.", pods.AwaitingAgents)
 		}
 		return cmp.Or(pods.Trouble, waiting), true
 	}
@@ -103,7 +103,7 @@ func (r Report) Awaited() (plane.Verdict, bool) {
 // GotNoAnswer says whether a request of the pass waited in vain.
 func (r Report) GotNoAnswer() bool {
 	return slices.ContainsFunc([]plane.Verdict{r.Allocated, r.DataStore, r.APIServer, r.Join, r.Reachable, r.Upkeep}, func(v plane.Verdict) bool {
-		return v.State >= plane.Retrying && v.Reason != plane.ReasonWaitingForSigner && v.Reason != plane.ReasonMigrating && v.Reason != plane.ReasonRestoring
+		return v.State >= plane.Retrying && v.Reason != v1alpha2.ReasonWaitingForSigner && v.Reason != v1alpha2.ReasonMigrating && v.Reason != v1alpha2.ReasonRestoring
 	})
 }
 

@@ -16,8 +16,8 @@ import (
 
 // Reasons of the conditions that sum up the stages.
 const (
-	reasonSettled    plane.Reason = "Settled"
-	reasonNotStalled plane.Reason = "NotStalled"
+	reasonSettled    v1alpha2.Reason = "Settled"
+	reasonNotStalled v1alpha2.Reason = "NotStalled"
 )
 
 // formerProviders are the conditions that Kamaji's provider leaves behind, and that nothing would keep true.
@@ -54,10 +54,10 @@ func From(kcp *v1alpha2.KamajiControlPlane, r Report) v1alpha2.KamajiControlPlan
 	} else if kcp.Spec.RemediationGate == nil {
 		meta.RemoveStatusCondition(&conditions.List, v1alpha2.RemediationGateOpenCondition)
 	}
-	conditions.Set(v1alpha2.EndpointReachableCondition, cmp.Or(r.Reachable, plane.Skip(plane.ReasonEarlierStage, "The API server has to answer first.")))
-	conditions.Set(v1alpha2.ReachableFromPodsCondition, cmp.Or(r.FromPods, plane.Skip(plane.ReasonEarlierStage, "This needs the endpoint.")))
+	conditions.Set(v1alpha2.EndpointReachableCondition, cmp.Or(r.Reachable, plane.Skip(v1alpha2.ReasonEarlierStage, "The API server has to answer first.")))
+	conditions.Set(v1alpha2.ReachableFromPodsCondition, cmp.Or(r.FromPods, plane.Skip(v1alpha2.ReasonEarlierStage, "This needs the endpoint.")))
 	if kcp.Spec.Addons.Konnectivity != nil {
-		conditions.Set(v1alpha2.TunnelReadyCondition, cmp.Or(r.Tunnel, plane.Skip(plane.ReasonEarlierStage, "The cluster has to serve first.")))
+		conditions.Set(v1alpha2.TunnelReadyCondition, cmp.Or(r.Tunnel, plane.Skip(v1alpha2.ReasonEarlierStage, "The cluster has to serve first.")))
 	} else {
 		meta.RemoveStatusCondition(&conditions.List, v1alpha2.TunnelReadyCondition)
 	}
@@ -80,15 +80,15 @@ func setData(conditions *Conditions, spec v1alpha2.KamajiControlPlaneSpec, r Rep
 	if spec.Backup == nil || spec.Backup.Schedule == "" {
 		meta.RemoveStatusCondition(&conditions.List, v1alpha2.BackedUpCondition)
 	} else {
-		conditions.Set(v1alpha2.BackedUpCondition, cmp.Or(r.Backup, r.Spec, plane.Skip(plane.ReasonEarlierStage, "")))
+		conditions.Set(v1alpha2.BackedUpCondition, cmp.Or(r.Backup, r.Spec, plane.Skip(v1alpha2.ReasonEarlierStage, "")))
 	}
 	switch {
 	case spec.Restore == nil:
 		meta.RemoveStatusCondition(&conditions.List, v1alpha2.RestoredCondition)
 	case r.IsRestored:
-		conditions.Set(v1alpha2.RestoredCondition, plane.Succeed(plane.ReasonRestored, "The backup in spec.restore has been restored, and will not be again."))
+		conditions.Set(v1alpha2.RestoredCondition, plane.Succeed(v1alpha2.ReasonRestored, "The backup in spec.restore has been restored, and will not be again."))
 	default:
-		conditions.Set(v1alpha2.RestoredCondition, cmp.Or(r.Transfer, plane.Skip(plane.ReasonEarlierStage, "The spec and the keys have to be in order first.")))
+		conditions.Set(v1alpha2.RestoredCondition, cmp.Or(r.Transfer, plane.Skip(v1alpha2.ReasonEarlierStage, "The spec and the keys have to be in order first.")))
 	}
 }
 
@@ -123,7 +123,7 @@ func availability(r Report) plane.Verdict {
 	if r.Available() {
 		return plane.Succeed(clusterv1.AvailableReason, "The API server answers, and workers can join.")
 	}
-	if r.APIServer.Reason == plane.ReasonSleeping {
+	if r.APIServer.Reason == v1alpha2.ReasonSleeping {
 		return r.APIServer
 	}
 	if cause, found := r.First(plane.Waiting, plane.Retrying, plane.Stalled); found {
@@ -149,7 +149,7 @@ func setProgress(conditions *Conditions, r Report) {
 }
 
 func setRollout(conditions *Conditions, pods plane.Pods) {
-	flag := func(condition string, isOn bool, on, off plane.Reason) {
+	flag := func(condition string, isOn bool, on, off v1alpha2.Reason) {
 		if isOn {
 			off = on
 		}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
 	"github.com/hangar-capi/hangar/internal/status"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
 func TestConditionsAgreeWithEachOtherInAnyState(t *testing.T) {

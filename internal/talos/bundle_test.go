@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/internal/pki"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
 	"github.com/hangar-capi/hangar/internal/talos"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
 func newBundle(g Gomega) ([]byte, pki.Authority) {

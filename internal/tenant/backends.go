@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -18,17 +19,17 @@ import (
 // With no objects, the backends that were written last stay.
 func Backends(ctx context.Context, network dial.Network, p *plane.Plane, reach plane.Reach) ([]client.Object, plane.Verdict) {
 	primary := p.Network.Services[0]
-	verdict := plane.Wait(plane.ReasonAdvertiseAddressNeeded,
+	verdict := plane.Wait(v1alpha2.ReasonAdvertiseAddressNeeded,
 		"No address of the API server is routable and in the IP family of the service range %s. Set spec.network.advertiseAddress to one that is.", primary)
 	for _, candidate := range backendCandidates(reach) {
 		addresses, err := dial.Resolve(ctx, network, candidate.Host)
 		if err != nil {
-			verdict = plane.Retry(plane.ReasonNoSuchHost, "The kubernetes Service keeps its last backends, if it has any, until %s resolves.", candidate.Host)
+			verdict = plane.Retry(v1alpha2.ReasonNoSuchHost, "The kubernetes Service keeps its last backends, if it has any, until %s resolves.", candidate.Host)
 		}
 		addresses = slices.DeleteFunc(addresses, func(ip netip.Addr) bool { return ip.Is4() != primary.Addr().Is4() || !ip.IsGlobalUnicast() })
 		if len(addresses) > 0 {
 			return backends(addresses, candidate.Port), sharedAddressVerdict(reach,
-				plane.Succeed(plane.ReasonBackendsKnown, "The kubernetes Service leads to %s.", candidate))
+				plane.Succeed(v1alpha2.ReasonBackendsKnown, "The kubernetes Service leads to %s.", candidate))
 		}
 	}
 	return nil, sharedAddressVerdict(reach, verdict)
@@ -67,7 +68,7 @@ func sharedAddressVerdict(reach plane.Reach, otherwise plane.Verdict) plane.Verd
 	if offer.TunnelPort != 0 && offer.SharedTunnelPort == 0 {
 		who += ", and an Ingress does not carry the tunnel"
 	}
-	return plane.Wait(plane.ReasonAdvertiseAddressNeeded,
+	return plane.Wait(v1alpha2.ReasonAdvertiseAddressNeeded,
 		"%s, so %s cannot route them. Set spec.network.advertiseAddress to an IP address at which workers reach port %d of the Service.", who, offer.Endpoint.Host, offer.APIPort)
 }
 

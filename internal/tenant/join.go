@@ -48,7 +48,7 @@ type networking struct {
 func joinConfigs(p *plane.Plane, endpoint plane.Endpoint, ca []byte) ([]client.Object, error) {
 	kubelet, problems := kubeletConfig(p)
 	if len(problems) > 0 {
-		return nil, plane.Refuse(problems)
+		return nil, plane.InvalidSpec(problems)
 	}
 	var objects []client.Object
 	for _, config := range []struct {

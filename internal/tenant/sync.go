@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -88,7 +89,7 @@ func (c *Client) Sync(ctx context.Context, contents Contents) error {
 		return nil
 	}
 	// The first in the list, not the first in time, so that the condition's message holds still.
-	return plane.Retry(plane.ReasonTenantWriteFailed, "In the cluster: %v", cmp.Or(failures...))
+	return plane.Retry(v1alpha2.ReasonTenantWriteFailed, "In the cluster: %v", cmp.Or(failures...))
 }
 
 // keepScale lets the tenant's administrator, or an autoscaler, run more DNS servers than Hangar does.

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
 	"github.com/hangar-capi/hangar/internal/tenant"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
 func render(t *testing.T, spec, network string) tenant.Contents {

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -40,19 +41,19 @@ func Admit(f Facts) plane.Verdict {
 	isBlind := !isExpectedKnown || f.Own == Uncounted
 	switch {
 	case len(f.Serving) == 0:
-		return plane.Succeed(plane.ReasonNoAgentsToAwait, "No other pod serves.")
+		return plane.Succeed(v1alpha2.ReasonNoAgentsToAwait, "No other pod serves.")
 	case isExpectedKnown && expected == 0:
-		return plane.Succeed(plane.ReasonNoAgentsToAwait, "No agent is connected to the other pods.")
+		return plane.Succeed(v1alpha2.ReasonNoAgentsToAwait, "No agent is connected to the other pods.")
 	case expected > 0 && f.Own >= expected:
-		return plane.Succeed(plane.ReasonAgentsConnected, "It has as many agents as the other pods.")
+		return plane.Succeed(v1alpha2.ReasonAgentsConnected, "It has as many agents as the other pods.")
 	case isBlind && f.Waited >= blindWait:
-		return plane.Succeed(plane.ReasonAgentsUncounted, "The agents cannot be counted, and have had %s to connect.", blindWait)
+		return plane.Succeed(v1alpha2.ReasonAgentsUncounted, "The agents cannot be counted, and have had %s to connect.", blindWait)
 	case f.Waited >= longestWait && f.Own > 0:
-		return plane.Succeed(plane.ReasonAgentsConnected, "Only %d of %d agents have connected in %s.", f.Own, expected, longestWait)
+		return plane.Succeed(v1alpha2.ReasonAgentsConnected, "Only %d of %d agents have connected in %s.", f.Own, expected, longestWait)
 	case f.Waited >= longestWait:
-		return plane.Succeed(plane.ReasonAgentsLate, "None of %d agents has connected in %s.", expected, longestWait)
+		return plane.Succeed(v1alpha2.ReasonAgentsLate, "None of %d agents has connected in %s.", expected, longestWait)
 	default:
-		return plane.Retry(plane.ReasonWaitingForAgents, "Waiting for the tunnel's agents to reach this pod.")
+		return plane.Retry(v1alpha2.ReasonWaitingForAgents, "Waiting for the tunnel's agents to reach this pod.")
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/tunnel"
 )
 
@@ -14,20 +14,20 @@ func TestAdmit(t *testing.T) {
 	const unknown = tunnel.Uncounted
 	for name, tt := range map[string]struct {
 		facts tunnel.Facts
-		want  plane.Reason
+		want  v1alpha2.Reason
 	}{
-		"the only pod goes in at once":     {tunnel.Facts{}, plane.ReasonNoAgentsToAwait},
-		"so does one without workers":      {tunnel.Facts{Serving: []int{0, 0}}, plane.ReasonNoAgentsToAwait},
-		"one agent of many is too few":     {tunnel.Facts{Serving: []int{1, 3}, Own: 1, Waited: 4 * time.Minute}, plane.ReasonWaitingForAgents},
-		"all of them are enough":           {tunnel.Facts{Serving: []int{1, 3}, Own: 3}, plane.ReasonAgentsConnected},
-		"one count among others serves":    {tunnel.Facts{Serving: []int{unknown, 3}, Own: 2, Waited: 2 * time.Minute}, plane.ReasonWaitingForAgents},
-		"the wait has an end":              {tunnel.Facts{Serving: []int{3}, Waited: 5 * time.Minute}, plane.ReasonAgentsLate},
-		"some agents are better than none": {tunnel.Facts{Serving: []int{3}, Own: 1, Waited: 5 * time.Minute}, plane.ReasonAgentsConnected},
-		"no count is not no agent":         {tunnel.Facts{Serving: []int{unknown, 0}, Own: 1}, plane.ReasonWaitingForAgents},
-		"without counts, a minute passes":  {tunnel.Facts{Serving: []int{unknown}, Own: unknown, Waited: time.Minute}, plane.ReasonAgentsUncounted},
+		"the only pod goes in at once":     {tunnel.Facts{}, v1alpha2.ReasonNoAgentsToAwait},
+		"so does one without workers":      {tunnel.Facts{Serving: []int{0, 0}}, v1alpha2.ReasonNoAgentsToAwait},
+		"one agent of many is too few":     {tunnel.Facts{Serving: []int{1, 3}, Own: 1, Waited: 4 * time.Minute}, v1alpha2.ReasonWaitingForAgents},
+		"all of them are enough":           {tunnel.Facts{Serving: []int{1, 3}, Own: 3}, v1alpha2.ReasonAgentsConnected},
+		"one count among others serves":    {tunnel.Facts{Serving: []int{unknown, 3}, Own: 2, Waited: 2 * time.Minute}, v1alpha2.ReasonWaitingForAgents},
+		"the wait has an end":              {tunnel.Facts{Serving: []int{3}, Waited: 5 * time.Minute}, v1alpha2.ReasonAgentsLate},
+		"some agents are better than none": {tunnel.Facts{Serving: []int{3}, Own: 1, Waited: 5 * time.Minute}, v1alpha2.ReasonAgentsConnected},
+		"no count is not no agent":         {tunnel.Facts{Serving: []int{unknown, 0}, Own: 1}, v1alpha2.ReasonWaitingForAgents},
+		"without counts, a minute passes":  {tunnel.Facts{Serving: []int{unknown}, Own: unknown, Waited: time.Minute}, v1alpha2.ReasonAgentsUncounted},
 	} {
 		verdict := tunnel.Admit(tt.facts)
 		NewWithT(t).Expect(verdict.Reason).To(Equal(tt.want), name)
-		NewWithT(t).Expect(verdict.IsDone()).To(Equal(tt.want != plane.ReasonWaitingForAgents), name)
+		NewWithT(t).Expect(verdict.IsDone()).To(Equal(tt.want != v1alpha2.ReasonWaitingForAgents), name)
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/pki"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 

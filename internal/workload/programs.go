@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/kine"
@@ -136,7 +137,7 @@ func compactionFlag(storage datastore.Connection) args.Flag {
 func checkCompaction(p *plane.Plane, storage datastore.Connection) error {
 	problems := args.Flags{compactionFlag(storage)}.Check(p.Spec.APIServer.ExtraArgs, field.NewPath("spec", "apiServer", "extraArgs"))
 	if len(problems) > 0 {
-		return plane.Stall(plane.ReasonInvalidSpec, "%v", problems.ToAggregate())
+		return plane.Stall(v1alpha2.ReasonInvalidSpec, "%v", problems.ToAggregate())
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -25,7 +26,7 @@ func (c *Catalog) accessTo(ctx context.Context, store *hangarv1.DataStore) (acce
 	for i, text := range store.Spec.Endpoints {
 		endpoint, err := plane.ParseEndpoint(text)
 		if err != nil {
-			return access, plane.Stall(plane.ReasonInvalidSpec, "spec.endpoints[%d] %v.", i, err)
+			return access, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.endpoints[%d] %v.", i, err)
 		}
 		access.Endpoints = append(access.Endpoints, endpoint)
 	}
@@ -57,7 +58,7 @@ func (c *Catalog) accessTo(ctx context.Context, store *hangarv1.DataStore) (acce
 	}
 	issuer, err := pki.ParseAuthority(pki.Pair{Cert: access.Credential.CA, Key: key})
 	if access.Issuer = &issuer; err != nil {
-		return access, plane.Stall(plane.ReasonInvalidSpec, "spec.tlsConfig.certificateAuthority must be a CA with its key: %v.", err)
+		return access, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.tlsConfig.certificateAuthority must be a CA with its key: %v.", err)
 	}
 	return access, nil
 }
@@ -65,17 +66,17 @@ func (c *Catalog) accessTo(ctx context.Context, store *hangarv1.DataStore) (acce
 func (c *Catalog) read(ctx context.Context, store, path string, value hangarv1.Value) ([]byte, error) {
 	ref := value.SecretReference
 	if ref == nil && len(value.Content) == 0 {
-		return nil, plane.Stall(plane.ReasonInvalidSpec, "spec.%s is empty.", path)
+		return nil, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.%s is empty.", path)
 	} else if ref == nil {
 		return value.Content, nil
 	}
 	key := types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}
-	secret, err := c.Follower.Theirs(ctx, c.host, types.NamespacedName{Name: store}, key)
+	secret, err := c.SecretWatcher.GetAndWatch(ctx, c.host, types.NamespacedName{Name: store}, key)
 	if err != nil {
 		return nil, err
 	}
 	if secret == nil || len(secret.Data[ref.KeyPath]) == 0 {
-		return nil, plane.Stall(plane.ReasonSecretMissing, "spec.%s names the key %s of Secret %s, which does not exist.", path, ref.KeyPath, key)
+		return nil, plane.Stall(v1alpha2.ReasonSecretMissing, "spec.%s names the key %s of Secret %s, which does not exist.", path, ref.KeyPath, key)
 	}
 	return secret.Data[ref.KeyPath], nil
 }

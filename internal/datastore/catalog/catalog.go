@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/datastore/kine"
@@ -35,10 +36,10 @@ const loginLife = 30 * 24 * time.Hour
 
 // A Catalog is safe for concurrent use.
 type Catalog struct {
-	// Follower watches the Secrets that DataStores name. Its events are for the DataStores' controller.
-	Follower *kube.Follower
-	host     kube.Host
-	mirror   plane.Mirror
+	// SecretWatcher watches the Secrets that DataStores name. Its events are for the DataStores' controller.
+	SecretWatcher *kube.SecretWatcher
+	host          kube.Host
+	mirror        plane.Mirror
 
 	mutex sync.Mutex
 	open  map[string]connection
@@ -64,42 +65,42 @@ type connection struct {
 }
 
 // New makes a catalog of the host's DataStores.
-func New(host kube.Host, follower *kube.Follower, mirror plane.Mirror) *Catalog {
-	return &Catalog{Follower: follower, host: host, mirror: mirror, open: map[string]connection{}}
+func New(host kube.Host, follower *kube.SecretWatcher, mirror plane.Mirror) *Catalog {
+	return &Catalog{SecretWatcher: follower, host: host, mirror: mirror, open: map[string]connection{}}
 }
 
 // Ready returns the store of that name if it is ready, and otherwise a verdict with the store's own reason.
 func (c *Catalog) Ready(ctx context.Context, name string) (Store, error) {
-	store, err := kube.Fetch[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
+	store, err := kube.GetCachedOrLive[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
 	if err != nil {
 		return Store{}, err
 	}
 	if store == nil {
-		return Store{}, plane.Stall(plane.ReasonDataStoreNotFound, "DataStore %s does not exist. Create it, or restore it if it held this cluster's data.", name)
+		return Store{}, plane.Stall(v1alpha2.ReasonDataStoreNotFound, "DataStore %s does not exist. Create it, or restore it if it held this cluster's data.", name)
 	}
 	ready := meta.FindStatusCondition(store.Status.Conditions, hangarv1.ReadyCondition)
 	switch {
 	case ready == nil:
-		return Store{}, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s is being set up.", name)
+		return Store{}, plane.Wait(v1alpha2.ReasonWaitingForDataStore, "DataStore %s is being set up.", name)
 	case ready.Status == metav1.ConditionTrue:
 		opened, err := c.Open(ctx, store)
 		if err == nil && store.Spec.Managed == nil && opened.Access != store.Status.Access {
-			return Store{}, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s has changed, and is being checked.", name)
+			return Store{}, plane.Wait(v1alpha2.ReasonWaitingForDataStore, "DataStore %s has changed, and is being checked.", name)
 		}
 		return opened, err
 	case meta.IsStatusConditionTrue(store.Status.Conditions, hangarv1.StalledCondition):
-		return Store{}, plane.Stall(plane.Reason(ready.Reason), "DataStore %s is not ready. %s", name, ready.Message)
-	case slices.Contains(unanswered, plane.Reason(ready.Reason)) && c.hasFormed(ctx, store):
-		return Store{}, plane.Retry(plane.Reason(ready.Reason), "DataStore %s is down. %s", name, ready.Message)
+		return Store{}, plane.Stall(v1alpha2.Reason(ready.Reason), "DataStore %s is not ready. %s", name, ready.Message)
+	case slices.Contains(unanswered, v1alpha2.Reason(ready.Reason)) && c.hasFormed(ctx, store):
+		return Store{}, plane.Retry(v1alpha2.Reason(ready.Reason), "DataStore %s is down. %s", name, ready.Message)
 	default:
-		return Store{}, plane.Wait(plane.ReasonWaitingForDataStore, "DataStore %s is not ready. %s", name, ready.Message)
+		return Store{}, plane.Wait(v1alpha2.ReasonWaitingForDataStore, "DataStore %s is not ready. %s", name, ready.Message)
 	}
 }
 
 // For is Ready for a control plane that wants its data there. It makes the default store, unless the data must be in it already.
 func (c *Catalog) For(ctx context.Context, id plane.Identity, name string, hasData bool) (Store, error) {
 	if id.Hosting != nil && c.isManagedOrDefault(ctx, name) {
-		return Store{}, plane.Stall(plane.ReasonInvalidSpec, "spec.deployment.externalClusterReference needs a DataStore that the other cluster can reach, and %s is a managed etcd.", name)
+		return Store{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.deployment.externalClusterReference needs a DataStore that the other cluster can reach, and %s is a managed etcd.", name)
 	}
 	if name == hangarv1.DefaultDataStore && !hasData {
 		if err := c.ensureDefault(ctx); err != nil {
@@ -108,13 +109,13 @@ func (c *Catalog) For(ctx context.Context, id plane.Identity, name string, hasDa
 	}
 	store, err := c.Ready(ctx, name)
 	if err == nil && !allows(store.Spec.AllowedNamespaces, id.Namespace) {
-		return Store{}, plane.Stall(plane.ReasonNamespaceNotAllowed, "DataStore %s does not list the namespace %s in spec.allowedNamespaces.", name, id.Namespace)
+		return Store{}, plane.Stall(v1alpha2.ReasonNamespaceNotAllowed, "DataStore %s does not list the namespace %s in spec.allowedNamespaces.", name, id.Namespace)
 	}
 	return store, err
 }
 
 func (c *Catalog) isManagedOrDefault(ctx context.Context, name string) bool {
-	store, err := kube.Fetch[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
+	store, err := kube.GetCachedOrLive[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
 	return store != nil && store.Spec.Managed != nil || store == nil && err == nil && name == hangarv1.DefaultDataStore
 }
 
@@ -127,7 +128,7 @@ func (c *Catalog) Overrides(ctx context.Context, id plane.Identity, main Store, 
 			return nil, err
 		}
 		if stores[resource] = store; store.Name == main.Name || store.Spec.Driver != hangarv1.DriverEtcd || main.Spec.Driver != hangarv1.DriverEtcd || store.ca != main.ca {
-			return nil, plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreOverrides needs DataStores %s and %s to be two etcds with the same CA.", main.Name, store.Name)
+			return nil, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreOverrides needs DataStores %s and %s to be two etcds with the same CA.", main.Name, store.Name)
 		}
 	}
 	return stores, nil
@@ -135,7 +136,7 @@ func (c *Catalog) Overrides(ctx context.Context, id plane.Identity, main Store, 
 
 // IsGivenUp says whether a store is absent, or is being deleted.
 func (c *Catalog) IsGivenUp(ctx context.Context, name string) bool {
-	store, err := kube.Fetch[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
+	store, err := kube.GetCachedOrLive[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
 	return err == nil && (store == nil || store.DeletionTimestamp != nil)
 }
 
@@ -160,12 +161,12 @@ func allows(entries []string, namespace string) bool {
 
 // IsExternal says whether the store is known to be one that other clusters can reach.
 func (c *Catalog) IsExternal(ctx context.Context, name string) bool {
-	store, _ := kube.Cached[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name}) // without it, nothing is known
+	store, _ := kube.GetCached[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name}) // without it, nothing is known
 	return store != nil && store.Spec.Managed == nil
 }
 
 // unanswered are the reasons of a store whose pods are ready, and that fails its requests. That is no wait for a pod.
-var unanswered = []plane.Reason{plane.ReasonNoSuchHost, plane.ReasonConnectionRefused, plane.ReasonTimedOut, plane.ReasonWrongCertificate, plane.ReasonNotReady, plane.ReasonDataStoreRefuses}
+var unanswered = []v1alpha2.Reason{v1alpha2.ReasonNoSuchHost, v1alpha2.ReasonConnectionRefused, v1alpha2.ReasonTimedOut, v1alpha2.ReasonWrongCertificate, v1alpha2.ReasonNotReady, v1alpha2.ReasonDataStoreRefuses}
 
 func (c *Catalog) hasFormed(ctx context.Context, store *hangarv1.DataStore) bool {
 	if store.Spec.Managed == nil {
@@ -177,21 +178,21 @@ func (c *Catalog) hasFormed(ctx context.Context, store *hangarv1.DataStore) bool
 
 // WithSpace adds to a tenant's verdict that its store is full, or nearly so.
 func (c *Catalog) WithSpace(ctx context.Context, name string, verdict plane.Verdict) plane.Verdict {
-	store, err := kube.Cached[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
+	store, err := kube.GetCached[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
 	if err != nil || store == nil {
 		return verdict
 	}
 	switch space := meta.FindStatusCondition(store.Status.Conditions, hangarv1.SpaceAvailableCondition); {
-	case space != nil && space.Reason == string(plane.ReasonSpaceAlarm):
-		return plane.Stall(plane.ReasonSpaceAlarm, "In DataStore %s, %s", name, space.Message)
-	case space != nil && space.Reason == string(plane.ReasonQuotaNear) && verdict.IsDone():
-		return plane.Succeed(plane.ReasonQuotaNear, "%s %s", verdict.Message, space.Message)
+	case space != nil && space.Reason == string(v1alpha2.ReasonSpaceAlarm):
+		return plane.Stall(v1alpha2.ReasonSpaceAlarm, "In DataStore %s, %s", name, space.Message)
+	case space != nil && space.Reason == string(v1alpha2.ReasonQuotaNear) && verdict.IsDone():
+		return plane.Succeed(v1alpha2.ReasonQuotaNear, "%s %s", verdict.Message, space.Message)
 	}
 	return verdict
 }
 
 func (c *Catalog) ensureDefault(ctx context.Context) error {
-	store, err := kube.Fetch[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: hangarv1.DefaultDataStore})
+	store, err := kube.GetCachedOrLive[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: hangarv1.DefaultDataStore})
 	if store != nil || err != nil {
 		return err
 	}
@@ -199,7 +200,7 @@ func (c *Catalog) ensureDefault(ctx context.Context) error {
 		ObjectMeta: metav1.ObjectMeta{Name: hangarv1.DefaultDataStore},
 		Spec:       hangarv1.DataStoreSpec{Managed: &hangarv1.ManagedEtcd{}},
 	}
-	return kube.Explain(client.IgnoreAlreadyExists(c.host.Client.Create(ctx, store)), store)
+	return kube.WriteError(client.IgnoreAlreadyExists(c.host.Client.Create(ctx, store)), store)
 }
 
 // Open returns the administrator's connection to a store, ready or not.
@@ -222,7 +223,7 @@ func (c *Catalog) Open(ctx context.Context, store *hangarv1.DataStore) (Store, e
 		c.close(ctx, store.Name)
 		open = connection{Store: Store{Name: store.Name, UID: store.UID, Access: given}, settings: settings, since: time.Now()}
 		if open.Store.Store, err = c.connect(store, access); err != nil {
-			return Store{}, plane.Stall(plane.ReasonInvalidSpec, "spec.tlsConfig cannot be used: %v.", err)
+			return Store{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.tlsConfig cannot be used: %v.", err)
 		}
 		if access.Issuer != nil {
 			open.ca = access.Issuer.Pin()
@@ -281,7 +282,7 @@ func (c *Catalog) Forget(ctx context.Context, name string) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	c.close(ctx, name)
-	c.Follower.Forget(types.NamespacedName{Name: name})
+	c.SecretWatcher.Forget(types.NamespacedName{Name: name})
 }
 
 func (c *Catalog) close(ctx context.Context, name string) {
@@ -306,7 +307,7 @@ func (c *Catalog) Start(ctx context.Context) error {
 
 // HoldsNothing says whether a store has never been ready, and so has no claim to release. A managed one's volumes outlive its object.
 func (c *Catalog) HoldsNothing(ctx context.Context, name string) (bool, error) {
-	store, err := kube.Fresh[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
+	store, err := kube.GetLive[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
 	if err != nil || store != nil && store.Spec.Managed == nil {
 		return err == nil && !metav1.HasAnnotation(store.ObjectMeta, hangarv1.ServedAnnotation), err
 	}
@@ -326,9 +327,9 @@ func (c *Catalog) Sweep(ctx context.Context, store Store) error {
 		}
 		// The cache spares the request for a Cluster that it holds. A manager for one namespace cannot ask it about others.
 		key := types.NamespacedName{Namespace: heir.Namespace, Name: heir.Cluster}
-		cluster, _ := kube.Cached[clusterv1.Cluster](ctx, c.host, key)
+		cluster, _ := kube.GetCached[clusterv1.Cluster](ctx, c.host, key)
 		if cluster == nil {
-			cluster, err = kube.Fresh[clusterv1.Cluster](ctx, c.host, key)
+			cluster, err = kube.GetLive[clusterv1.Cluster](ctx, c.host, key)
 		}
 		if cluster == nil && err == nil {
 			err = store.Release(ctx, owner)

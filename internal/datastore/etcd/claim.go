@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -31,7 +32,7 @@ func dataPrefix(schema string) string { return "/" + schema + "/" }
 func (s *Store) Claim(ctx context.Context, tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
 	// The role is named after the schema. etcd grants the one named root everything, even where no such role exists.
 	if tenant.Schema == RootUser {
-		return datastore.Connection{}, plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreSchema must not be %s, which is etcd's name for its administrators.", RootUser)
+		return datastore.Connection{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreSchema must not be %s, which is etcd's name for its administrators.", RootUser)
 	}
 	if err := s.Take(ctx, tenant); err != nil {
 		return datastore.Connection{}, err
@@ -88,7 +89,7 @@ func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, erro
 	// The tenant's certificate will be its user's in every store that trusts the CA.
 	for name, store := range b.Siblings(ctx) {
 		if isTaken, err := store.isOthers(ctx, tenant); err != nil {
-			return false, plane.Retry(plane.ReasonWaitingForDataStore, "DataStore %s has the same CA, and cannot say whether the user's name is free. If it is lost, delete it.", name)
+			return false, plane.Retry(v1alpha2.ReasonWaitingForDataStore, "DataStore %s has the same CA, and cannot say whether the user's name is free. If it is lost, delete it.", name)
 		} else if isTaken {
 			return true, nil
 		}

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -79,11 +80,11 @@ func (s *Store) attempt(ctx context.Context, operation func(context.Context) err
 		return err
 	}
 	if limited.Err() == nil {
-		return plane.Retry(plane.ReasonNotReady, "etcd at %s fails: %v.", s.access.Endpoints[0], err)
+		return plane.Retry(v1alpha2.ReasonNotReady, "etcd at %s fails: %v.", s.access.Endpoints[0], err)
 	}
 	limited, cancel = context.WithTimeout(ctx, longestRedial)
 	defer cancel()
-	return cmp.Or(s.handshake(limited), error(plane.Retry(plane.ReasonTimedOut, "etcd at %s takes connections, but does not answer in time. It may have lost its quorum.", s.access.Endpoints[0])))
+	return cmp.Or(s.handshake(limited), error(plane.Retry(v1alpha2.ReasonTimedOut, "etcd at %s takes connections, but does not answer in time. It may have lost its quorum.", s.access.Endpoints[0])))
 }
 
 // handshake finds out why there is no connection to any endpoint, which etcd's client does not tell.

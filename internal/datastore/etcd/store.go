@@ -14,6 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -84,11 +85,11 @@ func (s *Store) Secure(ctx context.Context) error {
 		case auth.Enabled:
 			_, err = s.client.UserGet(ctx, RootUser)
 			if errors.Is(err, rpctypes.ErrPermissionDenied) || errors.Is(err, rpctypes.ErrUserEmpty) {
-				return plane.Stall(plane.ReasonDataStoreRefuses, "etcd must run with --client-cert-auth, and the common name of spec.tlsConfig.clientCertificate must be a user with the role root.")
+				return plane.Stall(v1alpha2.ReasonDataStoreRefuses, "etcd must run with --client-cert-auth, and the common name of spec.tlsConfig.clientCertificate must be a user with the role root.")
 			}
 			return err
 		case !s.isManaged:
-			return plane.Stall(plane.ReasonDataStoreUnsafe, "etcd has authentication off, so any tenant could read and change all others' data. Run etcdctl auth enable.")
+			return plane.Stall(v1alpha2.ReasonDataStoreUnsafe, "etcd has authentication off, so any tenant could read and change all others' data. Run etcdctl auth enable.")
 		}
 		return EnableAuth(ctx, s.client)
 	})
@@ -153,7 +154,7 @@ func Isolates(release string) bool {
 
 // Unsafe is the verdict on a release that does not.
 func Unsafe(release string) plane.Verdict {
-	return plane.Stall(plane.ReasonDataStoreUnsafe,
+	return plane.Stall(v1alpha2.ReasonDataStoreUnsafe,
 		"etcd %s lets one tenant reach another's data. Use 3.5.33, 3.6.14, 3.7.1, or a later patch of one of them.", release)
 }
 

@@ -10,11 +10,12 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/hangar-capi/hangar/hack/testenv"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 type rig struct {
@@ -133,13 +134,13 @@ func TestClaimIsRefusedWhenThePlaceIsNotTheTenants(t *testing.T) {
 	r.Expect(err).NotTo(HaveOccurred())
 	for name, tt := range map[string]struct {
 		tenant datastore.Tenant
-		reason plane.Reason
+		reason v1alpha2.Reason
 	}{
-		"another's claim":      {datastore.Tenant{Schema: "held", User: "held", Key: []byte("forged")}, plane.ReasonStorageTaken},
-		"the root user":        {datastore.Tenant{Schema: "free", User: "root"}, plane.ReasonStorageTaken},
-		"the root role":        {datastore.Tenant{Schema: "root", User: "free"}, plane.ReasonInvalidSpec},
-		"keys without a claim": {tenant("stray"), plane.ReasonStorageTaken},
-		"data that has gone":   {datastore.Tenant{Schema: "lost", User: "lost", HasData: true}, plane.ReasonDataMissing},
+		"another's claim":      {datastore.Tenant{Schema: "held", User: "held", Key: []byte("forged")}, v1alpha2.ReasonStorageTaken},
+		"the root user":        {datastore.Tenant{Schema: "free", User: "root"}, v1alpha2.ReasonStorageTaken},
+		"the root role":        {datastore.Tenant{Schema: "root", User: "free"}, v1alpha2.ReasonInvalidSpec},
+		"keys without a claim": {tenant("stray"), v1alpha2.ReasonStorageTaken},
+		"data that has gone":   {datastore.Tenant{Schema: "lost", User: "lost", HasData: true}, v1alpha2.ReasonDataMissing},
 	} {
 		_, err := r.claim(tt.tenant)
 		r.Expect(err).To(HaveField("Reason", tt.reason), name)

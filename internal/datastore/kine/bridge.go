@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
@@ -127,12 +128,12 @@ func (b Bridges) pod(meta metav1.ObjectMeta, connection datastore.Connection) *c
 func (b Bridges) start(ctx context.Context, secret *corev1.Secret, pod *corev1.Pod) (address plane.Endpoint, err error) {
 	for _, object := range []client.Object{secret, pod} {
 		if err := b.Host.Client.Create(ctx, object); err != nil {
-			return address, kube.Explain(err, object)
+			return address, kube.WriteError(err, object)
 		}
 	}
 	cause := "It does not become ready. It may not reach the database."
 	err = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, bridgePatience, true, func(ctx context.Context) (bool, error) {
-		seen, err := kube.Cached[corev1.Pod](ctx, b.Host, client.ObjectKeyFromObject(pod))
+		seen, err := kube.GetCached[corev1.Pod](ctx, b.Host, client.ObjectKeyFromObject(pod))
 		if seen == nil {
 			return false, err
 		}
@@ -146,7 +147,7 @@ func (b Bridges) start(ctx context.Context, secret *corev1.Secret, pod *corev1.P
 		return kube.IsReady(*seen), nil
 	})
 	if err != nil {
-		return address, plane.Retry(plane.ReasonContainerFailing, "Hangar's own kine for DataStore %s does not start. %s", b.Store, cause)
+		return address, plane.Retry(v1alpha2.ReasonContainerFailing, "Hangar's own kine for DataStore %s does not start. %s", b.Store, cause)
 	}
 	return address, nil
 }
@@ -160,7 +161,7 @@ func (b Bridges) remove(ctx context.Context, name string, await bool) error {
 	err := client.IgnoreNotFound(b.Host.Client.Delete(ctx, pod))
 	if err == nil && await {
 		err = wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-			left, err := kube.Cached[corev1.Pod](ctx, b.Host, client.ObjectKeyFromObject(pod))
+			left, err := kube.GetCached[corev1.Pod](ctx, b.Host, client.ObjectKeyFromObject(pod))
 			return left == nil, err
 		})
 	}

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -44,7 +45,7 @@ type Applied struct {
 
 // Apply makes or updates everything that the etcd runs on.
 func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror, now time.Time) (Applied, error) {
-	l, err := e.lay(ctx, h, spec, mirror)
+	l, err := e.computeLayout(ctx, h, spec, mirror)
 	if err != nil {
 		return Applied{}, err
 	}
@@ -81,7 +82,7 @@ func (e Etcd) prepare(ctx context.Context, h kube.Host, l layout, keys Keys) err
 	// A new StatefulSet would make empty volumes under the names of those that a restore has yet to bring back.
 	if keys.Formed && l.isNew {
 		if count, err := e.countVolumes(ctx, h); err != nil || count < Quorum {
-			return cmp.Or(err, error(plane.Stall(plane.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))))
+			return cmp.Or(err, error(plane.Stall(v1alpha2.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))))
 		}
 	}
 	for _, object := range e.fixtures() {
@@ -115,26 +116,26 @@ func (e Etcd) replaceStuck(ctx context.Context, h kube.Host, members *appsv1.Sta
 	return nil
 }
 
-// lay checks the spec against the volumes that exist, and grows them.
-func (e Etcd) lay(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror) (layout, error) {
+// computeLayout checks the spec against the volumes that exist, and grows them.
+func (e Etcd) computeLayout(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror) (layout, error) {
 	size := *cmp.Or(spec.Size, &defaultVolume)
 	if size.Cmp(smallestVolume) < 0 {
-		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.size must be at least %s.", &smallestVolume)
+		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.size must be at least %s.", &smallestVolume)
 	}
 	if spec.Quota != nil && (spec.Quota.Value() < smallestQuota || Quota(spec) < spec.Quota.Value()) {
-		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.quota must be from 16Mi to two fifths of the size, and at most 8Gi.")
+		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.quota must be from 16Mi to two fifths of the size, and at most 8Gi.")
 	}
 	l := layout{spec: spec, image: cmp.Or(spec.Image, mirror.EtcdImage()), size: size, capacity: size}
 
 	tag := imageTag.FindStringSubmatch(l.image)
 	if tag != nil && !etcd.Isolates(tag[1]) {
-		return layout{}, plane.Stall(plane.ReasonDataStoreUnsafe, "spec.managed.image: %s", etcd.Unsafe(tag[1]))
+		return layout{}, plane.Stall(v1alpha2.ReasonDataStoreUnsafe, "spec.managed.image: %s", etcd.Unsafe(tag[1]))
 	}
 	if tag != nil && strings.HasPrefix(tag[1], "3.5.") {
-		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.image must be etcd 3.6.14 or later, since 3.5 lacks flags that the members are given.")
+		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.image must be etcd 3.6.14 or later, since 3.5 lacks flags that the members are given.")
 	}
 
-	running, err := kube.Fetch[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
+	running, err := kube.GetCachedOrLive[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
 	if err != nil {
 		return layout{}, err
 	}
@@ -148,7 +149,7 @@ func (e Etcd) lay(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, m
 	template := running.Spec.VolumeClaimTemplates[0].Spec
 	l.class, l.size = *cmp.Or(template.StorageClassName, new("")), *template.Resources.Requests.Storage()
 	if spec.StorageClassName != "" && spec.StorageClassName != l.class {
-		return layout{}, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.storageClassName cannot be changed: the volumes are of class %s.", l.class)
+		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.storageClassName cannot be changed: the volumes are of class %s.", l.class)
 	}
 	l.capacity, err = e.growVolumes(ctx, h, size)
 	return l, err
@@ -158,7 +159,7 @@ func (e Etcd) lay(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, m
 func (e Etcd) growVolumes(ctx context.Context, h kube.Host, size resource.Quantity) (resource.Quantity, error) {
 	capacity := size
 	for member := range Members {
-		volume, err := kube.Cached[corev1.PersistentVolumeClaim](ctx, h, e.Key(e.volume(member)))
+		volume, err := kube.GetCached[corev1.PersistentVolumeClaim](ctx, h, e.Key(e.volume(member)))
 		if err != nil {
 			return capacity, err
 		}
@@ -170,12 +171,12 @@ func (e Etcd) growVolumes(ctx context.Context, h kube.Host, size resource.Quanti
 		}
 		switch asked := volume.Spec.Resources.Requests.Storage(); asked.Cmp(size) {
 		case 1:
-			return capacity, plane.Stall(plane.ReasonInvalidSpec, "spec.managed.size cannot shrink: volume %s has %s.", volume.Name, asked)
+			return capacity, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.size cannot shrink: volume %s has %s.", volume.Name, asked)
 		case -1:
 			before := volume.DeepCopy()
 			volume.Spec.Resources.Requests[corev1.ResourceStorage] = size
 			if err := h.Client.Patch(ctx, volume, client.MergeFrom(before)); err != nil {
-				return capacity, kube.Explain(err, volume)
+				return capacity, kube.WriteError(err, volume)
 			}
 		}
 	}
@@ -200,9 +201,9 @@ func storageClass(ctx context.Context, h kube.Host, store, named string) (string
 	case chosen != nil:
 		return chosen.Name, nil
 	case named != "":
-		return "", plane.Stall(plane.ReasonNoStorageClass, "StorageClass %s does not exist. Create it, or change spec.managed.storageClassName of DataStore %s.", named, store)
+		return "", plane.Stall(v1alpha2.ReasonNoStorageClass, "StorageClass %s does not exist. Create it, or change spec.managed.storageClassName of DataStore %s.", named, store)
 	default:
-		return "", plane.Stall(plane.ReasonNoStorageClass,
+		return "", plane.Stall(v1alpha2.ReasonNoStorageClass,
 			"There is no default StorageClass for etcd's volumes. Mark one as the default, or set spec.managed.storageClassName of DataStore %s.", store)
 	}
 }
@@ -212,14 +213,14 @@ func EnsureNamespace(ctx context.Context, h kube.Host) error {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 		Name: hangarv1.StorageNamespace, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},
 	}}
-	return kube.Explain(client.IgnoreAlreadyExists(h.Client.Create(ctx, namespace)), namespace)
+	return kube.WriteError(client.IgnoreAlreadyExists(h.Client.Create(ctx, namespace)), namespace)
 }
 
 // Observe counts the ready members, and says what the others wait for.
 func (e Etcd) Observe(ctx context.Context, h kube.Host) (ready int32, verdict plane.Verdict) {
 	pods, err := e.memberPods(ctx, h)
 	if err != nil {
-		return 0, plane.Judge(err, verdict)
+		return 0, plane.VerdictOr(err, verdict)
 	}
 	for _, pod := range pods {
 		if kube.IsReady(pod) {
@@ -227,10 +228,10 @@ func (e Etcd) Observe(ctx context.Context, h kube.Host) (ready int32, verdict pl
 		}
 	}
 	if allEmpty(pods) {
-		return 0, plane.Stall(plane.ReasonDataMissing, "Every member's volume is empty, and etcd is not started anew. Restore the volumes of StatefulSet %s.", e.Key(e.Name()))
+		return 0, plane.Stall(v1alpha2.ReasonDataMissing, "Every member's volume is empty, and etcd is not started anew. Restore the volumes of StatefulSet %s.", e.Key(e.Name()))
 	}
 	if trouble, found := kube.PodTrouble(pods); found {
 		return ready, trouble
 	}
-	return ready, plane.Wait(plane.ReasonPodsStarting, "Waiting for %d of the %d pods of StatefulSet %s to be ready.", Quorum, Members, e.Key(e.Name()))
+	return ready, plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for %d of the %d pods of StatefulSet %s to be ready.", Quorum, Members, e.Key(e.Name()))
 }

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -50,7 +51,7 @@ func (e Etcd) Heal(ctx context.Context, h kube.Host, store *etcd.Store) error {
 }
 
 func replacing(peerURL string) error {
-	return plane.Retry(plane.ReasonReplacingMember, "The member %s has lost its data, and is being replaced.", peerURL)
+	return plane.Retry(v1alpha2.ReasonReplacingMember, "The member %s has lost its data, and is being replaced.", peerURL)
 }
 
 // isBroken says whether a member keeps dying for a reason that only its data can explain:
@@ -68,7 +69,7 @@ func isBroken(pod corev1.Pod, all []corev1.Pod) bool {
 
 // empty gives a member that is no longer part of the cluster a new volume. The StatefulSet makes both again.
 func (e Etcd) empty(ctx context.Context, h kube.Host, pod corev1.Pod) error {
-	volume, err := kube.Cached[corev1.PersistentVolumeClaim](ctx, h, e.Key(dataVolume+"-"+pod.Name))
+	volume, err := kube.GetCached[corev1.PersistentVolumeClaim](ctx, h, e.Key(dataVolume+"-"+pod.Name))
 	if volume != nil {
 		err = kube.Delete(ctx, h, volume)
 	}

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -36,7 +37,7 @@ type Keys struct {
 
 // ReadKeys returns the keys of an etcd that has been set up.
 func (e Etcd) ReadKeys(ctx context.Context, h kube.Host) (Keys, error) {
-	secret, err := kube.Fetch[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
+	secret, err := kube.GetCachedOrLive[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
 	if err != nil {
 		return Keys{}, err
 	}
@@ -47,7 +48,7 @@ func (e Etcd) ReadKeys(ctx context.Context, h kube.Host) (Keys, error) {
 }
 
 func (e Etcd) keysMissing() error {
-	return plane.Stall(plane.ReasonKeysMissing,
+	return plane.Stall(v1alpha2.ReasonKeysMissing,
 		"Secret %s is missing, and the store's data cannot be served without it. Restore it from a backup.", e.Key(e.KeysSecret()))
 }
 
@@ -63,7 +64,7 @@ func (e Etcd) parseKeys(secret *corev1.Secret) (keys Keys, err error) {
 		keys.PeerCA, err = pki.ParseAuthority(files.Pair(peerCAEntry))
 	}
 	if err != nil {
-		return Keys{}, plane.Stall(plane.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", e.Key(secret.Name), err)
+		return Keys{}, plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", e.Key(secret.Name), err)
 	}
 	keys.Formed = string(files[stateEntry]) == stateFormed
 	return keys, nil
@@ -71,7 +72,7 @@ func (e Etcd) parseKeys(secret *corev1.Secret) (keys Keys, err error) {
 
 // openKeys makes the keys, unless they exist, or a volume or the DataStore shows that they once did.
 func (e Etcd) openKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, error) {
-	secret, err := kube.Fetch[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
+	secret, err := kube.GetCachedOrLive[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
 	if err != nil {
 		return Keys{}, err
 	}
@@ -95,7 +96,7 @@ func (e Etcd) openKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, e
 	}
 	secret = &corev1.Secret{ObjectMeta: e.unowned(e.KeysSecret()), Data: files}
 	if err := h.Client.Create(ctx, secret); err != nil {
-		return Keys{}, kube.Explain(err, secret)
+		return Keys{}, kube.WriteError(err, secret)
 	}
 	return e.parseKeys(secret)
 }
@@ -107,7 +108,7 @@ func (e Etcd) hasVolumes(ctx context.Context, h kube.Host) (bool, error) {
 
 func (e Etcd) countVolumes(ctx context.Context, h kube.Host) (count int, err error) {
 	for member := range Members {
-		volume, err := kube.Fresh[corev1.PersistentVolumeClaim](ctx, h, e.Key(e.volume(member)))
+		volume, err := kube.GetLive[corev1.PersistentVolumeClaim](ctx, h, e.Key(e.volume(member)))
 		if err != nil {
 			return 0, err
 		}
@@ -120,7 +121,7 @@ func (e Etcd) countVolumes(ctx context.Context, h kube.Host) (count int, err err
 
 // HasFormed says whether the members have ever had a quorum. With the keys gone, a volume is taken to mean so.
 func (e Etcd) HasFormed(ctx context.Context, h kube.Host) (bool, error) {
-	secret, err := kube.Fresh[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
+	secret, err := kube.GetLive[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
 	if err != nil {
 		return false, err
 	}
@@ -133,7 +134,7 @@ func (e Etcd) HasFormed(ctx context.Context, h kube.Host) (bool, error) {
 // MarkFormed stops a member with an empty volume from ever starting a new cluster. Kubelets restart members
 // without the manager, so the members read this from the Secret, and the pod template stays as it is.
 func (e Etcd) MarkFormed(ctx context.Context, h kube.Host) error {
-	secret, err := kube.Fetch[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
+	secret, err := kube.GetCachedOrLive[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
 	if err == nil && secret == nil {
 		err = e.keysMissing()
 	}
@@ -142,7 +143,7 @@ func (e Etcd) MarkFormed(ctx context.Context, h kube.Host) error {
 	}
 	before := secret.DeepCopy()
 	secret.Data[stateEntry] = []byte(stateFormed)
-	return kube.Explain(h.Client.Patch(ctx, secret, client.MergeFrom(before)), secret)
+	return kube.WriteError(h.Client.Patch(ctx, secret, client.MergeFrom(before)), secret)
 }
 
 // memberFiles renders what the members mount. It holds no CA's key.

@@ -21,7 +21,7 @@ type Running struct {
 
 // Running looks at the members' StatefulSet, and for a trial.
 func (e Etcd) Running(ctx context.Context, h kube.Host) (Running, error) {
-	members, err := kube.Cached[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
+	members, err := kube.GetCached[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
 	if members == nil {
 		return Running{}, err
 	}
@@ -40,7 +40,7 @@ func (e Etcd) OtherRollingTo(ctx context.Context, h kube.Host, image string) (st
 		if members.Name == e.Name() || !isRolling(&members) || members.Spec.Template.Spec.Containers[0].Image != image {
 			continue
 		}
-		store, err := kube.Cached[hangarv1.DataStore](ctx, h, client.ObjectKey{Name: members.Labels[plane.OwnerLabel]})
+		store, err := kube.GetCached[hangarv1.DataStore](ctx, h, client.ObjectKey{Name: members.Labels[plane.OwnerLabel]})
 		if err != nil {
 			return "", err
 		}

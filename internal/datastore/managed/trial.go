@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/podspec"
@@ -52,7 +53,7 @@ func (e Etcd) tryImage(ctx context.Context, h kube.Host, l layout, now time.Time
 		return err
 	}
 	if err := h.Client.Create(ctx, wanted); client.IgnoreAlreadyExists(err) != nil {
-		return kube.Explain(err, wanted)
+		return kube.WriteError(err, wanted)
 	}
 	return judgeTrial(*wanted, l)
 }
@@ -83,9 +84,9 @@ func judgeTrial(trial corev1.Pod, l layout) error {
 	}
 	trouble, hasTrouble := kube.PodTrouble([]corev1.Pod{trial})
 	if trial.Status.Phase == corev1.PodFailed {
-		trouble = plane.Wait(plane.ReasonContainerFailing, "Pod %s was ended by its node: %s", trial.Name, trial.Status.Message)
+		trouble = plane.Wait(v1alpha2.ReasonContainerFailing, "Pod %s was ended by its node: %s", trial.Name, trial.Status.Message)
 	} else if !hasTrouble {
-		return plane.Wait(plane.ReasonPodsStarting, "Pod %s tries the image %s before any member gets it.", trial.Name, l.image)
+		return plane.Wait(v1alpha2.ReasonPodsStarting, "Pod %s tries the image %s before any member gets it.", trial.Name, l.image)
 	}
 	return plane.Stall(trouble.Reason, "The members take no change until their new image has run once. To keep the present one, set spec.managed.image to %s. %s",
 		l.runningImage, trouble.Message)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -47,9 +48,9 @@ func (m mySQL) kineEndpoint(l login) string { return "mysql://" + m.config(l).Fo
 func (mySQL) checkNames(tenant datastore.Tenant) error {
 	switch schema := strings.ToLower(tenant.Schema); {
 	case len(tenant.User) > longestMySQLUser:
-		return plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreUsername may have at most %d characters for MySQL.", longestMySQLUser)
+		return plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreUsername may have at most %d characters for MySQL.", longestMySQLUser)
 	case schema == "test" || strings.HasPrefix(schema, "test_"):
-		return plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreSchema must not be test or start with test_, since MariaDB opens those to every login.")
+		return plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreSchema must not be test or start with test_, since MariaDB opens those to every login.")
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -46,9 +47,9 @@ func (postgreSQL) kineEndpoint(l login) string {
 func (postgreSQL) checkNames(tenant datastore.Tenant) error {
 	switch {
 	case tenant.Schema != strings.ToLower(tenant.Schema):
-		return plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreSchema must be in lower case for PostgreSQL, since kine opens it so.")
+		return plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreSchema must be in lower case for PostgreSQL, since kine opens it so.")
 	case strings.HasPrefix(tenant.User, "pg_") || tenant.User == "public" || tenant.User == "none":
-		return plane.Stall(plane.ReasonInvalidSpec, "spec.dataStoreUsername is a name that PostgreSQL reserves.")
+		return plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreUsername is a name that PostgreSQL reserves.")
 	}
 	return nil
 }

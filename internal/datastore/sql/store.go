@@ -18,6 +18,7 @@ import (
 	"time"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -322,7 +323,7 @@ func (s *Store) attempt(ctx context.Context, limit time.Duration, operations fun
 		return err
 	}
 	if message, isRefusal := s.dialect.refusal(err); isRefusal {
-		return plane.Retry(plane.ReasonDataStoreRefuses, "The database at %s says: %s", s.access.Endpoints[0], message)
+		return plane.Retry(v1alpha2.ReasonDataStoreRefuses, "The database at %s says: %s", s.access.Endpoints[0], message)
 	}
 	return dial.Describe(s.access.Endpoints[0], err)
 }

@@ -20,12 +20,12 @@ import (
 	. "github.com/onsi/gomega"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/internal/pki"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
 	"github.com/hangar-capi/hangar/internal/talos"
 	"github.com/hangar-capi/hangar/internal/talos/trustd"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 func must[T any](value T, err error) T {

@@ -18,13 +18,13 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/hack/toolbox"
-	"github.com/hangar-capi/hangar/internal/engine/kamaji"
 	"github.com/hangar-capi/hangar/internal/hosting"
+	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 var env *testenv.Environment
@@ -90,9 +90,9 @@ func TestNewTenant(t *testing.T) {
 	tenant := draft(s, "demo")
 	tenant.Plane.Name = "demo-cp"
 	tenant.Plane.Annotations = map[string]string{v1alpha2.KubeconfigKeyAnnotation: "super-admin.svc"}
-	tenant.Apply().AwaitStall(plane.ReasonKamajiMissing)
+	tenant.Apply().AwaitStall(v1alpha2.ReasonKamajiMissing)
 	installKamaji(t)
-	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, plane.ReasonWaitingForKamaji)
+	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, v1alpha2.ReasonWaitingForKamaji)
 	object, spec := testenv.Await(s, "demo-cp", tcp("", "")), specOf(s, "demo-cp")
 	s.Expect(metav1.IsControlledBy(object, tenant.Plane)).To(BeTrue())
 	s.Expect(spec()).To(And(MatchRegexp(`dataStoreSchema: hangar_\w{12}\n`), MatchRegexp(`dataStoreUsername: hangar_\w{12}\n`)))
@@ -113,14 +113,14 @@ func TestNewTenant(t *testing.T) {
 	s.Eventually(spec).Should(And(ContainSubstring("replicas: 3"), Not(ContainSubstring("cloud-provider")), ContainSubstring("from-the-webhook"), ContainSubstring("hangar_")))
 
 	s.Patch(tenant.Plane, `{"spec": {"addons": {"talos": {}}}}`)
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("spec.addons.talos"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.addons.talos"))
 	s.Patch(tenant.Plane, `{"spec": {"addons": {"talos": null}, "engine": "Builtin"}}`)
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("spec.engine"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.engine"))
 	tenant.AwaitCondition(clusterv1.AvailableCondition, metav1.ConditionTrue, clusterv1.AvailableReason)
 
 	s.Patch(tenant.Plane, `{"spec": {"engine": null}}`)
 	s.Delete(object)
-	tenant.AwaitStall(plane.ReasonDataMissing)
+	tenant.AwaitStall(v1alpha2.ReasonDataMissing)
 }
 
 func TestKamajisSchemaKeepsEverythingThatIsWritten(t *testing.T) {

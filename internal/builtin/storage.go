@@ -27,7 +27,7 @@ func (r *run) store(ctx context.Context, attempts *readiness.Attempts) (connecti
 	r.keys.Placement, state.Placement, state.Transfer = step.Placement, &step.Placement, step.Verdict
 	if step.Halt {
 		state.DataStore = step.Verdict
-		state.Workload = plane.Judge(r.halt(ctx), step.Verdict)
+		state.Workload = plane.VerdictOr(r.halt(ctx), step.Verdict)
 		return connection
 	}
 	name := step.Placement.Store
@@ -35,7 +35,7 @@ func (r *run) store(ctx context.Context, attempts *readiness.Attempts) (connecti
 		connection, err = r.claim(ctx)
 		return err
 	})
-	state.DataStore = plane.Judge(err, plane.Succeed(plane.ReasonClaimed, "DataStore %s keeps the data under %s.", name, connection.Prefix))
+	state.DataStore = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonClaimed, "DataStore %s keeps the data under %s.", name, connection.Prefix))
 	return connection
 }
 

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -38,7 +39,7 @@ func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane
 	if err = syncIngress(ctx, host, p); !p.Record.Remote {
 		err = cmp.Or(err, e.syncRoutes(ctx, p, &offer))
 	}
-	return offer, plane.Judge(cmp.Or(expose.CheckClass(p, service), err), verdict)
+	return offer, plane.VerdictOr(cmp.Or(expose.CheckClass(p, service), err), verdict)
 }
 
 func syncIngress(ctx context.Context, host kube.Host, p *plane.Plane) error {
@@ -59,7 +60,7 @@ func (e *Engine) syncRoutes(ctx context.Context, p *plane.Plane, offer *plane.Of
 	}
 	like, err := e.optional(ctx, expose.RouteKind)
 	if like == nil && err == nil && len(routes) > 0 {
-		return plane.Stall(plane.ReasonGatewayAPIMissing, "spec.network.gateway needs the TLSRoute CRD of Gateway API v1.5 or later. Install it; Hangar needs no restart.")
+		return plane.Stall(v1alpha2.ReasonGatewayAPIMissing, "spec.network.gateway needs the TLSRoute CRD of Gateway API v1.5 or later. Install it; Hangar needs no restart.")
 	}
 	if like == nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -23,10 +24,10 @@ const RemoteFinalizer = "ecr.kamaji.clastix.io/finalizer"
 
 // Engine implements engine.Engine.
 type Engine struct {
-	Host     kube.Host
-	Kinds    *kube.Kinds
-	Follower *kube.Follower
-	Hosting  *hosting.Clusters
+	Host          kube.Host
+	Kinds         *kube.Kinds
+	SecretWatcher *kube.SecretWatcher
+	Hosting       *hosting.Clusters
 }
 
 // Finalizer implements engine.Engine. A TenantControlPlane in this cluster goes by its owner reference.
@@ -50,16 +51,16 @@ func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane
 
 	offer := plane.Offer{APIPort: p.APIPort, Shared: p.Routed.IsSet()}
 	offer.Endpoint = cmp.Or(p.Routed, plane.Endpoint{Host: cmp.Or(p.Spec.Network.ServiceAddress, seen.endpoint().Host), Port: p.APIPort})
-	verdict := plane.Succeed(plane.ReasonAllocated, "TenantControlPlane %s is reached at %s.", h.key, offer.Endpoint)
+	verdict := plane.Succeed(v1alpha2.ReasonAllocated, "TenantControlPlane %s is reached at %s.", h.key, offer.Endpoint)
 	if !offer.Endpoint.IsSet() {
 		verdict = h.awaits("an address")
 	}
-	return offer, plane.Judge(err, verdict)
+	return offer, plane.VerdictOr(err, verdict)
 }
 
 // awaits is the verdict on something that Kamaji has yet to do. One in another cluster is not watched.
 func (h home) awaits(what string) plane.Verdict {
-	verdict := plane.Wait(plane.ReasonWaitingForKamaji, "Waiting for Kamaji to give TenantControlPlane %s %s. If it does not, read Kamaji's log.", h.key, what)
+	verdict := plane.Wait(v1alpha2.ReasonWaitingForKamaji, "Waiting for Kamaji to give TenantControlPlane %s %s. If it does not, read Kamaji's log.", h.key, what)
 	if h.isRemote {
 		verdict.State = plane.Retrying
 	}
@@ -85,7 +86,7 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, _ plane.Reach, _ *read
 	if err == nil && (p.Hosting != nil || ca.Name != p.CASecret()) { // with one name, Kamaji's own Secret serves
 		_, err = kube.Apply(ctx, h, secret(p.CASecret(), map[string][]byte{corev1.TLSCertKey: ca.Data["ca.crt"], corev1.TLSPrivateKeyKey: ca.Data["ca.key"]}))
 	}
-	if state.Certificates = plane.Judge(err, state.Certificates); err != nil && !p.Record.Served {
+	if state.Certificates = plane.VerdictOr(err, state.Certificates); err != nil && !p.Record.Served {
 		state.Admin = nil // no worker could be bootstrapped
 	}
 	return state
@@ -99,7 +100,7 @@ func (e *Engine) Observe(ctx context.Context, id plane.Identity) engine.State {
 
 func (e *Engine) look(ctx context.Context, id plane.Identity) (state engine.State, admins, ca *corev1.Secret) {
 	unknown := func(err error) engine.State {
-		cause := plane.Judge(err, plane.Wait(plane.ReasonWaitingForKamaji, "There is no TenantControlPlane yet."))
+		cause := plane.VerdictOr(err, plane.Wait(v1alpha2.ReasonWaitingForKamaji, "There is no TenantControlPlane yet."))
 		skipped := plane.Skip(cause.Reason, "%s", cause.Message)
 		return engine.State{Certificates: skipped, DataStore: skipped, Workload: cause}
 	}
@@ -120,10 +121,10 @@ func (e *Engine) look(ctx context.Context, id plane.Identity) (state engine.Stat
 	admins, adminErr := e.secret(ctx, h, id, seen.Status.Kubeconfig.Admin.SecretName)
 	ca, caErr := e.secret(ctx, h, id, seen.Status.Certificates.CA.SecretName)
 	if admins == nil || ca == nil {
-		state.Certificates = plane.Judge(cmp.Or(adminErr, caErr), h.awaits("its certificates"))
+		state.Certificates = plane.VerdictOr(cmp.Or(adminErr, caErr), h.awaits("its certificates"))
 		return state, nil, nil
 	}
-	state.Certificates = plane.Succeed(plane.ReasonIssued, "Kamaji has issued the certificates and kubeconfigs.")
+	state.Certificates = plane.Succeed(v1alpha2.ReasonIssued, "Kamaji has issued the certificates and kubeconfigs.")
 	if credential, err := pki.CredentialIn(admins.Data["super-admin.conf"]); err == nil {
 		state.Admin = &credential
 	}
@@ -148,15 +149,15 @@ func (h home) stateOf(seen *observed, id plane.Identity) engine.State {
 		pods.Versions[version.Version] = status.Replicas
 	}
 	state := engine.State{
-		Pods: pods, Workload: plane.Succeed(plane.ReasonServing, ""), DataStore: h.awaits("its storage"), Unwatched: h.isRemote,
+		Pods: pods, Workload: plane.Succeed(v1alpha2.ReasonServing, ""), DataStore: h.awaits("its storage"), Unwatched: h.isRemote,
 		Access:   plane.Identity{Namespace: h.key.Namespace, Name: h.key.Name, APIPort: cmp.Or(seen.Spec.NetworkProfile.Port, id.APIPort)}.ServiceEndpoint(),
-		FromPods: plane.Skip(plane.ReasonUpToKamaji, "Kamaji's API servers write the backends of the kubernetes Service."),
+		FromPods: plane.Skip(v1alpha2.ReasonUpToKamaji, "Kamaji's API servers write the backends of the kubernetes Service."),
 	}
 	if h.isRemote { // its Service is not reached from here
 		state.Access = cmp.Or(id.Record.Endpoint, seen.endpoint())
 	}
 	if storage := seen.Status.Storage; storage.Setup.Schema != "" {
-		state.DataStore = plane.Succeed(plane.ReasonClaimed, "Kamaji's DataStore %s keeps the data under %s.", storage.DataStoreName, storage.Setup.Schema)
+		state.DataStore = plane.Succeed(v1alpha2.ReasonClaimed, "Kamaji's DataStore %s keeps the data under %s.", storage.DataStoreName, storage.Setup.Schema)
 	}
 	return state
 }
@@ -167,10 +168,10 @@ func (e *Engine) secret(ctx context.Context, h home, id plane.Identity, name str
 	case name == "":
 		return nil, nil
 	case h.isRemote:
-		return kube.Fresh[corev1.Secret](ctx, h.Host, key)
+		return kube.GetLive[corev1.Secret](ctx, h.Host, key)
 	default:
-		e.Follower.Follow(id.Key(id.Name), key)
-		return e.Follower.Secret(ctx, h.Host, id.Key(id.Name), key)
+		e.SecretWatcher.Watch(id.Key(id.Name), key)
+		return e.SecretWatcher.Get(ctx, h.Host, id.Key(id.Name), key)
 	}
 }
 
@@ -180,5 +181,5 @@ func (e *Engine) Release(ctx context.Context, id plane.Identity) error {
 	if err != nil {
 		return err
 	}
-	return kube.Explain(client.IgnoreNotFound(h.Client.Delete(ctx, h.blank())), h.blank())
+	return kube.WriteError(client.IgnoreNotFound(h.Client.Delete(ctx, h.blank())), h.blank())
 }

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/workload"
@@ -19,7 +20,7 @@ func (r *run) checkAnonymousPaths(ctx context.Context) error {
 			return err
 		}
 		if closed := workload.ClosedPaths(file); len(closed) > 0 {
-			return plane.Stall(plane.ReasonInvalidSpec, "The file that --authentication-config names in spec.apiServer.extraArgs closes %s to anonymous callers. "+
+			return plane.Stall(v1alpha2.ReasonInvalidSpec, "The file that --authentication-config names in spec.apiServer.extraArgs closes %s to anonymous callers. "+
 				"The probes and joining workers need that: set anonymous.enabled, and list each path in anonymous.conditions.", strings.Join(closed, ", "))
 		}
 	}
@@ -29,13 +30,13 @@ func (r *run) checkAnonymousPaths(ctx context.Context) error {
 // readEntry returns nothing if the object or the key is missing.
 func (r *run) readEntry(ctx context.Context, entry workload.Entry) ([]byte, error) {
 	if entry.Secret != "" {
-		secret, err := kube.Fresh[corev1.Secret](ctx, r.host, r.hosted.Key(entry.Secret))
+		secret, err := kube.GetLive[corev1.Secret](ctx, r.host, r.hosted.Key(entry.Secret))
 		if secret == nil {
 			return nil, err
 		}
 		return secret.Data[entry.Key], nil
 	}
-	configMap, err := kube.Fresh[corev1.ConfigMap](ctx, r.host, r.hosted.Key(entry.ConfigMap))
+	configMap, err := kube.GetLive[corev1.ConfigMap](ctx, r.host, r.hosted.Key(entry.ConfigMap))
 	if configMap == nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package plane
+package v1alpha2
 
 // A Reason is the reason of a condition. Reasons are public interface.
 type Reason string

@@ -21,11 +21,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
-	"github.com/hangar-capi/hangar/hack/testenv"
 	"github.com/hangar-capi/hangar/hack/toolbox"
-	"github.com/hangar-capi/hangar/internal/engine/kamaji"
+	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 var isGone = MatchError(apierrors.IsNotFound, "IsNotFound")
@@ -57,14 +57,14 @@ func TestLeaseCountsOnlyInTheProvidersNamespaceAndOnlyWhileItIsThere(t *testing.
 	lease := providerLease(s.Namespace)
 	s.Create(lease)
 	s.StartManager()
-	s.Draft("first").Apply().AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, plane.ReasonWaitingForLoadBalancer)
+	s.Draft("first").Apply().AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, v1alpha2.ReasonWaitingForLoadBalancer)
 
 	s.StartManager("--kamaji-provider-namespace=" + s.Namespace)
 	second := s.Draft("second").Apply()
 	second.Reconcile(2)
 	s.Expect(second.Current().Status.Conditions).To(BeEmpty())
 	s.Delete(lease)
-	second.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, plane.ReasonWaitingForLoadBalancer)
+	second.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, v1alpha2.ReasonWaitingForLoadBalancer)
 }
 
 func TestRunningTenantIsTakenOverAsItStandsOnceTheOtherProviderStops(t *testing.T) {
@@ -96,7 +96,7 @@ func TestRunningTenantIsTakenOverAsItStandsOnceTheOtherProviderStops(t *testing.
 	owner.Reconcile(1)
 	named.AwaitCondition(clusterv1.AvailableCondition, metav1.ConditionTrue, clusterv1.AvailableReason)
 	s.Expect(named.Current().Status.Conditions).NotTo(ContainElement(HaveField("Type", "TenantControlPlaneCreated")))
-	s.Expect(owner.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, plane.ReasonWaitingForKamaji)).To(ContainSubstring("/owned"))
+	s.Expect(owner.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, v1alpha2.ReasonWaitingForKamaji)).To(ContainSubstring("/owned"))
 	named.Reconcile(2)
 	for _, name := range []string{"demo", "owned"} {
 		s.Expect(testenv.Await(s, name, tcp("", "")).GetGeneration()).To(BeEquivalentTo(1))
@@ -116,7 +116,7 @@ func TestSomeoneElsesTenantOfTheSameNameIsNotUsed(t *testing.T) {
 	s.Create(theirs)
 	s.Patch(theirs, `{"status": {"controlPlaneEndpoint": "192.0.2.3:6443"}}`, "status")
 	tenant := draft(s, "demo").Apply()
-	s.Expect(tenant.AwaitStall(plane.ReasonNameTaken)).To(ContainSubstring("Platform demo"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonNameTaken)).To(ContainSubstring("Platform demo"))
 	s.Expect(tenant.Endpoints()).To(HaveEach(BeZero()))
 	s.Expect(testenv.Await(s, "demo", tcp("", "")).GetResourceVersion()).To(Equal(theirs.GetResourceVersion()))
 }
@@ -127,7 +127,7 @@ func TestInitializedClusterThatHangarNeverServedIsNotStarted(t *testing.T) {
 	tenant := s.Draft("demo").Apply()
 	markInitialized(tenant)
 	s.StartManager()
-	tenant.AwaitStall(plane.ReasonServedElsewhere)
+	tenant.AwaitStall(v1alpha2.ReasonServedElsewhere)
 	s.Expect(s.TakeWrites()).To(HaveEach(HaveSuffix("/demo/status")))
 }
 
@@ -150,9 +150,9 @@ func TestTenantInAnotherClusterIsTakenOverAndDeleted(t *testing.T) {
 	s.Patch(remote, `{"status": {"controlPlaneEndpoint": "192.0.2.3:6443"}}`, "status")
 
 	s.StartManager()
-	s.Expect(tenant.AwaitStall(plane.ReasonInvalidSpec)).To(ContainSubstring("feature gate ExternalClusterReference"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("feature gate ExternalClusterReference"))
 	s.StartManager("--feature-gates=ExternalClusterReference=true,DynamicInfrastructureClusterPatch=false", "--dynamic-infrastructure-clusters= ")
-	s.Expect(tenant.AwaitStall(plane.ReasonHostingUnusable)).To(ContainSubstring("exec plugin"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonHostingUnusable)).To(ContainSubstring("exec plugin"))
 	s.Patch(tenant.Plane, `{"spec": {"deployment": {"externalClusterReference": {"kubeconfigSecretKey": "good"}}}}`)
 	s.Eventually(tenant.Endpoints).Should(HaveEach(plane.Endpoint{Host: "192.0.2.3", Port: 6443}))
 	s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(remote), remote)).To(Succeed())
@@ -215,7 +215,7 @@ spec: {template: {spec: {dataStoreName: default}}}`))))
 			s.Expect(swapTo(ours)).To(Succeed())
 			s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key("demo"), tenant.Plane) }).Should(Succeed())
 			s.StartManager()
-			tenant.AwaitCondition(v1alpha2.EndpointPublishedCondition, metav1.ConditionTrue, plane.ReasonPublished)
+			tenant.AwaitCondition(v1alpha2.EndpointPublishedCondition, metav1.ConditionTrue, v1alpha2.ReasonPublished)
 			tenant.Reconcile(2)
 			s.StopManager()
 

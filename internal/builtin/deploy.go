@@ -5,6 +5,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/rollout"
@@ -114,16 +115,16 @@ func (r *run) askQueue(change proposal) (pending plane.Verdict, isHeld bool) {
 	var obstacle error
 	switch change.action {
 	case rollout.Asleep:
-		return plane.Succeed(plane.ReasonSleeping, "Its pod template is looked at when it wakes."), true
+		return plane.Succeed(v1alpha2.ReasonSleeping, "Its pod template is looked at when it wakes."), true
 	case rollout.Unhealthy:
-		obstacle = plane.Wait(plane.ReasonNotHealthy, "A rollout starts only while the present pods are well, and none is under way.")
+		obstacle = plane.Wait(v1alpha2.ReasonNotHealthy, "A rollout starts only while the present pods are well, and none is under way.")
 	case rollout.Waking:
 		obstacle = r.Rollouts.AskToWake(newImages)
 	case rollout.NeedsTurn:
 		obstacle = r.Rollouts.Ask(r.p.Key(r.p.Name), rollout.Request{Stores: r.keys.Placement.StoresInUse(), NewImages: newImages})
 	}
 	if obstacle == nil {
-		return plane.Succeed(plane.ReasonUpToDate, ""), false
+		return plane.Succeed(v1alpha2.ReasonUpToDate, ""), false
 	}
 	pending = plane.VerdictOf(obstacle)
 	pending.Message += " To replace the pods now, set spec.rollout.after to the present time."
@@ -149,5 +150,5 @@ func (e *Engine) followTurn(id plane.Identity, deployment *appsv1.Deployment, po
 	if !hasFailed {
 		return plane.Verdict{}
 	}
-	return plane.Stall(plane.ReasonRolloutFailed, "A rollout that Hangar began has failed, and no other starts until it is mended. %s", outcome.Failure.Message)
+	return plane.Stall(v1alpha2.ReasonRolloutFailed, "A rollout that Hangar began has failed, and no other starts until it is mended. %s", outcome.Failure.Message)
 }

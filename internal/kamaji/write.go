@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -65,7 +66,7 @@ func (h home) sync(ctx context.Context, p *plane.Plane) (*observed, error) {
 	}
 	next, err := h.next(object, p)
 	if next != nil {
-		if err = kube.Explain(h.Client.Patch(ctx, next, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})), next); err == nil {
+		if err = kube.WriteError(h.Client.Patch(ctx, next, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})), next); err == nil {
 			object = next
 		}
 	}
@@ -75,7 +76,7 @@ func (h home) sync(ctx context.Context, p *plane.Plane) (*observed, error) {
 
 func (h home) create(ctx context.Context, p *plane.Plane) (*observed, error) {
 	if p.Record.Served {
-		return nil, plane.Stall(plane.ReasonDataMissing, "TenantControlPlane %s is missing, and a new one would start empty. Restore it and its Secrets.", h.key)
+		return nil, plane.Stall(v1alpha2.ReasonDataMissing, "TenantControlPlane %s is missing, and a new one would start empty. Restore it and its Secrets.", h.key)
 	}
 	d := documentOf(p, "")
 	// Kamaji's default comes from the UID, so a restored TenantControlPlane would not find its data.
@@ -91,7 +92,7 @@ func (h home) create(ctx context.Context, p *plane.Plane) (*observed, error) {
 		return nil, err
 	}
 	if err := h.Client.Create(ctx, object); err != nil {
-		return nil, kube.Explain(err, object)
+		return nil, kube.WriteError(err, object)
 	}
 	return observe(object)
 }
@@ -107,7 +108,7 @@ func (h home) next(object *unstructured.Unstructured, p *plane.Plane) (*unstruct
 	if text, ok := seen.Annotations[renderedAnnotation]; ok {
 		last = rendered{}
 		if json.Unmarshal([]byte(text), &last) != nil || last.Format != renderedFormat {
-			return nil, plane.Stall(plane.ReasonUnreadableRecord, "The annotation %s of TenantControlPlane %s cannot be read. Remove it.", renderedAnnotation, h.key)
+			return nil, plane.Stall(v1alpha2.ReasonUnreadableRecord, "The annotation %s of TenantControlPlane %s cannot be read. Remove it.", renderedAnnotation, h.key)
 		}
 	}
 	// These cannot be unset.

@@ -45,7 +45,7 @@ func (e *Engine) home(ctx context.Context, id plane.Identity) (home, error) {
 		return h, err
 	}
 	if crd == nil {
-		return h, plane.Stall(plane.ReasonKamajiMissing, "The engine is Kamaji, and its CRD %s is not installed.", CRDName)
+		return h, plane.Stall(v1alpha2.ReasonKamajiMissing, "The engine is Kamaji, and its CRD %s is not installed.", CRDName)
 	}
 	_, err = e.Kinds.Watch(ctx, h.blank())
 	return h, err
@@ -69,7 +69,7 @@ func (h home) read(ctx context.Context, controlPlane string, fresh bool) (*unstr
 		return nil, client.IgnoreNotFound(fmt.Errorf("reading TenantControlPlane %s: %w", h.key, err))
 	}
 	if owner := metav1.GetControllerOf(object); owner != nil && (owner.Kind != v1alpha2.Kind || owner.Name != controlPlane) {
-		return nil, plane.Stall(plane.ReasonNameTaken, "TenantControlPlane %s belongs to %s %s.", h.key, owner.Kind, owner.Name)
+		return nil, plane.Stall(v1alpha2.ReasonNameTaken, "TenantControlPlane %s belongs to %s %s.", h.key, owner.Kind, owner.Name)
 	}
 	return object, nil
 }

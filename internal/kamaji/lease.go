@@ -17,7 +17,7 @@ const ProviderLease = "kamaji.controlplane.cluster.x-k8s.io"
 
 // ProviderLeads says whether that provider holds the lease, and its time has not run out.
 func ProviderLeads(ctx context.Context, h kube.Host, key types.NamespacedName, now time.Time) (bool, error) {
-	lease, err := kube.Cached[coordinationv1.Lease](ctx, h, key)
+	lease, err := kube.GetCached[coordinationv1.Lease](ctx, h, key)
 	if lease == nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" || lease.Spec.RenewTime == nil {
 		return false, err
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/podspec"
@@ -25,7 +26,7 @@ func (r *run) halt(ctx context.Context) error {
 		return nil
 	}
 	deployment := &appsv1.Deployment{ObjectMeta: r.hosted.Meta(r.hosted.Name)}
-	return kube.Explain(r.host.Client.Patch(ctx, deployment, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"replicas":0}}`))), deployment)
+	return kube.WriteError(r.host.Client.Patch(ctx, deployment, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"replicas":0}}`))), deployment)
 }
 
 // podsOf sums up a Deployment, which may be nil, and its pods.
@@ -74,7 +75,7 @@ func podsOf(ctx context.Context, host kube.Host, id plane.Identity, deployment *
 	}
 	for _, condition := range status.Conditions {
 		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-			seen.Trouble = plane.Wait(plane.ReasonPodsRefused, "Deployment %s cannot make a pod: %s", deployment.Name, condition.Message)
+			seen.Trouble = plane.Wait(v1alpha2.ReasonPodsRefused, "Deployment %s cannot make a pod: %s", deployment.Name, condition.Message)
 		}
 	}
 	return seen, nil
@@ -98,7 +99,7 @@ func notePodsThatStay(seen *plane.Pods, pods []corev1.Pod) {
 		if gate.Status == corev1.ConditionFalse {
 			seen.AwaitingAgents = pod.Name
 		}
-		if gate.Reason == string(plane.ReasonAgentsLate) {
+		if gate.Reason == string(v1alpha2.ReasonAgentsLate) {
 			seen.WithoutAgents = pod.Name
 		}
 		if gate.Status == corev1.ConditionTrue || kube.IsReady(pod) {

@@ -75,7 +75,7 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, att
 	state := &r.state
 	if err := r.openKeys(ctx); err != nil {
 		state.Certificates = plane.VerdictOf(err)
-		state.DataStore = plane.Skip(plane.ReasonEarlierStage, "The storage identity is kept with the keys.")
+		state.DataStore = plane.Skip(v1alpha2.ReasonEarlierStage, "The storage identity is kept with the keys.")
 		return *state
 	}
 	in := workload.Inputs{Reach: reach, OwnImage: e.OwnImage, Storage: r.store(ctx, attempts)}
@@ -83,17 +83,17 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, reach plane.Reach, att
 
 	// Without the Service, its addresses and ports would drop out of the certificate and the add-ons.
 	if !reach.Endpoint.IsSet() || reach.Offer.APIPort == 0 {
-		state.Certificates = plane.Skip(plane.ReasonEarlierStage, "The certificates need the Service and the endpoint.")
+		state.Certificates = plane.Skip(v1alpha2.ReasonEarlierStage, "The certificates need the Service and the endpoint.")
 		return *state
 	}
 	var err error
 	if in.Files, err = r.issue(ctx, reach); err == nil {
 		err = r.issueTalos(ctx, reach)
 	}
-	state.Certificates = plane.Judge(err, plane.Succeed(plane.ReasonIssued, "The certificates and kubeconfigs are up to date."))
+	state.Certificates = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonIssued, "The certificates and kubeconfigs are up to date."))
 	if state.Certificates.IsDone() && state.DataStore.IsDone() {
 		state.Expiry = slices.MinFunc([]time.Time{in.Files.Expiry(), cmp.Or(in.Storage.Files.Expiry(), in.Files.Expiry())}, time.Time.Compare)
-		state.Workload = plane.Judge(cmp.Or(r.deploy(ctx, in), e.Keyring.Retain(ctx, p.Identity)), plane.Succeed(plane.ReasonServing, ""))
+		state.Workload = plane.VerdictOr(cmp.Or(r.deploy(ctx, in), e.Keyring.Retain(ctx, p.Identity)), plane.Succeed(v1alpha2.ReasonServing, ""))
 	}
 	// A full store explains a failed write, and the pods must keep running in it, so that objects can be deleted.
 	if state.DataStore.State == plane.Done || state.DataStore.State == plane.Retrying {
@@ -153,7 +153,7 @@ func (e *Engine) Observe(ctx context.Context, id plane.Identity) (state engine.S
 	host, err := e.hostOf(ctx, id)
 	if hosted := id.Hosted(); err == nil {
 		var deployment *appsv1.Deployment
-		if deployment, err = kube.Cached[appsv1.Deployment](ctx, host, hosted.Key(hosted.Name)); err == nil {
+		if deployment, err = kube.GetCached[appsv1.Deployment](ctx, host, hosted.Key(hosted.Name)); err == nil {
 			state.Pods, err = podsOf(ctx, host, hosted, deployment)
 		}
 		if err == nil && deployment != nil {
@@ -163,7 +163,7 @@ func (e *Engine) Observe(ctx context.Context, id plane.Identity) (state engine.S
 	if err != nil {
 		state.Workload = plane.VerdictOf(err)
 	}
-	if secret, err := kube.Cached[corev1.Secret](ctx, e.Host, id.Key(id.AdminSecret())); err == nil && secret != nil {
+	if secret, err := kube.GetCached[corev1.Secret](ctx, e.Host, id.Key(id.AdminSecret())); err == nil && secret != nil {
 		state.Admin = superAdminIn(secret)
 	}
 	return state

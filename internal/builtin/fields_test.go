@@ -17,17 +17,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
-	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
+	"github.com/hangar-capi/hangar/internal/builtin"
 	"github.com/hangar-capi/hangar/internal/datastore"
-	"github.com/hangar-capi/hangar/internal/engine/builtin"
 	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/plane/planetest"
 	"github.com/hangar-capi/hangar/internal/rollout"
 	"github.com/hangar-capi/hangar/internal/tenant"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 

@@ -13,10 +13,10 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/hack/fixtures"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
 
 // Address is what Tenant.Allocate is usually given. Nothing is ever sent to it.
@@ -96,7 +96,7 @@ func (t *Tenant) Change(change func(*v1alpha2.KamajiControlPlane)) {
 }
 
 // AwaitCondition waits for a condition that speaks of the current spec, and returns its message.
-func (t *Tenant) AwaitCondition(name string, status metav1.ConditionStatus, reason plane.Reason) (message string) {
+func (t *Tenant) AwaitCondition(name string, status metav1.ConditionStatus, reason v1alpha2.Reason) (message string) {
 	t.T.Helper()
 	t.Eventually(func() error {
 		kcp := t.Current()
@@ -111,7 +111,7 @@ func (t *Tenant) AwaitCondition(name string, status metav1.ConditionStatus, reas
 }
 
 // AwaitStall waits until the control plane is stalled for that reason, and returns the message.
-func (t *Tenant) AwaitStall(reason plane.Reason) string {
+func (t *Tenant) AwaitStall(reason v1alpha2.Reason) string {
 	t.T.Helper()
 	return t.AwaitCondition(v1alpha2.StalledCondition, metav1.ConditionTrue, reason)
 }
