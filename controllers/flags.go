@@ -4,12 +4,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/component-base/featuregate"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -33,7 +33,8 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 	flags.StringVar(&o.DefaultEngine, "default-engine", string(v1alpha2.EngineBuiltin), "The engine of a new control plane that names none: Builtin or Kamaji.")
 	flags.StringVar(&o.KamajiProviderNamespace, "kamaji-provider-namespace", "kamaji-system",
 		"Where Kamaji's own Cluster API provider runs, if it does. Hangar does nothing while that holds its lease there.")
-	flags.Func("feature-gates", "Kamaji's provider's feature gates, as Name=true,Name=false.", o.setFeatureGates)
+	o.gates = newFeatureGates()
+	flags.Func("feature-gates", "Kamaji's provider's feature gates, as Name=true,Name=false.", o.gates.Set)
 	flags.String("dynamic-infrastructure-clusters", "", "Accepted for Kamaji's provider's sake. Every kind is served without it.")
 	flags.StringVar(&o.SidecarImage, "sidecar-image", "", "Hangar's image, for the trustd sidecar. The default is the image of the manager's own pod.")
 	flags.Func("image-mirror", "A registry, with an optional path, that replaces the registry of every default image.", func(text string) error {
@@ -50,20 +51,11 @@ const (
 	gateAnyKind       = "DynamicInfrastructureClusterPatch" // always on
 )
 
-func (o *Options) setFeatureGates(text string) error {
-	known := []string{gateHosting, gateForeignSecret, gateSkipInfra, gateAnyKind}
-	if o.FeatureGates == nil {
-		o.FeatureGates = map[string]bool{}
-	}
-	for _, pair := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }) {
-		name, value, _ := strings.Cut(pair, "=")
-		isOn, err := strconv.ParseBool(value)
-		if err != nil || !slices.Contains(known, name) {
-			return fmt.Errorf("%q is not one of %s, with =true or =false", pair, strings.Join(known, ", "))
-		}
-		o.FeatureGates[name] = isOn
-	}
-	return nil
+func newFeatureGates() featuregate.MutableFeatureGate {
+	off := featuregate.FeatureSpec{PreRelease: featuregate.Alpha}
+	gates := featuregate.NewFeatureGate()
+	utilruntime.Must(gates.Add(map[featuregate.Feature]featuregate.FeatureSpec{gateHosting: off, gateForeignSecret: off, gateSkipInfra: off, gateAnyKind: off}))
+	return gates
 }
 
 func (o *Options) check() error {

@@ -18,6 +18,8 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/component-base/featuregate"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,10 +28,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	backupcontroller "github.com/hangar-capi/hangar/controllers/backup"
+	"github.com/hangar-capi/hangar/controllers/backupschedule"
 	"github.com/hangar-capi/hangar/controllers/controlplane"
 	"github.com/hangar-capi/hangar/controllers/datastore"
 	"github.com/hangar-capi/hangar/controllers/gate"
@@ -43,12 +47,15 @@ import (
 	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/lastgood"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/rollout"
+	"github.com/hangar-capi/hangar/internal/storage"
+	"github.com/hangar-capi/hangar/internal/task"
 	"github.com/hangar-capi/hangar/internal/tunnel"
 )
 
-// Options configure a manager. Flags sets all but the last two.
+// Options configure a manager. Flags must be called, and sets all but Network and Now.
 type Options struct {
 	LeaderElect             bool
 	LeaderElectionNamespace string
@@ -63,9 +70,9 @@ type Options struct {
 	Resync                  time.Duration
 	ImageMirror             string
 	DefaultEngine           string
-	FeatureGates            map[string]bool
 	SidecarImage            string
 	KamajiProviderNamespace string
+	gates                   featuregate.MutableFeatureGate
 
 	// Network reaches tenants and datastores.
 	Network dial.Network
@@ -122,45 +129,79 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	if err != nil {
 		return err
 	}
-	host := kube.Host{Client: kube.Unpacking(mgr.GetClient()), Live: mgr.GetAPIReader(), Network: options.Network}
+	host := kube.Host{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Network: options.Network}
 	image, err := ownImage(ctx, host, options)
 	if err != nil {
 		return err
 	}
-	events, mirror := mgr.GetEventRecorder(kube.FieldManager), plane.Mirror(options.ImageMirror)
-	// Each follower wakes one controller.
-	stores, follower := catalog.New(host, kube.NewSecretWatcher(core.RESTClient()), mirror), kube.NewSecretWatcher(core.RESTClient())
-	keys := keyring.Keyring{Host: host, SecretWatcher: follower}
-	hosts := &hosting.Clusters{Host: host, SecretWatcher: follower, Allow: options.FeatureGates[gateHosting], AllowForeignSecret: options.FeatureGates[gateForeignSecret]}
-	// Names are checked per process, and one process may run a manager after another has stopped.
-	workers := controller.Options{MaxConcurrentReconciles: options.Concurrency, SkipNameValidation: new(true), ReconciliationTimeout: 2 * time.Minute}
-	// In controller-runtime 0.24 that queue can deadlock as it shuts down, and the lease is then not handed over.
-	workers.UsePriorityQueue = new(false)
-
-	kinds := &kube.Kinds{Cache: mgr.GetCache()}
+	events := mgr.GetEventRecorder(kube.FieldManager)
+	mirror := plane.Mirror(options.ImageMirror)
 	rollouts := rollout.NewQueue(options.ConcurrentRollouts)
+	kinds := &kube.Kinds{Cache: mgr.GetCache()}
+	// Each SecretWatcher wakes one controller. This one is the control planes'.
+	secrets := kube.NewSecretWatcher(core.RESTClient())
+	keys := keyring.Keyring{Host: host, SecretWatcher: secrets}
+	stores := catalog.New(host, kube.NewSecretWatcher(core.RESTClient()), mirror)
+	hosts := &hosting.Clusters{Host: host, SecretWatcher: secrets, Allow: options.gates.Enabled(gateHosting), AllowForeignSecret: options.gates.Enabled(gateForeignSecret)}
+
 	controlPlanes := &controlplane.Reconciler{
-		Publisher: &infra.Publisher{Host: host, Kinds: kinds, ClustersOnly: options.FeatureGates[gateSkipInfra]}, Kinds: kinds,
-		Host: host, SecretWatcher: follower, Events: events, Mirror: mirror, Rollouts: rollouts, Resync: options.Resync, Now: options.Now,
-		ProviderLease: client.ObjectKey{Namespace: options.KamajiProviderNamespace, Name: kamaji.ProviderLease},
-		Engines: controlplane.Engines{
-			Default: v1alpha2.Engine(options.DefaultEngine),
-			Builtin: &builtin.Engine{
-				Host: host, Hosting: hosts, Kinds: kinds, Keyring: keys, Stores: stores, Rollouts: rollouts, OwnImage: image, Now: options.Now,
-				Mover: &backup.Mover{Keyring: keys, Stores: stores, Jobs: &backup.Jobs{}, Now: options.Now},
-			},
-			Kamaji: &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, SecretWatcher: follower},
+		Host: host,
+		Builtin: &builtin.Engine{
+			Hosting:  hosts,
+			Kinds:    kinds,
+			Keyring:  keys,
+			Stores:   stores,
+			Storage:  &storage.Reconciler{Keyring: keys, Stores: stores, Tasks: task.NewRunner[storage.VerifiedBackup](), Now: options.Now},
+			Rollouts: rollouts,
+			OwnImage: image,
 		},
+		Kamaji:        &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, SecretWatcher: secrets},
+		DefaultEngine: v1alpha2.Engine(options.DefaultEngine),
+		Publisher:     infra.NewPublisher(host, kinds, options.gates.Enabled(gateSkipInfra)),
+		Keyring:       keys,
+		Kinds:         kinds,
+		SecretWatcher: secrets,
+		Events:        events,
+		Mirror:        mirror,
+		Rollouts:      rollouts,
+		ProviderLease: client.ObjectKey{Namespace: options.KamajiProviderNamespace, Name: kamaji.ProviderLease},
+		Resync:        options.Resync,
+		Now:           options.Now,
 	}
 	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, Rollouts: rollouts, WatchFilter: options.WatchFilter, Now: options.Now}
 	backups := &backupcontroller.Reconciler{
 		Host: host, Keyring: keyring.Keyring{Host: host, SecretWatcher: kube.NewSecretWatcher(core.RESTClient())},
 		Stores: stores, Events: events, IsShard: options.WatchFilter != "", Now: options.Now,
 	}
+	schedules := &backupschedule.Reconciler{Host: host, Events: events, Now: options.Now}
 	gates := &gate.Reconciler{Host: host, Now: options.Now}
 	tunnels := &tunnelcontroller.Reconciler{Host: host, Now: options.Now}
-	return errors.Join(kube.IndexPods(ctx, mgr.GetFieldIndexer()), mgr.Add(stores), controlPlanes.SetupWithManager(ctx, mgr, workers), dataStores.SetupWithManager(mgr, workers),
-		backups.SetupWithManager(mgr, workers), gates.SetupWithManager(ctx, mgr, workers), tunnels.SetupWithManager(mgr, workers))
+
+	return errors.Join(
+		kube.IndexPods(ctx, mgr.GetFieldIndexer()),
+		backup.IndexByControlPlane(ctx, mgr.GetFieldIndexer()),
+		lastgood.IndexByOwner(ctx, mgr.GetFieldIndexer()),
+		mgr.Add(stores),
+		controlPlanes.SetupWithManager(ctx, mgr, controllerOptions(options)),
+		dataStores.SetupWithManager(mgr, controllerOptions(options)),
+		backups.SetupWithManager(mgr, controllerOptions(options)),
+		schedules.SetupWithManager(mgr, controllerOptions(options)),
+		gates.SetupWithManager(ctx, mgr, controllerOptions(options)),
+		tunnels.SetupWithManager(mgr, controllerOptions(options)))
+}
+
+// controllerOptions are those of one controller.
+func controllerOptions(options Options) controller.Options {
+	return controller.Options{
+		MaxConcurrentReconciles: options.Concurrency,
+		ReconciliationTimeout:   2 * time.Minute,
+		// A pass that returns an error is tried again as soon as one that waits. The default would back off for a quarter of an hour.
+		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, plane.DefaultInterval),
+		// Names are checked per process, and one process may run a manager after another has stopped.
+		SkipNameValidation: new(true),
+		// In controller-runtime 0.24 that queue can deadlock as it shuts down, and the lease is then not handed over.
+		UsePriorityQueue: new(false),
+	}
 }
 
 // ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod it is empty.

@@ -15,6 +15,12 @@ const (
 	ReasonEarlierStage      Reason = "WaitingForEarlierStage"
 )
 
+// Reasons of Reconciling and Stalled while they are false.
+const (
+	ReasonSettled    Reason = "Settled"
+	ReasonNotStalled Reason = "NotStalled"
+)
+
 // Reasons of EndpointAllocated and EndpointPublished.
 const (
 	ReasonAllocated              Reason = "Allocated"
@@ -67,6 +73,7 @@ const (
 // Reasons of backups, restores and migrations.
 const (
 	ReasonBackingUp        Reason = "BackingUp"
+	ReasonBackupOverdue    Reason = "BackupOverdue"
 	ReasonComplete         Reason = "Complete"
 	ReasonNotServed        Reason = "NotServed"
 	ReasonDestinationFails Reason = "DestinationFails"
@@ -83,6 +90,7 @@ const (
 const (
 	ReasonAnswering        Reason = "Answering"
 	ReasonWorkerTooOld     Reason = "WorkerTooOld"
+	ReasonUpgradeUnderWay  Reason = "UpgradeUnderWay"
 	ReasonSleeping         Reason = "Sleeping"
 	ReasonPodsStarting     Reason = "PodsStarting"
 	ReasonPodsRefused      Reason = "PodsRefused"

@@ -86,6 +86,10 @@ type KamajiControlPlaneStatus struct {
 	// DataStoreName is the DataStore that holds the data now. During a migration it differs from the spec's.
 	DataStoreName string `json:"dataStoreName,omitempty"`
 
+	// Storage is how the cluster's data stands.
+	// +optional
+	Storage StorageStatus `json:"storage,omitempty,omitzero"`
+
 	// Ready is true while the Available condition is.
 	// +optional
 	Ready bool `json:"ready"`
@@ -121,6 +125,68 @@ type KamajiControlPlaneStatus struct {
 	// +kubebuilder:default=true
 	ExternalManagedControlPlane *bool `json:"externalManagedControlPlane,omitempty"`
 }
+
+// StorageStatus is how the cluster's data stands.
+type StorageStatus struct {
+	// Transfer is present while a migration or a restore is asked for and has not ended.
+	Transfer *TransferStatus `json:"transfer,omitempty"`
+}
+
+// TransferStatus is how far a migration or a restore has come.
+type TransferStatus struct {
+	// Kind is Migration or Restore.
+	Kind TransferKind `json:"kind"`
+
+	// Phase is Pending, Verifying, Preparing, Stopping, Rechecking, Copying, Failed or Interrupted.
+	Phase TransferPhase `json:"phase"`
+
+	// DataStoreName is the DataStore that the data is going to.
+	DataStoreName string `json:"dataStoreName,omitempty"`
+
+	// Keys counts those copied so far.
+	Keys int64 `json:"keys,omitempty"`
+
+	// TotalKeys counts those to copy, once that is known.
+	TotalKeys int64 `json:"totalKeys,omitempty"`
+}
+
+// A TransferKind says where a transfer's data comes from.
+type TransferKind string
+
+// The kinds of transfer.
+const (
+	// TransferMigration copies the data from the DataStore in use.
+	TransferMigration TransferKind = "Migration"
+	// TransferRestore copies it from a backup.
+	TransferRestore TransferKind = "Restore"
+)
+
+// A TransferPhase is one state of a migration or a restore.
+type TransferPhase string
+
+// The phases in which the API serves.
+const (
+	// TransferPending is a migration whose source and target are being checked.
+	TransferPending TransferPhase = "Pending"
+	// TransferVerifying is a restore whose backup is being read to its end.
+	TransferVerifying TransferPhase = "Verifying"
+	// TransferPreparing waits for a turn, and makes the place that the data goes to.
+	TransferPreparing TransferPhase = "Preparing"
+	// TransferFailed is a migration that was given up. It waits for the retry annotation.
+	TransferFailed TransferPhase = "Failed"
+)
+
+// The phases in which the API is down.
+const (
+	// TransferStopping waits for the pods to go.
+	TransferStopping TransferPhase = "Stopping"
+	// TransferRechecking reads the backup once more, before a restore erases the data in use. Nothing is lost yet.
+	TransferRechecking TransferPhase = "Rechecking"
+	// TransferCopying empties the target, writes the keys, and reads them back.
+	TransferCopying TransferPhase = "Copying"
+	// TransferInterrupted is a restore that was withdrawn after it had begun to replace the data. It waits for another.
+	TransferInterrupted TransferPhase = "Interrupted"
+)
 
 // Initialization tells Cluster API when workers may be started.
 type Initialization struct {

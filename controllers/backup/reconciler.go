@@ -2,8 +2,8 @@
 package backup
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -25,8 +25,10 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/lastgood"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/status"
+	"github.com/hangar-capi/hangar/internal/task"
 )
 
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=backups,verbs=get;list;watch
@@ -38,7 +40,7 @@ const lookEvery = 2 * time.Second
 // Reconciler reconciles Backups.
 type Reconciler struct {
 	Host kube.Host
-	// Keyring's follower is this controller's.
+	// Keyring's SecretWatcher is this controller's.
 	Keyring keyring.Keyring
 	Stores  *catalog.Catalog
 	Events  events.EventRecorder
@@ -46,16 +48,17 @@ type Reconciler struct {
 	IsShard bool
 	Now     func() time.Time
 
-	jobs    backup.Jobs
+	tasks   *task.Runner[backup.Result]
 	written kube.Writes
 }
 
 // SetupWithManager adds the controller to a manager.
 func (r *Reconciler) SetupWithManager(mgr manager.Manager, options controller.Options) error {
+	r.tasks = task.NewRunner[backup.Result]()
 	return builder.ControllerManagedBy(mgr).Named("backup").WithOptions(options).
 		For(&hangarv1.Backup{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(r.Keyring.SecretWatcher).
-		WatchesRawSource(&r.jobs).
+		WatchesRawSource(r.tasks).
 		Complete(r)
 }
 
@@ -67,7 +70,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	if wanted == nil || meta.IsStatusConditionTrue(wanted.Status.Conditions, hangarv1.CompleteCondition) {
-		r.jobs.Stop(key)
+		r.tasks.Stop(key)
 		r.Keyring.SecretWatcher.Forget(key)
 		return reconcile.Result{}, nil
 	}
@@ -80,55 +83,75 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	figures, err := r.take(ctx, wanted, kcp)
 	verdict := plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonComplete, "The backup is whole at its destination."))
-	if err := r.report(ctx, wanted, status.OfBackup(wanted, figures, verdict)); err != nil {
+	r.Keyring.SecretWatcher.Prune(key)
+	statusErr := r.report(ctx, wanted, status.OfBackup(wanted, figures, verdict))
+	if err := errors.Join(plane.Unexpected(verdict), statusErr); err != nil {
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: lookEvery}, nil
 }
 
-func (r *Reconciler) take(ctx context.Context, wanted *hangarv1.Backup, kcp *v1alpha2.KamajiControlPlane) (figures hangarv1.BackupStatus, err error) {
+// take has the backup taken by a task, and returns its figures so far. It returns no error once the backup is complete.
+func (r *Reconciler) take(ctx context.Context, wanted *hangarv1.Backup, kcp *v1alpha2.KamajiControlPlane) (hangarv1.BackupStatus, error) {
 	key := client.ObjectKeyFromObject(wanted)
-	order, err := r.order(ctx, wanted, kcp)
+	order, err := r.orderFor(ctx, wanted, kcp)
 	if err != nil {
-		r.jobs.Stop(key)
-		return figures, err
+		r.tasks.Stop(key)
+		return hangarv1.BackupStatus{}, err
 	}
-	// A job has the control plane as it was, so it starts again if that changes in what a backup records.
-	record := order.ID.Record
-	job := r.jobs.Run(key, fmt.Sprint(wanted.UID, kcp.UID, order.ID.Cluster, order.Place.Digest, record.CA, record.Ran, record.Talos), true, order.Take)
-	result, hasEnded, err := job.Outcome()
-	if !hasEnded || err != nil {
-		figures.Keys, figures.TotalKeys = job.Keys.Load(), job.Total.Load()
-		return figures, cmp.Or(err, error(plane.Wait(v1alpha2.ReasonBackingUp, "The backup is being taken, or others come first.")))
+	record := order.Record
+	taking := r.tasks.Run(key, task.Task[backup.Result]{
+		Name: "take a backup",
+		// A task has the control plane as it was, so it starts again if that changes in what a backup records.
+		ID:      fmt.Sprint(wanted.UID, kcp.UID, order.ID.Cluster, order.Destination.URL, record.CA, record.Ran, record.Talos),
+		Inputs:  order.Destination.SecretVersions,
+		Retries: true,
+		Work:    order.Take,
+	})
+	if !taking.HasSucceeded() {
+		underWay := plane.Wait(v1alpha2.ReasonBackingUp, "The backup is being taken, or others come first.")
+		return hangarv1.BackupStatus{Keys: taking.Done, TotalKeys: taking.Total}, plane.VerdictOr(taking.Err, underWay)
 	}
+	result := taking.Result
 	return hangarv1.BackupStatus{
-		URL: order.File().String(), Keys: result.Records, TotalKeys: result.Records, Revision: result.Revision, Checksum: result.Checksum,
-		Size: resource.NewQuantity((result.Size+1023)/1024*1024, resource.BinarySI), TakenAt: new(metav1.NewTime(result.Taken)),
+		URL:       order.File().String(),
+		Keys:      result.Records,
+		TotalKeys: result.Records,
+		Revision:  result.Revision,
+		Checksum:  result.Checksum,
+		Size:      resource.NewQuantity((result.Size+1023)/1024*1024, resource.BinarySI),
+		TakenAt:   new(metav1.NewTime(result.Taken)),
 	}, nil
 }
 
-func (r *Reconciler) order(ctx context.Context, wanted *hangarv1.Backup, kcp *v1alpha2.KamajiControlPlane) (order backup.Order, err error) {
+// orderFor gathers what taking the backup needs, or says why it cannot be taken. The control plane is nil if there is none.
+func (r *Reconciler) orderFor(ctx context.Context, wanted *hangarv1.Backup, kcp *v1alpha2.KamajiControlPlane) (order backup.Order, err error) {
 	if kcp == nil {
 		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.controlPlaneName names no KamajiControlPlane in this namespace.")
 	}
-	order = backup.Order{Keyring: r.Keyring, Stores: r.Stores, Plane: kcp, Backup: wanted, Now: r.Now}
-	order.ID, err = plane.Identify(kcp, nil)
+	order = backup.Order{Keyring: r.Keyring, Stores: r.Stores, Now: r.Now, Backup: wanted, Spec: kcp.Spec, ID: plane.Identify(kcp, nil)}
 	order.ID.Cluster = plane.ClusterName(kcp)
+	order.Record, err = plane.ReadRecord(kcp.Annotations)
+	if err != nil {
+		return order, err
+	}
+	order.Spec.Backup, err = lastgood.BackupSchedule(ctx, r.Host, kcp)
+	if err != nil {
+		return order, err
+	}
 	destination := wanted.Spec.Destination
-	if destination == nil && kcp.Spec.Backup != nil {
-		destination = &kcp.Spec.Backup.Destination
+	if destination == nil && order.Spec.Backup != nil {
+		destination = &order.Spec.Backup.Destination
 	}
 	switch {
-	case err != nil:
-		return order, err
-	case order.ID.Record.Engine == v1alpha2.EngineKamaji:
+	case order.Record.Engine == v1alpha2.EngineKamaji:
 		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.controlPlaneName names a control plane of the Kamaji engine, which Hangar cannot back up.")
 	case destination == nil:
-		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.destination is needed, since the control plane has no spec.backup.")
-	case order.ID.Record.Storage == "" || order.ID.Cluster == "":
+		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.destination is needed, since the control plane has no valid spec.backup.")
+	case order.Record.Storage == "" || order.ID.Cluster == "":
 		return order, plane.Wait(v1alpha2.ReasonNotServed, "The control plane has to serve first.")
 	}
-	order.Place, err = backup.Locate(ctx, r.Host, r.Keyring.SecretWatcher, client.ObjectKeyFromObject(wanted), *destination)
+	order.Destination, err = backup.Locate(ctx, r.Host, r.Keyring.SecretWatcher, client.ObjectKeyFromObject(wanted), *destination)
 	return order, err
 }
 

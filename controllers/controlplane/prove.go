@@ -7,10 +7,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/scale"
 	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/tenant"
 )
@@ -22,124 +22,144 @@ const (
 	requiredTimeout, optionalTimeout = 5 * time.Second, 2 * time.Second
 )
 
-// A sighting is what a visit to the tenant found beside the verdicts.
-type sighting struct {
-	furnished bool
-	// gate is the verdict on the gate's pods. It is Unknown if they were not looked for.
-	gate     plane.Verdict
-	rotation plane.RotationFacts
+// A session is one pass's connection to its tenant, through the in-cluster Service. It is the result of connect.
+type session struct {
+	// ctx ends when the tenant has had its time.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// client is nil unless the API server has answered.
+	client    *tenant.Client
+	apiServer plane.Verdict
+	pods      *plane.Pods
+	attempts  readiness.Attempts
 }
 
-// prove fills in the verdicts that need the tenant's API server. All but the endpoint's are proven through the in-cluster Service.
-func (s *pass) prove(ctx context.Context, state engine.State, onCluster bool, report *status.Report) (seen sighting) {
-	report.Join = plane.Skip(v1alpha2.ReasonEarlierStage, "The API server has to answer first.")
-	if verdict, found := withoutAsking(state); found {
-		report.APIServer = verdict
-		return seen
+func (s session) close() {
+	s.cancel()
+	if s.client != nil {
+		s.client.Close()
+	}
+}
+
+// connect asks the API server whether it is ready, if a pod can be expected to answer.
+func (s *pass) connect(ctx context.Context, access readiness.Access, workload status.Workload, replicas scale.Replicas, attempts readiness.Attempts) session {
+	opened := session{pods: workload.Pods, attempts: attempts}
+	opened.ctx, opened.cancel = context.WithTimeout(ctx, tenantTimeout)
+	if why, isPointless := readiness.WhyNotAsk(access, workload, replicas); isPointless {
+		opened.apiServer = why
+		return opened
 	}
 	s.turn.Yield()
-	c, err := tenant.Connect(s.Host.Network, state.Access, *state.Admin)
+	c, err := tenant.Connect(s.Host.Network, access.Endpoint, *access.Admin)
 	if err != nil {
-		report.APIServer = plane.VerdictOf(err)
-		return seen
+		opened.apiServer = plane.VerdictOf(err)
+		return opened
 	}
-	defer c.Close()
-	ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
-	defer cancel()
-	s.attempts.PodsReadySince(state.Pods.ReadySince)
 
-	err = s.attempts.Run(v1alpha2.APIServerReadyCondition, c.Endpoint.String(), func() error { return readiness.APIServer(ctx, c) })
-	if report.APIServer = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonAnswering, "The API server answers at %s.", c.Endpoint)); err != nil {
-		return seen
+	opened.attempts = attempts.WithPodsReadySince(workload.Pods.ReadySince)
+	check := readiness.Check{Condition: v1alpha2.APIServerReadyCondition, Address: c.Endpoint.String()}
+	err = opened.attempts.GivenUp(check)
+	if err == nil {
+		err = readiness.APIServer(opened.ctx, c)
+		opened.attempts, err = opened.attempts.Count(check, err, s.Now())
 	}
-	served, required := s.id.Record.Served, s.id.Policy.RequireEndpoint
-	if required {
-		report.Reachable = s.reach(ctx, c)
+	opened.apiServer = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonAnswering, "The API server answers at %s.", c.Endpoint))
+	if err != nil {
+		c.Close()
+		return opened
+	}
+	opened.client = c
+	return opened
+}
+
+// prove makes a real request for each further claim of readiness. synced is the verdict on the tenant's objects, if Hangar writes those.
+func (s *pass) prove(session session, isOnCluster bool, synced plane.Verdict) status.Proof {
+	ctx, c, attempts := session.ctx, session.client, session.attempts
+	hasServed, isRequired := s.record.Served, s.id.Policy.RequireEndpoint
+	proof := status.Proof{APIServer: session.apiServer, IsEndpointRequired: isRequired}
+	if c != nil && isRequired {
+		attempts, proof.Reachable = s.proveRequiredEndpoint(ctx, c, attempts)
 	}
 	switch {
-	case !served && !onCluster:
-		report.Join = plane.Wait(v1alpha2.ReasonNotOnCluster, "The Cluster's endpoint is not this control plane's, so workers would be sent elsewhere.")
-	case !served && required && !report.Reachable.IsDone():
-		report.Join = plane.Skip(v1alpha2.ReasonEarlierStage, "The endpoint has to answer first, since spec.readiness.requireEndpoint is on.")
+	case c == nil:
+		proof.Join = plane.Skip(v1alpha2.ReasonEarlierStage, "The API server has to answer first.")
+	case !hasServed && !isOnCluster:
+		proof.Join = plane.Wait(v1alpha2.ReasonNotOnCluster, "The Cluster's endpoint is not this control plane's, so workers would be sent elsewhere.")
+	case !hasServed && isRequired && !proof.Reachable.IsDone():
+		proof.Join = plane.Skip(v1alpha2.ReasonEarlierStage, "The endpoint has to answer first, since spec.readiness.requireEndpoint is on.")
 	default:
-		seen.furnished = s.join(ctx, c, state, report)
+		attempts, proof.Join = s.proveJoin(ctx, c, attempts, synced)
 	}
-	if !served && !report.Join.IsDone() {
-		return seen
+	proof.Attempts = attempts.Status(s.kcp.Generation)
+
+	// The rest matters only once workers may exist.
+	mayHaveWorkers := hasServed || proof.Join.IsDone()
+	if c == nil || !mayHaveWorkers {
+		return proof
 	}
-	if wanted := s.kcp.Spec.RemediationGate; wanted != nil && s.id.Record.Gate.Opened.IsZero() {
-		seen.gate = gate.Look(ctx, c, wanted.Pods)
+	if wanted := s.kcp.Spec.RemediationGate; wanted != nil && s.record.Gate.Opened.IsZero() {
+		proof.GatePods = gate.Look(ctx, c, wanted.Pods)
 	}
-	if !required {
-		report.Reachable = s.reach(ctx, c)
+	if !isRequired {
+		proof.Reachable = s.proveOptionalEndpoint(ctx, c)
 	}
-	if served && s.kcp.Spec.Addons.Konnectivity != nil {
-		report.Tunnel = readiness.Tunnel(ctx, c)
+	if hasServed && s.kcp.Spec.Addons.Konnectivity != nil {
+		proof.Tunnel = readiness.Tunnel(ctx, c)
 	}
-	if report.Tunnel.IsDone() && s.id.Record.Engine == v1alpha2.EngineBuiltin {
-		if err := c.Rediscover(ctx, *state.Pods); err != nil {
+	if proof.Tunnel.IsDone() && s.record.Engine == v1alpha2.EngineBuiltin {
+		if err := c.Rediscover(ctx, *session.pods); err != nil {
 			log.FromContext(ctx).Error(err, "Cannot have new API servers find the aggregated APIs at once")
 		}
 	}
-	if s.id.Record.Rotation.Stage != "" {
-		seen.rotation = s.rotationFacts(ctx, state, seen.furnished, report.Tunnel)
-	}
-	return seen
+	return proof
 }
 
-func (s *pass) join(ctx context.Context, c *tenant.Client, state engine.State, report *status.Report) (furnished bool) {
-	err := s.attempts.Run(v1alpha2.WorkersCanJoinCondition, c.Endpoint.String(), func() (err error) {
-		if state.Furnish != nil {
-			err = state.Furnish(ctx, c)
-			furnished = err == nil
-		}
-		if !s.id.Record.Served {
-			if err != nil {
-				return err
-			}
-			return readiness.FirstJoin(ctx, c, s.Now())
-		}
+// proveJoin tries what a joining worker would.
+func (s *pass) proveJoin(ctx context.Context, c *tenant.Client, attempts readiness.Attempts, synced plane.Verdict) (readiness.Attempts, plane.Verdict) {
+	check := readiness.Check{Condition: v1alpha2.WorkersCanJoinCondition, Address: c.Endpoint.String()}
+	if err := attempts.GivenUp(check); err != nil {
+		return attempts, plane.VerdictOf(err)
+	}
+	var err error
+	switch {
+	case s.record.Served:
 		// What joining needs was there before. A tenant's webhook that refuses an add-on does not take that away.
-		report.Upkeep = plane.VerdictOr(err, report.Upkeep)
-		return readiness.LaterJoin(ctx, c)
-	})
-	report.Join = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonJoinProven, "A worker can find the cluster and read its configuration."))
-	return furnished
-}
-
-// reach counts its attempts only if the endpoint is required: workers may well reach an address that the manager cannot.
-func (s *pass) reach(ctx context.Context, c *tenant.Client) plane.Verdict {
-	endpoint := s.id.Record.Endpoint
-	if !endpoint.IsSet() {
-		return plane.Skip(v1alpha2.ReasonEarlierStage, "There is no endpoint.")
-	}
-	answers := plane.Succeed(v1alpha2.ReasonAnswering, "%s answers as this cluster.", endpoint)
-	if !s.id.Policy.RequireEndpoint {
-		return plane.VerdictOr(readiness.Endpoint(ctx, c, endpoint, optionalTimeout), answers)
-	}
-	return plane.VerdictOr(s.attempts.Run(v1alpha2.EndpointReachableCondition, endpoint.String(), func() error {
-		return readiness.Endpoint(ctx, c, endpoint, requiredTimeout)
-	}), answers)
-}
-
-// withoutAsking gives the verdict on an API server that cannot be expected to answer.
-func withoutAsking(state engine.State) (plane.Verdict, bool) {
-	switch pods := state.Pods; {
-	case pods == nil:
-		return plane.Skip(state.Workload.Reason, "%s", state.Workload.Message), true
-	case pods.Ready > 0 && state.Admin != nil:
-		return plane.Verdict{}, false
-	case pods.Ready > 0:
-		return plane.Skip(v1alpha2.ReasonEarlierStage, "There is no administrator's kubeconfig to ask the API server with."), true
-	case state.Workload.State > plane.Done:
-		return state.Workload, true
-	case pods.Wanted == 0 && state.Workload.IsDone():
-		return plane.Wait(v1alpha2.ReasonSleeping, "spec.replicas is 0. The data is kept."), true
-	case pods.Wanted == 0:
-		return plane.Skip(v1alpha2.ReasonEarlierStage, "The pods need the endpoint, the certificates and the datastore."), true
-	case pods.Trouble.State != plane.Unknown:
-		return pods.Trouble, true
+		err = readiness.LaterJoin(ctx, c)
+	case synced.IsUnmet():
+		err = synced
 	default:
-		return plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for a pod to be ready."), true
+		err = readiness.FirstJoin(ctx, c, s.Now())
 	}
+	attempts, err = attempts.Count(check, err, s.Now())
+	return attempts, plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonJoinProven, "A worker can find the cluster and read its configuration."))
+}
+
+var noEndpoint = plane.Skip(v1alpha2.ReasonEarlierStage, "There is no endpoint.")
+
+func answersAt(endpoint plane.Endpoint) plane.Verdict {
+	return plane.Succeed(v1alpha2.ReasonAnswering, "%s answers as this cluster.", endpoint)
+}
+
+// proveRequiredEndpoint asks the published endpoint, and counts the attempt.
+func (s *pass) proveRequiredEndpoint(ctx context.Context, c *tenant.Client, attempts readiness.Attempts) (readiness.Attempts, plane.Verdict) {
+	endpoint := s.record.Endpoint
+	if !endpoint.IsSet() {
+		return attempts, noEndpoint
+	}
+	check := readiness.Check{Condition: v1alpha2.EndpointReachableCondition, Address: endpoint.String()}
+	err := attempts.GivenUp(check)
+	if err == nil {
+		err = readiness.Endpoint(ctx, c, endpoint, requiredTimeout)
+		attempts, err = attempts.Count(check, err, s.Now())
+	}
+	return attempts, plane.VerdictOr(err, answersAt(endpoint))
+}
+
+// proveOptionalEndpoint asks it, and counts nothing: workers may well reach an address that the manager cannot.
+func (s *pass) proveOptionalEndpoint(ctx context.Context, c *tenant.Client) plane.Verdict {
+	endpoint := s.record.Endpoint
+	if !endpoint.IsSet() {
+		return noEndpoint
+	}
+	return plane.VerdictOr(readiness.Endpoint(ctx, c, endpoint, optionalTimeout), answersAt(endpoint))
 }

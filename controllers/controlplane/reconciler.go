@@ -1,8 +1,9 @@
-// Package controlplane reconciles KamajiControlPlanes. It orders the steps, and is the only writer of their status.
+// Package controlplane reconciles KamajiControlPlanes. It orders the steps, and is the only writer of their record and their status.
+//
+// Reconcile has the guards. reconcileNormal begins a pass, and reconcileBuiltin and reconcileKamaji each list its steps.
 package controlplane
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -17,8 +18,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/builtin"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kamaji"
+	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/pacing"
@@ -27,23 +30,22 @@ import (
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
-// The longest pauses after a pass that depended on what cannot be watched.
 const (
-	gatePause      = 3 * time.Second  // pods in the tenant
-	asidePause     = 15 * time.Second // an address that does not answer
-	unwatchedPause = 30 * time.Second // a person's remedy, or DNS
-	standDownPause = 10 * time.Second // the lease of Kamaji's provider
-	silentPause    = 30 * time.Second // an API server that lets every request time out
+	// clusterGrace is how long a new control plane without a Cluster goes without a status.
+	clusterGrace = 2 * time.Second
+	// standDownPause is how often the lease of Kamaji's provider is looked at while that holds it.
+	standDownPause = 10 * time.Second
 )
-
-// clusterGrace is how long a new control plane without a Cluster goes without a status.
-const clusterGrace = 2 * time.Second
 
 // Reconciler reconciles control planes.
 type Reconciler struct {
-	Host          kube.Host
-	Engines       Engines
+	Host    kube.Host
+	Builtin *builtin.Engine
+	Kamaji  *kamaji.Engine
+	// DefaultEngine runs a new control plane that names none.
+	DefaultEngine v1alpha2.Engine
 	Publisher     *infra.Publisher
+	Keyring       keyring.Keyring
 	Kinds         *kube.Kinds
 	SecretWatcher *kube.SecretWatcher
 	Events        events.EventRecorder
@@ -62,22 +64,21 @@ type Reconciler struct {
 
 // Reconcile makes one pass.
 func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	turn, ok := r.lanes.Enter(ctx, request.NamespacedName)
-	if !ok {
+	key := request.NamespacedName
+	turn, hasTurn := r.lanes.Enter(ctx, key)
+	if !hasTurn {
 		return reconcile.Result{RequeueAfter: wait.Jitter(plane.DefaultInterval, 1)}, nil
 	}
-	var report status.Report
-	defer func() { turn.End(report.GotNoAnswer()) }()
-	defer r.Rollouts.Passed(request.NamespacedName)
-	kcp, err := kube.GetAfterOwnWrites[v1alpha2.KamajiControlPlane](ctx, r.Host, &r.written, request.NamespacedName)
+	gotNoAnswer := false
+	defer func() { turn.End(gotNoAnswer) }()
+	defer r.Rollouts.Passed(key)
+
+	kcp, err := kube.GetAfterOwnWrites[v1alpha2.KamajiControlPlane](ctx, r.Host, &r.written, key)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
 	if kcp == nil {
-		r.pace.Forget(request.NamespacedName)
-		r.SecretWatcher.Forget(request.NamespacedName)
-		r.Engines.Builtin.Forget(request.NamespacedName)
-		metrics.ForgetControlPlane(request.Namespace, request.Name)
+		r.forget(key)
 		return reconcile.Result{}, nil
 	}
 	isStandingDown, err := r.standDown(ctx, kcp)
@@ -93,38 +94,42 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 
 	// Pause outranks deletion: a move deletes paused objects, and their data must survive.
-	if annotations.HasPaused(kcp) || cluster != nil && annotations.IsPaused(cluster, kcp) {
-		r.Rollouts.Leave(request.NamespacedName) // pausing is how a failed rollout is set aside
-		return reconcile.Result{}, r.report(ctx, kcp, status.Paused(kcp))
+	if isPaused(kcp, cluster) {
+		r.Builtin.StopTasks(key)
+		r.Rollouts.Leave(key) // pausing is how a failed rollout is set aside
+		return reconcile.Result{}, r.writeStatus(ctx, kcp, status.Paused(kcp))
 	}
 	if !kcp.DeletionTimestamp.IsZero() {
-		r.Rollouts.Leave(request.NamespacedName)
-		var isGone bool
-		if report.Upkeep, isGone = r.release(ctx, kcp, cluster); isGone {
-			return reconcile.Result{}, nil
-		}
-		if err := r.report(ctx, kcp, status.Deleting(kcp, report.Upkeep)); err != nil {
-			return reconcile.Result{}, err
-		}
-		return r.next(request.NamespacedName, report), nil
+		r.Rollouts.Leave(key)
+		obstacle := r.reconcileDelete(ctx, kcp, cluster)
+		gotNoAnswer = obstacle.State >= plane.Retrying
+		return r.reportDeletion(ctx, kcp, obstacle)
 	}
-
 	// A manifest's Cluster is usually a moment behind. That is not worth a write.
 	if cluster == nil && time.Since(kcp.CreationTimestamp.Time).Abs() < clusterGrace {
 		return reconcile.Result{RequeueAfter: clusterGrace / 2}, nil
 	}
-	report = r.converge(ctx, kcp, cluster, turn)
-	if err := r.report(ctx, kcp, status.From(kcp, report)); err != nil {
-		return reconcile.Result{}, err
+
+	this := &pass{Reconciler: r, kcp: kcp, cluster: cluster, id: plane.Identify(kcp, cluster), turn: turn}
+	results := this.reconcileNormal(ctx)
+	gotNoAnswer = results.GotNoAnswer()
+	r.SecretWatcher.Prune(key)
+	return r.report(ctx, this.kcp, this.id.Policy, results)
+}
+
+func isPaused(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) bool {
+	if cluster == nil {
+		return annotations.HasPaused(kcp)
 	}
-	next := r.next(request.NamespacedName, report)
-	if report.NextBackup != 0 {
-		next.RequeueAfter = min(next.RequeueAfter, max(report.NextBackup, time.Millisecond))
-	}
-	if after := kcp.Spec.Rollout.After; after != nil && after.After(r.Now()) {
-		next.RequeueAfter = min(next.RequeueAfter, max(after.Sub(r.Now()), time.Millisecond))
-	}
-	return next, nil
+	return annotations.IsPaused(cluster, kcp)
+}
+
+// forget drops what is kept in memory for a control plane that has gone.
+func (r *Reconciler) forget(key types.NamespacedName) {
+	r.pace.Forget(key)
+	r.SecretWatcher.Forget(key)
+	r.Builtin.Forget(key)
+	metrics.ForgetControlPlane(key.Namespace, key.Name)
 }
 
 // standDown says whether Kamaji's provider is at work. The two would fight over every field, the status included,
@@ -141,54 +146,18 @@ func (r *Reconciler) standDown(ctx context.Context, kcp *v1alpha2.KamajiControlP
 	return true, nil
 }
 
-// clusterOf returns nil if there is none. It finds the owning Cluster by its name, which unlike its UID survives a restore. Cluster API takes seconds
-// to set the owner reference, so until then it is the one Cluster that names this control plane.
+// clusterOf returns the control plane's Cluster, or nil. It finds the owner by its name, which unlike its UID survives a restore.
+// Cluster API takes seconds to set the owner reference, so until then it is the one Cluster that names this control plane.
 func (r *Reconciler) clusterOf(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) (*clusterv1.Cluster, error) {
-	name := plane.OwnerName(kcp)
-	if name == "" {
-		var naming clusterv1.ClusterList
-		if err := r.Host.Client.List(ctx, &naming, client.InNamespace(kcp.Namespace), client.MatchingFields{controlPlaneIndex: kcp.Name}); err != nil || len(naming.Items) != 1 || naming.Items[0].DeletionTimestamp != nil {
-			return nil, err
-		}
-		return &naming.Items[0], nil
+	if name := plane.OwnerName(kcp); name != "" {
+		return kube.GetCachedOrLive[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: kcp.Namespace, Name: name})
 	}
-	cluster, err := kube.GetCachedOrLive[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: kcp.Namespace, Name: name})
-	if err != nil {
-		return nil, fmt.Errorf("finding the owner: %w", err)
+	var naming clusterv1.ClusterList
+	if err := r.Host.Client.List(ctx, &naming, client.InNamespace(kcp.Namespace), client.MatchingFields{controlPlaneIndex: kcp.Name}); err != nil {
+		return nil, fmt.Errorf("listing the Clusters that name this control plane: %w", err)
 	}
-	return cluster, nil
-}
-
-// next schedules the pass that no watch would bring about.
-func (r *Reconciler) next(key types.NamespacedName, report status.Report) reconcile.Result {
-	interval := cmp.Or(report.Policy.Interval, plane.DefaultInterval)
-	retry := func(verdict plane.Verdict, longest time.Duration) reconcile.Result {
-		return reconcile.Result{RequeueAfter: r.pace.Pause(key, verdict.Reason, r.Now(), longest)}
+	if len(naming.Items) != 1 || !naming.Items[0].DeletionTimestamp.IsZero() {
+		return nil, nil
 	}
-	if retrying, found := report.First(plane.Retrying); found {
-		// Where no attempts are counted, a fleet that has long been silent need not cost a pass each in every interval.
-		if retrying == report.APIServer && retrying.Reason == v1alpha2.ReasonTimedOut && report.Policy.MaxAttempts == 0 {
-			return retry(retrying, max(interval, silentPause))
-		}
-		return retry(retrying, interval)
-	}
-	// Nothing in a hosting cluster is watched.
-	if waiting, found := report.Awaited(); found && report.Record.Remote {
-		return retry(waiting, interval)
-	}
-	if report.Gate != nil && report.Gate.State == plane.Retrying {
-		return reconcile.Result{RequeueAfter: gatePause}
-	}
-	// These may last long in a sound cluster, so they are allowed to slow down further.
-	for _, aside := range []plane.Verdict{report.Rotation, report.Tunnel, report.Reachable, report.FromPods, report.Backup} {
-		if aside.State == plane.Retrying {
-			return retry(aside, min(r.Resync, max(interval, asidePause)))
-		}
-	}
-	r.pace.Forget(key)
-	pause := r.Resync
-	if _, found := report.First(plane.Stalled); found || report.Unwatched {
-		pause = min(pause, unwatchedPause)
-	}
-	return reconcile.Result{RequeueAfter: wait.Jitter(pause, 0.2)}
+	return &naming.Items[0], nil
 }

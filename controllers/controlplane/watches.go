@@ -48,6 +48,7 @@ import (
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io;vmware.infrastructure.cluster.x-k8s.io,resources=*,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=list;watch
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=datastores,verbs=get;list;watch;create
+// +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=backups,verbs=list;watch
 // +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch
@@ -85,12 +86,13 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		Watches(&corev1.Secret{}, owned).
 		Watches(&corev1.Pod{}, owned).
 		Watches(&appsv1.Deployment{}, owned).
+		Watches(&appsv1.ControllerRevision{}, owned).
 		Watches(&policyv1.PodDisruptionBudget{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&hangarv1.Backup{}, handler.EnqueueRequestsFromMapFunc(byBackup), builder.WithPredicates(onUpdate(backupChanged))).
 		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(r.byMachine), builder.WithPredicates(onUpdate(nodeChanged))).
 		WatchesRawSource(r.SecretWatcher).
 		WatchesRawSource(source.Func(r.startRollouts)).
-		WatchesRawSource(r.Engines.Builtin.Mover.Jobs).
+		WatchesRawSource(r.Builtin.Storage.Tasks).
 		Build(r)
 	r.Kinds.OnFirstUse = func(kind schema.GroupKind, informer cache.Informer) error {
 		events := &source.Informer{Informer: informer}
@@ -141,10 +143,6 @@ func (r *Reconciler) startRollouts(ctx context.Context, queue workqueue.TypedRat
 
 func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	return errors.Join(
-		indexer.IndexField(ctx, &hangarv1.Backup{}, backupIndex, func(object client.Object) []string {
-			one, _ := object.(*hangarv1.Backup)
-			return []string{one.Spec.ControlPlaneName}
-		}),
 		indexer.IndexField(ctx, &clusterv1.Cluster{}, controlPlaneIndex, func(cluster client.Object) (names []string) {
 			for _, named := range byControlPlaneRef(ctx, cluster) {
 				names = append(names, named.Name)

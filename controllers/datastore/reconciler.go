@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -58,7 +59,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	if store == nil {
-		r.Stores.Forget(ctx, request.Name)
+		r.Stores.Forget(request.Name)
 		r.pace.Forget(request.NamespacedName)
 		metrics.ForgetStore(request.Name)
 		return reconcile.Result{}, nil
@@ -68,22 +69,42 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, r.noteRolling(ctx, store, "") // this manager's control planes may use it all the same
 	}
 
-	users, err := r.hold(ctx, store)
-	if err != nil || !store.DeletionTimestamp.IsZero() && len(users) == 0 {
+	var users []string
+	if store.DeletionTimestamp.IsZero() {
+		store, err = r.patchFinalizer(ctx, store, controllerutil.AddFinalizer)
+	} else {
+		users, err = r.reconcileDelete(ctx, store)
+	}
+	if err != nil || store == nil {
 		return reconcile.Result{}, err
+	}
+	if isGone := !store.DeletionTimestamp.IsZero() && len(users) == 0; isGone {
+		return reconcile.Result{}, nil
 	}
 
-	report := status.StoreReport{Awaited: users}
-	var awaited string
+	var pass outcome
 	if store.Spec.Managed != nil {
-		awaited = r.runManaged(ctx, store, &report)
+		pass = r.reconcileManaged(ctx, store)
 	} else {
-		report.Serving = plane.VerdictOr(r.tendExternal(ctx, store, &report), plane.Succeed(v1alpha2.ReasonServing, "The database answers, and keeps its tenants apart."))
+		pass = r.reconcileExternal(ctx, store)
 	}
-	if err := errors.Join(r.noteRolling(ctx, store, awaited), r.report(ctx, store, status.OfDataStore(store, report))); err != nil {
+	pass.Users = users
+	r.Stores.SecretWatcher.Prune(request.NamespacedName)
+	rollingErr := r.noteRolling(ctx, store, pass.awaitedStore)
+	statusErr := r.report(ctx, store, status.OfDataStore(store, pass.StoreResults))
+	if err := errors.Join(plane.Unexpected(pass.Apply, pass.Serve, pass.Heal), pass.upkeepErr, rollingErr, statusErr); err != nil {
 		return reconcile.Result{}, err
 	}
-	return r.next(request.NamespacedName, report), nil
+	return r.next(request.NamespacedName, pass.StoreResults), nil
+}
+
+// An outcome is what one pass has found.
+type outcome struct {
+	status.StoreResults
+	// awaitedStore is the store that this one's tenants wait for before they roll. It is this one while its members are being replaced.
+	awaitedStore string
+	// upkeepErr is from work that the store serves without, such as compacting. No condition shows it.
+	upkeepErr error
 }
 
 // noteRolling holds back the paced rollouts of a store's tenants while its members, or those of the awaited store, are being replaced.
@@ -101,43 +122,49 @@ func (r *Reconciler) noteRolling(ctx context.Context, store *hangarv1.DataStore,
 	return nil
 }
 
-func (r *Reconciler) next(key client.ObjectKey, report status.StoreReport) reconcile.Result {
-	for _, verdict := range []plane.Verdict{report.Applied, report.Serving, report.Healing} {
+// next schedules the pass that no watch would bring about.
+func (r *Reconciler) next(key client.ObjectKey, results status.StoreResults) reconcile.Result {
+	for _, verdict := range []plane.Verdict{results.Apply, results.Serve, results.Heal} {
 		if verdict.State == plane.Retrying {
 			return reconcile.Result{RequeueAfter: r.pace.Pause(key, verdict.Reason, r.Now(), plane.DefaultInterval)}
 		}
 	}
 	r.pace.Forget(key)
-	if usage := report.Usage; usage != nil && (usage.IsTight || usage.Alarm) {
+	if usage := results.Measure.Usage; usage != nil && (usage.IsTight || usage.Alarm) {
 		return reconcile.Result{RequeueAfter: plane.DefaultInterval}
 	}
 	return reconcile.Result{RequeueAfter: checkEvery}
 }
 
-// hold keeps the finalizer on a store until it is deleted and unused. Once it is deleted, hold names its users.
-func (r *Reconciler) hold(ctx context.Context, store *hangarv1.DataStore) (users []string, err error) {
-	before, change := store.DeepCopy(), controllerutil.AddFinalizer
-	if !store.DeletionTimestamp.IsZero() {
-		// Past the cache, which may hold only this manager's share of them.
-		var all v1alpha2.KamajiControlPlaneList
-		if err := r.Host.Live.List(ctx, &all); err != nil {
-			return nil, fmt.Errorf("listing control planes: %w", err)
-		}
-		for _, kcp := range all.Items {
-			if slices.Contains(plane.DataStoresOf(&kcp), store.Name) {
-				users = append(users, client.ObjectKeyFromObject(&kcp).String())
-			}
-		}
-		change = controllerutil.RemoveFinalizer
+// reconcileDelete lets a deleted store go once no control plane uses it. Until then it names those that do.
+func (r *Reconciler) reconcileDelete(ctx context.Context, store *hangarv1.DataStore) (users []string, err error) {
+	// Past the cache, which may hold only this manager's share of them.
+	var all v1alpha2.KamajiControlPlaneList
+	if err := r.Host.Live.List(ctx, &all); err != nil {
+		return nil, fmt.Errorf("listing control planes: %w", err)
 	}
-	if len(users) > 0 || !change(store, hangarv1.Finalizer) {
-		return users, nil
+	for _, kcp := range all.Items {
+		if slices.Contains(plane.DataStoresOf(&kcp), store.Name) {
+			users = append(users, client.ObjectKeyFromObject(&kcp).String())
+		}
 	}
-	if err := r.Host.Client.Patch(ctx, store, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+	if len(users) == 0 {
+		_, err = r.patchFinalizer(ctx, store, controllerutil.RemoveFinalizer)
+	}
+	return users, err
+}
+
+// patchFinalizer adds or removes the finalizer. It returns the store as it then stands, or nil if that has gone.
+func (r *Reconciler) patchFinalizer(ctx context.Context, store *hangarv1.DataStore, change func(client.Object, string) bool) (*hangarv1.DataStore, error) {
+	changed := store.DeepCopy()
+	if hasChanged := change(changed, hangarv1.Finalizer); !hasChanged {
+		return store, nil
+	}
+	if err := r.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(store, client.MergeFromWithOptimisticLock{})); err != nil {
 		return nil, client.IgnoreNotFound(fmt.Errorf("writing the finalizer: %w", err))
 	}
-	r.written.Note(store)
-	return nil, nil
+	r.written.Note(changed)
+	return changed, nil
 }
 
 func (r *Reconciler) report(ctx context.Context, store *hangarv1.DataStore, now hangarv1.DataStoreStatus) error {
@@ -147,4 +174,27 @@ func (r *Reconciler) report(ctx context.Context, store *hangarv1.DataStore, now 
 		announce.Changes(ctx, r.Events, changed, store.Status.Conditions, now.Conditions)
 	}
 	return err
+}
+
+// secure opens a store, and has it show that it answers and keeps its tenants apart.
+func (r *Reconciler) secure(ctx context.Context, store *hangarv1.DataStore) (catalog.Store, error) {
+	opened, err := r.Stores.Open(ctx, store)
+	if err != nil {
+		return opened, err
+	}
+	return opened, opened.Secure(ctx)
+}
+
+// markServed notes on the object that the store may hold data from now on.
+func (r *Reconciler) markServed(ctx context.Context, store *hangarv1.DataStore) error {
+	if metav1.HasAnnotation(store.ObjectMeta, hangarv1.ServedAnnotation) {
+		return nil
+	}
+	marked := store.DeepCopy()
+	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, hangarv1.ServedAnnotation, "true")
+	if err := r.Host.Client.Patch(ctx, marked, client.MergeFrom(store)); err != nil {
+		return kube.WriteError(err, store)
+	}
+	r.written.Note(marked)
+	return nil
 }

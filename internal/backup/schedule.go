@@ -11,14 +11,13 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/bucket"
-	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // DueLayout spells the time at which a backup was due, so that it sorts.
 const DueLayout = "20060102T1504Z"
 
-// Keep is how many scheduled backups are kept.
-func Keep(spec v1alpha2.BackupSchedule) int { return int(cmp.Or(spec.Keep, 24)) }
+// RetentionCount is how many scheduled backups are kept.
+func RetentionCount(spec v1alpha2.BackupSchedule) int { return int(cmp.Or(spec.Keep, 24)) }
 
 // A Schedule says when backups are due.
 type Schedule struct{ cron cron.Schedule }
@@ -46,25 +45,32 @@ func (s Schedule) Around(now time.Time) (last, next time.Time) {
 	return last, s.cron.Next(now)
 }
 
-// Check refuses a schedule or a URL that cannot be used. A URL is left out of the message, since it may hold a secret.
-func Check(p *plane.Plane) (problems field.ErrorList) {
-	spec := field.NewPath("spec")
-	if wanted := p.Spec.Backup; wanted != nil {
-		if _, err := ParseSchedule(wanted.Schedule); wanted.Schedule != "" && err != nil {
-			problems = append(problems, field.Invalid(spec.Child("backup", "schedule"), wanted.Schedule, err.Error()))
-		}
-		if _, err := bucket.Parse(wanted.Destination.URL); err != nil {
-			problems = append(problems, field.Invalid(spec.Child("backup", "destination", "url"), field.OmitValueType{}, err.Error()))
-		}
+// CheckSchedule refuses a spec.backup that cannot be used. A URL is left out of the message, since it may hold a secret.
+func CheckSchedule(wanted *v1alpha2.BackupSchedule) (problems field.ErrorList) {
+	if wanted == nil {
+		return nil
 	}
-	if p.Restore != nil {
-		source, err := bucket.Parse(p.Restore.Source.URL)
-		if err == nil && source.Path == "" {
-			err = errors.New("must name one backup")
-		}
-		if err != nil {
-			problems = append(problems, field.Invalid(spec.Child("restore", "source", "url"), field.OmitValueType{}, err.Error()))
-		}
+	path := field.NewPath("spec", "backup")
+	if _, err := ParseSchedule(wanted.Schedule); wanted.Schedule != "" && err != nil {
+		problems = append(problems, field.Invalid(path.Child("schedule"), wanted.Schedule, err.Error()))
+	}
+	if _, err := bucket.Parse(wanted.Destination.URL); err != nil {
+		problems = append(problems, field.Invalid(path.Child("destination", "url"), field.OmitValueType{}, err.Error()))
 	}
 	return problems
+}
+
+// CheckRestore refuses a spec.restore whose URL names no backup.
+func CheckRestore(wanted *v1alpha2.Restore) field.ErrorList {
+	if wanted == nil {
+		return nil
+	}
+	source, err := bucket.Parse(wanted.Source.URL)
+	if err == nil && source.Path == "" {
+		err = errors.New("must name one backup")
+	}
+	if err != nil {
+		return field.ErrorList{field.Invalid(field.NewPath("spec", "restore", "source", "url"), field.OmitValueType{}, err.Error())}
+	}
+	return nil
 }

@@ -7,15 +7,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
 // checkAnonymousPaths stalls on an authentication file with which no pod would turn ready, or no worker could join.
-func (r *run) checkAnonymousPaths(ctx context.Context) error {
-	for _, entry := range workload.AuthenticationConfig(r.hosted) {
-		file, err := r.readEntry(ctx, entry)
+func checkAnonymousPaths(ctx context.Context, target hosting.Target, spec *plane.Plane) error {
+	for _, entry := range workload.AuthenticationConfig(spec) {
+		file, err := readEntry(ctx, target, entry)
 		if err != nil {
 			return err
 		}
@@ -27,16 +28,16 @@ func (r *run) checkAnonymousPaths(ctx context.Context) error {
 	return nil
 }
 
-// readEntry returns nothing if the object or the key is missing.
-func (r *run) readEntry(ctx context.Context, entry workload.Entry) ([]byte, error) {
+// readEntry reads one key of a Secret or a ConfigMap. It returns nothing if the object or the key is missing.
+func readEntry(ctx context.Context, target hosting.Target, entry workload.Entry) ([]byte, error) {
 	if entry.Secret != "" {
-		secret, err := kube.GetLive[corev1.Secret](ctx, r.host, r.hosted.Key(entry.Secret))
+		secret, err := kube.GetLive[corev1.Secret](ctx, target.Host, target.ID.Key(entry.Secret))
 		if secret == nil {
 			return nil, err
 		}
 		return secret.Data[entry.Key], nil
 	}
-	configMap, err := kube.GetLive[corev1.ConfigMap](ctx, r.host, r.hosted.Key(entry.ConfigMap))
+	configMap, err := kube.GetLive[corev1.ConfigMap](ctx, target.Host, target.ID.Key(entry.ConfigMap))
 	if configMap == nil {
 		return nil, err
 	}

@@ -3,14 +3,16 @@ package builtin
 import (
 	"cmp"
 	"context"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/tenant"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
@@ -24,50 +26,86 @@ const (
 	contractKey = "value"
 )
 
-// issue brings every certificate and kubeconfig up to date, and returns the files that the pods mount.
-func (r *run) issue(ctx context.Context, reach plane.Reach) (pki.Files, error) {
-	p := r.p
-	files, err := kube.SyncCertificates(ctx, r.host, r.hosted.Meta(r.hosted.FilesSecret()), p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
-		return workload.Files(r.hosted, reach, r.keys, current.Data, r.now)
-	})
-	if err != nil {
-		return nil, err
-	}
-	admins, err := kube.SyncCertificates(ctx, r.Host, p.Meta(p.AdminSecret()), p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
-		return adminKubeconfigs(p, reach.Endpoint, r.keys.CA, current.Data, r.now)
-	})
-	if err != nil {
-		return nil, err
-	}
-	r.state.Admin = superAdminIn(admins)
-	if p.KubeconfigSecret() != p.AdminSecret() {
-		_, err = kube.Apply(ctx, r.Host, &corev1.Secret{
-			ObjectMeta: p.Meta(p.KubeconfigSecret()), Type: clusterv1.ClusterSecretType,
-			Data: map[string][]byte{contractKey: admins.Data[cmp.Or(p.KubeconfigKey, admin+".conf")]},
-		})
-	}
-	if err != nil {
-		return nil, err
-	}
-	return files.Data, r.issueMonitoring(ctx)
+// Certificates is the result of IssueCertificates.
+type Certificates struct {
+	status.Certificates
+	// PodFiles are what the pods mount.
+	PodFiles pki.Files
+	// Admin may do anything in the tenant. It is nil if this pass has not come so far.
+	Admin *pki.Credential
 }
 
-// issueMonitoring gives a scraper a certificate that may read /metrics and the health endpoints, and nothing else.
-func (r *run) issueMonitoring(ctx context.Context) error {
-	p, ca := r.p, r.keys.CA
-	meta := p.Meta(p.MonitoringSecret())
-	_, err := kube.SyncCertificates(ctx, r.Host, meta, p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
-		files, err := pki.Renew(current.Data, map[string]pki.Leaf{"tls": {Issuer: ca, User: "hangar:monitoring", Groups: []string{"system:monitoring"}}}, r.now)
-		if err != nil {
-			return nil, err
-		}
-		files["ca.crt"] = ca.Bundle()
-		return &corev1.Secret{ObjectMeta: meta, Type: corev1.SecretTypeTLS, Data: files}, nil
+// IssueCertificates brings every certificate and kubeconfig up to date, but for the login at the store.
+func (e *Engine) IssueCertificates(ctx context.Context, scope Scope, keys Keys, exposure plane.Exposure, claim Claim) (issued Certificates) {
+	// Without the Service, its addresses and ports would drop out of the certificate.
+	if !keys.Verdict.IsDone() || !exposure.IsComplete {
+		issued.Verdict = plane.Skip(v1alpha2.ReasonEarlierStage, "The certificates need the Service and the endpoint.")
+		return issued
+	}
+	issued, err := issue(ctx, scope, keys.Keys, exposure)
+	issued.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonIssued, "The certificates and kubeconfigs are up to date."))
+	if err == nil && claim.IsHeld {
+		issued.Expiry = earlier(issued.PodFiles.Expiry(), claim.Connection.Files.Expiry())
+	}
+	return issued
+}
+
+func issue(ctx context.Context, scope Scope, keys keyring.Keys, exposure plane.Exposure) (issued Certificates, err error) {
+	spec, management, pods := scope.Spec, scope.Targets.Management, scope.Targets.Pods
+	issued.PodFiles, err = pods.SyncCertificates(ctx, pods.ID.FilesSecret(), "", spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
+		return workload.Files(pods.Localize(spec), exposure, keys, current, scope.Now)
+	})
+	if err != nil {
+		return issued, err
+	}
+	admins, err := management.SyncCertificates(ctx, management.ID.AdminSecret(), clusterv1.ClusterSecretType, spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
+		return adminKubeconfigs(scope, exposure.API, keys.CA, current)
+	})
+	if err != nil {
+		return issued, err
+	}
+	issued.Admin = superAdminIn(admins)
+	if err := applyContractKubeconfig(ctx, scope, admins); err != nil {
+		return issued, err
+	}
+	if err := issueMonitoring(ctx, scope, keys.CA); err != nil {
+		return issued, err
+	}
+	return issued, issueTalos(ctx, scope, keys.Talos, exposure)
+}
+
+// applyContractKubeconfig gives Cluster API one of the administrators' kubeconfigs, unless adminKubeconfigs has.
+func applyContractKubeconfig(ctx context.Context, scope Scope, admins pki.Files) error {
+	management := scope.Targets.Management
+	if management.ID.KubeconfigSecret() == management.ID.AdminSecret() {
+		return nil
+	}
+	_, err := kube.Apply(ctx, management.Host, &corev1.Secret{
+		ObjectMeta: management.ID.Meta(management.ID.KubeconfigSecret()),
+		Type:       clusterv1.ClusterSecretType,
+		Data:       pki.Files{contractKey: admins[cmp.Or(scope.Spec.KubeconfigKey, admin+".conf")]},
 	})
 	return err
 }
 
-func adminKubeconfigs(p *plane.Plane, endpoint plane.Endpoint, ca pki.Authority, current map[string][]byte, now time.Time) (*corev1.Secret, error) {
+// issueMonitoring gives a scraper a certificate that may read /metrics and the health endpoints, and nothing else.
+func issueMonitoring(ctx context.Context, scope Scope, ca pki.Authority) error {
+	management := scope.Targets.Management
+	leaves := map[string]pki.Leaf{"tls": {Issuer: ca, User: "hangar:monitoring", Groups: []string{"system:monitoring"}}}
+	_, err := management.SyncCertificates(ctx, management.ID.MonitoringSecret(), corev1.SecretTypeTLS, scope.Spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
+		files, err := pki.Renew(current, leaves, scope.Now)
+		if err != nil {
+			return nil, err
+		}
+		files["ca.crt"] = ca.Bundle()
+		return files, nil
+	})
+	return err
+}
+
+// adminKubeconfigs renders the administrators' Secret, and keeps the current certificates for as long as they fit.
+func adminKubeconfigs(scope Scope, endpoint plane.Endpoint, ca pki.Authority, current pki.Files) (pki.Files, error) {
+	p := scope.Spec
 	leaves := map[string]pki.Leaf{
 		admin:      {Issuer: ca, User: "kubernetes-admin", Groups: []string{tenant.AdminGroup}},
 		superAdmin: {Issuer: ca, User: "kubernetes-super-admin", Groups: []string{"system:masters"}},
@@ -78,30 +116,30 @@ func adminKubeconfigs(p *plane.Plane, endpoint plane.Endpoint, ca pki.Authority,
 			pairs.SetPair(name, credential.Client)
 		}
 	}
-	pairs, err := pki.Renew(pairs, leaves, now)
+	pairs, err := pki.Renew(pairs, leaves, scope.Now)
 	if err != nil {
 		return nil, err
 	}
 
-	secret := &corev1.Secret{ObjectMeta: p.Meta(p.AdminSecret()), Type: clusterv1.ClusterSecretType, Data: map[string][]byte{}}
+	files := pki.Files{}
 	for name, leaf := range leaves {
 		credential := pki.Credential{CA: ca.Bundle(), Client: pairs.Pair(name)}
-		for suffix, server := range map[string]plane.Endpoint{".conf": endpoint, ".svc": p.Hosted().ServiceEndpoint()} {
-			if secret.Data[name+suffix], err = credential.Kubeconfig(p.Cluster, leaf.User, server.URL()); err != nil {
+		for suffix, server := range map[string]plane.Endpoint{".conf": endpoint, ".svc": scope.Targets.Pods.ID.ServiceEndpoint()} {
+			if files[name+suffix], err = credential.Kubeconfig(p.Cluster, leaf.User, server.URL()); err != nil {
 				return nil, err
 			}
 		}
 	}
 	// The two names are one if the Cluster is named after the control plane with -admin added.
 	if p.KubeconfigSecret() == p.AdminSecret() {
-		secret.Data[contractKey] = secret.Data[cmp.Or(p.KubeconfigKey, admin+".conf")]
+		files[contractKey] = files[cmp.Or(p.KubeconfigKey, admin+".conf")]
 	}
-	return secret, nil
+	return files, nil
 }
 
 // superAdminIn returns the credential that needs no binding, since it is what makes the bindings.
-func superAdminIn(admins *corev1.Secret) *pki.Credential {
-	credential, err := pki.CredentialIn(admins.Data[superAdmin+".conf"])
+func superAdminIn(admins pki.Files) *pki.Credential {
+	credential, err := pki.CredentialIn(admins[superAdmin+".conf"])
 	if err != nil {
 		return nil
 	}

@@ -1,154 +1,161 @@
 package builtin
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/rollout"
+	"github.com/hangar-capi/hangar/internal/scale"
+	"github.com/hangar-capi/hangar/internal/status"
+	"github.com/hangar-capi/hangar/internal/storage"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
-// deploy applies the Deployment and its budget. A pod template that the user did not ask for is held back until its turn.
-func (r *run) deploy(ctx context.Context, in workload.Inputs) error {
-	if err := r.checkAnonymousPaths(ctx); err != nil {
-		return err
+// DeployInputs are the results that Deploy needs.
+type DeployInputs struct {
+	Observed Observation
+	Exposure plane.Exposure
+	Data     storage.Result
+	Replicas scale.Replicas
+	Claim    Claim
+	Issued   Certificates
+}
+
+// Deployed is the result of Deploy.
+type Deployed struct {
+	status.Workload
+	// Access is how Hangar reaches the API server.
+	Access readiness.Access
+	// IsRefused is true if the spec gives a Deployment that cannot be used.
+	IsRefused bool
+	// HasPresentDefaults is true if the pods were seen to have Hangar's present defaults. Only then do the add-ons get theirs.
+	HasPresentDefaults bool
+}
+
+// Deploy applies the Deployment and its budget. It is the only writer of either, and takes the number of pods from the package scale.
+func (e *Engine) Deploy(ctx context.Context, scope Scope, in DeployInputs) Deployed {
+	unchanged := Deployed{Workload: in.Observed.Workload, Access: in.Observed.Access}
+	unchanged.Access.Admin = cmp.Or(in.Issued.Admin, unchanged.Access.Admin)
+	if in.Replicas.IsHeld {
+		unchanged.Verdict = plane.VerdictOr(scaleTo(ctx, scope.Targets.Pods, in.Observed.Pods, in.Replicas.Count), in.Replicas.Why)
+		return unchanged
 	}
-	p := r.hosted
-	var pending plane.Verdict
-	// Sync may render twice. A turn that is asked for twice is granted once.
-	deployment, err := kube.Sync(ctx, r.host, &appsv1.Deployment{ObjectMeta: p.Meta(p.Name)}, func(current *appsv1.Deployment) (*appsv1.Deployment, error) {
-		change, err := r.propose(ctx, in, current)
-		if err != nil {
-			return nil, err
-		}
-		// The rollout may have ended since the start of this pass, and the write below removes the note of its turn.
-		if change.hasFinishedTurn {
-			r.Rollouts.Finished(r.p.Key(r.p.Name), rollout.Images(change.current.Spec.Template.Spec))
-		}
-		var isHeld bool
-		if pending, isHeld = r.askQueue(change); isHeld {
-			return change.held()
-		}
-		return change.made()
+	if !in.Claim.IsHeld || !in.Issued.Verdict.IsDone() {
+		return unchanged
+	}
+
+	key, target := scope.Spec.Self(), scope.Targets.Pods
+	deployment, pending, err := e.applyDeployment(ctx, scope, workload.Inputs{
+		Exposure:  in.Exposure,
+		Replicas:  in.Replicas.Count,
+		Files:     in.Issued.PodFiles,
+		Storage:   in.Claim.Connection,
+		Placement: *in.Data.Placement,
+		OwnImage:  e.OwnImage,
 	})
-	if plane.VerdictOf(err).State == plane.Stalled {
-		r.Rollouts.Leave(r.p.Key(r.p.Name)) // a Deployment that is refused has started no rollout
-	}
 	if err != nil {
-		return err
+		unchanged.Verdict = plane.VerdictOf(err)
+		unchanged.IsRefused = unchanged.Verdict.State == plane.Stalled
+		if unchanged.IsRefused {
+			e.Rollouts.Leave(key) // it has started no rollout
+		}
+		return unchanged
 	}
-	if r.state.Pods, err = podsOf(ctx, r.host, p.Identity, deployment); err != nil {
-		return err
+	deployed := Deployed{Access: unchanged.Access}
+	deployed.Pods, err = podsOf(ctx, target, deployment)
+	if err != nil {
+		deployed.Verdict = plane.VerdictOf(err)
+		return deployed
 	}
 	note, _ := rollout.NoteOf(deployment)
-	isWaiting := pending.State == plane.Waiting
-	isThrough := !note.HasTurn && !isWaiting
-	if isThrough {
-		r.Rollouts.Leave(r.p.Key(r.p.Name))
+	deployed.HasPresentDefaults = !note.HasTurn && pending.State != plane.Waiting
+	if deployed.HasPresentDefaults {
+		e.Rollouts.Leave(key)
 	}
-	r.state.Rollout = plane.Rollout{Pending: pending, Failure: r.followTurn(r.p.Identity, deployment, *r.state.Pods), IsThrough: isThrough}
-	_, err = kube.Apply(ctx, r.host, workload.Budget(p))
-	return err
+	deployed.RolloutPending = pending
+	deployed.RolloutFailure = e.followTurn(key, deployment, *deployed.Pods, scope.Now)
+	_, err = kube.Apply(ctx, target.Host, workload.Budget(target.Localize(scope.Spec)))
+	deployed.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, ""))
+	return deployed
 }
 
-// A proposal is the step from the Deployment that runs to the one that is wanted.
-type proposal struct {
-	current, wanted *appsv1.Deployment
-	// running and next describe their pod templates.
-	running, next rollout.Note
-	action        rollout.Action
-	// hasFinishedTurn is true if the Deployment holds a turn, and its pods have shown that the template works.
-	hasFinishedTurn bool
+// scaleTo changes the number of pods, and leaves the rest of the Deployment as it is.
+func scaleTo(ctx context.Context, target hosting.Target, pods *plane.Pods, count int32) error {
+	if pods == nil || !pods.IsDeployed || pods.Wanted == count {
+		return nil
+	}
+	log.FromContext(ctx).Info("Scaling the pods for a transfer", "replicas", count)
+	deployment := &appsv1.Deployment{ObjectMeta: target.ID.Meta(target.ID.Name)}
+	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, count))
+	return kube.WriteError(target.Host.Client.Patch(ctx, deployment, patch), deployment)
 }
 
-// propose renders the Deployment, and decides how urgent its pod template is. It changes nothing.
-func (r *run) propose(ctx context.Context, in workload.Inputs, current *appsv1.Deployment) (proposal, error) {
-	p := r.hosted
-	pods, err := podsOf(ctx, r.host, p.Identity, current)
+// applyDeployment writes the Deployment if it differs. A pod template that the user did not ask for is held back until its turn,
+// and the verdict is that of RolloutPending.
+func (e *Engine) applyDeployment(ctx context.Context, scope Scope, in workload.Inputs) (*appsv1.Deployment, plane.Verdict, error) {
+	target := scope.Targets.Pods
+	if err := checkAnonymousPaths(ctx, target, scope.Spec); err != nil {
+		return nil, plane.Verdict{}, err
+	}
+	// First from the cache. Anything that would be written is decided again on what the API server has.
+	current, err := kube.GetCached[appsv1.Deployment](ctx, target.Host, target.ID.Self())
 	if err != nil {
-		return proposal{}, err
+		return nil, plane.Verdict{}, err
 	}
-	hasOlderPod := !pods.OldestCreated.IsZero() && pods.OldestCreated.Before(p.RolloutAfter)
-	in.IsRolloutDue = hasOlderPod && !r.now.Before(p.RolloutAfter)
-
-	change := proposal{current: current, action: rollout.Asked}
-	if change.wanted, err = workload.Deployment(p, in, current); err != nil {
-		return proposal{}, err
+	if current != nil {
+		wanted, pending, err := e.decideDeployment(ctx, scope, in, current)
+		if err != nil {
+			return nil, plane.Verdict{}, err
+		}
+		if kube.IsUpToDate(target.Host, current, wanted) {
+			return current, pending, nil
+		}
 	}
-	if change.running, change.next, err = workload.Notes(p, in, current, change.wanted); err != nil {
-		return proposal{}, err
+	current, err = kube.GetLive[appsv1.Deployment](ctx, target.Host, target.ID.Self())
+	if err != nil {
+		return nil, plane.Verdict{}, err
 	}
-	progress := rollout.ProgressOf(current, *pods)
-	hasEnded := progress.Outcome(*pods, r.now).HasEnded
-	change.hasFinishedTurn = change.running.HasTurn && hasEnded && pods.Wanted > 0
-	if hasEnded || p.Replicas == 0 {
-		change.running.HasTurn = false
+	current = cmp.Or(current, &appsv1.Deployment{})
+	wanted, pending, err := e.decideDeployment(ctx, scope, in, current)
+	if err != nil {
+		return nil, plane.Verdict{}, err
 	}
-	if exists := current.UID != ""; exists {
-		change.action = rollout.Decide(rollout.Facts{Running: change.running, Wanted: change.next, Pods: *pods, Progress: progress, SpecReplicas: p.Replicas, Now: r.now})
-	}
-	return change, nil
+	applied, err := kube.ApplyOver(ctx, target.Host, current, wanted)
+	return applied, pending, err
 }
 
-// held is the wanted Deployment with the pod template that it has now.
-func (p proposal) held() (*appsv1.Deployment, error) {
-	workload.KeepTemplate(p.wanted, p.current)
-	return p.wanted, p.running.WriteTo(p.wanted)
-}
-
-// made is the wanted Deployment with its new pod template.
-func (p proposal) made() (*appsv1.Deployment, error) {
-	takesTurn := p.action == rollout.NeedsTurn
-	// The user's own change takes the control plane out of the queue: its failure must not halt the others.
-	keepsTurn := p.running.HasTurn && p.action != rollout.Asked
-	p.next.HasTurn = takesTurn || keepsTurn
-	return p.wanted, p.next.WriteTo(p.wanted)
-}
-
-// askQueue says whether the current pod template stays, and gives RolloutPending's verdict. It takes a turn if the action needs one.
-func (r *run) askQueue(change proposal) (pending plane.Verdict, isHeld bool) {
-	newImages := rollout.NewImages(change.current.Spec.Template.Spec, change.wanted.Spec.Template.Spec)
-	var obstacle error
-	switch change.action {
-	case rollout.Asleep:
-		return plane.Succeed(v1alpha2.ReasonSleeping, "Its pod template is looked at when it wakes."), true
-	case rollout.Unhealthy:
-		obstacle = plane.Wait(v1alpha2.ReasonNotHealthy, "A rollout starts only while the present pods are well, and none is under way.")
-	case rollout.Waking:
-		obstacle = r.Rollouts.AskToWake(newImages)
-	case rollout.NeedsTurn:
-		obstacle = r.Rollouts.Ask(r.p.Key(r.p.Name), rollout.Request{Stores: r.keys.Placement.StoresInUse(), NewImages: newImages})
+// decideDeployment gives the Deployment to write over the current one, which is blank if there is none.
+// It may take a turn. One that is asked for twice is granted once.
+func (e *Engine) decideDeployment(ctx context.Context, scope Scope, in workload.Inputs, current *appsv1.Deployment) (*appsv1.Deployment, plane.Verdict, error) {
+	key, target := scope.Spec.Self(), scope.Targets.Pods
+	pods, err := podsOf(ctx, target, current)
+	if err != nil {
+		return nil, plane.Verdict{}, err
 	}
-	if obstacle == nil {
-		return plane.Succeed(v1alpha2.ReasonUpToDate, ""), false
+	change, err := propose(target.Localize(scope.Spec), in, current, *pods, scope.Now)
+	if err != nil {
+		return nil, plane.Verdict{}, err
 	}
-	pending = plane.VerdictOf(obstacle)
-	pending.Message += " To replace the pods now, set spec.rollout.after to the present time."
-	return pending, true
-}
-
-// followTurn tells the queue how a Deployment that holds a turn is doing. It returns a stall if the rollout has failed.
-func (e *Engine) followTurn(id plane.Identity, deployment *appsv1.Deployment, pods plane.Pods) plane.Verdict {
-	if note, _ := rollout.NoteOf(deployment); !note.HasTurn {
-		return plane.Verdict{}
+	// The rollout may have ended since the start of this pass, and the write removes the note of its turn.
+	if change.hasFinishedTurn {
+		e.Rollouts.Finished(key, rollout.Images(current.Spec.Template.Spec))
 	}
-	key := id.Key(id.Name)
-	outcome := rollout.ProgressOf(deployment, pods).Outcome(pods, e.Now())
-	hasFailed := outcome.Failure.State != plane.Unknown
-	switch {
-	case pods.Wanted == 0:
-		e.Rollouts.Leave(key) // no pod has tried the template
-	case outcome.HasEnded:
-		e.Rollouts.Finished(key, rollout.Images(deployment.Spec.Template.Spec))
-	default:
-		e.Rollouts.Rolling(key, hasFailed)
+	pending, isHeld := e.askQueue(key, change, in.Placement.StoresInUse())
+	if isHeld {
+		wanted, err := change.held()
+		return wanted, pending, err
 	}
-	if !hasFailed {
-		return plane.Verdict{}
-	}
-	return plane.Stall(v1alpha2.ReasonRolloutFailed, "A rollout that Hangar began has failed, and no other starts until it is mended. %s", outcome.Failure.Message)
+	wanted, err := change.made()
+	return wanted, pending, err
 }

@@ -1,7 +1,6 @@
 package builtin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,72 +21,74 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// Expose implements engine.Engine. A hostname is offered at once, whether or not its route works yet.
-func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict) {
-	host, err := e.hostOf(ctx, p.Identity)
-	if err != nil {
-		return plane.Offer{}, plane.VerdictOf(err)
-	}
-	p = p.Hosted()
-	service, err := kube.Sync(ctx, host, expose.Service(p), func(current *corev1.Service) (*corev1.Service, error) {
-		return expose.KeepClass(expose.Service(p), current), nil
+// Expose applies the Service and any Ingress or routes, and reads the address. A hostname is offered at once, whether or not its route works yet.
+func (e *Engine) Expose(ctx context.Context, scope Scope, record plane.Record) (plane.Offer, plane.Verdict) {
+	target := scope.Targets.Pods
+	p := target.Localize(scope.Spec)
+	service, err := kube.Sync(ctx, target.Host, expose.Service(p, record), func(current *corev1.Service) (*corev1.Service, error) {
+		return expose.KeepClass(expose.Service(p, record), current), nil
 	})
 	if err != nil {
 		return plane.Offer{}, plane.VerdictOf(err)
 	}
-	offer, verdict := expose.Offer(p, service)
-	if err = syncIngress(ctx, host, p); !p.Record.Remote {
-		err = cmp.Or(err, e.syncRoutes(ctx, p, &offer))
+	offer, allocated := expose.Offer(p, service)
+	class := plane.VerdictOf(expose.CheckClass(p, service))
+	ingress := plane.VerdictOf(syncIngress(ctx, target.Host, p, record))
+	var routes plane.Verdict
+	if !record.Remote {
+		offer.SharedTunnelPort, routes = e.syncRoutes(ctx, target.Host, p, record)
 	}
-	return offer, plane.VerdictOr(cmp.Or(expose.CheckClass(p, service), err), verdict)
+	return offer, plane.Worst(class, ingress, routes, allocated)
 }
 
-func syncIngress(ctx context.Context, host kube.Host, p *plane.Plane) error {
+func syncIngress(ctx context.Context, host kube.Host, p *plane.Plane, record plane.Record) error {
 	if p.Spec.Network.Ingress == nil {
 		return kube.Prune(ctx, host, &networkingv1.Ingress{ObjectMeta: p.Meta(p.Name)})
 	}
-	_, err := kube.Apply(ctx, host, expose.Ingress(p))
+	_, err := kube.Apply(ctx, host, expose.Ingress(p, record))
 	return err
 }
 
-func (e *Engine) syncRoutes(ctx context.Context, p *plane.Plane, offer *plane.Offer) error {
+// syncRoutes applies the TLSRoutes that are wanted, and removes the others. It returns the Gateway's port for the tunnel, if it has one.
+func (e *Engine) syncRoutes(ctx context.Context, host kube.Host, p *plane.Plane, record plane.Record) (tunnelPort int32, verdict plane.Verdict) {
 	var routes []*gatewayv1.TLSRoute
 	if p.Spec.Network.Gateway != nil {
-		listeners, err := e.listeners(ctx, p)
-		if routes, offer.SharedTunnelPort = expose.Routes(p, listeners); err != nil {
-			return err
+		listeners, err := e.listeners(ctx, host, p)
+		routes, tunnelPort = expose.Routes(p, record, listeners)
+		if err != nil {
+			return tunnelPort, plane.VerdictOf(err)
 		}
 	}
-	like, err := e.optional(ctx, expose.RouteKind)
+	like, err := e.watchIfServed(ctx, host, expose.RouteKind)
 	if like == nil && err == nil && len(routes) > 0 {
-		return plane.Stall(v1alpha2.ReasonGatewayAPIMissing, "spec.network.gateway needs the TLSRoute CRD of Gateway API v1.5 or later. Install it; Hangar needs no restart.")
+		return tunnelPort, plane.Stall(v1alpha2.ReasonGatewayAPIMissing, "spec.network.gateway needs the TLSRoute CRD of Gateway API v1.5 or later. Install it; Hangar needs no restart.")
 	}
 	if like == nil {
-		return err
+		return tunnelPort, plane.VerdictOf(err)
 	}
-	var outcomes []error
 	for i, name := range expose.RouteNames(p.Identity) {
 		if i < len(routes) {
-			outcomes = append(outcomes, e.applyRoute(ctx, routes[i]))
-			continue
+			err = applyRoute(ctx, host, routes[i])
+		} else {
+			like.SetNamespace(p.Namespace)
+			like.SetName(name)
+			like.SetLabels(p.Labels())
+			err = kube.Prune(ctx, host, like)
 		}
-		like.SetNamespace(p.Namespace)
-		like.SetName(name)
-		like.SetLabels(p.Labels())
-		outcomes = append(outcomes, kube.Prune(ctx, e.Host, like))
+		verdict = plane.Worst(verdict, plane.VerdictOf(err))
 	}
-	return cmp.Or(outcomes...)
+	return tunnelPort, verdict
 }
 
 // applyRoute writes the route, and says whether its Gateway has accepted it.
-func (e *Engine) applyRoute(ctx context.Context, route *gatewayv1.TLSRoute) error {
+func applyRoute(ctx context.Context, host kube.Host, route *gatewayv1.TLSRoute) error {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(route)
 	if err != nil {
 		return fmt.Errorf("encoding TLSRoute %s: %w", route.Name, err)
 	}
 	object := &unstructured.Unstructured{Object: fields}
 	object.SetGroupVersionKind(expose.RouteKind.WithVersion(gatewayv1.GroupVersion.Version))
-	if object, err = kube.Apply(ctx, e.Host, object); err != nil {
+	if object, err = kube.Apply(ctx, host, object); err != nil {
 		return err
 	}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, route); err != nil {
@@ -97,15 +98,15 @@ func (e *Engine) applyRoute(ctx context.Context, route *gatewayv1.TLSRoute) erro
 }
 
 // listeners returns those of the control plane's Gateway, and none while it does not exist.
-func (e *Engine) listeners(ctx context.Context, p *plane.Plane) ([]gatewayv1.Listener, error) {
-	object, err := e.optional(ctx, expose.GatewayKind)
+func (e *Engine) listeners(ctx context.Context, host kube.Host, p *plane.Plane) ([]gatewayv1.Listener, error) {
+	object, err := e.watchIfServed(ctx, host, expose.GatewayKind)
 	if object == nil {
 		return nil, err
 	}
 	key := client.ObjectKey{Namespace: p.Spec.Network.Gateway.Namespace, Name: p.Spec.Network.Gateway.Name}
 	// A manager for one namespace does not cache the Gateway's.
-	if err = e.Host.Client.Get(ctx, key, object); client.IgnoreNotFound(err) != nil {
-		err = e.Host.Live.Get(ctx, key, object)
+	if err = host.Client.Get(ctx, key, object); client.IgnoreNotFound(err) != nil {
+		err = host.Live.Get(ctx, key, object)
 	}
 	var gateway gatewayv1.Gateway
 	if err = errors.Join(client.IgnoreNotFound(err), runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &gateway)); err != nil {
@@ -114,12 +115,12 @@ func (e *Engine) listeners(ctx context.Context, p *plane.Plane) ([]gatewayv1.Lis
 	return gateway.Spec.Listeners, nil
 }
 
-// optional watches a kind of Gateway API, and returns an empty object of it. It returns nil if the kind is not served as v1.
-func (e *Engine) optional(ctx context.Context, kind schema.GroupKind) (*unstructured.Unstructured, error) {
+// watchIfServed watches a kind of Gateway API, and returns an empty object of it. It returns nil if the kind is not served as v1.
+func (e *Engine) watchIfServed(ctx context.Context, host kube.Host, kind schema.GroupKind) (*unstructured.Unstructured, error) {
 	if crd, err := e.Kinds.CRD(ctx, contract.CalculateCRDName(kind.Group, kind.Kind)); crd == nil {
 		return nil, err
 	}
-	mapping, err := e.Host.Client.RESTMapper().RESTMapping(kind, gatewayv1.GroupVersion.Version)
+	mapping, err := host.Client.RESTMapper().RESTMapping(kind, gatewayv1.GroupVersion.Version)
 	if meta.IsNoMatchError(err) {
 		return nil, nil
 	}

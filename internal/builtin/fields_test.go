@@ -104,24 +104,24 @@ var surroundings = map[string]string{
 func render(t *testing.T, spec map[string]any) (deployment *appsv1.Deployment, note rollout.Note, rest []any, refusal string) {
 	p, problems := planetest.Resolve(t, string(must(json.Marshal(spec))), "")
 	if len(problems) == 0 {
-		problems = (&builtin.Engine{Hosting: &hosting.Clusters{}, OwnImage: "hangar"}).Check(p)
+		problems = (&builtin.Engine{Hosting: &hosting.Clusters{}, OwnImage: "hangar"}).Check(p, plane.Record{})
 	}
 	if len(problems) > 0 {
 		return nil, note, nil, problems.ToAggregate().Error()
 	}
-	service := expose.Service(p)
+	service := expose.Service(p, plane.Record{})
 	offer, _ := expose.Offer(p, service)
-	reach := plane.Reach{Offer: offer, Endpoint: offer.Endpoint, Advertised: p.Spec.Network.AdvertiseAddress}
-	inputs := workload.Inputs{Reach: reach, Placement: p.WantedPlacement("id"), Storage: datastore.Connection{Files: pki.Files{datastore.KineFile: []byte("postgres://")}}}
+	exposure := plane.NewExposure(offer.Endpoint, nil, offer, p.Spec.Network.AdvertiseAddress)
+	inputs := workload.Inputs{Exposure: exposure, Replicas: p.Replicas, Placement: p.WantedPlacement("id"), Storage: datastore.Connection{Files: pki.Files{datastore.KineFile: []byte("postgres://")}}}
 	deployment = must(workload.Deployment(p, inputs, &appsv1.Deployment{}))
 	_, note, err := workload.Notes(p, inputs, &appsv1.Deployment{}, deployment)
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
-	rest = []any{inputs.Placement, service, offer, must(tenant.Render(p, reach, nil, ""))}
+	rest = []any{inputs.Placement, service, offer, must(tenant.Render(p, tenant.Inputs{Exposure: exposure}))}
 	if p.Spec.Network.Ingress != nil {
-		rest = append(rest, expose.Ingress(p))
+		rest = append(rest, expose.Ingress(p, plane.Record{}))
 	}
 	if p.Spec.Network.Gateway != nil {
-		routes, _ := expose.Routes(p, nil)
+		routes, _ := expose.Routes(p, plane.Record{}, nil)
 		rest = append(rest, routes)
 	}
 	return deployment, note, rest, ""

@@ -5,95 +5,96 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/podspec"
+	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/tunnel"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
-// halt scales the Deployment to zero, and leaves the rest of it as it is.
-func (r *run) halt(ctx context.Context) error {
-	if r.state.Pods == nil || r.state.Pods.Wanted == 0 {
-		return nil
+// Observation is the result of Observe.
+type Observation struct {
+	status.Workload
+	// Access has no credential until that has been issued.
+	Access readiness.Access
+}
+
+// Observe looks at the pods, and changes nothing in any cluster. What it cannot read, it leaves out.
+func (e *Engine) Observe(ctx context.Context, targets hosting.Targets, record plane.Record, now time.Time) (seen Observation) {
+	management, target := targets.Management, targets.Pods
+	seen.Access.Endpoint = target.ID.ServiceEndpoint()
+	if record.Remote { // that cluster's Services are not reached from here
+		seen.Access.Endpoint = record.Endpoint
 	}
-	deployment := &appsv1.Deployment{ObjectMeta: r.hosted.Meta(r.hosted.Name)}
-	return kube.WriteError(r.host.Client.Patch(ctx, deployment, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"replicas":0}}`))), deployment)
+	admins, _ := kube.GetCached[corev1.Secret](ctx, management.Host, management.ID.Key(management.ID.AdminSecret()))
+	if admins != nil {
+		seen.Access.Admin = superAdminIn(admins.Data)
+	}
+
+	deployment, err := kube.GetCached[appsv1.Deployment](ctx, target.Host, target.ID.Self())
+	if err == nil {
+		seen.Pods, err = podsOf(ctx, target, deployment)
+	}
+	seen.Verdict = plane.VerdictOf(err)
+	if err == nil && deployment != nil {
+		seen.RolloutFailure = e.followTurn(management.ID.Self(), deployment, *seen.Pods, now)
+	}
+	return seen
 }
 
 // podsOf sums up a Deployment, which may be nil, and its pods.
-func podsOf(ctx context.Context, host kube.Host, id plane.Identity, deployment *appsv1.Deployment) (*plane.Pods, error) {
-	seen := &plane.Pods{Versions: map[string]int32{}}
+func podsOf(ctx context.Context, target hosting.Target, deployment *appsv1.Deployment) (*plane.Pods, error) {
 	if deployment == nil {
-		return seen, nil
+		return &plane.Pods{}, nil
 	}
-	pods, err := kube.PodsOf(ctx, host, id.Namespace, id.Name)
+	pods, err := kube.PodsOf(ctx, target.Host, target.ID.Namespace, target.ID.Name)
 	if err != nil {
 		return nil, err
 	}
+	return new(summarize(deployment, pods)), nil
+}
+
+func summarize(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Pods {
 	// A pod that was evicted, or whose node was shut down, stays as an object long after it has been replaced.
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
 		return pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
 	})
-	status := deployment.Status
-	seen.IsDeployed = true
-	seen.Wanted = ptr.Deref(deployment.Spec.Replicas, 1)
-	seen.OverrideStores = deployment.Annotations[workload.OverridesAnnotation]
-	seen.Total, seen.Ready, seen.Available, seen.UpToDate = status.Replicas, status.ReadyReplicas, status.AvailableReplicas, status.UpdatedReplicas
-	seen.RollingOut = status.ObservedGeneration < deployment.Generation || status.UpdatedReplicas < status.Replicas
-
-	notePodsThatStay(seen, pods)
-	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil {
-			seen.Leaving++
-			if pod.DeletionTimestamp.After(seen.LeavingUntil) {
-				seen.LeavingUntil = pod.DeletionTimestamp.Time
-			}
-		}
-		if since, ready := kube.ReadySince(pod); ready && (seen.ReadySince.IsZero() || since.Before(seen.ReadySince)) {
-			seen.ReadySince = since
-		}
-		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-			// A pod on its way out still serves, and so still counts.
-			if container.Name == workload.APIServerContainer && ptr.Deref(container.Started, false) {
-				seen.Versions[pod.Annotations[workload.VersionAnnotation]]++
-			}
-		}
+	counts := deployment.Status
+	seen := plane.Pods{
+		IsDeployed:     true,
+		Version:        deployment.Spec.Template.Annotations[workload.VersionAnnotation],
+		Wanted:         ptr.Deref(deployment.Spec.Replicas, 1),
+		Total:          counts.Replicas,
+		Ready:          counts.ReadyReplicas,
+		Available:      counts.AvailableReplicas,
+		UpToDate:       counts.UpdatedReplicas,
+		RollingOut:     counts.ObservedGeneration < deployment.Generation || counts.UpdatedReplicas < counts.Replicas,
+		OverrideStores: deployment.Annotations[workload.OverridesAnnotation],
+		Versions:       startedVersions(pods),
+		Trouble:        troubleOf(deployment, pods),
 	}
-	seen.Trouble, _ = kube.PodTrouble(pods)
-	if strings.Contains(seen.Trouble.Message, "permission denied") {
-		seen.Trouble.Message += fmt.Sprintf(" By default the containers run as user %d, and a host path stays its owner's. "+
-			"Use an emptyDir or a volume claim, or set spec.deployment.podSecurityContext.runAsUser to that owner.", podspec.NonRootUser)
-	}
-	for _, condition := range status.Conditions {
-		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-			seen.Trouble = plane.Wait(v1alpha2.ReasonPodsRefused, "Deployment %s cannot make a pod: %s", deployment.Name, condition.Message)
-		}
-	}
-	return seen, nil
-}
-
-// notePodsThatStay notes the ages of the pods that are not shutting down, and how they stand with the tunnel's gate.
-func notePodsThatStay(seen *plane.Pods, pods []corev1.Pod) {
 	var admitted [][]byte
 	for _, pod := range pods {
 		if pod.DeletionTimestamp != nil {
+			seen.Leaving++
+			seen.LeavingUntil = later(seen.LeavingUntil, pod.DeletionTimestamp.Time)
 			continue
 		}
-		created := pod.CreationTimestamp.Time
-		if seen.OldestCreated.IsZero() || created.Before(seen.OldestCreated) {
-			seen.OldestCreated = created
-		}
-		if created.After(seen.NewestCreated) {
-			seen.NewestCreated = created
+		seen.OldestCreated = earlier(seen.OldestCreated, pod.CreationTimestamp.Time)
+		seen.NewestCreated = later(seen.NewestCreated, pod.CreationTimestamp.Time)
+		readySince, isReady := kube.ReadySince(pod)
+		if isReady {
+			seen.ReadySince = earlier(seen.ReadySince, readySince)
 		}
 		gate := tunnel.Condition(&pod, plane.AgentsGate)
 		if gate.Status == corev1.ConditionFalse {
@@ -102,9 +103,53 @@ func notePodsThatStay(seen *plane.Pods, pods []corev1.Pod) {
 		if gate.Reason == string(v1alpha2.ReasonAgentsLate) {
 			seen.WithoutAgents = pod.Name
 		}
-		if gate.Status == corev1.ConditionTrue || kube.IsReady(pod) {
+		if gate.Status == corev1.ConditionTrue || isReady {
 			admitted = append(admitted, []byte(pod.Name))
 		}
 	}
 	seen.Admitted = kube.Digest(admitted...)
+	return seen
+}
+
+// startedVersions counts the API servers that have started. One on its way out still serves, and so still counts.
+func startedVersions(pods []corev1.Pod) map[string]int32 {
+	versions := map[string]int32{}
+	for _, pod := range pods {
+		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			if container.Name == workload.APIServerContainer && ptr.Deref(container.Started, false) {
+				versions[pod.Annotations[workload.VersionAnnotation]]++
+			}
+		}
+	}
+	return versions
+}
+
+// troubleOf says what keeps a pod from being made, or from running.
+func troubleOf(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Verdict {
+	for _, condition := range deployment.Status.Conditions {
+		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
+			return plane.Wait(v1alpha2.ReasonPodsRefused, "Deployment %s cannot make a pod: %s", deployment.Name, condition.Message)
+		}
+	}
+	trouble, _ := kube.PodTrouble(pods)
+	if strings.Contains(trouble.Message, "permission denied") {
+		trouble.Message += fmt.Sprintf(" By default the containers run as user %d, and a host path stays its owner's. "+
+			"Use an emptyDir or a volume claim, or set spec.deployment.podSecurityContext.runAsUser to that owner.", podspec.NonRootUser)
+	}
+	return trouble
+}
+
+// earlier returns the earlier of two times. A zero one stands for none.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
 }

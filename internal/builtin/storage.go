@@ -4,120 +4,193 @@ import (
 	"context"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/scale"
+	"github.com/hangar-capi/hangar/internal/status"
+	"github.com/hangar-capi/hangar/internal/storage"
 )
 
-// store brings the data a step nearer to where it is wanted, and claims its place unless that needs the pods down.
-func (r *run) store(ctx context.Context, attempts *readiness.Attempts) (connection datastore.Connection) {
-	state := &r.state
-	step, err := r.Mover.Step(ctx, r.p, r.keys, state.Pods)
-	if err != nil {
-		state.DataStore = plane.VerdictOf(err)
-		return connection
+// leaderLeases are the keys of the leases that stopped pods leave behind. A new leader would wait a whole lease duration for them.
+var leaderLeases = []string{"leases/kube-system/kube-controller-manager", "leases/kube-system/kube-scheduler"}
+
+// PlaceData brings the data a step nearer to where the spec wants it: see the package storage.
+func (e *Engine) PlaceData(ctx context.Context, scope Scope, record plane.Record, keys Keys, exposure plane.Exposure, pods *plane.Pods) storage.Result {
+	if !keys.Verdict.IsDone() {
+		return storage.Result{Storage: status.Storage{Verdict: keys.Import}}
 	}
-	r.keys.Placement, state.Placement, state.Transfer = step.Placement, &step.Placement, step.Verdict
-	if step.Halt {
-		state.DataStore = step.Verdict
-		state.Workload = plane.VerdictOr(r.halt(ctx), step.Verdict)
-		return connection
-	}
-	name := step.Placement.Store
-	err = attempts.Run(v1alpha2.DataStoreReadyCondition, "DataStore "+name, func() (err error) {
-		connection, err = r.claim(ctx)
-		return err
-	})
-	state.DataStore = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonClaimed, "DataStore %s keeps the data under %s.", name, connection.Prefix))
-	return connection
+	in := storage.Inputs{Spec: scope.Spec, Record: record, IsRestoreWithdrawn: scope.IsRestoreWithdrawn, Exposure: exposure, Pods: pods}
+	return e.Storage.Reconcile(ctx, in, keys.Keys)
 }
 
-// claim gets the tenant its place and its login. A ready API server is proof that they work.
-func (r *run) claim(ctx context.Context) (connection datastore.Connection, err error) {
-	placement, tenant := r.keys.Placement, r.Keyring.Tenant(r.p.Identity, r.keys)
-	tenant.HasData = backup.HasData(r.p, placement)
-	var store catalog.Store
-	if placement.Store == r.p.DataStore || !tenant.HasData {
-		store, err = r.Stores.For(ctx, r.p.Identity, placement.Store, tenant.HasData || placement.Store != r.p.DataStore)
-	} else { // a tenant may serve from a store that it is no longer allowed, while it leaves it
-		store, err = r.Stores.Ready(ctx, placement.Store)
+// IsMovable says whether a move would find the data, which is in those stores.
+func (e *Engine) IsMovable(ctx context.Context, id plane.Identity, stores []string) bool {
+	isMigrating := len(stores) > len(id.WantedStores)
+	return !isMigrating && !slices.ContainsFunc(stores, func(name string) bool { return !e.Stores.IsExternal(ctx, name) })
+}
+
+// ClaimInputs are the results that ClaimStorage needs.
+type ClaimInputs struct {
+	Keys     Keys
+	Data     storage.Result
+	Replicas scale.Replicas
+	// Pods is nil if they could not be looked at.
+	Pods      *plane.Pods
+	HasServed bool
+	Attempts  readiness.Attempts
+}
+
+// Claim is the result of ClaimStorage.
+type Claim struct {
+	Verdict plane.Verdict
+	// IsHeld is true if the pods can use the Connection. They must even in a full store, whose verdict is a stall, so that objects can be deleted.
+	IsHeld     bool
+	Connection datastore.Connection
+	Attempts   readiness.Attempts
+}
+
+// ClaimStorage gets the tenant its place and its login, unless a transfer needs it locked out.
+func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) Claim {
+	claim := Claim{Attempts: in.Attempts}
+	switch {
+	case !in.Keys.Verdict.IsDone():
+		claim.Verdict = plane.Skip(v1alpha2.ReasonEarlierStage, "The storage identity is kept with the keys.")
+		return claim
+	case in.Data.Placement == nil:
+		claim.Verdict = in.Data.Verdict
+		return claim
+	case in.Replicas.IsHeld:
+		claim.Verdict = in.Replicas.Why
+		return claim
 	}
+
+	name := in.Data.Placement.Store
+	check := readiness.Check{Condition: v1alpha2.DataStoreReadyCondition, Address: "DataStore " + name}
+	err := in.Attempts.GivenUp(check)
+	if err == nil {
+		claim.Connection, err = e.claim(ctx, scope, in)
+		claim.Attempts, err = in.Attempts.Count(check, err, scope.Now)
+	}
+	claim.IsHeld = err == nil
+	claim.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonClaimed, "DataStore %s keeps the data under %s.", name, claim.Connection.Prefix))
+	// A full store explains a failed write.
+	if claim.IsHeld || claim.Verdict.State == plane.Retrying {
+		claim.Verdict = e.Stores.WithSpace(ctx, name, claim.Verdict)
+	}
+	return claim
+}
+
+func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connection datastore.Connection, err error) {
+	spec, placement, hasData := scope.Spec, *in.Data.Placement, in.Data.HasData
+	keys := in.Keys.Keys
+	keys.Placement = placement
+	tenant := keys.Tenant(spec.Identity)
+
+	store, err := e.storeInUse(ctx, spec, placement, hasData)
 	if err != nil {
 		return connection, err
 	}
-	overrides, err := r.Stores.Overrides(ctx, r.p.Identity, store, placement)
+	overrides, err := e.Stores.Overrides(ctx, spec.Identity, store, placement)
 	if err != nil {
 		return connection, err
 	}
-	meta := r.hosted.Meta(r.hosted.DataStoreSecret())
-	if _, err := kube.SyncCertificates(ctx, r.host, meta, r.p.RotateCertificates, func(current *corev1.Secret) (_ *corev1.Secret, err error) {
-		connection, err = store.Claim(ctx, tenant, current.Data, r.now)
-		return &corev1.Secret{ObjectMeta: meta, Data: connection.Files}, err
-	}); err != nil {
+	if err := claimPlace(ctx, store, tenant.Place(datastore.ForData), hasData); err != nil {
+		return connection, err
+	}
+	connection, err = saveLogin(ctx, scope, store, tenant)
+	if err != nil {
 		return connection, err
 	}
 	connection.Overrides = map[string][]string{}
 	for resource, other := range overrides {
-		part := tenant
-		part.Incoming, part.HasData = backup.OverrideClaim, tenant.HasData && !plane.IsEvents(resource)
-		claimed, err := other.Claim(ctx, part, connection.Files, r.now)
-		if connection.Overrides[resource] = claimed.Endpoints; err != nil {
+		if err := claimPlace(ctx, other, tenant.Place(datastore.ForOverride), hasData && !plane.IsEvents(resource)); err != nil {
+			return connection, err
+		}
+		connection.Overrides[resource] = other.Etcd.Endpoints()
+	}
+
+	// A ready API server is proof that the login works.
+	hasReadyPod := in.Pods != nil && in.Pods.Ready > 0
+	if in.Replicas.Count > 0 && !hasReadyPod {
+		if err := e.proveLogin(ctx, spec.Self(), store, tenant, connection, hasData); err != nil {
 			return connection, err
 		}
 	}
-	if pods := r.state.Pods; (pods == nil || pods.Ready == 0) && r.p.Replicas > 0 {
-		err = r.prove(ctx, store, tenant, connection)
-	}
-	if err == nil && tenant.HasData && r.isStartingFromRest() {
-		leaseStore := store
-		if other, isElsewhere := overrides["coordination.k8s.io/leases"]; isElsewhere {
-			leaseStore = other
+	if hasData && in.isStartingFromRest() {
+		leaseStore, isElsewhere := overrides["coordination.k8s.io/leases"]
+		if !isElsewhere {
+			leaseStore = store
 		}
 		if err := leaseStore.Delete(ctx, tenant, leaderLeases); err != nil {
 			log.FromContext(ctx).Error(err, "Cannot delete the old leader leases, so the controllers will wait until those run out")
 		}
 	}
+	return connection, nil
+}
+
+// storeInUse opens the placement's store. A tenant may serve from one that it is no longer allowed, while it leaves it.
+func (e *Engine) storeInUse(ctx context.Context, spec *plane.Plane, placement plane.Placement, hasData bool) (catalog.Store, error) {
+	isLeaving := placement.Store != spec.DataStore
+	if isLeaving && hasData {
+		return e.Stores.Ready(ctx, placement.Store)
+	}
+	return e.Stores.ReadyFor(ctx, spec.Identity, placement.Store, hasData || isLeaving)
+}
+
+func claimPlace(ctx context.Context, store catalog.Store, place datastore.Place, hasData bool) error {
+	if hasData {
+		return store.Reclaim(ctx, place)
+	}
+	return store.Claim(ctx, place)
+}
+
+// saveLogin keeps the Secret with which the pods log in at the store, and returns the connection that it holds.
+func saveLogin(ctx context.Context, scope Scope, store catalog.Store, tenant datastore.Tenant) (datastore.Connection, error) {
+	target := scope.Targets.Pods
+	files, err := target.SyncCertificates(ctx, target.ID.DataStoreSecret(), "", scope.Spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
+		connection, err := store.Connection(tenant, current, scope.Now)
+		return connection.Files, err
+	})
+	if err != nil {
+		return datastore.Connection{}, err
+	}
+	connection, err := store.Connection(tenant, files, scope.Now)
+	connection.Files = files
 	return connection, err
 }
 
-// leaderLeases are the keys of the leases that stopped pods leave behind. A new leader would wait a whole lease duration for them.
-var leaderLeases = []string{"leases/kube-system/kube-controller-manager", "leases/kube-system/kube-scheduler"}
-
 // isStartingFromRest says whether pods are about to start, and none can be running: after a sleep, a migration or a restore.
 // A cluster that has served and has no Deployment may have been moved here, and its former pods may still lead.
-func (r *run) isStartingFromRest() bool {
-	pods := r.state.Pods
-	if pods == nil || r.p.Replicas == 0 {
+func (in ClaimInputs) isStartingFromRest() bool {
+	if in.Pods == nil || in.Replicas.Count == 0 {
 		return false
 	}
-	if !pods.IsDeployed {
-		return !r.p.Record.Served
+	if !in.Pods.IsDeployed {
+		return !in.HasServed
 	}
-	return pods.Wanted == 0 && pods.Total == 0 && pods.Leaving == 0 && pods.OldestCreated.IsZero()
+	return in.Pods.AreGone() && in.Pods.OldestCreated.IsZero()
 }
 
-// prove tries a new tenant's login once, and not in each pass until its pods run. One that has data is tried each time, since that may go.
-func (r *run) prove(ctx context.Context, store catalog.Store, tenant datastore.Tenant, connection datastore.Connection) error {
-	key, login := r.p.Key(r.p.Name), kube.Digest([]byte(store.UID), []byte(store.Access), connection.Credential().Client.Cert, connection.Files[datastore.KineFile])
-	if last, _ := r.proven.Load(key); last == login && !tenant.HasData {
+// proveLogin tries a new tenant's login once, and not in each pass until its pods run. One that has data is tried each time, since that may go.
+func (e *Engine) proveLogin(ctx context.Context, key types.NamespacedName, store catalog.Store, tenant datastore.Tenant, connection datastore.Connection, hasData bool) error {
+	if hasData {
+		return store.ProveData(ctx, tenant, connection)
+	}
+	login := kube.Digest([]byte(store.UID), []byte(store.Access), connection.Credential().Client.Cert, connection.Files[datastore.KineFile])
+	if last, _ := e.proven.Load(key); last == login {
 		return nil
 	}
-	err := store.Prove(ctx, tenant, connection)
-	if err == nil {
-		r.proven.Store(key, login)
+	if err := store.ProveLogin(ctx, tenant, connection); err != nil {
+		return err
 	}
-	return err
-}
-
-// Movable implements engine.Keeper.
-func (e *Engine) Movable(ctx context.Context, id plane.Identity, stores []string) bool {
-	isMigrating := len(stores) > len(id.WantedStores)
-	return !isMigrating && !slices.ContainsFunc(stores, func(name string) bool { return !e.Stores.IsExternal(ctx, name) })
+	e.proven.Store(key, login)
+	return nil
 }

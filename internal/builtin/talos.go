@@ -4,51 +4,47 @@ import (
 	"context"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/hangar-capi/hangar/internal/dial"
-	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos"
 )
 
-// Prepare implements engine.Keeper. The InfraCluster's endpoint is what sets Talos's bootstrap provider to work.
-func (e *Engine) Prepare(ctx context.Context, p *plane.Plane) error {
-	if p.Spec.Addons.Talos == nil {
-		return nil
+// PrepareTalos makes the Talos bundle, and says whether the InfraCluster may be given the endpoint.
+// That is what sets Talos's bootstrap provider to work. OpenKeys meets any failure again, and reports it.
+func (e *Engine) PrepareTalos(ctx context.Context, scope Scope, record plane.Record) (isPrepared bool) {
+	if scope.Spec.Spec.Addons.Talos == nil {
+		return true
 	}
-	if err := e.Mover.Seed(ctx, p); err != nil {
-		return err
+	if err := e.importKeys(ctx, scope, record); err != nil {
+		return false
 	}
-	_, err := e.Keyring.OpenTalos(ctx, p, e.Now())
-	return err
+	_, err := e.Keyring.OpenTalos(ctx, scope.Spec, record, scope.Now)
+	return err == nil
 }
 
 // issueTalos keeps talosctl's configuration and trustd's files up to date. The bundle is nil if the add-on is off.
-func (r *run) issueTalos(ctx context.Context, reach plane.Reach) error {
-	p, bundle := r.p, r.keys.Talos
+func issueTalos(ctx context.Context, scope Scope, bundle *talos.Bundle, exposure plane.Exposure) error {
 	if bundle == nil {
 		return nil
 	}
-	meta := p.Meta(p.TalosConfigSecret())
-	_, err := kube.SyncCertificates(ctx, r.Host, meta, p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
-		config, err := bundle.ClientConfig(p.Cluster, current.Data[talos.ConfigKey], r.now)
-		return &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{talos.ConfigKey: config}}, err
+	spec, management, pods := scope.Spec, scope.Targets.Management, scope.Targets.Pods
+	_, err := management.SyncCertificates(ctx, management.ID.TalosConfigSecret(), "", spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
+		config, err := bundle.ClientConfig(spec.Cluster, current[talos.ConfigKey], scope.Now)
+		return pki.Files{talos.ConfigKey: config}, err
 	})
-	if err != nil || !p.RunsTrustd() {
+	if err != nil || !spec.RunsTrustd() {
 		return err
 	}
 
 	// Workers dial the addresses behind the endpoint's name, and verify those.
-	hosts := slices.Clone(reach.Hosts)
-	for _, host := range slices.Compact(append([]string{reach.Endpoint.Host}, reach.Offer.Direct...)) {
-		addresses, _ := dial.Resolve(ctx, r.Host.Network, host) // ReachableFromPods reports a name that does not resolve
+	hosts := slices.Clone(exposure.Hosts)
+	for _, host := range slices.Compact(append([]string{exposure.API.Host}, exposure.Direct...)) {
+		addresses, _ := dial.Resolve(ctx, management.Host.Network, host) // ReachableFromPods reports a name that does not resolve
 		hosts = append(hosts, plane.Strings(addresses)...)
 	}
-	meta = r.hosted.Meta(r.hosted.TrustdSecret())
-	_, err = kube.SyncCertificates(ctx, r.host, meta, p.RotateCertificates, func(current *corev1.Secret) (*corev1.Secret, error) {
-		files, err := bundle.TrustdFiles(hosts, current.Data, r.now)
-		return &corev1.Secret{ObjectMeta: meta, Data: files}, err
+	_, err = pods.SyncCertificates(ctx, pods.ID.TrustdSecret(), "", spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
+		return bundle.TrustdFiles(hosts, current, scope.Now)
 	})
 	return err
 }

@@ -20,7 +20,8 @@ const (
 	mostRestored = 8
 )
 
-// A claim is written before the login is made and deleted after the data is, so that a crash leaks neither.
+// A claim is a store's note of who holds a place.
+// It is written before the login is made and deleted after the data is, so that a crash leaks neither.
 type claim struct {
 	Format int `json:"format"`
 	// Holder is the hash of the tenant's key.
@@ -30,12 +31,13 @@ type claim struct {
 	User   string     `json:"user"`
 	Stage  claimStage `json:"stage"`
 	// Fenced is set before the login is taken away, and cleared after it is back.
-	Fenced   bool   `json:"fenced,omitempty"`
-	Incoming string `json:"incoming,omitempty"`
+	Fenced bool `json:"fenced,omitempty"`
+	// Purpose is that of the Place.
+	Purpose string `json:"incoming,omitempty"`
 	// Restored are the latest of the tenant's, joined by spaces.
 	Restored string `json:"restored,omitempty"`
-	// Heir is set once the owner has been deleted without its Cluster.
-	Heir Heir `json:"heir,omitzero"`
+	// KeptFor is set once the owner has been deleted without its Cluster.
+	KeptFor KeptFor `json:"heir,omitzero"`
 }
 
 type claimStage string
@@ -46,12 +48,33 @@ const (
 	erasing  claimStage = "Erasing"
 )
 
-func claimOf(tenant Tenant) claim {
-	holder := sha256.Sum256(tenant.Key)
+// A request is one call of the Ledger's verbs.
+type request struct {
+	Place
+	// fence is empty unless the pods are to be locked out.
+	fence string
+	// mustExist forbids making the place.
+	mustExist bool
+	// mayChangeKey lets the place's present owner bring a new key.
+	mayChangeKey bool
+}
+
+// claim is what the store holds once the request is met.
+func (r request) claim() claim {
 	return claim{
-		Format: claimFormat, Holder: hex.EncodeToString(holder[:]), Owner: tenant.Owner, Name: tenant.Name, User: tenant.User,
-		Stage: granted, Fenced: tenant.Fence != "", Incoming: tenant.Incoming,
+		Format: claimFormat, Holder: holderOf(r.Tenant), Owner: r.Owner, Name: r.Name, User: r.User,
+		Stage: granted, Fenced: r.fence != "", Purpose: r.Purpose,
 	}
+}
+
+func holderOf(tenant Tenant) string {
+	hash := sha256.Sum256(tenant.Key)
+	return hex.EncodeToString(hash[:])
+}
+
+// belongsTo says whether the tenant has the claim's key, or is the control plane that last presented it.
+func (c claim) belongsTo(tenant Tenant) bool {
+	return c.Holder == holderOf(tenant) || c.Owner == tenant.Owner
 }
 
 // An Entry is a claim as a database keeps it. Its version is zero if there is none.
@@ -74,17 +97,22 @@ func (e Entry) claim() (held claim, err error) {
 	return held, nil
 }
 
-func mayTake(tenant Tenant, have, want claim) error {
-	exists, isHolder := have != claim{}, have.Holder == want.Holder || tenant.Replacing && have.Owner == want.Owner
+// mayTake is the rule that keeps tenants apart: it says why the request must not have the place, if it must not.
+func mayTake(r request, have claim) error {
+	exists := have != claim{}
+	hasKey := have.Holder == holderOf(r.Tenant)
+	isOwnerWithNewKey := r.mayChangeKey && have.Owner == r.Owner
+	isHolder := (hasKey || isOwnerWithNewKey) && have.User == r.User
+	hasOtherPurpose := r.Purpose != ForData && have.Purpose != r.Purpose
 	switch {
-	case exists && (!isHolder || have.User != want.User):
-		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s belongs to another control plane.", tenant.Schema)
-	case exists && tenant.Incoming != "" && have.Incoming != tenant.Incoming:
-		return plane.Stall(v1alpha2.ReasonStorageTaken, "The target holds this cluster's schema %s already. Two DataStores may name one database.", tenant.Schema)
-	case tenant.HasData && have.Stage != granted:
-		return Missing(tenant)
+	case exists && !isHolder:
+		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s belongs to another control plane.", r.Schema)
+	case exists && hasOtherPurpose:
+		return plane.Stall(v1alpha2.ReasonStorageTaken, "The target holds this cluster's schema %s already. Two DataStores may name one database.", r.Schema)
+	case r.mustExist && have.Stage != granted:
+		return Missing(r.Tenant)
 	case have.Stage == erasing:
-		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s is being erased, because its control plane was deleted.", tenant.Schema)
+		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s is being erased, because its control plane was deleted.", r.Schema)
 	}
 	return nil
 }

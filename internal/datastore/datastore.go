@@ -14,53 +14,73 @@ import (
 // A Store holds the data of many tenants, each under a login that reaches no other's.
 type Store interface {
 	Claims
-	// Claim gives the tenant its place and its login, or finds them again.
-	// The tenant's current files are kept for as long as they fit.
-	Claim(ctx context.Context, tenant Tenant, current pki.Files, now time.Time) (Connection, error)
-	// Prove writes and reads with the tenant's own login.
-	Prove(ctx context.Context, tenant Tenant, connection Connection) error
+	Logins
+	Bulk
 	// Secure returns once the store has shown that it answers, and that it keeps tenants apart.
 	Secure(ctx context.Context) error
-	// Open gives Hangar the tenant's keys, whether or not the tenant runs.
-	Open(ctx context.Context, tenant Tenant) (*Keyspace, error)
-	// Delete deletes those of the tenant's keys, which are given without its prefix. None of its pods may run.
+	Close() error
+}
+
+// Logins are how a tenant's pods get into a place that has been claimed.
+type Logins interface {
+	// Connection makes what an API server needs, and keeps the current files for as long as they fit. It does no I/O.
+	Connection(tenant Tenant, current pki.Files, now time.Time) (Connection, error)
+	// ProveLogin writes and reads with the tenant's own login.
+	ProveLogin(ctx context.Context, tenant Tenant, connection Connection) error
+	// ProveData is ProveLogin for a place that must not be empty.
+	ProveData(ctx context.Context, tenant Tenant, connection Connection) error
+}
+
+// Bulk is Hangar's own access to a tenant's keys, whether or not the tenant runs.
+type Bulk interface {
+	// Open gives the keys.
+	Open(ctx context.Context, login Login) (*Keyspace, error)
+	// Delete deletes those keys, which are given without the tenant's prefix. None of its pods may run.
 	Delete(ctx context.Context, tenant Tenant, keys []string) error
 	// Revision is the newest that the tenant's watchers can have seen.
 	Revision(ctx context.Context, tenant Tenant) (int64, error)
 	// Ceiling is the highest revision that Empty can be asked for.
 	Ceiling(ctx context.Context) (int64, error)
 	// Empty deletes a fenced tenant's keys, and raises the revision past the floor. It never lowers it.
-	Empty(ctx context.Context, tenant Tenant, floor int64) error
-	Close() error
+	Empty(ctx context.Context, login Login, floor int64) error
 }
 
 // Claims are a store's record of who holds each place.
 type Claims interface {
+	// Claim gives the tenant its place and its login, or finds them again. It takes down a fence.
+	Claim(ctx context.Context, place Place) error
+	// Reclaim is Claim for a place that has data. It stalls if the place has gone, and never makes an empty one.
+	Reclaim(ctx context.Context, place Place) error
+	// FenceToRead locks the tenant's pods out of a place that has data, and so does with whatever held an earlier fence.
+	FenceToRead(ctx context.Context, place Place) (Login, error)
+	// FenceToErase is FenceToRead for data that is about to be replaced. So the place may be new, and its present owner may bring a new key.
+	FenceToErase(ctx context.Context, place Place) (Login, error)
+
 	// Holds says whether the tenant has its place.
 	Holds(ctx context.Context, tenant Tenant) (bool, error)
 	// HasRestored says whether the tenant's place has been given that backup, which a record that is itself restored may not know.
 	HasRestored(ctx context.Context, tenant Tenant, digest string) (bool, error)
 	// Drop erases the place that the tenant no longer uses, or that its transfer had begun to fill.
-	Drop(ctx context.Context, tenant Tenant) error
+	Drop(ctx context.Context, place Place) error
 	// Release erases the data and the login of every claim that the owner holds.
 	Release(ctx context.Context, owner types.UID) error
 	// Leave keeps the owner's data for a Cluster that lives on without its control plane.
-	Leave(ctx context.Context, owner types.UID, heir Heir) error
+	Leave(ctx context.Context, owner types.UID, cluster KeptFor) error
 	// Left lists the owners that have left, and whose data no control plane has claimed since.
-	Left(ctx context.Context) (map[types.UID]Heir, error)
+	Left(ctx context.Context) (map[types.UID]KeptFor, error)
 	// Tenants gives the name of each claim's control plane, by its schema.
 	Tenants(ctx context.Context) (map[string]string, error)
 }
 
-// An Heir is the Cluster for which data is kept. When it goes, so does the data.
-type Heir struct {
+// A KeptFor is the Cluster for which data is kept. When it goes, so does the data.
+type KeptFor struct {
 	Namespace string `json:"namespace"`
 	Cluster   string `json:"cluster"`
 	// DataStore is the object through which the data was left, since only its management cluster knows that Cluster.
 	DataStore types.UID `json:"dataStore"`
 }
 
-// A Tenant asks a store for a place.
+// A Tenant is how a control plane presents itself to a store.
 type Tenant struct {
 	// Schema names the place, and User the login.
 	Schema, User string
@@ -70,19 +90,37 @@ type Tenant struct {
 	// Owner is the control plane object that presents the key now, and Name tells people which one that is.
 	Owner types.UID
 	Name  string
-	// HasData forbids an empty place.
-	HasData bool
-	// Fence, if set, locks out the tenant's pods, and whatever had the login under another value.
-	Fence string
-	// Incoming names the transfer that is filling the place. It gets only a place that it has made itself.
-	Incoming string
-	// Replacing lets the place's present owner bring a new key, since its data is about to be replaced.
-	Replacing bool
 	// Restored are the digests of the backups that the data has come from.
 	Restored []string
-	// IsAlive, if set, says whether the control plane of that Name and UID still exists.
-	IsAlive func(ctx context.Context, name string, owner types.UID) (bool, error)
 }
+
+// The purposes of a place. Any other is the id of the transfer that is filling it.
+const (
+	// ForData is the place that the cluster serves from.
+	ForData = ""
+	// ForOverride is the place of a resource that spec.dataStoreOverrides keeps apart.
+	ForOverride = "override"
+)
+
+// A Place is a tenant's room in one store.
+type Place struct {
+	Tenant
+	// Purpose keeps an override or a transfer from taking a place that it has not made itself, as when two DataStores name one database.
+	Purpose string
+}
+
+// Place is the tenant's room for that purpose.
+func (t Tenant) Place(purpose string) Place { return Place{Tenant: t, Purpose: purpose} }
+
+// A Login is a way into a tenant's place.
+type Login struct {
+	Tenant
+	// Fence is empty for the login that the pods have. Each fence has a random one, which only its holder knows.
+	Fence string
+}
+
+// Login is the one that the tenant's pods have.
+func (t Tenant) Login() Login { return Login{Tenant: t} }
 
 // Prefix is the same in every store, because some ways to encrypt a value bind it to its whole key.
 func (t Tenant) Prefix() string { return "/" + t.Schema }

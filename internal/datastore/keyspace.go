@@ -10,6 +10,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -174,19 +175,17 @@ func (k *Keyspace) get(ctx context.Context, key string, options ...clientv3.OpOp
 	return call(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return k.Client.Get(ctx, key, options...) })
 }
 
-// call rides out an election, a change to another tenant's login, or two writes that meet in SQL.
+// call repeats a request a few times. That rides out an election, a change to another tenant's login, or two writes that meet in SQL.
 func call[T any](ctx context.Context, request func(context.Context) (T, error)) (reply T, err error) {
-	for attempt := range callAttempts {
+	backoff := wait.Backoff{Steps: callAttempts, Duration: 50 * time.Millisecond, Factor: 4}
+	stopped := wait.ExponentialBackoffWithContext(ctx, backoff, func(ctx context.Context) (isFinal bool, _ error) {
 		limited, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
 		reply, err = request(limited)
-		isFinal := err == nil || limited.Err() != nil || status.Code(err) == codes.ResourceExhausted
-		if cancel(); isFinal {
-			break
-		}
-		select {
-		case <-time.After(50 * time.Millisecond << (2 * attempt)):
-		case <-ctx.Done():
-		}
+		return err == nil || limited.Err() != nil || status.Code(err) == codes.ResourceExhausted, nil
+	})
+	if err != nil {
+		return reply, err
 	}
-	return reply, err
+	return reply, stopped
 }

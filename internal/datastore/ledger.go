@@ -2,6 +2,7 @@ package datastore
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -29,113 +31,178 @@ type Backend interface {
 	List(ctx context.Context) ([]Entry, error)
 	// Write returns the new version, or zero if the claim was no longer at the entry's.
 	Write(ctx context.Context, entry Entry) (version int64, err error)
+	// CheckNames refuses a schema or a user that this kind of database cannot give a tenant.
+	CheckNames(tenant Tenant) error
+	// IsLost says whether the place has gone from under its claim.
+	IsLost(ctx context.Context, tenant Tenant) (bool, error)
 	// InUse says whether the tenant's names, or any keys in its place, exist.
 	InUse(ctx context.Context, tenant Tenant) (bool, error)
 	// Grant makes the place and the login, and puts up or takes down the fence.
-	Grant(ctx context.Context, tenant Tenant) error
+	Grant(ctx context.Context, login Login) error
 	// Erase removes the login, then the data, then the claim.
 	Erase(ctx context.Context, schema, user string) error
+}
+
+// Owners tells a Ledger which control planes exist.
+type Owners interface {
+	// Exists says whether there is still a control plane with that Tenant.Name and UID.
+	Exists(ctx context.Context, name string, owner types.UID) (bool, error)
 }
 
 // A Ledger holds the rules on who may have a place, which are the same for every database. It implements Claims.
 type Ledger struct {
 	backend Backend
+	owners  Owners
 	// logins makes changes to logins take turns: in etcd, each one fails the others that are under way.
-	logins chan struct{}
+	logins *semaphore.Weighted
 }
 
 // NewLedger keeps claims in a database.
-func NewLedger(backend Backend) *Ledger {
-	return &Ledger{backend: backend, logins: make(chan struct{}, 1)}
+func NewLedger(backend Backend, owners Owners) *Ledger {
+	return &Ledger{backend: backend, owners: owners, logins: semaphore.NewWeighted(1)}
+}
+
+// Claim implements Claims.
+func (l *Ledger) Claim(ctx context.Context, place Place) error {
+	return l.take(ctx, request{Place: place})
+}
+
+// Reclaim implements Claims.
+func (l *Ledger) Reclaim(ctx context.Context, place Place) error {
+	return l.take(ctx, request{Place: place, mustExist: true})
+}
+
+// FenceToRead implements Claims.
+func (l *Ledger) FenceToRead(ctx context.Context, place Place) (Login, error) {
+	login := Login{Tenant: place.Tenant, Fence: rand.Text()}
+	return login, l.take(ctx, request{Place: place, fence: login.Fence, mustExist: true})
+}
+
+// FenceToErase implements Claims.
+func (l *Ledger) FenceToErase(ctx context.Context, place Place) (Login, error) {
+	login := Login{Tenant: place.Tenant, Fence: rand.Text()}
+	return login, l.take(ctx, request{Place: place, fence: login.Fence, mayChangeKey: true})
 }
 
 // inTurn waits before the work's deadline starts, or a queue of new tenants would pass for a store that does not answer.
 func (l *Ledger) inTurn(ctx context.Context, work func() error) error {
-	select {
-	case l.logins <- struct{}{}:
-		defer func() { <-l.logins }()
-		return work()
-	case <-time.After(longestQueue):
+	waiting, cancel := context.WithTimeout(ctx, longestQueue)
+	defer cancel()
+	if err := l.logins.Acquire(waiting, 1); err != nil {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		return plane.Retry(v1alpha2.ReasonDataStoreBusy, "The store is busy with other control planes' logins.")
-	case <-ctx.Done():
-		return ctx.Err()
 	}
+	defer l.logins.Release(1)
+	return work()
 }
 
-// Take gives the tenant its place and its login, or finds them again.
-func (l *Ledger) Take(ctx context.Context, tenant Tenant) error {
-	needsTurn, err := l.take(ctx, tenant, false)
-	if !needsTurn || err != nil {
+// take meets a request. It queues only if the login has to change, which in most passes it does not.
+func (l *Ledger) take(ctx context.Context, r request) error {
+	if err := l.checkPlace(ctx, r); err != nil {
+		return err
+	}
+	needsTurn := false
+	err := l.with(ctx, r.Schema, func(ctx context.Context, entry Entry, have claim) error {
+		if err := mayTake(r, have); err != nil {
+			return err
+		}
+		needsTurn = changesLogin(r, have)
+		if needsTurn {
+			return nil
+		}
+		return l.grant(ctx, r, entry, have)
+	})
+	if err != nil || !needsTurn {
 		return err
 	}
 	return l.inTurn(ctx, func() error {
-		_, err := l.take(ctx, tenant, true)
-		return err
+		return l.with(ctx, r.Schema, func(ctx context.Context, entry Entry, have claim) error {
+			if err := mayTake(r, have); err != nil {
+				return err
+			}
+			return l.grant(ctx, r, entry, have)
+		})
 	})
 }
 
-func (l *Ledger) take(ctx context.Context, tenant Tenant, hasTurn bool) (needsTurn bool, err error) {
-	want := claimOf(tenant)
-	err = l.with(ctx, tenant.Schema, func(ctx context.Context, entry Entry, have claim) (err error) {
-		want.Restored = mergeRestored(have.Restored, tenant.Restored)
-		if err := mayTake(tenant, have, want); err != nil || have == want && !want.Fenced {
-			return err
-		}
-		if needsTurn = have.Stage != granted || have.Fenced || want.Fenced; needsTurn && !hasTurn {
-			return nil
-		}
-		if err := refuseCopy(ctx, tenant, have); err != nil {
-			return err
-		}
-		if needsTurn {
-			if entry, err = l.prepare(ctx, tenant, entry, have); err != nil {
-				return err
-			}
-			if err := l.backend.Grant(ctx, tenant); err != nil {
-				return err
-			}
-		}
-		_, err = l.write(ctx, entry, want)
+func (l *Ledger) checkPlace(ctx context.Context, r request) error {
+	if err := l.backend.CheckNames(r.Tenant); err != nil {
 		return err
-	})
-	return needsTurn, err
+	}
+	if !r.mustExist {
+		return nil
+	}
+	isLost, err := l.backend.IsLost(ctx, r.Tenant)
+	if isLost {
+		return Missing(r.Tenant)
+	}
+	return err
+}
+
+func changesLogin(r request, have claim) bool {
+	return have.Stage != granted || have.Fenced || r.fence != ""
+}
+
+// grant brings the login and the claim to what a request that mayTake has passed asks for.
+func (l *Ledger) grant(ctx context.Context, r request, entry Entry, have claim) (err error) {
+	want := r.claim()
+	want.Restored = mergeRestored(have.Restored, r.Restored)
+	if have == want && !want.Fenced {
+		return nil
+	}
+	if err := l.refuseCopy(ctx, r.Tenant, have); err != nil {
+		return err
+	}
+	if changesLogin(r, have) {
+		entry, err = l.prepare(ctx, r, entry, have)
+		if err != nil {
+			return err
+		}
+		if err := l.backend.Grant(ctx, Login{Tenant: r.Tenant, Fence: r.fence}); err != nil {
+			return err
+		}
+	}
+	_, err = l.write(ctx, entry, want)
+	return err
 }
 
 // refuseCopy keeps two control planes with the same keys from sharing data, which the deletion of either would erase.
-func refuseCopy(ctx context.Context, tenant Tenant, have claim) error {
-	if have.Owner == "" || have.Owner == tenant.Owner || tenant.IsAlive == nil {
+func (l *Ledger) refuseCopy(ctx context.Context, tenant Tenant, have claim) error {
+	if have.Owner == "" || have.Owner == tenant.Owner {
 		return nil
 	}
-	isAlive, err := tenant.IsAlive(ctx, have.Name, have.Owner)
-	if isAlive {
+	exists, err := l.owners.Exists(ctx, have.Name, have.Owner)
+	if exists {
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The control plane %s has the same keys, and serves this data. To clone a cluster, restore a backup of it.", have.Name)
 	}
 	return err
 }
 
 // prepare writes down what Grant is about to do. A schema is not reserved if someone who made no claim uses its names or its keys.
-func (l *Ledger) prepare(ctx context.Context, tenant Tenant, entry Entry, have claim) (Entry, error) {
+func (l *Ledger) prepare(ctx context.Context, r request, entry Entry, have claim) (Entry, error) {
 	if entry.Version != 0 {
-		if tenant.Fence == "" || have.Fenced {
+		if r.fence == "" || have.Fenced {
 			return entry, nil
 		}
 		have.Fenced = true
 		return l.write(ctx, entry, have)
 	}
-	inUse, err := l.backend.InUse(ctx, tenant)
-	if err == nil && !strings.HasPrefix(tenant.User, plane.GeneratedPrefix) {
+	inUse, err := l.backend.InUse(ctx, r.Tenant)
+	if err == nil && !strings.HasPrefix(r.User, plane.GeneratedPrefix) {
 		err = l.each(ctx, func(_ Entry, other claim) error {
-			inUse = inUse || strings.EqualFold(other.User, tenant.User)
+			inUse = inUse || strings.EqualFold(other.User, r.User)
 			return nil
 		})
 	}
 	if err != nil {
-		return entry, fmt.Errorf("checking that schema %s is free: %w", tenant.Schema, err)
+		return entry, fmt.Errorf("checking that schema %s is free: %w", r.Schema, err)
 	}
 	if inUse {
-		return entry, plane.Stall(v1alpha2.ReasonStorageTaken, "The user %s or the schema %s is taken, in this store or in one with the same CA.", tenant.User, tenant.Schema)
+		return entry, plane.Stall(v1alpha2.ReasonStorageTaken, "The user %s or the schema %s is taken, in this store or in one with the same CA.", r.User, r.Schema)
 	}
-	reservation := claimOf(tenant)
+	reservation := r.claim()
 	reservation.Stage = reserved
 	return l.write(ctx, entry, reservation)
 }
@@ -143,7 +210,7 @@ func (l *Ledger) prepare(ctx context.Context, tenant Tenant, entry Entry, have c
 // Holds implements Claims.
 func (l *Ledger) Holds(ctx context.Context, tenant Tenant) (holds bool, err error) {
 	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {
-		holds = have.Stage == granted && have.Incoming == "" && (have.Holder == claimOf(tenant).Holder || have.Owner == tenant.Owner)
+		holds = have.Stage == granted && have.Purpose == ForData && have.belongsTo(tenant)
 		return nil
 	})
 	return holds, err
@@ -152,16 +219,16 @@ func (l *Ledger) Holds(ctx context.Context, tenant Tenant) (holds bool, err erro
 // HasRestored implements Claims.
 func (l *Ledger) HasRestored(ctx context.Context, tenant Tenant, digest string) (has bool, err error) {
 	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {
-		has = have.Holder == claimOf(tenant).Holder && !have.Fenced && slices.Contains(strings.Fields(have.Restored), digest)
+		has = have.Holder == holderOf(tenant) && !have.Fenced && slices.Contains(strings.Fields(have.Restored), digest)
 		return nil
 	})
 	return has, err
 }
 
-// Login is the user that the tenant's own claim here has, if it has one.
-func (l *Ledger) Login(ctx context.Context, tenant Tenant) (user string, err error) {
+// UserOf is the user that the tenant's own claim here has, if it has one.
+func (l *Ledger) UserOf(ctx context.Context, tenant Tenant) (user string, err error) {
 	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {
-		if have.Holder == claimOf(tenant).Holder || have.Owner == tenant.Owner {
+		if have.belongsTo(tenant) {
 			user = have.User
 		}
 		return nil
@@ -170,11 +237,11 @@ func (l *Ledger) Login(ctx context.Context, tenant Tenant) (user string, err err
 }
 
 // Drop implements Claims.
-func (l *Ledger) Drop(ctx context.Context, tenant Tenant) error {
-	return l.eraseIf(ctx, tenant.Schema, func(have claim) bool {
+func (l *Ledger) Drop(ctx context.Context, place Place) error {
+	return l.eraseIf(ctx, place.Schema, func(have claim) bool {
 		// A place that has held the tenant's data goes only if a transfer has fenced it off.
-		isLive := have.Stage == granted && have.Incoming == "" && !have.Fenced
-		return have.Holder == claimOf(tenant).Holder && have.Incoming == tenant.Incoming && !isLive
+		isLive := have.Stage == granted && have.Purpose == ForData && !have.Fenced
+		return have.Holder == holderOf(place.Tenant) && have.Purpose == place.Purpose && !isLive
 	})
 }
 
@@ -199,11 +266,11 @@ func (l *Ledger) Release(ctx context.Context, owner types.UID) error {
 }
 
 // Leave implements Claims.
-func (l *Ledger) Leave(ctx context.Context, owner types.UID, heir Heir) error {
+func (l *Ledger) Leave(ctx context.Context, owner types.UID, cluster KeptFor) error {
 	return l.backend.Attempt(ctx, func(ctx context.Context) error {
 		return l.each(ctx, func(entry Entry, held claim) (err error) {
-			if held.Owner == owner && held.Heir != heir {
-				held.Heir = heir
+			if held.Owner == owner && held.KeptFor != cluster {
+				held.KeptFor = cluster
 				_, err = l.write(ctx, entry, held)
 			}
 			return err
@@ -212,12 +279,12 @@ func (l *Ledger) Leave(ctx context.Context, owner types.UID, heir Heir) error {
 }
 
 // Left implements Claims.
-func (l *Ledger) Left(ctx context.Context) (map[types.UID]Heir, error) {
-	left := map[types.UID]Heir{}
+func (l *Ledger) Left(ctx context.Context) (map[types.UID]KeptFor, error) {
+	left := map[types.UID]KeptFor{}
 	return left, l.backend.Attempt(ctx, func(ctx context.Context) error {
 		return l.each(ctx, func(_ Entry, held claim) error {
-			if held.Heir.Cluster != "" {
-				left[held.Owner] = held.Heir
+			if held.KeptFor.Cluster != "" {
+				left[held.Owner] = held.KeptFor
 			}
 			return nil
 		})

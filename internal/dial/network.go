@@ -22,13 +22,36 @@ func System() Network {
 	return struct {
 		*net.Dialer
 		*net.Resolver
-	}{&net.Dialer{Control: refuseLinkLocal}, net.DefaultResolver}
+	}{&net.Dialer{Control: refuseLocal}, net.DefaultResolver}
 }
 
-// refuseLinkLocal keeps users' addresses, and names that lead there, away from a cloud's metadata service.
-func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
-	if target, err := netip.ParseAddrPort(address); err != nil || target.Addr().Unmap().IsLinkLocalUnicast() {
+// metadataServices are the addresses of clouds' metadata services that are not link-local.
+var metadataServices = []netip.Addr{
+	netip.MustParseAddr("100.100.100.200"),    // Alibaba Cloud
+	netip.MustParseAddr("168.63.129.16"),      // Azure's host agent
+	netip.MustParseAddr("192.0.0.192"),        // Oracle Cloud
+	netip.MustParseAddr("fd00:c1::a9fe:a9fe"), // Oracle Cloud
+	netip.MustParseAddr("fd00:ec2::254"),      // AWS
+	netip.MustParseAddr("fd00:ec2::23"),       // AWS's pod identity
+	netip.MustParseAddr("fd20:ce::254"),       // Google Cloud
+	netip.MustParseAddr("fd00:42::42"),        // Scaleway
+	netip.MustParseAddr("fd00:a9fe:a9fe::1"),  // Akamai
+}
+
+// refuseLocal keeps users' addresses, and names that lead there, away from the manager's own pod and from a cloud's metadata service.
+func refuseLocal(_, address string, _ syscall.RawConn) error {
+	target, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return err
+	}
+	ip := target.Addr().Unmap().WithZone("")
+	switch {
+	case ip.IsLoopback() || ip.IsUnspecified():
+		return errors.New("a loopback address is never dialled")
+	case ip.IsLinkLocalUnicast():
 		return errors.New("a link-local address is never dialled")
+	case slices.Contains(metadataServices, ip):
+		return errors.New("a metadata service's address is never dialled")
 	}
 	return nil
 }

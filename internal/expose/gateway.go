@@ -29,9 +29,9 @@ func RouteNames(id plane.Identity) []string { return []string{id.Name, id.Name +
 
 // Routes renders a TLSRoute for the API server and, if there is a tunnel, one for that. It also returns the tunnel's port.
 // Both have the same hostname, so each needs a listener of its own. There are no listeners if the Gateway is not known.
-func Routes(p *plane.Plane, listeners []gatewayv1.Listener) (routes []*gatewayv1.TLSRoute, tunnelPort int32) {
+func Routes(p *plane.Plane, record plane.Record, listeners []gatewayv1.Listener) (routes []*gatewayv1.TLSRoute, tunnelPort int32) {
 	wanted, names := p.Spec.Network.Gateway, RouteNames(p.Identity)
-	api := route(p, names[0], p.APIPort)
+	api := route(p, record, names[0], p.APIPort)
 	parent := &api.Spec.ParentRefs[0]
 	parent.Port = wanted.Port
 	if section := gatewayv1.SectionName(wanted.SectionName); section != "" {
@@ -44,7 +44,7 @@ func Routes(p *plane.Plane, listeners []gatewayv1.Listener) (routes []*gatewayv1
 		return []*gatewayv1.TLSRoute{api}, 0
 	}
 
-	toTunnel := route(p, names[1], tunnel.Server.Port)
+	toTunnel := route(p, record, names[1], tunnel.Server.Port)
 	toTunnel.Spec.ParentRefs[0].SectionName = new(gatewayv1.SectionName(tunnelListener))
 	tunnelPort = tunnel.Server.Port
 	// A port that the user chose stands, since a Gateway's public ports can differ from its listeners'.
@@ -70,7 +70,7 @@ func apiListenerPort(p *plane.Plane, listeners []gatewayv1.Listener) *gatewayv1.
 	return new(cmp.Or(first, p.Routed.Port))
 }
 
-func route(p *plane.Plane, name string, port int32) *gatewayv1.TLSRoute {
+func route(p *plane.Plane, record plane.Record, name string, port int32) *gatewayv1.TLSRoute {
 	wanted := p.Spec.Network.Gateway
 	route := &gatewayv1.TLSRoute{ObjectMeta: p.Meta(name)}
 	route.Labels, route.Annotations = kube.Merge(wanted.ExtraLabels, route.Labels), wanted.ExtraAnnotations
@@ -78,7 +78,7 @@ func route(p *plane.Plane, name string, port int32) *gatewayv1.TLSRoute {
 	route.Spec.Rules = []gatewayv1.TLSRouteRule{{BackendRefs: []gatewayv1.BackendRef{{
 		BackendObjectReference: gatewayv1.BackendObjectReference{Name: gatewayv1.ObjectName(p.Name), Port: &port},
 	}}}}
-	for _, name := range routedNames(p) {
+	for _, name := range routedNames(p, record) {
 		route.Spec.Hostnames = append(route.Spec.Hostnames, gatewayv1.Hostname(name))
 	}
 	return route

@@ -19,10 +19,10 @@ import (
 func isNodePort(port int32) bool { return port >= 30000 && port <= 32767 }
 
 // Service fronts a control plane's pods. It holds the address, so it outlives a control plane that is deleted alone.
-func Service(p *plane.Plane) *corev1.Service {
+func Service(p *plane.Plane, record plane.Record) *corev1.Service {
 	network := p.Spec.Network
 	selector := kube.Merge(p.Selector(), map[string]string{plane.StageLabel: plane.StageServing})
-	service := &corev1.Service{ObjectMeta: p.ClusterOwnedMeta(p.Name), Spec: corev1.ServiceSpec{Type: network.ServiceType, Selector: selector, Ports: ports(p)}}
+	service := &corev1.Service{ObjectMeta: p.ClusterOwnedMeta(p.Name), Spec: corev1.ServiceSpec{Type: network.ServiceType, Selector: selector, Ports: ports(p, record)}}
 	service.Labels, service.Annotations = kube.Merge(network.ServiceLabels, service.Labels), network.ServiceAnnotations
 	if config := network.LoadBalancerConfig; config != nil {
 		service.Spec.LoadBalancerClass, service.Spec.LoadBalancerSourceRanges = config.LoadBalancerClass, config.LoadBalancerSourceRanges
@@ -51,7 +51,7 @@ func CheckClass(p *plane.Plane, service *corev1.Service) error {
 		"Put the field back, or delete the Service to get a new one, with a new address.", service.Name, ptr.Deref(service.Spec.LoadBalancerClass, ""))
 }
 
-func ports(p *plane.Plane) []corev1.ServicePort {
+func ports(p *plane.Plane, record plane.Record) []corev1.ServicePort {
 	network := p.Spec.Network
 	// A port that can be a node port is one, as in Kamaji. Otherwise Kubernetes picks one.
 	port := func(name string, number, target, published int32) corev1.ServicePort {
@@ -65,8 +65,10 @@ func ports(p *plane.Plane) []corev1.ServicePort {
 	}
 	// The Service asks for the node port in the endpoint, which matters if the user wrote it or the Service is made again.
 	var published int32
-	if port := p.Record.Endpoint.Port; !p.Routed.IsSet() && (p.Record.Source == p.Source() || p.Record.Source == plane.SourceUser && isNodePort(port)) {
-		published = port
+	isAllocated := record.Source == p.Source()
+	isUsersNodePort := record.Source == plane.SourceUser && isNodePort(record.Endpoint.Port)
+	if !p.Routed.IsSet() && (isAllocated || isUsersNodePort) {
+		published = record.Endpoint.Port
 	}
 	all := []corev1.ServicePort{port(plane.APIPortName, p.APIPort, plane.APIServerPort, published)}
 	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {

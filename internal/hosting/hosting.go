@@ -69,8 +69,11 @@ func (c *Clusters) Open(ctx context.Context, id plane.Identity) (kube.Host, erro
 	}
 	key := types.NamespacedName{Namespace: cmp.Or(ref.KubeconfigSecretNamespace, id.Namespace), Name: ref.KubeconfigSecretName}
 	secret, err := c.SecretWatcher.GetAndWatch(ctx, c.Host, dependent, key)
+	if err != nil {
+		return kube.Host{}, err
+	}
 	if secret == nil {
-		return kube.Host{}, cmp.Or(err, error(plane.Stall(v1alpha2.ReasonHostingUnusable, "Secret %s, with the hosting cluster's kubeconfig, does not exist.", key)))
+		return kube.Host{}, plane.Stall(v1alpha2.ReasonHostingUnusable, "Secret %s, with the hosting cluster's kubeconfig, does not exist.", key)
 	}
 	opened := connection{digest: kube.Digest(secret.Data[ref.KubeconfigSecretKey])}
 	if last, ok := c.last(dependent); ok && last.digest == opened.digest {
@@ -87,15 +90,6 @@ func (c *Clusters) Open(ctx context.Context, id plane.Identity) (kube.Host, erro
 	}
 	c.open[dependent] = opened
 	return opened.Host, nil
-}
-
-// OpenToRelease falls back on the last connection, since a namespace's Secrets can go before its control planes.
-func (c *Clusters) OpenToRelease(ctx context.Context, id plane.Identity) (kube.Host, error) {
-	host, err := c.Open(ctx, id)
-	if last, ok := c.last(id.Key(id.Name)); err != nil && ok {
-		return last.Host, nil
-	}
-	return host, err
 }
 
 func (c *Clusters) last(key types.NamespacedName) (connection, bool) {

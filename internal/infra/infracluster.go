@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/version"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
@@ -84,7 +85,13 @@ type Publisher struct {
 	// ClustersOnly leaves every InfraCluster unread and unwritten.
 	ClustersOnly bool
 
-	refusals refusals
+	// refusals holds a verdict for each attempt that was just turned down.
+	refusals *cache.Expiring
+}
+
+// NewPublisher makes a Publisher.
+func NewPublisher(host kube.Host, kinds *kube.Kinds, clustersOnly bool) *Publisher {
+	return &Publisher{Host: host, Kinds: kinds, ClustersOnly: clustersOnly, refusals: cache.NewExpiring()}
 }
 
 // read returns a Cluster's InfraCluster, or nil if it names none.

@@ -11,15 +11,15 @@ import (
 	"github.com/hangar-capi/hangar/internal/podspec"
 )
 
-// Check implements engine.Engine.
-func (e *Engine) Check(p *plane.Plane) field.ErrorList {
+// Check refuses what the Kamaji engine cannot serve. It does no I/O.
+func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 	problems := e.Hosting.Check(p.Identity)
 	for path, isSet := range builtinOnly(p) {
 		if isSet {
 			problems = append(problems, field.Forbidden(path, "the Kamaji engine cannot serve it"))
 		}
 	}
-	if !p.Record.Served { // one that has served has shown that its addresses work
+	if !record.Served { // one that has served has shown that its addresses work
 		problems = append(problems, checkAddresses(p)...)
 	}
 	return problems

@@ -7,6 +7,7 @@ import (
 
 	. "github.com/onsi/gomega"
 
+	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
 	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
@@ -19,9 +20,9 @@ func TestRenderedAnnotationOfFormat1CausesNoWrite(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	stored, err := fixtures.Parse(text)
 	g.Expect(stored, err).To(HaveLen(1))
-	g.Expect(home{}.next(stored[0], planetest.Valid(t, spec, ""))).To(BeNil())
+	g.Expect(home{}.next(stored[0], planetest.Valid(t, spec, ""), plane.Record{})).To(BeNil())
 
-	edited, err := home{}.next(stored[0], planetest.Valid(t, strings.Replace(spec, "--v=2", "--v=3", 1), ""))
+	edited, err := home{}.next(stored[0], planetest.Valid(t, strings.Replace(spec, "--v=2", "--v=3", 1), ""), plane.Record{})
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(edited.MarshalJSON()).To(And(ContainSubstring("--v=3"), Not(ContainSubstring("--v=2"))))
 }

@@ -30,16 +30,16 @@ type home struct {
 	isRemote bool
 }
 
-// home opens the way there.
-func (e *Engine) home(ctx context.Context, id plane.Identity) (home, error) {
-	if id.Hosting != nil || id.Record.Remote {
+// home opens the cluster that a control plane's TenantControlPlane is in.
+func (e *Engine) home(ctx context.Context, id plane.Identity, record plane.Record) (home, error) {
+	if id.Hosting != nil || record.Remote {
 		host, err := e.Hosting.Open(ctx, id)
 		if err != nil {
 			return home{}, err
 		}
 		return home{Host: host, key: types.NamespacedName{Namespace: id.Hosting.DeploymentNamespace, Name: "kcp-" + string(id.UID)}, isRemote: true}, nil
 	}
-	h := home{Host: e.Host, key: id.Key(cmp.Or(id.Record.Tenant, id.Name))}
+	h := home{Host: e.Host, key: id.Key(cmp.Or(record.Tenant, id.Name))}
 	crd, err := e.Kinds.CRD(ctx, CRDName)
 	if err != nil {
 		return h, err

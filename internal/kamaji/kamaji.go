@@ -1,9 +1,10 @@
-// Package kamaji is the engine that has an installed Kamaji run each control plane, as a TenantControlPlane.
+// Package kamaji has the steps with which an installed Kamaji runs a control plane, as a TenantControlPlane.
 package kamaji
 
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -11,18 +12,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/engine"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/status"
 )
 
 // RemoteFinalizer is the one that Kamaji's provider puts on a control plane in another cluster. Hangar uses the same, so either can take over.
 const RemoteFinalizer = "ecr.kamaji.clastix.io/finalizer"
 
-// Engine implements engine.Engine.
+// An Engine has what the steps need. reconcileKamaji, in the controller, orders them.
 type Engine struct {
 	Host          kube.Host
 	Kinds         *kube.Kinds
@@ -30,21 +31,13 @@ type Engine struct {
 	Hosting       *hosting.Clusters
 }
 
-// Finalizer implements engine.Engine. A TenantControlPlane in this cluster goes by its owner reference.
-func (e *Engine) Finalizer(id plane.Identity) string {
-	if id.Hosting != nil || id.Record.Remote {
-		return RemoteFinalizer
-	}
-	return ""
-}
-
-// Expose implements engine.Engine. Kamaji makes the Service and the pods from one object, so this starts both.
-func (e *Engine) Expose(ctx context.Context, p *plane.Plane) (plane.Offer, plane.Verdict) {
-	h, err := e.home(ctx, p.Identity)
+// Apply writes the TenantControlPlane, from which Kamaji makes both the Service and the pods, and reads the address.
+func (e *Engine) Apply(ctx context.Context, p *plane.Plane, record plane.Record) (plane.Offer, plane.Verdict) {
+	h, err := e.home(ctx, p.Identity, record)
 	if err != nil {
 		return plane.Offer{}, plane.VerdictOf(err)
 	}
-	seen, err := h.sync(ctx, p)
+	seen, err := h.sync(ctx, p, record)
 	if seen == nil {
 		return plane.Offer{}, plane.VerdictOf(err)
 	}
@@ -67,11 +60,96 @@ func (h home) awaits(what string) plane.Verdict {
 	return verdict
 }
 
-// Run implements engine.Engine: it follows Kamaji's status, and keeps the two Secrets that Cluster API reads.
-func (e *Engine) Run(ctx context.Context, p *plane.Plane, _ plane.Reach, _ *readiness.Attempts) engine.State {
-	state, admins, ca := e.look(ctx, p.Identity)
-	if !state.Certificates.IsDone() {
-		return state
+// FromPods is the verdict of ReachableFromPods, which Hangar has no part in here.
+var FromPods = plane.Skip(v1alpha2.ReasonUpToKamaji, "Kamaji's API servers write the backends of the kubernetes Service.")
+
+// Observation is what Kamaji's status and Secrets say.
+type Observation struct {
+	status.Workload
+	Access                  readiness.Access
+	Certificates, DataStore plane.Verdict
+
+	// admins and ca are nil unless Certificates is Done.
+	admins, ca *corev1.Secret
+}
+
+// Observe reads the TenantControlPlane and its Secrets, and changes nothing.
+func (e *Engine) Observe(ctx context.Context, id plane.Identity, record plane.Record) Observation {
+	h, err := e.home(ctx, id, record)
+	if err != nil {
+		return unobserved(err)
+	}
+	object, err := h.read(ctx, id.Name, false)
+	if object == nil {
+		return unobserved(err)
+	}
+	seen, err := observe(object)
+	if err != nil {
+		return unobserved(err)
+	}
+
+	result := Observation{DataStore: h.awaits("its storage")}
+	result.Verdict = plane.Succeed(v1alpha2.ReasonServing, "")
+	result.Pods = h.podsOf(seen)
+	result.Access.Endpoint = plane.Identity{Namespace: h.key.Namespace, Name: h.key.Name, APIPort: cmp.Or(seen.Spec.NetworkProfile.Port, id.APIPort)}.ServiceEndpoint()
+	if h.isRemote { // its Service is not reached from here
+		result.Access.Endpoint = cmp.Or(record.Endpoint, seen.endpoint())
+	}
+	if stored := seen.Status.Storage; stored.Setup.Schema != "" {
+		result.DataStore = plane.Succeed(v1alpha2.ReasonClaimed, "Kamaji's DataStore %s keeps the data under %s.", stored.DataStoreName, stored.Setup.Schema)
+	}
+
+	admins, adminErr := e.secret(ctx, h, id, seen.Status.Kubeconfig.Admin.SecretName)
+	ca, caErr := e.secret(ctx, h, id, seen.Status.Certificates.CA.SecretName)
+	if admins == nil || ca == nil {
+		result.Certificates = plane.VerdictOr(errors.Join(adminErr, caErr), h.awaits("its certificates"))
+		return result
+	}
+	result.Certificates = plane.Succeed(v1alpha2.ReasonIssued, "Kamaji has issued the certificates and kubeconfigs.")
+	result.admins, result.ca = admins, ca
+	if credential, err := pki.CredentialIn(admins.Data["super-admin.conf"]); err == nil {
+		result.Access.Admin = &credential
+	}
+	return result
+}
+
+// unobserved is the observation of a TenantControlPlane that does not exist, or could not be read.
+func unobserved(err error) Observation {
+	cause := plane.VerdictOr(err, plane.Wait(v1alpha2.ReasonWaitingForKamaji, "There is no TenantControlPlane yet."))
+	skipped := plane.Skip(cause.Reason, "%s", cause.Message)
+	return Observation{Workload: status.Workload{Verdict: cause}, Certificates: skipped, DataStore: skipped}
+}
+
+func (h home) podsOf(seen *observed) *plane.Pods {
+	counts, version := seen.Status.KubernetesResources.Deployment, seen.Status.KubernetesResources.Version.Version
+	pods := &plane.Pods{
+		Version:    seen.Spec.Kubernetes.Version,
+		Wanted:     seen.Spec.ControlPlane.Deployment.Replicas,
+		Total:      counts.Replicas,
+		Ready:      counts.ReadyReplicas,
+		Available:  counts.AvailableReplicas,
+		UpToDate:   counts.UpdatedReplicas,
+		RollingOut: counts.UpdatedReplicas < counts.Replicas || seen.Status.ObservedGeneration < seen.Generation,
+		Versions:   map[string]int32{},
+		Trouble:    h.awaits("its pods"),
+	}
+	for _, condition := range counts.Conditions {
+		if condition.Type == "Available" {
+			pods.ReadySince = condition.LastTransitionTime.Time
+		}
+	}
+	// Kamaji's version advances only when a rollout is complete, so it is the oldest that serves.
+	if version != "" && counts.Replicas > 0 {
+		pods.Versions[version] = counts.Replicas
+	}
+	return pods
+}
+
+// CopySecrets keeps the two Secrets that Cluster API reads, as copies of Kamaji's. It returns the verdict on the certificates,
+// and the access to prove readiness with. Before the cluster has served, that has no credential until the copies exist, since no worker could be bootstrapped.
+func (e *Engine) CopySecrets(ctx context.Context, p *plane.Plane, record plane.Record, seen Observation) (plane.Verdict, readiness.Access) {
+	if !seen.Certificates.IsDone() {
+		return seen.Certificates, seen.Access
 	}
 	key := "admin.conf"
 	if p.Spec.Network.AdvertiseAddress != "" {
@@ -82,84 +160,15 @@ func (e *Engine) Run(ctx context.Context, p *plane.Plane, _ plane.Reach, _ *read
 	}
 	h := e.Host
 	h.TakeOver = true // Kamaji's provider may have made them
-	_, err := kube.Apply(ctx, h, secret(p.KubeconfigSecret(), map[string][]byte{"value": admins.Data[cmp.Or(p.KubeconfigKey, key)]}))
-	if err == nil && (p.Hosting != nil || ca.Name != p.CASecret()) { // with one name, Kamaji's own Secret serves
-		_, err = kube.Apply(ctx, h, secret(p.CASecret(), map[string][]byte{corev1.TLSCertKey: ca.Data["ca.crt"], corev1.TLSPrivateKeyKey: ca.Data["ca.key"]}))
+	_, err := kube.Apply(ctx, h, secret(p.KubeconfigSecret(), map[string][]byte{"value": seen.admins.Data[cmp.Or(p.KubeconfigKey, key)]}))
+	isKamajisOwn := p.Hosting == nil && seen.ca.Name == p.CASecret()
+	if err == nil && !isKamajisOwn {
+		_, err = kube.Apply(ctx, h, secret(p.CASecret(), map[string][]byte{corev1.TLSCertKey: seen.ca.Data["ca.crt"], corev1.TLSPrivateKeyKey: seen.ca.Data["ca.key"]}))
 	}
-	if state.Certificates = plane.VerdictOr(err, state.Certificates); err != nil && !p.Record.Served {
-		state.Admin = nil // no worker could be bootstrapped
+	if err != nil && !record.Served {
+		seen.Access.Admin = nil
 	}
-	return state
-}
-
-// Observe implements engine.Engine.
-func (e *Engine) Observe(ctx context.Context, id plane.Identity) engine.State {
-	state, _, _ := e.look(ctx, id)
-	return state
-}
-
-func (e *Engine) look(ctx context.Context, id plane.Identity) (state engine.State, admins, ca *corev1.Secret) {
-	unknown := func(err error) engine.State {
-		cause := plane.VerdictOr(err, plane.Wait(v1alpha2.ReasonWaitingForKamaji, "There is no TenantControlPlane yet."))
-		skipped := plane.Skip(cause.Reason, "%s", cause.Message)
-		return engine.State{Certificates: skipped, DataStore: skipped, Workload: cause}
-	}
-	h, err := e.home(ctx, id)
-	if err != nil {
-		return unknown(err), nil, nil
-	}
-	object, err := h.read(ctx, id.Name, false)
-	if object == nil {
-		return unknown(err), nil, nil
-	}
-	seen, err := observe(object)
-	if err != nil {
-		return unknown(err), nil, nil
-	}
-
-	state = h.stateOf(seen, id)
-	admins, adminErr := e.secret(ctx, h, id, seen.Status.Kubeconfig.Admin.SecretName)
-	ca, caErr := e.secret(ctx, h, id, seen.Status.Certificates.CA.SecretName)
-	if admins == nil || ca == nil {
-		state.Certificates = plane.VerdictOr(cmp.Or(adminErr, caErr), h.awaits("its certificates"))
-		return state, nil, nil
-	}
-	state.Certificates = plane.Succeed(v1alpha2.ReasonIssued, "Kamaji has issued the certificates and kubeconfigs.")
-	if credential, err := pki.CredentialIn(admins.Data["super-admin.conf"]); err == nil {
-		state.Admin = &credential
-	}
-	return state, admins, ca
-}
-
-func (h home) stateOf(seen *observed, id plane.Identity) engine.State {
-	status, version := seen.Status.KubernetesResources.Deployment, seen.Status.KubernetesResources.Version
-	pods := &plane.Pods{
-		Wanted: seen.Spec.ControlPlane.Deployment.Replicas, Versions: map[string]int32{},
-		Total: status.Replicas, Ready: status.ReadyReplicas, Available: status.AvailableReplicas, UpToDate: status.UpdatedReplicas,
-		RollingOut: status.UpdatedReplicas < status.Replicas || seen.Status.ObservedGeneration < seen.Generation,
-		Trouble:    h.awaits("its pods"),
-	}
-	for _, condition := range status.Conditions {
-		if condition.Type == "Available" {
-			pods.ReadySince = condition.LastTransitionTime.Time
-		}
-	}
-	// Kamaji's version advances only when a rollout is complete, so it is the oldest that serves.
-	if version.Version != "" && status.Replicas > 0 {
-		pods.Versions[version.Version] = status.Replicas
-	}
-	state := engine.State{
-		Pods: pods, Workload: plane.Succeed(v1alpha2.ReasonServing, ""), DataStore: h.awaits("its storage"), Unwatched: h.isRemote,
-		Access:   plane.Identity{Namespace: h.key.Namespace, Name: h.key.Name, APIPort: cmp.Or(seen.Spec.NetworkProfile.Port, id.APIPort)}.ServiceEndpoint(),
-		FromPods: plane.Skip(v1alpha2.ReasonUpToKamaji, "Kamaji's API servers write the backends of the kubernetes Service."),
-	}
-	if h.isRemote { // its Service is not reached from here
-		state.Access = cmp.Or(id.Record.Endpoint, seen.endpoint())
-	}
-	if storage := seen.Status.Storage; storage.Setup.Schema != "" {
-		state.DataStore = plane.Succeed(v1alpha2.ReasonClaimed, "Kamaji's DataStore %s keeps the data under %s.", storage.DataStoreName, storage.Setup.Schema)
-	}
-	return state
+	return plane.VerdictOr(err, seen.Certificates), seen.Access
 }
 
 func (e *Engine) secret(ctx context.Context, h home, id plane.Identity, name string) (*corev1.Secret, error) {
@@ -175,9 +184,9 @@ func (e *Engine) secret(ctx context.Context, h home, id plane.Identity, name str
 	}
 }
 
-// Release implements engine.Engine. Kamaji erases the data when its object goes.
-func (e *Engine) Release(ctx context.Context, id plane.Identity) error {
-	h, err := e.home(ctx, id)
+// Delete deletes a TenantControlPlane in a hosting cluster. One in this cluster goes by its owner reference. Kamaji erases the data when its object goes.
+func (e *Engine) Delete(ctx context.Context, id plane.Identity, record plane.Record) error {
+	h, err := e.home(ctx, id, record)
 	if err != nil {
 		return err
 	}

@@ -169,6 +169,6 @@ func TestWhatKamajiCannotServeIsRefusedByName(t *testing.T) {
 		`network: {serviceAddress: api.example}`:                           "spec.network.serviceAddress",
 		`network: {gateway: {hostname: a.example, name: a, namespace: a}}`: "spec.network.gateway.hostname",
 	} {
-		NewWithT(t).Expect(engine.Check(planetest.Valid(t, spec, ""))).To(ConsistOf(HaveField("Field", field)))
+		NewWithT(t).Expect(engine.Check(planetest.Valid(t, spec, ""), plane.Record{})).To(ConsistOf(HaveField("Field", field)))
 	}
 }

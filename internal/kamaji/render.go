@@ -11,7 +11,7 @@ import (
 )
 
 // render maps a control plane to Kamaji's spec. Kamaji puts the host of its own address into the certificate itself.
-func render(p *plane.Plane, kamajisHost string) spec {
+func render(p *plane.Plane, record plane.Record, kamajisHost string) spec {
 	s, network := p.Spec, p.Spec.Network
 	balancer := cmp.Or(network.LoadBalancerConfig, &v1alpha2.LoadBalancerConfig{})
 	rendered := spec{
@@ -22,7 +22,7 @@ func render(p *plane.Plane, kamajisHost string) spec {
 			AdditionalMetadata: v1alpha2.Metadata{Labels: network.ServiceLabels, Annotations: network.ServiceAnnotations},
 		}},
 		NetworkProfile: networkProfile{
-			Address: network.ServiceAddress, AdvertiseAddress: network.AdvertiseAddress, Port: p.APIPort, CertSANs: certSANs(p, kamajisHost),
+			Address: network.ServiceAddress, AdvertiseAddress: network.AdvertiseAddress, Port: p.APIPort, CertSANs: certSANs(p, record, kamajisHost),
 			ClusterDomain: p.Network.Domain, DNSServiceIPs: plane.Strings(p.Network.DNS),
 			ServiceCIDRs:      plane.Strings(p.Network.Services),
 			PodCIDRs:          plane.Strings(p.Network.Pods),
@@ -52,11 +52,11 @@ func render(p *plane.Plane, kamajisHost string) spec {
 	return rendered
 }
 
-func certSANs(p *plane.Plane, kamajisHost string) []string {
+func certSANs(p *plane.Plane, record plane.Record, kamajisHost string) []string {
 	names := slices.Clone(p.Spec.Network.CertSANs)
 	// A takeover starts without a record. If the name came only with the record, it would count as a change, and restart the tenant.
-	current := cmp.Or(p.Record.Endpoint, p.Stated)
-	for _, endpoint := range append([]plane.Endpoint{p.Routed, current}, p.Record.Former...) {
+	current := cmp.Or(record.Endpoint, p.Stated)
+	for _, endpoint := range append([]plane.Endpoint{p.Routed, current}, record.Former...) {
 		if host := endpoint.Host; host != "" && host != kamajisHost && host != p.Spec.Network.ServiceAddress && !slices.Contains(names, host) {
 			names = append(names, host)
 		}

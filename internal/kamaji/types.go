@@ -128,6 +128,9 @@ type observed struct {
 				Replicas int32 `json:"replicas"`
 			} `json:"deployment"`
 		} `json:"controlPlane"`
+		Kubernetes struct {
+			Version string `json:"version"`
+		} `json:"kubernetes"`
 		NetworkProfile struct {
 			Port int32 `json:"port"`
 		} `json:"networkProfile"`

@@ -41,19 +41,19 @@ type rendered struct {
 	Document document `json:"document"`
 }
 
-func documentOf(p *plane.Plane, kamajisHost string) (d document) {
-	d.Spec, d.Metadata.Labels, d.Metadata.Annotations = render(p, kamajisHost), kube.Merge(p.Passed.Labels), kube.Merge(p.Passed.Annotations)
+func documentOf(p *plane.Plane, record plane.Record, kamajisHost string) (d document) {
+	d.Spec, d.Metadata.Labels, d.Metadata.Annotations = render(p, record, kamajisHost), kube.Merge(p.Passed.Labels), kube.Merge(p.Passed.Annotations)
 	return d
 }
 
 // sync creates the TenantControlPlane, takes it over, or passes on what has changed.
-func (h home) sync(ctx context.Context, p *plane.Plane) (*observed, error) {
+func (h home) sync(ctx context.Context, p *plane.Plane, record plane.Record) (*observed, error) {
 	object, err := h.read(ctx, p.Name, false)
 	if err != nil {
 		return nil, err
 	}
 	if object != nil {
-		if next, err := h.next(object, p); err != nil || next == nil {
+		if next, err := h.next(object, p, record); err != nil || next == nil {
 			seen, readErr := observe(object)
 			return seen, cmp.Or(err, readErr)
 		}
@@ -62,9 +62,9 @@ func (h home) sync(ctx context.Context, p *plane.Plane) (*observed, error) {
 		return nil, err
 	}
 	if object == nil {
-		return h.create(ctx, p)
+		return h.create(ctx, p, record)
 	}
-	next, err := h.next(object, p)
+	next, err := h.next(object, p, record)
 	if next != nil {
 		if err = kube.WriteError(h.Client.Patch(ctx, next, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})), next); err == nil {
 			object = next
@@ -74,11 +74,11 @@ func (h home) sync(ctx context.Context, p *plane.Plane) (*observed, error) {
 	return seen, cmp.Or(err, readErr)
 }
 
-func (h home) create(ctx context.Context, p *plane.Plane) (*observed, error) {
-	if p.Record.Served {
+func (h home) create(ctx context.Context, p *plane.Plane, record plane.Record) (*observed, error) {
+	if record.Served {
 		return nil, plane.Stall(v1alpha2.ReasonDataMissing, "TenantControlPlane %s is missing, and a new one would start empty. Restore it and its Secrets.", h.key)
 	}
-	d := documentOf(p, "")
+	d := documentOf(p, record, "")
 	// Kamaji's default comes from the UID, so a restored TenantControlPlane would not find its data.
 	pinned := d
 	name := "hangar_" + strings.ToLower(rand.Text()[:12])
@@ -98,12 +98,12 @@ func (h home) create(ctx context.Context, p *plane.Plane) (*observed, error) {
 }
 
 // next is the object with the control plane's changes since the last write, or nil if there is nothing to write.
-func (h home) next(object *unstructured.Unstructured, p *plane.Plane) (*unstructured.Unstructured, error) {
+func (h home) next(object *unstructured.Unstructured, p *plane.Plane, record plane.Record) (*unstructured.Unstructured, error) {
 	seen, err := observe(object)
 	if err != nil {
 		return nil, err
 	}
-	now := documentOf(p, seen.endpoint().Host)
+	now := documentOf(p, record, seen.endpoint().Host)
 	last := rendered{Format: renderedFormat, Document: now}
 	if text, ok := seen.Annotations[renderedAnnotation]; ok {
 		last = rendered{}

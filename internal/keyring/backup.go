@@ -24,27 +24,27 @@ const (
 )
 
 // Export gives what a backup needs to rebuild the cluster, which is all but the storage identity.
-func (k Keyring) Export(ctx context.Context, id plane.Identity, slate *Slate) (map[string]pki.Files, error) {
-	ca, err := k.fresh(ctx, id, id.CASecret())
+func (k Keyring) Export(ctx context.Context, id plane.Identity, record plane.Record, live LiveKeys) (map[string]pki.Files, error) {
+	ca, err := k.mustGetLive(ctx, id, id.CASecret())
 	if err != nil {
 		return nil, err
 	}
-	keys := slate.Keys
+	keys := live.Keys
 	if keys.CA, err = parseCA(ca); err != nil {
 		return nil, err
 	}
-	parts := map[string]pki.Files{caPart: ca.Data, keysPart: maps.Clone(slate.secret.Data)}
+	parts := map[string]pki.Files{caPart: ca.Data, keysPart: maps.Clone(live.secret.Data)}
 	for _, entry := range []string{storageIDEntry, claimKeyEntry, placementEntry} {
 		delete(parts[keysPart], entry)
 	}
-	if id.Record.Talos.CA != "" {
-		bundle, err := k.fresh(ctx, id, id.TalosSecret())
+	if record.Talos.CA != "" {
+		bundle, err := k.mustGetLive(ctx, id, id.TalosSecret())
 		if err != nil {
 			return nil, err
 		}
 		parts[talosPart] = bundle.Data
 	}
-	return parts, checkRecord(id, keys)
+	return parts, checkRecord(id, record, keys)
 }
 
 // Opens says whether the keys are those of the cluster that a backup was taken of. The CA may have been rotated since.
@@ -58,9 +58,9 @@ func (keys Keys) Opens(parts map[string]pki.Files) bool {
 }
 
 // Lacks says whether one of the Secrets that a backup could bring is absent.
-func (k Keyring) Lacks(ctx context.Context, id plane.Identity) (bool, error) {
+func (k Keyring) Lacks(ctx context.Context, id plane.Identity, record plane.Record) (bool, error) {
 	names := []string{id.KeysSecret(), id.CASecret()}
-	if id.Record.Talos.CA != "" {
+	if record.Talos.CA != "" {
 		names = append(names, id.TalosSecret())
 	}
 	for _, name := range names {
@@ -72,13 +72,12 @@ func (k Keyring) Lacks(ctx context.Context, id plane.Identity) (bool, error) {
 }
 
 // Import makes those of a backup's Secrets that are absent. It changes none that exists.
-func (k Keyring) Import(ctx context.Context, p *plane.Plane, parts map[string]pki.Files) error {
-	files := pki.Files{}
-	maps.Copy(files, parts[keysPart])
-	if err := addIdentity(files, p); err != nil {
+func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files) error {
+	files, err := withIdentity(parts[keysPart], p, record)
+	if err != nil {
 		return err
 	}
-	if err := k.checkImport(ctx, p, parts, files); err != nil {
+	if err := k.checkImport(ctx, p, record, parts, files); err != nil {
 		return err
 	}
 	// The keys come last, so that an import which is cut short is made again.
@@ -94,14 +93,14 @@ func (k Keyring) Import(ctx context.Context, p *plane.Plane, parts map[string]pk
 		if secret.files == nil {
 			continue
 		}
-		if _, err := k.once(ctx, p.Identity, secret.name, secret.kind, false, func() (pki.Files, error) { return secret.files, nil }); err != nil {
+		if _, err := k.getOrCreate(ctx, p.Identity, secret.name, secret.kind, false, func() (pki.Files, error) { return secret.files, nil }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, parts map[string]pki.Files, files pki.Files) error {
+func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files, files pki.Files) error {
 	ca, caErr := pki.ParseAuthority(parts[caPart].Pair("tls"))
 	if _, err := parseKeyFiles(files); err != nil || caErr != nil {
 		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's keys are damaged.")
@@ -113,7 +112,11 @@ func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, parts map[stri
 	if err != nil {
 		return err
 	}
-	if own != nil && own.Pin() != ca.Pin() || own == nil && p.Record.CA != "" && p.Record.CA != ca.Pin() {
+	trusted := record.CA
+	if own != nil {
+		trusted = own.Pin()
+	}
+	if trusted != "" && trusted != ca.Pin() {
 		return refuse(p.CASecret())
 	}
 	if secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, p.Key(p.KeysSecret())); err != nil {

@@ -3,6 +3,7 @@ package keyring
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,14 +21,13 @@ type Keyring struct {
 	SecretWatcher *kube.SecretWatcher
 }
 
-// Open returns the control plane's keys.
-func (k Keyring) Open(ctx context.Context, p *plane.Plane, now time.Time) (Keys, error) {
-	id := p.Identity
-	bundle, err := k.OpenTalos(ctx, p, now)
+// Open returns the control plane's keys, with the CA at the stage of rotation that the record has.
+func (k Keyring) Open(ctx context.Context, p *plane.Plane, record plane.Record, now time.Time) (Keys, error) {
+	bundle, err := k.OpenTalos(ctx, p, record, now)
 	if err != nil {
 		return Keys{}, err
 	}
-	caSecret, err := k.once(ctx, id, id.CASecret(), clusterv1.ClusterSecretType, id.Record.Served, func() (pki.Files, error) {
+	caSecret, err := k.getOrCreate(ctx, p.Identity, p.CASecret(), clusterv1.ClusterSecretType, record.Served, func() (pki.Files, error) {
 		if bundle != nil {
 			return caFiles(bundle.Kubernetes), nil
 		}
@@ -37,41 +37,47 @@ func (k Keyring) Open(ctx context.Context, p *plane.Plane, now time.Time) (Keys,
 	if err != nil {
 		return Keys{}, err
 	}
-	keySecret, err := k.once(ctx, id, id.KeysSecret(), clusterv1.ClusterSecretType, id.Record.Served, func() (pki.Files, error) {
-		files, err := keyMaking.run(ctx, func() (pki.Files, error) { return newKeyFiles(now) })
-		if err != nil {
-			return nil, err
-		}
-		if err := k.adopt(ctx, id, files); err != nil {
-			return nil, err
-		}
-		return files, addIdentity(files, p)
+	keySecret, err := k.getOrCreate(ctx, p.Identity, p.KeysSecret(), clusterv1.ClusterSecretType, record.Served, func() (pki.Files, error) {
+		return k.generateKeys(ctx, p, record, now)
 	})
-	if err == nil {
-		err = k.dropBequest(ctx, keySecret)
-	}
 	if err != nil {
 		return Keys{}, err
 	}
-
 	keys, err := parseKeys(keySecret)
 	if err != nil {
 		return Keys{}, err
 	}
-	if caSecret, err = k.rotate(ctx, id, caSecret, now); err != nil {
+	caSecret, err = k.rotate(ctx, p.Identity, record, caSecret, now)
+	if err != nil {
 		return Keys{}, err
 	}
-	if keys.CA, err = parseCA(caSecret); err != nil {
+	keys.CA, err = parseCA(caSecret)
+	if err != nil {
 		return Keys{}, err
 	}
 	keys.Signer = keys.CA.Signer()
 	if next, err := pki.ParseAuthority(pki.Files(caSecret.Data).Pair(nextPair)); err == nil {
-		if keys.Next = next.Pin(); id.Record.Rotation.Stage == plane.ReplacingWorkers {
+		keys.Next = next.Pin()
+		if record.Rotation.Stage == plane.ReplacingWorkers {
 			keys.Signer = next.Signer()
 		}
 	}
 	keys.Talos = bundle
-	return keys, checkRecord(id, keys)
+	return keys, checkRecord(p.Identity, record, keys)
+}
+
+// generateKeys makes the content of a new keys' Secret.
+func (k Keyring) generateKeys(ctx context.Context, p *plane.Plane, record plane.Record, now time.Time) (pki.Files, error) {
+	generated, err := keyMaking.run(ctx, func() (pki.Files, error) { return newKeyFiles(now) })
+	if err != nil {
+		return nil, err
+	}
+	brought, err := k.usersKeys(ctx, p.Identity)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(generated, brought)
+	return withIdentity(generated, p, record)
 }
 
 const caName = "kubernetes"
@@ -97,19 +103,19 @@ func parseCA(secret *corev1.Secret) (pki.Authority, error) {
 }
 
 // checkRecord refuses keys that are not the ones which the control plane served with.
-func checkRecord(id plane.Identity, keys Keys) error {
-	if pin := id.Record.CA; pin != "" && pin != keys.CA.Pin() && id.Record.Rotation.Next != keys.CA.Pin() {
+func checkRecord(id plane.Identity, record plane.Record, keys Keys) error {
+	if pin := record.CA; pin != "" && pin != keys.CA.Pin() && record.Rotation.Next != keys.CA.Pin() {
 		return plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s holds another CA than the one that workers trust (%s). Put that one back.", id.CASecret(), pin)
 	}
-	if storage := id.Record.Storage; storage != "" && storage != keys.StorageID {
+	if storage := record.Storage; storage != "" && storage != keys.StorageID {
 		return plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s holds the keys to other data than this cluster's (%s). Put the right one back.", id.KeysSecret(), storage)
 	}
 	return nil
 }
 
-// once returns a Secret, whoever made it, and makes it unless workers may be using a lost one.
+// getOrCreate returns a Secret, whoever made it, and makes it unless workers may be using a lost one.
 // It is created and never applied, so that nothing can replace a key.
-func (k Keyring) once(ctx context.Context, id plane.Identity, name string, kind corev1.SecretType, inUse bool,
+func (k Keyring) getOrCreate(ctx context.Context, id plane.Identity, name string, kind corev1.SecretType, inUse bool,
 	generate func() (pki.Files, error)) (*corev1.Secret, error) {
 	meta := id.ClusterOwnedMeta(name)
 	secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(name))

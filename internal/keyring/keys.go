@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -49,7 +50,7 @@ type Keys struct {
 	// StorageID names the tenant's data, and ClaimKey proves that it is this tenant's.
 	StorageID string
 	ClaimKey  []byte
-	// Placement may come from a cache. A Slate gives the one to act on.
+	// Placement may come from a cache. ReadLive gives the one to act on.
 	Placement plane.Placement
 	// Talos is nil unless Talos workers are served.
 	Talos *talos.Bundle
@@ -71,15 +72,22 @@ func newKeyFiles(now time.Time) (pki.Files, error) {
 	return files, nil
 }
 
-// addIdentity gives the keys a new storage identity. One that has served keeps its name, so that its place is found.
-func addIdentity(files pki.Files, p *plane.Plane) (err error) {
-	id := cmp.Or(p.Record.Storage, strings.ToLower(rand.Text()[:storageIDLength]))
-	files[storageIDEntry], files[claimKeyEntry] = []byte(id), randomKey()
-	files[placementEntry], err = json.Marshal(p.WantedPlacement(id))
-	return err
+// withIdentity returns the keys with a new storage identity. A control plane that has served keeps its storage id, so that its place is found.
+func withIdentity(keys pki.Files, p *plane.Plane, record plane.Record) (pki.Files, error) {
+	id := cmp.Or(record.Storage, strings.ToLower(rand.Text()[:storageIDLength]))
+	placement, err := json.Marshal(p.WantedPlacement(id))
+	if err != nil {
+		return nil, fmt.Errorf("encoding the placement: %w", err)
+	}
+	files := pki.Files{}
+	maps.Copy(files, keys)
+	files[storageIDEntry] = []byte(id)
+	files[claimKeyEntry] = randomKey()
+	files[placementEntry] = placement
+	return files, nil
 }
 
-// parseKeyFiles reads what newKeyFiles and addIdentity make. Its errors name entries, and never quote one.
+// parseKeyFiles reads what newKeyFiles and withIdentity make. Its errors name entries, and never quote one.
 func parseKeyFiles(files pki.Files) (Keys, error) {
 	if string(files[formatEntry]) != format {
 		return Keys{}, fmt.Errorf("its entry %s is not %s, the only format that this Hangar reads", formatEntry, format)

@@ -15,7 +15,8 @@ func TestEveryEntryIsNeededAndNamedWhenDamaged(t *testing.T) {
 	g := NewWithT(t)
 	files, err := newKeyFiles(time.Now())
 	g.Expect(err).NotTo(HaveOccurred())
-	g.Expect(addIdentity(files, &plane.Plane{Identity: plane.Identity{DataStore: "default"}})).To(Succeed())
+	files, err = withIdentity(files, &plane.Plane{Identity: plane.Identity{DataStore: "default"}}, plane.Record{})
+	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(parseKeyFiles(files)).To(HaveField("Encryption", ConsistOf(HaveLen(32))))
 	for name := range files {
 		for _, content := range [][]byte{nil, []byte("hunter2")} {

@@ -14,7 +14,7 @@ import (
 
 func TestKeysAreMadeInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q, reasons := make(queue, 1), make(chan v1alpha2.Reason)
+		q, reasons := newQueue(), make(chan v1alpha2.Reason)
 		for range 3 {
 			go func() {
 				_, err := q.run(t.Context(), func() (pki.Files, error) {

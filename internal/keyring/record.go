@@ -2,6 +2,7 @@ package keyring
 
 import (
 	"context"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,42 +14,84 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// Bequeath leaves the record of a deleted control plane on its keys. Without it, the same manifest applied again
-// would repeat what its annotations once asked for, and could name an older version than has run.
-func (k Keyring) Bequeath(ctx context.Context, id plane.Identity) error {
-	secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, id.Key(id.KeysSecret()))
-	if secret == nil || id.Record.Engine == "" {
-		return err
-	}
-	encoded, err := id.Record.Encode()
-	if err != nil || secret.Annotations[v1alpha2.RecordAnnotation] == encoded {
-		return err
-	}
-	before := secret.DeepCopy()
-	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
-	// A move would take the Cluster away, and data that is kept for a Cluster goes with it.
-	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, clusterctlv1.BlockMoveAnnotation, "Apply the control plane again first.")
-	return kube.WriteError(k.Host.Client.Patch(ctx, secret, client.MergeFrom(before)), secret)
-}
+// blockMove is the value of clusterctl's annotation on the keys of a control plane that was deleted without its Cluster.
+const blockMove = "Apply the control plane again first."
 
-// Inherit says whether the control plane has keys, and returns the record that was left on them, if one was.
-func (k Keyring) Inherit(ctx context.Context, id plane.Identity) (record plane.Record, hasKeys bool, err error) {
+// ReadRecordCopy returns the copy of the record on the keys' Secret, which is empty if there is none, and whether that Secret exists.
+func (k Keyring) ReadRecordCopy(ctx context.Context, id plane.Identity) (record plane.Record, hasKeys bool, err error) {
 	secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, id.Key(id.KeysSecret()))
 	if secret == nil {
-		k.SecretWatcher.Watch(id.Key(id.Name), id.Key(id.KeysSecret()))
-		return record, false, err
+		return plane.Record{}, false, err
 	}
 	record, err = plane.ReadRecord(secret.Annotations)
 	return record, true, err
 }
 
-// dropBequest removes that record once the control plane has its own, since it would go stale.
-func (k Keyring) dropBequest(ctx context.Context, secret *corev1.Secret) error {
-	if !metav1.HasAnnotation(secret.ObjectMeta, v1alpha2.RecordAnnotation) {
-		return nil
+// SaveRecordCopy keeps a copy of the record on the keys' Secret, once the cluster has served. kubectl replace drops the control plane's.
+// Without a copy, the same manifest would repeat what its annotations once asked for, and could name an older version than has run.
+func (k Keyring) SaveRecordCopy(ctx context.Context, id plane.Identity, record plane.Record) error {
+	key := id.Key(id.KeysSecret())
+	secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Self(), key)
+	if secret == nil {
+		return err
+	}
+	changed, err := withRecordCopy(secret, record)
+	if changed == nil {
+		return err
+	}
+	// The cache may not show the last copy yet.
+	secret, err = kube.GetLive[corev1.Secret](ctx, k.Host, key)
+	if secret == nil {
+		return err
+	}
+	changed, err = withRecordCopy(secret, record)
+	if changed == nil {
+		return err
+	}
+	return kube.WriteError(k.Host.Client.Patch(ctx, changed, client.MergeFrom(secret)), secret)
+}
+
+// withRecordCopy returns the Secret as SaveRecordCopy wants it, or nil if it is to stay as it is.
+func withRecordCopy(secret *corev1.Secret, record plane.Record) (*corev1.Secret, error) {
+	isOtherClusters := record.Storage != "" && record.Storage != string(secret.Data[storageIDEntry])
+	if isOtherClusters {
+		return nil, nil
 	}
 	changed := secret.DeepCopy()
-	delete(changed.Annotations, v1alpha2.RecordAnnotation)
-	delete(changed.Annotations, clusterctlv1.BlockMoveAnnotation)
+	if changed.Annotations[clusterctlv1.BlockMoveAnnotation] == blockMove {
+		delete(changed.Annotations, clusterctlv1.BlockMoveAnnotation)
+	}
+	if record.Served {
+		encoded, err := record.Encode()
+		if err != nil {
+			return nil, err
+		}
+		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
+	} else {
+		delete(changed.Annotations, v1alpha2.RecordAnnotation)
+	}
+	if maps.Equal(changed.Annotations, secret.Annotations) {
+		return nil, nil
+	}
+	return changed, nil
+}
+
+// LeaveForCluster marks the keys of a control plane that is deleted while its Cluster lives on. They get the last record, and block a move:
+// that would take the Cluster away, and data that is kept for a Cluster goes with it.
+func (k Keyring) LeaveForCluster(ctx context.Context, id plane.Identity, record plane.Record) error {
+	secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, id.Key(id.KeysSecret()))
+	if secret == nil || record.Engine == "" {
+		return err
+	}
+	encoded, err := record.Encode()
+	if err != nil {
+		return err
+	}
+	changed := secret.DeepCopy()
+	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
+	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, clusterctlv1.BlockMoveAnnotation, blockMove)
+	if maps.Equal(changed.Annotations, secret.Annotations) {
+		return nil
+	}
 	return kube.WriteError(k.Host.Client.Patch(ctx, changed, client.MergeFrom(secret)), secret)
 }

@@ -17,15 +17,15 @@ const RetainedFrom = "hangar.cluster.x-k8s.io/retained-from"
 // retainedOwner cannot be a DataStore's name, and stays the same through a migration.
 const retainedOwner = "retained.keys"
 
-// Retain keeps copies of the keys beside the data if the policy asks for that, and otherwise removes them.
+// SyncRetainedCopies keeps copies of the keys beside the data if the policy asks for that, and otherwise removes them.
 // They are made long before a deletion, since a namespace's Secrets can go before any finalizer has run.
-func (k Keyring) Retain(ctx context.Context, id plane.Identity) error {
+func (k Keyring) SyncRetainedCopies(ctx context.Context, id plane.Identity, record plane.Record) error {
 	keys, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(id.KeysSecret()))
 	if keys == nil {
 		return err
 	}
 	originals := map[string]string{"keys": id.KeysSecret(), "ca": id.CASecret()}
-	if id.Record.Talos.CA != "" {
+	if record.Talos.CA != "" {
 		originals["talos"] = id.TalosSecret()
 	}
 	for suffix, name := range originals {
@@ -34,17 +34,24 @@ func (k Keyring) Retain(ctx context.Context, id plane.Identity) error {
 			Namespace: hangarv1.StorageNamespace, Name: "retained-" + kube.Digest(keys.Data[claimKeyEntry]) + "-" + suffix,
 			Labels: map[string]string{plane.OwnerLabel: retainedOwner}, Annotations: map[string]string{RetainedFrom: id.Key(name).String()},
 		}}
-		if !id.Retain {
-			err = kube.Prune(ctx, k.Host, kept)
-		} else if original, readErr := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(name)); original == nil {
-			err = readErr
+		if id.Retain {
+			err = k.copySecret(ctx, id, name, kept)
 		} else {
-			kept.Data = original.Data
-			_, err = kube.Apply(ctx, k.Host, kept)
+			err = kube.Prune(ctx, k.Host, kept)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// copySecret applies the copy with the data of the control plane's Secret of that name, if it exists.
+func (k Keyring) copySecret(ctx context.Context, id plane.Identity, name string, like *corev1.Secret) error {
+	original, err := k.SecretWatcher.Get(ctx, k.Host, id.Self(), id.Key(name))
+	if original == nil {
+		return err
+	}
+	_, err = kube.Apply(ctx, k.Host, &corev1.Secret{ObjectMeta: like.ObjectMeta, Data: original.Data})
+	return err
 }

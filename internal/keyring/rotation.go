@@ -1,7 +1,6 @@
 package keyring
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"maps"
@@ -10,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -21,21 +21,22 @@ import (
 const nextPair = "next"
 
 // rotate brings the CA's Secret to the recorded stage.
-func (k Keyring) rotate(ctx context.Context, id plane.Identity, secret *corev1.Secret, now time.Time) (*corev1.Secret, error) {
+func (k Keyring) rotate(ctx context.Context, id plane.Identity, record plane.Record, secret *corev1.Secret, now time.Time) (*corev1.Secret, error) {
 	isSame := func(files pki.Files) bool { return maps.EqualFunc(files, secret.Data, slices.Equal) }
-	if files, err := atStage(secret, id.Record, now); err != nil || isSame(files) {
+	if files, err := atStage(secret, record, now); err != nil || isSame(files) {
 		return secret, err
 	}
-	secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, client.ObjectKeyFromObject(secret))
-	if secret == nil {
-		return nil, cmp.Or(err, error(plane.Retry(v1alpha2.ReasonKeysMissing, "Secret %s has just gone.", id.CASecret())))
+	secret, err := k.mustGetLive(ctx, id, id.CASecret())
+	if err != nil {
+		return nil, err
 	}
-	files, err := atStage(secret, id.Record, now)
+	files, err := atStage(secret, record, now)
 	if err != nil || isSame(files) {
 		return secret, err
 	}
 	changed := secret.DeepCopy()
 	changed.Data = files
+	log.FromContext(ctx).Info("Bringing the CA's Secret to a stage of its rotation", "stage", record.Rotation.Stage)
 	return changed, kube.WriteError(k.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(secret, client.MergeFromWithOptimisticLock{})), changed)
 }
 

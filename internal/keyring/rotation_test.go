@@ -39,7 +39,7 @@ func TestRotationKeepsItsOrder(t *testing.T) {
 			g.Expect(ca.Pin() == old.Pin() || replaced).To(BeTrue())
 			g.Expect(len(ca.Trusted) == 1).To(Equal(stage == plane.DroppingOld))
 
-			facts := plane.RotationFacts{Spread: random.IntN(2) == 0}
+			facts := plane.RotationFacts{IsRolledOut: random.IntN(2) == 0}
 			if next, err := pki.ParseAuthority(pki.Files(secret.Data).Pair(nextPair)); err == nil {
 				facts.Next = next.Pin()
 			}
@@ -50,7 +50,7 @@ func TestRotationKeepsItsOrder(t *testing.T) {
 				facts.Tunnel = errors.New("down")
 			}
 			record.Rotation, _ = record.Rotation.Asked("1", true).Advance(facts, now)
-			g.Expect(record.Rotation.Stage != "" || facts.Spread && facts.Tunnel == nil).To(BeTrue(), "it does not end while the tunnel is down")
+			g.Expect(record.Rotation.Stage != "" || facts.IsRolledOut && facts.Tunnel == nil).To(BeTrue(), "it does not end while the tunnel is down")
 		}
 		g.Expect(slices.Compact(stages)).To(HaveExactElements(plane.TrustingBoth, plane.ReplacingWorkers, plane.Reissuing, plane.DroppingOld))
 		g.Expect(secret.Data).To(HaveLen(2))

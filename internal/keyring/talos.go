@@ -14,7 +14,7 @@ import (
 
 // OpenTalos returns the Talos bundle, or nil if the add-on is off. Talos's bootstrap provider makes a bundle with a CA
 // of its own if it finds none, so the creation of this one Secret settles the race, and the cluster's CA comes after.
-func (k Keyring) OpenTalos(ctx context.Context, p *plane.Plane, now time.Time) (*talos.Bundle, error) {
+func (k Keyring) OpenTalos(ctx context.Context, p *plane.Plane, record plane.Record, now time.Time) (*talos.Bundle, error) {
 	if p.Spec.Addons.Talos == nil {
 		return nil, nil
 	}
@@ -22,8 +22,9 @@ func (k Keyring) OpenTalos(ctx context.Context, p *plane.Plane, now time.Time) (
 	if err != nil {
 		return nil, err
 	}
-	inUse := p.Record.Talos.CA != "" || p.Record.Served && ca == nil
-	secret, err := k.once(ctx, p.Identity, p.TalosSecret(), corev1.SecretTypeOpaque, inUse, func() (pki.Files, error) {
+	holdsTheOnlyCA := record.Served && ca == nil
+	inUse := record.Talos.CA != "" || holdsTheOnlyCA
+	secret, err := k.getOrCreate(ctx, p.Identity, p.TalosSecret(), corev1.SecretTypeOpaque, inUse, func() (pki.Files, error) {
 		if ca == nil {
 			fresh, err := pki.NewAuthority(caName, now)
 			if ca = &fresh; err != nil {
@@ -46,7 +47,7 @@ func (k Keyring) OpenTalos(ctx context.Context, p *plane.Plane, now time.Time) (
 	case ca != nil && !bundle.Trusts(*ca):
 		return nil, plane.Stall(v1alpha2.ReasonKeysChanged, "Secrets %s and %s hold different Kubernetes CAs, and Hangar changes neither. "+
 			"If no Talos worker has joined, delete %[1]s and the Machines.", secret.Name, p.CASecret())
-	case p.Record.Talos.CA != "" && p.Record.Talos.CA != bundle.OS.Pin():
+	case record.Talos.CA != "" && record.Talos.CA != bundle.OS.Pin():
 		return nil, plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s holds another OS CA than the one that workers trust. Put that one back.", secret.Name)
 	}
 	return bundle, nil

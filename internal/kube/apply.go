@@ -30,32 +30,51 @@ func Apply[P client.Object](ctx context.Context, h Host, want P) (P, error) {
 
 // Sync is Apply for an object whose wanted state depends on its current one, which is blank if it is absent.
 // Of like, only the type and the name count. Before any write, Sync reads past the cache and renders again,
-// so that nothing is issued twice.
+// so that nothing is issued twice. So render must have no effects.
 func Sync[P client.Object](ctx context.Context, h Host, like P, render func(current P) (P, error)) (none P, err error) {
-	readers := []client.Reader{h.Client}
+	key := client.ObjectKeyFromObject(like)
 	if h.Live != nil {
-		readers = append(readers, h.Live)
+		cached := blank(like)
+		exists, err := read(ctx, h.Client, key, cached)
+		if err != nil {
+			return none, err
+		}
+		if exists {
+			want, err := render(cached)
+			if err != nil {
+				return none, err
+			}
+			if IsUpToDate(h, cached, want) {
+				return cached, nil
+			}
+		}
 	}
-	var current, want P
-	var exists bool
-	var intent *unstructured.Unstructured
-	for i, reader := range readers {
-		current = blank(like)
-		if exists, err = read(ctx, reader, client.ObjectKeyFromObject(like), current); err != nil {
-			return none, err
-		}
-		if !exists && i < len(readers)-1 {
-			continue
-		}
-		if want, err = render(current); err != nil {
-			return none, err
-		}
-		if intent, err = intentOf(want, h.Client); err != nil {
-			return none, err
-		}
-		if exists && satisfies(current, intent) {
-			return current, nil
-		}
+	current := blank(like)
+	if _, err := read(ctx, h.liveReader(), key, current); err != nil {
+		return none, err
+	}
+	want, err := render(current)
+	if err != nil {
+		return none, err
+	}
+	return ApplyOver(ctx, h, current, want)
+}
+
+// IsUpToDate says whether applying the wanted object would leave the current one as it is. It asks no server.
+func IsUpToDate(h Host, current, want client.Object) bool {
+	intent, err := intentOf(want, h.Client)
+	return err == nil && satisfies(current, intent)
+}
+
+// ApplyOver is Apply for a caller that has just read the object past the cache. The current one is blank if it is absent.
+func ApplyOver[P client.Object](ctx context.Context, h Host, current, want P) (none P, err error) {
+	intent, err := intentOf(want, h.Client)
+	if err != nil {
+		return none, err
+	}
+	exists := current.GetUID() != ""
+	if exists && satisfies(current, intent) {
+		return current, nil
 	}
 	if exists && !h.TakeOver {
 		if err := CheckOwner(current, want.GetLabels()[plane.OwnerLabel]); err != nil {
@@ -65,14 +84,15 @@ func Sync[P client.Object](ctx context.Context, h Host, like P, render func(curr
 
 	err = applyIntent(ctx, h, intent)
 	if exists && h.TakeOver && changesImmutableField(err) {
-		if err = Delete(ctx, h, current); err == nil {
+		err = Delete(ctx, h, current)
+		if err == nil {
 			err = applyIntent(ctx, h, intent)
 		}
 	}
 	if err != nil {
 		return none, WriteError(err, want)
 	}
-	applied := blank(like)
+	applied := blank(want)
 	return applied, runtime.DefaultUnstructuredConverter.FromUnstructured(intent.Object, applied)
 }
 
@@ -99,9 +119,9 @@ func EnsureOwners[T any, P Object[T]](ctx context.Context, h Host, object P, own
 	if err != nil || !lacksOwner(object) {
 		return err
 	}
-	before := P(new(T))
-	*before = *object
-	others := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), func(have metav1.OwnerReference) bool {
+	before, _ := object.DeepCopyObject().(P)
+	// An owner of the same kind goes whatever its name, since keys may be put back under another control plane.
+	others := slices.DeleteFunc(object.GetOwnerReferences(), func(have metav1.OwnerReference) bool {
 		return slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool { return owner.Kind == have.Kind })
 	})
 	object.SetOwnerReferences(append(others, owners...))

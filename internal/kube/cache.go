@@ -25,12 +25,13 @@ func OwnObjectsOnly() (map[client.Object]cache.ByObject, error) {
 		return nil, fmt.Errorf("selecting on the owner label: %w", err)
 	}
 	return map[client.Object]cache.ByObject{
-		&corev1.Secret{}:                {Label: ours, Transform: pack},
+		&corev1.Secret{}:                {Label: ours},
 		&corev1.Service{}:               {Label: ours},
 		&corev1.PersistentVolumeClaim{}: {Label: ours},
 		&corev1.Pod{}:                   {Label: ours, Transform: keepPodStatus},
 		&networkingv1.Ingress{}:         {Label: ours},
-		&appsv1.Deployment{}:            {Label: ours, Transform: pack},
+		&appsv1.Deployment{}:            {Label: ours},
+		&appsv1.ControllerRevision{}:    {Label: ours},
 		&appsv1.StatefulSet{}:           {Label: ours},
 		&policyv1.PodDisruptionBudget{}: {Label: ours},
 	}, nil

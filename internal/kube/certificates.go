@@ -8,21 +8,31 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/pki"
 )
 
-// SyncCertificates is Sync for a Secret with certificates. For each new value of rotate, it shows the renderer none to keep.
-// Each Secret notes the value that it has met, so a rotation that is cut short goes on where it stopped.
-func SyncCertificates(ctx context.Context, h Host, meta metav1.ObjectMeta, rotate string, render func(*corev1.Secret) (*corev1.Secret, error)) (*corev1.Secret, error) {
+// A Renewer makes the content of a Secret, and keeps those of the current certificates that still fit. It does no I/O.
+type Renewer func(current pki.Files) (pki.Files, error)
+
+// SyncCertificates is Sync for a Secret with certificates, and returns its content. For each new value of rotate, it shows the
+// Renewer none to keep. Each Secret notes the value that it has met, so a rotation that is cut short goes on where it stopped.
+func SyncCertificates(ctx context.Context, h Host, meta metav1.ObjectMeta, kind corev1.SecretType, rotate string, renew Renewer) (pki.Files, error) {
 	const annotation = v1alpha2.RotateCertificatesAnnotation
-	return Sync(ctx, h, &corev1.Secret{ObjectMeta: meta}, func(current *corev1.Secret) (*corev1.Secret, error) {
+	secret, err := Sync(ctx, h, &corev1.Secret{ObjectMeta: meta}, func(current *corev1.Secret) (*corev1.Secret, error) {
 		asked := cmp.Or(rotate, current.Annotations[annotation])
+		toKeep := current.Data
 		if asked != current.Annotations[annotation] {
-			current = &corev1.Secret{}
+			toKeep = nil
 		}
-		secret, err := render(current)
-		if err == nil && asked != "" {
-			secret.Annotations = map[string]string{annotation: asked}
+		files, err := renew(toKeep)
+		wanted := &corev1.Secret{ObjectMeta: meta, Type: kind, Data: files}
+		if asked != "" {
+			wanted.Annotations = map[string]string{annotation: asked}
 		}
-		return secret, err
+		return wanted, err
 	})
+	if err != nil {
+		return nil, err
+	}
+	return secret.Data, nil
 }

@@ -33,6 +33,13 @@ type Host struct {
 	TakeOver bool
 }
 
+func (h Host) liveReader() client.Reader {
+	if h.Live == nil {
+		return h.Client
+	}
+	return h.Live
+}
+
 // Object is a pointer to a typed object.
 type Object[T any] interface {
 	*T
@@ -55,10 +62,7 @@ func GetCachedOrLive[T any, P Object[T]](ctx context.Context, h Host, key types.
 
 // GetLive returns the object as the API server has it, or nil.
 func GetLive[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
-	if h.Live == nil {
-		return get[T, P](ctx, h.Client, key)
-	}
-	return get[T, P](ctx, h.Live, key)
+	return get[T, P](ctx, h.liveReader(), key)
 }
 
 func get[T any, P Object[T]](ctx context.Context, reader client.Reader, key types.NamespacedName) (P, error) {

@@ -90,7 +90,7 @@ func ObserveControlPlane(kcp *v1alpha2.KamajiControlPlane, status v1alpha2.Kamaj
 
 // ForgetControlPlane drops the series of a control plane that has gone. It names each, since a search would cost the whole fleet.
 func ForgetControlPlane(namespace, name string) {
-	for _, metric := range []*prometheus.GaugeVec{timeToReady, certificateExpiry, LastBackup} {
+	for _, metric := range []*prometheus.GaugeVec{timeToReady, certificateExpiry} {
 		metric.DeleteLabelValues(namespace, name)
 	}
 	for _, value := range stages {

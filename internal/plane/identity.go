@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/secret"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -39,7 +40,8 @@ type Identity struct {
 	ClusterUID types.UID
 
 	// APIPort is the Service's port for the API server.
-	APIPort   int32
+	APIPort int32
+	// DataStore is the store that the spec asks for. The Placement has the one in use.
 	DataStore string
 	// WantedStores are that one, and those of the overrides.
 	WantedStores []string
@@ -47,33 +49,31 @@ type Identity struct {
 	Retain bool
 	// Hosting is set if the pods run in another cluster.
 	Hosting *v1alpha2.ExternalClusterReference
-	Record  Record
 	Policy  Policy
 
-	// isHosted marks the result of Hosted.
-	isHosted bool
+	// IsRemote is true if the namespace and the name are those in a hosting cluster, where no object can own another of Hangar's.
+	IsRemote bool
 }
 
 // Identify reads a control plane's identity. The Cluster may be nil.
-func Identify(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (Identity, error) {
-	record, err := ReadRecord(kcp.Annotations)
+func Identify(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) Identity {
 	id := Identity{
-		Namespace: kcp.Namespace, Name: kcp.Name, UID: kcp.UID,
-		APIPort: defaultAPIPort, DataStore: DataStoreName(kcp), WantedStores: wantedStores(kcp), Record: record, Policy: policyOf(kcp.Spec.Settings),
-		Retain: kcp.Spec.DeletionPolicy == "Retain", Hosting: kcp.Spec.Deployment.ExternalClusterReference,
+		Namespace:    kcp.Namespace,
+		Name:         kcp.Name,
+		UID:          kcp.UID,
+		APIPort:      defaultAPIPort,
+		DataStore:    DataStoreName(kcp),
+		WantedStores: wantedStores(kcp),
+		Retain:       kcp.Spec.DeletionPolicy == "Retain",
+		Hosting:      kcp.Spec.Deployment.ExternalClusterReference,
+		Policy:       policyOf(kcp.Spec.Settings),
 	}
-	if cluster == nil {
-		return id, err
+	if cluster != nil {
+		id.Cluster = cluster.Name
+		id.ClusterUID = cluster.UID
+		id.APIPort = cmp.Or(cluster.Spec.ClusterNetwork.APIServerPort, defaultAPIPort)
 	}
-	id.Cluster, id.ClusterUID = cluster.Name, cluster.UID
-	if port := cluster.Spec.ClusterNetwork.APIServerPort; port != 0 {
-		id.APIPort = port
-	}
-	// The record goes with a deleted control plane, but its Cluster remembers that workers may exist.
-	if initialized := cluster.Status.Initialization.ControlPlaneInitialized; initialized != nil && *initialized {
-		id.Record.Served = true
-	}
-	return id, err
+	return id
 }
 
 // OwnerName is the name of the Cluster that owns a control plane, if one does.
@@ -99,13 +99,16 @@ func DataStoreName(kcp *v1alpha2.KamajiControlPlane) string {
 	return kcp.Spec.DataStoreName
 }
 
-// Hosted names the pods, and what they mount and are reached by. In another cluster, those have no owner to refer to.
-func (id Identity) Hosted() Identity {
-	if id.Record.Remote && id.Record.HostNamespace != "" {
-		id.Namespace, id.Name, id.isHosted = id.Record.HostNamespace, id.Record.Tenant, true
-	}
+// InHostingCluster is the identity under the namespace and the name that its pods have in another cluster.
+func (id Identity) InHostingCluster(namespace, name string) Identity {
+	id.Namespace = namespace
+	id.Name = name
+	id.IsRemote = true
 	return id
 }
+
+// Self names the control plane.
+func (id Identity) Self() types.NamespacedName { return id.Key(id.Name) }
 
 // Key names an object beside the control plane.
 func (id Identity) Key(name string) types.NamespacedName {
@@ -122,7 +125,7 @@ func (id Identity) Labels() map[string]string {
 
 // Meta is the metadata of an object that goes when the control plane does.
 func (id Identity) Meta(name string) metav1.ObjectMeta {
-	if id.isHosted {
+	if id.IsRemote {
 		return metav1.ObjectMeta{Namespace: id.Namespace, Name: name, Labels: id.Labels()}
 	}
 	return metav1.ObjectMeta{
@@ -137,7 +140,7 @@ func (id Identity) Meta(name string) metav1.ObjectMeta {
 // The Cluster owns it too, so it survives if the control plane alone is deleted.
 func (id Identity) ClusterOwnedMeta(name string) metav1.ObjectMeta {
 	meta := id.Meta(name)
-	if id.isHosted {
+	if id.IsRemote {
 		return meta
 	}
 	meta.OwnerReferences = append(meta.OwnerReferences, metav1.OwnerReference{
@@ -152,10 +155,10 @@ func (id Identity) ServiceEndpoint() Endpoint {
 }
 
 // CASecret holds the cluster's CA, under the name that Cluster API reads.
-func (id Identity) CASecret() string { return id.Cluster + "-ca" }
+func (id Identity) CASecret() string { return secret.Name(id.Cluster, secret.ClusterCA) }
 
 // KubeconfigSecret holds the kubeconfig that Cluster API reads.
-func (id Identity) KubeconfigSecret() string { return id.Cluster + "-kubeconfig" }
+func (id Identity) KubeconfigSecret() string { return secret.Name(id.Cluster, secret.Kubeconfig) }
 
 // AdminSecret holds the administrators' kubeconfigs, under Kamaji's name.
 func (id Identity) AdminSecret() string { return id.Name + "-admin-kubeconfig" }

@@ -2,9 +2,10 @@ package plane
 
 import (
 	"cmp"
-	"regexp"
+	_ "crypto/sha256" // a digest is accepted only if its hash is linked in
 	"strings"
 
+	"github.com/distribution/reference"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -13,6 +14,7 @@ import (
 const kubernetesRegistry = "registry.k8s.io"
 
 // addonTags lists published tags only: a tag worked out from the version may not exist.
+// A row stays when OldestMinor rises, for the clusters that still run that version.
 var addonTags = map[uint]struct{ coreDNS, konnectivity string }{
 	31: {"v1.11.3", "v0.31.4"},
 	32: {"v1.11.3", "v0.32.1"},
@@ -65,7 +67,10 @@ func resolveImages(spec v1alpha2.Settings, version Version, mirror Mirror) Image
 	addon := func(image v1alpha2.AddonImage, repository, name, tag string) string {
 		return cmp.Or(strings.TrimSuffix(image.ImageRepository, "/"), repository) + "/" + name + ":" + cmp.Or(image.ImageTag, tag)
 	}
-	tags := addonTags[version.Minor]
+	tags, isListed := addonTags[version.Minor]
+	if !isListed { // only a cluster that already runs such a version gets here
+		tags = addonTags[min(max(version.Minor, OldestMinor), NewestMinor)]
+	}
 	tunnel := func(program v1alpha2.KonnectivityProgram, name string) string {
 		return cmp.Or(program.Image, usual+"/kas-network-proxy/"+name) + ":" + cmp.Or(program.Version, tags.konnectivity)
 	}
@@ -83,13 +88,17 @@ func resolveImages(spec v1alpha2.Settings, version Version, mirror Mirror) Image
 	}
 }
 
-var (
-	repositoryPattern = regexp.MustCompile(`^([\w.-]+(:\d+)?|\[[0-9a-fA-F:]+\](:\d+)?)(/[a-z0-9][a-z0-9._-]*)*/?$`)
-	tagPattern        = regexp.MustCompile(`^\w[\w.-]{0,127}(@[a-z0-9]+:[0-9a-f]{32,})?$`)
-)
+// IsRepository says whether the text can stand before an image's tag, or before the rest of its path. It asks the kubelet's own parser.
+func IsRepository(text string) bool {
+	_, err := reference.WithName(strings.TrimSuffix(text, "/") + "/image")
+	return err == nil
+}
 
-// IsRepository says whether the text can stand before an image's tag, or before the rest of its path.
-func IsRepository(text string) bool { return repositoryPattern.MatchString(text) }
+// isTag says whether the text is an image's tag, with or without a digest.
+func isTag(text string) bool {
+	_, err := reference.Parse("image:" + text)
+	return err == nil && !strings.Contains(text, "/")
+}
 
 func checkImages(spec v1alpha2.Settings, path *field.Path) (problems field.ErrorList) {
 	repository := func(path *field.Path, value string) {
@@ -98,7 +107,7 @@ func checkImages(spec v1alpha2.Settings, path *field.Path) (problems field.Error
 		}
 	}
 	tag := func(path *field.Path, value string) {
-		if value != "" && !tagPattern.MatchString(value) {
+		if value != "" && !isTag(value) {
 			problems = append(problems, field.Invalid(path, value, "must be an image's tag, or tag@digest"))
 		}
 	}

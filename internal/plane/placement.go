@@ -21,16 +21,17 @@ var (
 )
 
 // A Placement says where a control plane's data is, and how far it has come on its way to where the spec wants it.
-// It is kept with the keys, so that it is lost only if they are.
+// It is kept with the keys, so that it is lost only if they are. storage.PhaseOf names its state, and storage.Next changes it.
 type Placement struct {
 	Schema string `json:"schema"`
 	User   string `json:"user"`
-	Store  string `json:"dataStore"`
+	// Store is the one in use. The spec may ask for another.
+	Store string `json:"dataStore"`
 	// Overrides name another store, by the resource that it keeps.
 	Overrides map[string]string `json:"overrides,omitempty"`
 
 	Transfer Transfer `json:"transfer,omitzero"`
-	// Damaged is set before a restore touches the data in Store, and cleared once one has ended.
+	// Damaged is set just before a restore erases the data in Store, and cleared once one has ended.
 	Damaged bool `json:"damaged,omitempty"`
 	// Failed is the last migration, if it was given up.
 	Failed Failure `json:"failed,omitzero"`
@@ -59,10 +60,11 @@ type Failure struct {
 	Message string `json:"message"`
 }
 
-// A Leftover is a place that is no longer used. Incoming is as in its claim.
+// A Leftover is a place that is no longer used.
 type Leftover struct {
-	Store    string `json:"dataStore"`
-	Incoming string `json:"incoming,omitempty"`
+	Store string `json:"dataStore"`
+	// Purpose is that of its claim, as in datastore.Place.
+	Purpose string `json:"incoming,omitempty"`
 }
 
 // WantedPlacement is where the spec puts a new control plane.
@@ -77,6 +79,9 @@ func (p *Plane) WantedPlacement(storageID string) Placement {
 	}
 	return wanted
 }
+
+// IsTransferring says whether a migration or a restore has begun, and not ended.
+func (p Placement) IsTransferring() bool { return p.Transfer.ID != "" }
 
 // IsWhole says whether a placement that was read can be used. Whoever may edit the keys may have edited its names.
 func (p Placement) IsWhole() bool {
@@ -114,15 +119,15 @@ func IsEvents(resource string) bool {
 	return resource == "/events" || resource == "events.k8s.io/events"
 }
 
-// DataStores are those that a control plane wants, and those that it may still have data in.
-func (id Identity) DataStores() []string {
-	return union(slices.Concat(id.WantedStores, id.Record.Stores))
+// DataStores are those that a control plane wants, and those that its record says it may still have data in.
+func (id Identity) DataStores(record Record) []string {
+	return union(slices.Concat(id.WantedStores, record.Stores))
 }
 
 // DataStoresOf is DataStores for the object.
 func DataStoresOf(kcp *v1alpha2.KamajiControlPlane) []string {
-	id, _ := Identify(kcp, nil) // without the record, the spec still names most
-	return id.DataStores()
+	record, _ := ReadRecord(kcp.Annotations) // without the record, the spec still names most
+	return Identify(kcp, nil).DataStores(record)
 }
 
 func wantedStores(kcp *v1alpha2.KamajiControlPlane) []string {

@@ -49,11 +49,13 @@ const KubeletClient = "kube-apiserver-kubelet-client"
 
 var kubeconfigKeys = []string{"admin.conf", "super-admin.conf", "admin.svc", "super-admin.svc"}
 
-// A Plane is everything that the steps need to know about one control plane.
+// A Plane is the resolved spec: what the user asks of one control plane, with its defaults. Nothing changes it after Resolve.
+// What Hangar has found and decided is in the Record.
 type Plane struct {
 	Identity
 
-	Version  Version
+	Version Version
+	// Replicas is what the spec asks for. The package scale decides how many run.
 	Replicas int32
 	Network  Network
 	Images   Images
@@ -64,9 +66,12 @@ type Plane struct {
 
 	// KubeconfigKey is the user's choice of the kubeconfig that Cluster API gets, if any.
 	KubeconfigKey string
-	// These are the values of those annotations.
-	RotateCertificates, RotateCA, Retry, AcceptLowerRevision string
-	Restore                                                  *v1alpha2.Restore
+	// RotateCertificates, RotateCA and Retry are the values of the annotations that act once for each new value.
+	RotateCertificates, RotateCA, Retry string
+	// AcceptLowerRevision names the DataStore that the user has accepted although its revision is too low.
+	AcceptLowerRevision string
+	// Restore is nil if the spec has none.
+	Restore *v1alpha2.Restore
 	// RolloutAfter is zero if the spec has none.
 	RolloutAfter time.Time
 	// Passed are the control plane's labels, and those of its annotations that are meant for Kamaji.
@@ -74,47 +79,60 @@ type Plane struct {
 
 	// Spec has its defaults filled in. What the fields above hold is to be taken from them.
 	Spec v1alpha2.Settings
+
+	mirror Mirror
 }
 
 // Resolve defaults and checks a control plane. Each problem names its field.
-func Resolve(id Identity, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirror Mirror) (*Plane, field.ErrorList) {
-	p := &Plane{Identity: id, Replicas: ptr.Deref(kcp.Spec.Replicas, 2), Spec: withDefaults(kcp.Spec.Settings)}
-	p.Stated = Endpoint(kcp.Spec.ControlPlaneEndpoint)
+func Resolve(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirror Mirror) (*Plane, field.ErrorList) {
+	p := &Plane{
+		Identity:            Identify(kcp, cluster),
+		Replicas:            ptr.Deref(kcp.Spec.Replicas, 2),
+		Stated:              Endpoint(kcp.Spec.ControlPlaneEndpoint),
+		KubeconfigKey:       kcp.Annotations[v1alpha2.KubeconfigKeyAnnotation],
+		RotateCertificates:  kcp.Annotations[v1alpha2.RotateCertificatesAnnotation],
+		RotateCA:            kcp.Annotations[v1alpha2.RotateCAAnnotation],
+		Retry:               kcp.Annotations[v1alpha2.RetryAnnotation],
+		AcceptLowerRevision: kcp.Annotations[v1alpha2.AcceptLowerRevisionAnnotation],
+		Restore:             kcp.Spec.Restore,
+		RolloutAfter:        orZero(kcp.Spec.Rollout.After).Time,
+		Passed:              v1alpha2.Metadata{Labels: kcp.Labels, Annotations: annotationsForKamaji(kcp.Annotations)},
+		Spec:                withDefaults(kcp.Spec.Settings),
+		mirror:              mirror,
+	}
 	path := field.NewPath("spec")
 
 	var problems field.ErrorList
 	p.Network, problems = resolveNetwork(cluster.Spec.ClusterNetwork, p.Spec)
 
 	var err error
-	if p.Version, err = ParseVersion(kcp.Spec.Version); err == nil {
-		err = p.Version.MayFollow(id.Record.Ran)
-	}
+	p.Version, err = ParseVersion(kcp.Spec.Version)
 	if err != nil {
 		problems = append(problems, field.Invalid(path.Child("version"), kcp.Spec.Version, err.Error()))
 	}
 	p.Images = resolveImages(p.Spec, p.Version, mirror)
 
 	if name, hostname := routedHostname(p.Spec.Network); name != "" {
-		if p.Routed, err = ParseRouted(hostname); err != nil {
+		p.Routed, err = ParseRouted(hostname)
+		if err != nil {
 			problems = append(problems, field.Invalid(path.Child("network", name, "hostname"), hostname, err.Error()))
 		}
 	}
-
-	problems = append(problems, checkNames(id)...)
-	problems = append(problems, checkImages(p.Spec, path)...)
-	problems = append(problems, checkExposure(p, kcp.Spec.ControlPlaneEndpoint, path)...)
-	problems = append(problems, checkBootstrap(p, path)...)
-	problems = append(problems, checkPodMetadata(p, path.Child("deployment"))...)
-	if p.KubeconfigKey = kcp.Annotations[v1alpha2.KubeconfigKeyAnnotation]; p.KubeconfigKey != "" && !slices.Contains(kubeconfigKeys, p.KubeconfigKey) {
+	if p.KubeconfigKey != "" && !slices.Contains(kubeconfigKeys, p.KubeconfigKey) {
 		problems = append(problems, field.NotSupported(field.NewPath("metadata", "annotations").Key(v1alpha2.KubeconfigKeyAnnotation), p.KubeconfigKey, kubeconfigKeys))
 	}
-	p.RotateCertificates, p.RotateCA = kcp.Annotations[v1alpha2.RotateCertificatesAnnotation], kcp.Annotations[v1alpha2.RotateCAAnnotation]
-	p.Retry, p.AcceptLowerRevision = kcp.Annotations[v1alpha2.RetryAnnotation], kcp.Annotations[v1alpha2.AcceptLowerRevisionAnnotation]
-	p.Restore = kcp.Spec.Restore
-	p.RolloutAfter = orZero(kcp.Spec.Rollout.After).Time
-	p.Passed = v1alpha2.Metadata{Labels: kcp.Labels, Annotations: maps.Clone(kcp.Annotations)}
-	maps.DeleteFunc(p.Passed.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "kamaji.clastix.io/") })
-	return p, problems
+	return p, slices.Concat(problems,
+		checkNames(p.Identity),
+		checkImages(p.Spec, path),
+		checkExposure(p, kcp.Spec.ControlPlaneEndpoint, path),
+		checkBootstrap(p, path),
+		checkPodMetadata(p, path.Child("deployment")))
+}
+
+func annotationsForKamaji(all map[string]string) map[string]string {
+	passed := maps.Clone(all)
+	maps.DeleteFunc(passed, func(key, _ string) bool { return !strings.HasPrefix(key, "kamaji.clastix.io/") })
+	return passed
 }
 
 func withDefaults(from v1alpha2.Settings) v1alpha2.Settings {
@@ -131,11 +149,19 @@ func withDefaults(from v1alpha2.Settings) v1alpha2.Settings {
 	return spec
 }
 
-// Hosted is the control plane under the names of Identity.Hosted.
-func (p *Plane) Hosted() *Plane {
-	hosted := *p
-	hosted.Identity = p.Identity.Hosted()
-	return &hosted
+// WithIdentity returns a copy whose objects have those names.
+func (p *Plane) WithIdentity(id Identity) *Plane {
+	renamed := *p
+	renamed.Identity = id
+	return &renamed
+}
+
+// WithVersion returns a copy at another version of Kubernetes, with the images of that version.
+func (p *Plane) WithVersion(version Version) *Plane {
+	held := *p
+	held.Version = version
+	held.Images = resolveImages(p.Spec, version, p.mirror)
+	return &held
 }
 
 // RunsTrustd says whether Hangar signs Talos workers' certificates. A user who brings a signer takes its port.

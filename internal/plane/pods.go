@@ -6,6 +6,8 @@ import "time"
 type Pods struct {
 	// IsDeployed is true if the Deployment exists.
 	IsDeployed bool
+	// Version is that of Kubernetes in the Deployment's template. It is empty if there is none.
+	Version string
 	// Wanted is the number asked of the Deployment.
 	Wanted                            int32
 	Total, Ready, Available, UpToDate int32
@@ -33,12 +35,13 @@ type Pods struct {
 	Trouble Verdict
 }
 
-// Rollout is how a control plane stands with the rollouts that its spec did not ask for.
-type Rollout struct {
-	// Pending is Waiting while a newer pod template is held back, and Done otherwise. It is Unknown if that was not looked at.
-	Pending Verdict
-	// Failure is Stalled while such a rollout is stuck.
-	Failure Verdict
-	// IsThrough is true if the pods were seen to have Hangar's present defaults. Only then do the add-ons get theirs.
-	IsThrough bool
+// AreGone says whether no pod runs, is shutting down, or is asked for.
+func (p Pods) AreGone() bool { return p.Wanted == 0 && p.Total == 0 && p.Leaving == 0 }
+
+// HaveRolledOut says whether every pod has the current template and is available, and no old one is left.
+func (p Pods) HaveRolledOut() bool { return !p.RollingOut && p.Leaving == 0 && p.Available >= p.Wanted }
+
+// AllRun says whether API servers have started, and all at that version.
+func (p Pods) AllRun(version Version) bool {
+	return len(p.Versions) == 1 && p.Versions[version.Text] > 0
 }

@@ -19,13 +19,16 @@ const (
 const SourceUser = "User"
 
 // A Record holds the facts that must outlive a control plane's status, which a move or a restore loses.
+// The package lifecycle decides what it becomes, and the control plane's controller alone writes it.
 type Record struct {
-	// Engine runs the control plane. Tenant is the TenantControlPlane that was taken over, or the name of the
-	// built-in engine's objects in another cluster. Remote says that it runs in another, and HostNamespace where.
-	Engine        v1alpha2.Engine `json:"engine,omitempty"`
-	Tenant        string          `json:"tenant,omitempty"`
-	Remote        bool            `json:"remote,omitempty"`
-	HostNamespace string          `json:"hostNamespace,omitempty"`
+	// Engine runs the control plane. It is empty only if there is no record.
+	Engine v1alpha2.Engine `json:"engine,omitempty"`
+	// Tenant names the engine's objects where the control plane's own name does not: the TenantControlPlane that was taken over,
+	// or the built-in engine's objects in a hosting cluster.
+	Tenant string `json:"tenant,omitempty"`
+	// Remote is true if the pods run in a hosting cluster, and HostNamespace is the built-in engine's namespace there.
+	Remote        bool   `json:"remote,omitempty"`
+	HostNamespace string `json:"hostNamespace,omitempty"`
 
 	// Endpoint is what was published.
 	Endpoint Endpoint `json:"endpoint,omitzero"`

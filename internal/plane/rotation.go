@@ -36,6 +36,10 @@ type Rotation struct {
 
 // Asked takes up a new value of the annotation, unless a rotation is under way. A CA that has not served is new already.
 func (r Rotation) Asked(value string, served bool) Rotation {
+	// A later stage without a new CA has replaced nothing, and could never end. Stored records may hold one.
+	if r.Stage != TrustingBoth && r.Next == "" {
+		r = Rotation{Value: r.Value}
+	}
 	switch {
 	case value == "" || value == r.Value || r.Stage != "":
 		return r
@@ -48,8 +52,8 @@ func (r Rotation) Asked(value string, served bool) Rotation {
 
 // RotationFacts are what a rotation waits for.
 type RotationFacts struct {
-	// Spread is true once every pod, and the tenant's own objects, have the present stage.
-	Spread bool
+	// IsRolledOut is true once every pod, and the tenant's own objects, have the present stage.
+	IsRolledOut bool
 	// Next is the pin of the new CA.
 	Next string
 	// OldMachines were made before Signing.
@@ -64,8 +68,10 @@ func (r Rotation) Advance(facts RotationFacts, now time.Time) (Rotation, Verdict
 	switch {
 	case r.Stage == "":
 		return r, Succeed(v1alpha2.ReasonNotRotating, "")
-	case !facts.Spread:
+	case !facts.IsRolledOut:
 		return r, Wait(reason, "Waiting for every pod of the control plane to have this stage.")
+	case r.Stage == TrustingBoth && facts.Next == "":
+		return r, Wait(reason, "Waiting for the new CA to be made.")
 	case r.Stage == TrustingBoth:
 		r.Stage, r.Next = ReplacingWorkers, facts.Next
 	case r.Stage == ReplacingWorkers && r.Signing.IsZero():

@@ -2,13 +2,9 @@ package plane
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
-
-	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"sigs.k8s.io/cluster-api/util/container"
 )
 
 // The minor versions of Kubernetes that the built-in engine runs.
@@ -34,7 +30,7 @@ func ParseVersion(text string) (Version, error) {
 }
 
 // Tag is the version as an image tag, which cannot hold a plus.
-func (v Version) Tag() string { return strings.ReplaceAll(v.Text, "+", "_") }
+func (v Version) Tag() string { return container.SemverToOCIImageTag(v.Text) }
 
 // MayFollow checks Kubernetes' skew rule against the version that has run on the cluster's data, if any has.
 func (v Version) MayFollow(ran string) error {
@@ -63,19 +59,4 @@ func CompareVersions(a, b string) int {
 		return 1
 	}
 	return order
-}
-
-// Outruns refuses a new minor version that would be more than three ahead of one of the workers, which are given by name.
-func (v Version) Outruns(ran string, workers map[string]string) error {
-	const kubeletSkew = 3
-	if before, err := ParseVersion(ran); err != nil || before.Minor == v.Minor {
-		return nil
-	}
-	for _, name := range slices.Sorted(maps.Keys(workers)) {
-		if worker, err := ParseVersion(workers[name]); err == nil && worker.Minor+kubeletSkew < v.Minor {
-			return Retry(v1alpha2.ReasonWorkerTooOld, "The upgrade to %s waits, since Machine %s runs %s. "+
-				"Put spec.version back to %s, since Cluster API makes no Machine meanwhile. Then upgrade the workers to that version, and try again.", v.Text, name, worker.Text, ran)
-		}
-	}
-	return nil
 }

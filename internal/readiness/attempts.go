@@ -1,7 +1,7 @@
 package readiness
 
 import (
-	"errors"
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,78 +19,102 @@ const (
 	longestError = 1000
 )
 
-// Attempts applies the retry policy to the checks of one pass. The counts live in the status, so they survive a restart.
+// Attempts are the failed attempts of each check, under the retry policy. The counts live in the status, so they survive a restart.
+// It is a value: Count returns the next one.
 type Attempts struct {
 	policy plane.Policy
-	// served keeps the checks running after they have run out, since a cluster's conditions must go on following the truth.
-	served    bool
+	// hasServed keeps the checks running after they have run out, since a cluster's conditions must go on following the truth.
+	hasServed bool
 	retry     string
 	failures  []v1alpha2.CheckFailure
-	now       func() time.Time
 	settledAt time.Time
 }
 
+// A Check is one of the things whose attempts are counted.
+type Check struct {
+	// Condition is the one that it decides.
+	Condition string
+	// Address is what it asks, for people to read.
+	Address string
+}
+
 // Resume takes up the counts in a control plane's status, unless its spec or its retry annotation has changed since.
-func Resume(kcp *v1alpha2.KamajiControlPlane, id plane.Identity, now func() time.Time) *Attempts {
-	a := &Attempts{policy: id.Policy, served: id.Record.Served, retry: kcp.Annotations[v1alpha2.RetryAnnotation], now: now}
+func Resume(kcp *v1alpha2.KamajiControlPlane, policy plane.Policy, hasServed bool) Attempts {
 	kept := kcp.Status.Readiness
-	if a.retry == "" {
-		a.retry = kept.Retry // taking the annotation away asks for nothing
+	retry := cmp.Or(kcp.Annotations[v1alpha2.RetryAnnotation], kept.Retry) // taking the annotation away asks for nothing
+	attempts := Attempts{policy: policy, hasServed: hasServed, retry: retry}
+	if kept.Generation == kcp.Generation && kept.Retry == retry {
+		attempts.failures = kept.Failures
 	}
-	if kept.Generation == kcp.Generation && kept.Retry == a.retry {
-		a.failures = slices.Clone(kept.Failures)
-	}
-	return a
+	return attempts
 }
 
 // Status is what Resume reads.
-func (a *Attempts) Status(generation int64) v1alpha2.ReadinessStatus {
+func (a Attempts) Status(generation int64) v1alpha2.ReadinessStatus {
 	if len(a.failures) == 0 {
 		return v1alpha2.ReadinessStatus{}
 	}
 	return v1alpha2.ReadinessStatus{Generation: generation, Retry: a.retry, Failures: a.failures}
 }
 
-// PodsReadySince tells when the pods that the next checks ask became ready.
-func (a *Attempts) PodsReadySince(since time.Time) { a.settledAt = since.Add(settling) }
+// WithPodsReadySince notes when the pods that the next checks ask became ready.
+func (a Attempts) WithPodsReadySince(since time.Time) Attempts {
+	a.settledAt = since.Add(settling)
+	return a
+}
 
-// Run runs a check, unless its attempts have run out. Only a Retrying verdict is a failed attempt, and only one in each interval.
-func (a *Attempts) Run(check, address string, run func() error) error {
-	i := slices.IndexFunc(a.failures, func(failure v1alpha2.CheckFailure) bool { return failure.Check == check })
-	if i >= 0 && a.exhausted(a.failures[i]) && !a.served {
-		return giveUp(a.failures[i], address)
+// GivenUp returns a stall if the check is not to be run any more, and otherwise nil.
+func (a Attempts) GivenUp(check Check) error {
+	i := a.indexOf(check)
+	if i < 0 || a.hasServed || !a.isExhausted(a.failures[i]) {
+		return nil
 	}
-	err := run()
-	if err == nil && i >= 0 {
+	return giveUp(a.failures[i], check.Address)
+}
+
+// Count notes the outcome of a check. It returns that outcome, or a stall if the attempts have run out.
+// Only a Retrying verdict is a failed attempt, and only one in each interval.
+func (a Attempts) Count(check Check, outcome error, now time.Time) (Attempts, error) {
+	i := a.indexOf(check)
+	a.failures = slices.Clone(a.failures)
+	if outcome == nil && i >= 0 {
 		a.failures = slices.Delete(a.failures, i, i+1)
 	}
-	verdict, _ := errors.AsType[plane.Verdict](err)
-	if verdict.State != plane.Retrying || a.policy.MaxAttempts == 0 || a.isSettling(verdict) || verdict.Reason == v1alpha2.ReasonDataStoreBusy {
-		return err
+	verdict := plane.VerdictOf(outcome)
+	if !a.counts(verdict, now) {
+		return a, outcome
 	}
 
 	if i < 0 {
-		i, a.failures = len(a.failures), append(a.failures, v1alpha2.CheckFailure{Check: check})
+		i = len(a.failures)
+		a.failures = append(a.failures, v1alpha2.CheckFailure{Check: check.Condition})
 	}
-	failure, now := &a.failures[i], a.now()
-	if !a.exhausted(*failure) && now.Sub(failure.LastAttempt.Time) >= a.policy.Interval {
+	failure := &a.failures[i]
+	if !a.isExhausted(*failure) && now.Sub(failure.LastAttempt.Time) >= a.policy.Interval {
 		failure.Attempts++
 		failure.LastAttempt = metav1.NewMicroTime(now.Truncate(time.Microsecond))
 		failure.LastError = plane.Shorten(string(verdict.Reason)+": "+verdict.Message, longestError)
 	}
-	if a.exhausted(*failure) {
-		return giveUp(*failure, address)
+	if a.isExhausted(*failure) {
+		return a, giveUp(*failure, check.Address)
 	}
-	return err
+	return a, outcome
 }
 
-func (a *Attempts) exhausted(failure v1alpha2.CheckFailure) bool {
+func (a Attempts) indexOf(check Check) int {
+	return slices.IndexFunc(a.failures, func(failure v1alpha2.CheckFailure) bool { return failure.Check == check.Condition })
+}
+
+func (a Attempts) isExhausted(failure v1alpha2.CheckFailure) bool {
 	return a.policy.MaxAttempts > 0 && failure.Attempts >= a.policy.MaxAttempts
 }
 
-func (a *Attempts) isSettling(verdict plane.Verdict) bool {
-	return a.now().Before(a.settledAt) &&
-		slices.Contains([]v1alpha2.Reason{v1alpha2.ReasonConnectionRefused, v1alpha2.ReasonNotReady, v1alpha2.ReasonWaitingForSigner}, verdict.Reason)
+// counts says whether a verdict is a failed attempt. A fault of the manager's own, or a queue in it, is none.
+func (a Attempts) counts(verdict plane.Verdict, now time.Time) bool {
+	whileSettling := []v1alpha2.Reason{v1alpha2.ReasonConnectionRefused, v1alpha2.ReasonNotReady, v1alpha2.ReasonWaitingForSigner}
+	isSettling := now.Before(a.settledAt) && slices.Contains(whileSettling, verdict.Reason)
+	isManagers := verdict.IsUnexpected || verdict.Reason == v1alpha2.ReasonDataStoreBusy
+	return a.policy.MaxAttempts > 0 && verdict.State == plane.Retrying && !isSettling && !isManagers
 }
 
 func giveUp(failure v1alpha2.CheckFailure, address string) error {

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	"k8s.io/cluster-bootstrap/token/jws"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
@@ -56,16 +57,20 @@ func FirstJoin(ctx context.Context, admin *tenant.Client, now time.Time) error {
 	return kube.WriteError(client.IgnoreNotFound(h.Client.Delete(ctx, token)), token)
 }
 
-// awaitSignature stays a while. The controller manager is starting, and whole passes would only slow it.
+// awaitSignature waits a few seconds for the token's signature. The controller manager is starting, and whole passes would only slow it.
 func awaitSignature(ctx context.Context, anyone *tenant.Client, secret string) error {
-	for range signaturePatience / signaturePause {
-		info, err := clusterInfo(ctx, anyone)
-		if err != nil || jws.DetachedTokenIsValid(info[bootstrapapi.JWSSignatureKeyPrefix+proofTokenID], info[bootstrapapi.KubeConfigKey], proofTokenID, secret) {
-			return err
+	err := wait.PollUntilContextTimeout(ctx, signaturePause, signaturePatience, true, func(context.Context) (bool, error) {
+		info, err := clusterInfo(ctx, anyone) // a request is not cut short when the patience ends
+		if err != nil {
+			return false, err
 		}
-		time.Sleep(signaturePause)
+		signature := info[bootstrapapi.JWSSignatureKeyPrefix+proofTokenID]
+		return jws.DetachedTokenIsValid(signature, info[bootstrapapi.KubeConfigKey], proofTokenID, secret), nil
+	})
+	if wait.Interrupted(err) {
+		return plane.Retry(v1alpha2.ReasonWaitingForSigner, "Waiting for kube-controller-manager to sign a bootstrap token in cluster-info.")
 	}
-	return plane.Retry(v1alpha2.ReasonWaitingForSigner, "Waiting for kube-controller-manager to sign a bootstrap token in cluster-info.")
+	return err
 }
 
 // LaterJoin checks, without a write, that a worker could still find the cluster.

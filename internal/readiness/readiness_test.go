@@ -32,14 +32,13 @@ func newRun(maxAttempts int32) *run {
 
 func (r *run) pass(after time.Duration, check string, outcome error) plane.Verdict {
 	r.now = r.now.Add(after)
-	id, _ := plane.Identify(&r.kcp, nil)
-	id.Record.Served = r.served
-	attempts := readiness.Resume(&r.kcp, id, func() time.Time { return r.now })
-	attempts.PodsReadySince(r.ready)
-	err := attempts.Run(check, "the.address:6443", func() error {
+	attempts := readiness.Resume(&r.kcp, plane.Identify(&r.kcp, nil).Policy, r.served).WithPodsReadySince(r.ready)
+	asked := readiness.Check{Condition: check, Address: "the.address:6443"}
+	err := attempts.GivenUp(asked)
+	if err == nil {
 		r.asked++
-		return outcome
-	})
+		attempts, err = attempts.Count(asked, outcome, r.now)
+	}
 	r.kcp.Status.Readiness = attempts.Status(r.kcp.Generation)
 	return plane.VerdictOr(err, plane.Succeed("Passed", ""))
 }

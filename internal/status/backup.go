@@ -7,9 +7,10 @@ import (
 
 // OfBackup gives a Backup's status, from its figures and its verdict.
 func OfBackup(backup *hangarv1.Backup, figures hangarv1.BackupStatus, verdict plane.Verdict) hangarv1.BackupStatus {
-	conditions := &Conditions{List: backup.Status.DeepCopy().Conditions, Generation: backup.Generation}
-	conditions.Set(hangarv1.CompleteCondition, verdict)
-	setProgress(conditions, Report{Upkeep: verdict})
-	figures.Conditions, figures.ObservedGeneration = conditions.List, backup.Generation
+	conditions := &conditionList{list: backup.Status.DeepCopy().Conditions, generation: backup.Generation}
+	conditions.set(hangarv1.CompleteCondition, trueIfDone(verdict))
+	conditions.setProgress(verdict)
+	figures.Conditions = conditions.list
+	figures.ObservedGeneration = backup.Generation
 	return figures
 }

@@ -18,18 +18,28 @@ import (
 // sizeSteps is how finely the status gives a store's size, so that it is not written with every change.
 const sizeSteps = 20
 
-// A StoreReport is all that one pass found of a DataStore.
-type StoreReport struct {
-	// A store goes on Serving while a change to it is not Applied, and while a member is Healing.
-	Applied, Serving, Healing plane.Verdict
-	ReadyMembers              int32
-	Expiry                    time.Time
-	// Access is empty, and Tenants and Usage are nil, if the store could not be asked.
+// StoreResults has the result of each step of a DataStore's pass.
+type StoreResults struct {
+	// Apply, ReadyMembers and Expiry are those of a managed etcd.
+	Apply        plane.Verdict
+	ReadyMembers int32
+	Expiry       time.Time
+	// Serve says whether the store takes tenants. It may do so while a change is not applied, and while a member is replaced.
+	Serve plane.Verdict
+	// Heal is about a member that is stuck, or is being replaced.
+	Heal plane.Verdict
+	// Measure is empty if the store could not be asked.
+	Measure StoreFigures
+	// Users are the control planes that hold up its deletion.
+	Users []string
+}
+
+// StoreFigures are what a store has told of itself. Each is empty if it has not.
+type StoreFigures struct {
+	// Access is the digest of what an external store's tenants are given, once that has been checked.
 	Access  string
 	Tenants *int32
 	Usage   *StoreUsage
-	// Awaited are the control planes that hold up its deletion.
-	Awaited []string
 }
 
 // StoreUsage is how full a store is.
@@ -38,7 +48,7 @@ type StoreUsage struct {
 	IsTight, Alarm bool
 }
 
-func (u StoreUsage) verdict(isManaged bool) plane.Verdict {
+func (u StoreUsage) spaceAvailable(isManaged bool) plane.Verdict {
 	const remedy = "Delete objects in the fullest tenant, or raise spec.managed.size."
 	switch {
 	case !isManaged && u.Alarm:
@@ -55,26 +65,31 @@ func (u StoreUsage) verdict(isManaged bool) plane.Verdict {
 }
 
 // OfDataStore gives a DataStore's status.
-func OfDataStore(store *hangarv1.DataStore, r StoreReport) hangarv1.DataStoreStatus {
+func OfDataStore(store *hangarv1.DataStore, r StoreResults) hangarv1.DataStoreStatus {
 	status := *store.Status.DeepCopy()
-	conditions, progress := &Conditions{List: status.Conditions, Generation: store.Generation}, Report{Spec: r.Applied, DataStore: r.Serving, Upkeep: r.Healing}
-	conditions.Set(hangarv1.ReadyCondition, r.Serving)
-	if usage := r.Usage; usage != nil {
+	status.ObservedGeneration = store.Generation
+	status.ReadyMembers = r.ReadyMembers
+	status.Access = cmp.Or(r.Measure.Access, status.Access)
+	status.Tenants = ptr.Deref(r.Measure.Tenants, status.Tenants)
+	if !r.Expiry.IsZero() {
+		status.CertificatesExpireAt = new(metav1.NewTime(r.Expiry))
+	}
+
+	conditions := &conditionList{list: status.Conditions, generation: store.Generation}
+	conditions.set(hangarv1.ReadyCondition, trueIfDone(r.Serve))
+	var space plane.Verdict
+	if usage := r.Measure.Usage; usage != nil {
 		const mebibyte = 1 << 20
 		step := max(usage.Quota/sizeSteps/mebibyte, 1) * mebibyte
 		status.Size = resource.NewQuantity((usage.Size+step-1)/step*step, resource.BinarySI)
 		status.Quota = resource.NewQuantity(usage.Quota/mebibyte*mebibyte, resource.BinarySI)
-		progress.Join = usage.verdict(store.Spec.Managed != nil)
-		conditions.Set(hangarv1.SpaceAvailableCondition, progress.Join)
+		space = usage.spaceAvailable(store.Spec.Managed != nil)
+		conditions.set(hangarv1.SpaceAvailableCondition, trueIfDone(space))
 	}
-	status.Access, status.Tenants = cmp.Or(r.Access, status.Access), ptr.Deref(r.Tenants, status.Tenants)
-	if !r.Expiry.IsZero() {
-		status.CertificatesExpireAt = new(metav1.NewTime(r.Expiry))
+	conditions.setProgress(r.Apply, r.Serve, space, r.Heal)
+	if len(r.Users) > 0 {
+		conditions.set(clusterv1.DeletingCondition, isTrue(v1alpha2.ReasonInUse, "It goes on serving until these control planes have gone: "+strings.Join(r.Users, ", ")+"."))
 	}
-	setProgress(conditions, progress)
-	if len(r.Awaited) > 0 {
-		conditions.Flag(clusterv1.DeletingCondition, true, v1alpha2.ReasonInUse, "It goes on serving until these control planes have gone: "+strings.Join(r.Awaited, ", ")+".")
-	}
-	status.Conditions, status.ObservedGeneration, status.ReadyMembers = conditions.List, store.Generation, r.ReadyMembers
+	status.Conditions = conditions.list
 	return status
 }

@@ -29,12 +29,12 @@ func templateOf(object client.Object) *corev1.PodTemplateSpec {
 }
 
 // noteAsked puts askedAnnotation on each workload.
-func (c *Contents) noteAsked(p *plane.Plane, reach plane.Reach) error {
+func (c *Contents) noteAsked(p *plane.Plane, exposure plane.Exposure) error {
 	settings, err := json.Marshal(struct {
 		Addons         v1alpha2.Addons
 		Version, Pods  string
 		Inside, Tunnel plane.Endpoint
-	}{p.Spec.Addons, p.Version.Text, p.Network.Pods.String(), reach.Inside(), reach.Tunnel()})
+	}{p.Spec.Addons, p.Version.Text, p.Network.Pods.String(), exposure.Nodes, exposure.Tunnel})
 	if err != nil {
 		return fmt.Errorf("encoding the add-ons' settings: %w", err)
 	}

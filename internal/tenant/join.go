@@ -44,11 +44,11 @@ type networking struct {
 	PodSubnet     string `json:"podSubnet"`
 }
 
-// joinConfigs are the ConfigMaps that kubeadm join reads.
-func joinConfigs(p *plane.Plane, endpoint plane.Endpoint, ca []byte) ([]client.Object, error) {
+// joinConfigs are the ConfigMaps that kubeadm join reads: cluster-info, and those that depend on the version.
+func joinConfigs(p *plane.Plane, endpoint plane.Endpoint, ca []byte) (info client.Object, versioned []client.Object, err error) {
 	kubelet, problems := kubeletConfig(p)
 	if len(problems) > 0 {
-		return nil, plane.InvalidSpec(problems)
+		return nil, nil, plane.InvalidSpec(problems)
 	}
 	var objects []client.Object
 	for _, config := range []struct {
@@ -69,11 +69,11 @@ func joinConfigs(p *plane.Plane, endpoint plane.Endpoint, ca []byte) ([]client.O
 	} {
 		text, err := yaml.Marshal(config.document)
 		if err != nil {
-			return nil, fmt.Errorf("encoding %s: %w", config.name, err)
+			return nil, nil, fmt.Errorf("encoding %s: %w", config.name, err)
 		}
 		objects = append(objects, &corev1.ConfigMap{ObjectMeta: named(config.namespace, config.name), Data: map[string]string{config.key: string(text)}})
 	}
-	return objects, nil
+	return objects[0], objects[1:], nil
 }
 
 // joinRights are the roles and bindings that kubeadm would have made, under its names.

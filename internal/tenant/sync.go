@@ -34,22 +34,40 @@ func Check(p *plane.Plane) field.ErrorList {
 	return slices.Concat(problems, checkKubeProxy(p), checkAgent(p), checkCoreDNS(p))
 }
 
-// Render gives everything but the backends of the kubernetes Service. The token is empty unless Talos workers are served.
-func Render(p *plane.Plane, reach plane.Reach, ca []byte, talosToken string) (Contents, error) {
-	configs, err := joinConfigs(p, reach.Inside(), ca)
+// Inputs are the results of earlier steps that a tenant's objects depend on.
+type Inputs struct {
+	Exposure plane.Exposure
+	// CA is the bundle that workers are to trust.
+	CA []byte
+	// TalosToken is empty unless Talos workers are served. FormerTalosTokenID is the id of the token that was last written.
+	TalosToken, FormerTalosTokenID string
+	// IsUpgrading leaves out the add-ons and the workers' configuration. They follow an upgrade, and never lead it.
+	IsUpgrading bool
+}
+
+// Render gives everything but the backends of the kubernetes Service.
+func Render(p *plane.Plane, in Inputs) (Contents, error) {
+	info, versioned, err := joinConfigs(p, in.Exposure.Nodes, in.CA)
 	if err != nil {
 		return Contents{}, err
 	}
-	proxy, err := kubeProxy(p, reach.Inside())
+	proxy, err := kubeProxy(p, in.Exposure.Nodes)
 	if err != nil {
 		return Contents{}, err
 	}
-	contents := Contents{Wanted: append(configs, joinRights()...)}
-	contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
-	contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
-	contents.addAgent(p, reach.Tunnel())
-	contents.addTalos(p.Record.Talos.TokenID, talosToken)
-	return contents, contents.noteAsked(p, reach)
+	contents := Contents{Wanted: []client.Object{info}}
+	if !in.IsUpgrading {
+		contents.add(true, versioned)
+	}
+	contents.add(true, joinRights())
+	if !in.IsUpgrading {
+		contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
+		contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
+		contents.addAgent(p, in.Exposure.Tunnel)
+	}
+	contents.addTalos(in.FormerTalosTokenID, in.TalosToken)
+	err = contents.noteAsked(p, in.Exposure)
+	return contents, err
 }
 
 func (c *Contents) add(wanted bool, objects []client.Object) {

@@ -17,7 +17,9 @@ import (
 
 func render(t *testing.T, spec, network string) tenant.Contents {
 	t.Helper()
-	contents, err := tenant.Render(planetest.Valid(t, spec, network), plane.Reach{Endpoint: plane.Endpoint{Host: "192.0.2.1", Port: 6443}, Offer: plane.Offer{TunnelPort: 8132}}, []byte("the CA"), "")
+	contents, err := tenant.Render(planetest.Valid(t, spec, network), tenant.Inputs{
+		Exposure: plane.NewExposure(plane.Endpoint{Host: "192.0.2.1", Port: 6443}, nil, plane.Offer{TunnelPort: 8132}, ""), CA: []byte("the CA"),
+	})
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	return contents
 }

@@ -36,9 +36,11 @@ const (
 
 // Inputs are the results of earlier steps that the pods depend on. All are known before the first pod is made.
 type Inputs struct {
-	Reach   plane.Reach
-	Files   pki.Files
-	Storage datastore.Connection
+	Exposure plane.Exposure
+	// Replicas is the number that the package scale has decided on.
+	Replicas int32
+	Files    pki.Files
+	Storage  datastore.Connection
 	// Placement is where the data is.
 	Placement plane.Placement
 	// OwnImage is the manager's image.
@@ -57,7 +59,7 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 		stage = plane.StageStarting
 	}
 	deployment := &appsv1.Deployment{ObjectMeta: p.Meta(p.Name), Spec: appsv1.DeploymentSpec{
-		Replicas:             &p.Replicas,
+		Replicas:             &in.Replicas,
 		Selector:             &metav1.LabelSelector{MatchLabels: p.Selector()},
 		RevisionHistoryLimit: new(int32(2)),
 		// A program that dies on a bad flag looks ready for a moment. The old pods stay until the new ones have lasted.

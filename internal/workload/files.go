@@ -3,15 +3,16 @@ package workload
 import (
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	apiserverv1beta1 "k8s.io/apiserver/pkg/apis/apiserver/v1beta1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -40,6 +41,53 @@ const (
 	konnectivityConf      = "konnectivity-server.conf"
 )
 
+// fileSources are what the files are made from.
+type fileSources struct {
+	plane *plane.Plane
+	keys  keyring.Keys
+	// leaves are the certificates and keys that leafCertificates names.
+	leaves pki.Files
+}
+
+// A podFile is one entry of the Secret that the pods mount. The API server and the controller manager find each under pkiDir.
+type podFile struct {
+	name string
+	// when, if set, says which control planes have it. So a new entry replaces only the pods that use it.
+	when func(*plane.Plane) bool
+	// content makes the file. It is nil for a certificate or a key that leafCertificates names.
+	content func(fileSources) ([]byte, error)
+	// volumes are the smaller ones that hold it too.
+	volumes []string
+	// apiServerFlags point the API server to it. The user's extraArgs are checked against them.
+	apiServerFlags func(*plane.Plane) args.Flags
+	// needsNoRestart is true if a change must not replace the pods: they read it again, or it changes only with another file.
+	needsNoRestart bool
+}
+
+func (f podFile) isUsedBy(p *plane.Plane) bool { return f.when == nil || f.when(p) }
+
+// podFiles is the table of the pods' files. A new file is one entry, at the end.
+// The order goes into the pod template, so a change to it would replace the pods of every control plane.
+var podFiles = []podFile{
+	{name: caFile, content: fromKeys(func(k keyring.Keys) []byte { return k.CA.Bundle() }), volumes: []string{controllerManagerVolume, schedulerVolume}},
+	{name: signerFile, content: fromKeys(func(k keyring.Keys) []byte { return k.Signer.Cert })},
+	{name: caKeyFile, content: fromKeys(func(k keyring.Keys) []byte { return k.Signer.Key }), needsNoRestart: true},
+	{name: frontProxyCAFile, content: fromKeys(func(k keyring.Keys) []byte { return k.FrontProxy.Bundle() })},
+	{name: tokenPublicFile, content: fromKeys(func(k keyring.Keys) []byte { return k.TokenKey.Cert })},
+	{name: tokenKeyFile, content: fromKeys(func(k keyring.Keys) []byte { return k.TokenKey.Key }), needsNoRestart: true},
+	{name: encryptionFile, content: encryptionConfig},
+	{name: kubeletClientPair + ".crt"},
+	{name: controllerManagerConf, content: localKubeconfig(controllerManagerConf), volumes: []string{controllerManagerVolume}},
+	{name: schedulerConf, content: localKubeconfig(schedulerConf), volumes: []string{schedulerVolume}},
+	{name: konnectivityConf, content: localKubeconfig(konnectivityConf), volumes: []string{konnectivityVolume}},
+	{name: metricsPair + ".crt", volumes: []string{controllerManagerVolume, schedulerVolume}, needsNoRestart: true},
+	{name: metricsPair + ".key", volumes: []string{controllerManagerVolume, schedulerVolume}, needsNoRestart: true},
+	// The API server reloads its serving certificate, so an address that a load balancer adds later restarts nothing.
+	{name: servingPair + ".crt", volumes: []string{konnectivityVolume}, needsNoRestart: true},
+	{name: servingPair + ".key", volumes: []string{konnectivityVolume}, needsNoRestart: true},
+	{name: egressFile, content: egressConfig, volumes: []string{egressVolume}, apiServerFlags: egressFlags, needsNoRestart: true},
+}
+
 // podUsers are the programs that call the API server beside them, by their kubeconfigs.
 var podUsers = map[string]string{
 	controllerManagerConf: "system:kube-controller-manager",
@@ -47,10 +95,30 @@ var podUsers = map[string]string{
 	konnectivityConf:      plane.KonnectivityAudience,
 }
 
-// Files renders the Secret that the pods mount, and keeps each certificate in the current one that still fits.
-func Files(p *plane.Plane, reach plane.Reach, keys keyring.Keys, current pki.Files, now time.Time) (*corev1.Secret, error) {
+// Files renders the content of the Secret that the pods mount, and keeps each certificate in the current one that still fits.
+func Files(p *plane.Plane, exposure plane.Exposure, keys keyring.Keys, current pki.Files, now time.Time) (pki.Files, error) {
+	leaves, err := pki.Renew(current, leafCertificates(p, exposure, keys), now)
+	if err != nil {
+		return nil, err
+	}
+	files := maps.Clone(leaves)
+	for _, file := range podFiles {
+		if file.content == nil || !file.isUsedBy(p) {
+			continue
+		}
+		content, err := file.content(fileSources{plane: p, keys: keys, leaves: leaves})
+		if err != nil {
+			return nil, fmt.Errorf("rendering %s: %w", file.name, err)
+		}
+		files[file.name] = content
+	}
+	return files, nil
+}
+
+// leafCertificates are the pods' own certificates, by the name that their .crt and .key files start with.
+func leafCertificates(p *plane.Plane, exposure plane.Exposure, keys keyring.Keys) map[string]pki.Leaf {
 	leaves := map[string]pki.Leaf{
-		servingPair:       {Issuer: keys.CA, User: "kube-apiserver", Hosts: servingHosts(p, reach)},
+		servingPair:       {Issuer: keys.CA, User: "kube-apiserver", Hosts: servingHosts(p, exposure)},
 		kubeletClientPair: {Issuer: keys.CA, User: plane.KubeletClient},
 		frontProxyPair:    {Issuer: keys.FrontProxy, User: frontProxyPair},
 		metricsPair:       {Issuer: keys.CA, User: metricsPair, Hosts: []string{"kube-controller-manager", "kube-scheduler"}},
@@ -58,54 +126,83 @@ func Files(p *plane.Plane, reach plane.Reach, keys keyring.Keys, current pki.Fil
 	for name, user := range podUsers {
 		leaves[name] = pki.Leaf{Issuer: keys.CA, User: user}
 	}
-	files, err := pki.Renew(current, leaves, now)
-	if err != nil {
-		return nil, err
-	}
-	local := plane.Endpoint{Host: "127.0.0.1", Port: plane.APIServerPort}
-	for name, user := range podUsers {
-		if files[name], err = (pki.Credential{CA: keys.CA.Bundle(), Client: files.Pair(name)}).Kubeconfig(p.Cluster, user, local.URL()); err != nil {
-			return nil, err
+	return leaves
+}
+
+// filesIn names the files of one of the smaller volumes, with its kubeconfig first.
+func filesIn(volume string) []string {
+	var kubeconfigs, others []string
+	for _, file := range podFiles {
+		switch {
+		case !slices.Contains(file.volumes, volume):
+		case podUsers[file.name] != "":
+			kubeconfigs = append(kubeconfigs, file.name)
+		default:
+			others = append(others, file.name)
 		}
 	}
-	files[caFile], files[signerFile], files[caKeyFile] = keys.CA.Bundle(), keys.Signer.Cert, keys.Signer.Key
-	files[frontProxyCAFile] = keys.FrontProxy.Bundle()
-	files[tokenPublicFile], files[tokenKeyFile] = keys.TokenKey.Cert, keys.TokenKey.Key
-	if files[encryptionFile], err = encryptionConfig(keys.Encryption); err != nil {
-		return nil, err
-	}
-	if files[egressFile], err = egressConfig(); err != nil {
-		return nil, err
-	}
-	return &corev1.Secret{ObjectMeta: p.Meta(p.FilesSecret()), Data: files}, nil
+	return append(kubeconfigs, others...)
 }
 
-func servingHosts(p *plane.Plane, reach plane.Reach) []string {
-	service := p.ServiceEndpoint().Host
-	return slices.Concat(
-		[]string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + p.Network.Domain},
-		[]string{"localhost", "127.0.0.1", "::1", p.Name, service, service + ".cluster.local"},
-		plane.Strings(p.Network.APIAddresses()), reach.Hosts, p.Spec.Network.CertSANs)
+// fileFlags are the API server's flags that the table gives.
+func fileFlags(p *plane.Plane) (flags args.Flags) {
+	for _, file := range podFiles {
+		if file.apiServerFlags != nil && file.isUsedBy(p) {
+			flags = append(flags, file.apiServerFlags(p)...)
+		}
+	}
+	return flags
 }
 
-// restartDigest covers what the programs read only as they start. The serving certificate is not in it: the API server
-// reloads that, so an address that a load balancer adds later restarts nothing. What the user asks of it takes effect at once.
+// restartDigest covers what the programs read only as they start, and the names that the user asks of the serving certificate.
 func restartDigest(p *plane.Plane, in Inputs) string {
-	parts := [][]byte{fmt.Appendf(nil, "%q", append(slices.Compact([]string{in.Reach.Endpoint.Host, in.Reach.Inside().Host, in.Reach.Tunnel().Host}), p.Spec.Network.CertSANs...))}
-	for _, name := range []string{caFile, signerFile, frontProxyCAFile, tokenPublicFile, encryptionFile, kubeletClientPair + ".crt", controllerManagerConf, schedulerConf, konnectivityConf} {
-		parts = append(parts, in.Files[name])
+	hosts := slices.Compact([]string{in.Exposure.API.Host, in.Exposure.Nodes.Host, in.Exposure.Tunnel.Host})
+	parts := [][]byte{fmt.Appendf(nil, "%q", append(hosts, p.Spec.Network.CertSANs...))}
+	for _, file := range podFiles {
+		if file.isUsedBy(p) && !file.needsNoRestart {
+			parts = append(parts, in.Files[file.name])
+		}
 	}
 	credential := in.Storage.Credential()
-	if parts = append(parts, credential.CA, credential.Client.Cert); in.Storage.NeedsKine() {
+	parts = append(parts, credential.CA, credential.Client.Cert)
+	if in.Storage.NeedsKine() {
 		parts = append(parts, in.Storage.Files[datastore.KineFile])
 	}
 	return kube.Digest(parts...)
 }
 
-// encryptionConfig uses secretbox, which does not bind a value to its key in etcd, so the data can be moved.
-func encryptionConfig(keys [][]byte) ([]byte, error) {
+func fromKeys(pick func(keyring.Keys) []byte) func(fileSources) ([]byte, error) {
+	return func(sources fileSources) ([]byte, error) { return pick(sources.keys), nil }
+}
+
+// localKubeconfig leads one of the podUsers to the API server in its own pod.
+func localKubeconfig(name string) func(fileSources) ([]byte, error) {
+	return func(sources fileSources) ([]byte, error) {
+		local := plane.Endpoint{Host: "127.0.0.1", Port: plane.APIServerPort}
+		credential := pki.Credential{CA: sources.keys.CA.Bundle(), Client: sources.leaves.Pair(name)}
+		return credential.Kubeconfig(sources.plane.Cluster, podUsers[name], local.URL())
+	}
+}
+
+func egressFlags(p *plane.Plane) args.Flags {
+	if p.Spec.Addons.Konnectivity == nil {
+		return nil
+	}
+	return args.Flags{args.Fixed("egress-selector-config-file", egressDir+"/"+egressFile)}
+}
+
+func servingHosts(p *plane.Plane, exposure plane.Exposure) []string {
+	service := p.ServiceEndpoint().Host
+	return slices.Concat(
+		[]string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + p.Network.Domain},
+		[]string{"localhost", "127.0.0.1", "::1", p.Name, service, service + ".cluster.local"},
+		plane.Strings(p.Network.APIAddresses()), exposure.Hosts, p.Spec.Network.CertSANs)
+}
+
+// encryptionConfig has Secrets encrypted at rest. It uses secretbox, which does not bind a value to its key in etcd, so the data can be moved.
+func encryptionConfig(sources fileSources) ([]byte, error) {
 	box := &apiserverv1.SecretboxConfiguration{}
-	for _, key := range keys {
+	for _, key := range sources.keys.Encryption {
 		// Each stored value names its key, so the name must not depend on the key's place in the list.
 		box.Keys = append(box.Keys, apiserverv1.Key{Name: kube.Digest(key)[:8], Secret: base64.StdEncoding.EncodeToString(key)})
 	}
@@ -118,7 +215,8 @@ func encryptionConfig(keys [][]byte) ([]byte, error) {
 	})
 }
 
-func egressConfig() ([]byte, error) {
+// egressConfig sends the API server's calls to the cluster through the tunnel.
+func egressConfig(fileSources) ([]byte, error) {
 	return yaml.Marshal(apiserverv1beta1.EgressSelectorConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: "apiserver.k8s.io/v1beta1", Kind: "EgressSelectorConfiguration"},
 		EgressSelections: []apiserverv1beta1.EgressSelection{{

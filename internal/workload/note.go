@@ -46,7 +46,7 @@ func askedOf(p *plane.Plane, in Inputs, wanted *appsv1.Deployment) asked {
 	settings := asked{
 		Version: p.Version.Text, Cluster: p.Cluster, Registry: spec.Registry,
 		Services: p.Network.Services.String(), Pods: p.Network.Pods.String(), Domain: p.Network.Domain,
-		Addresses:            append([]string{in.Reach.Endpoint.String(), in.Reach.Inside().Host, in.Reach.Tunnel().Host}, spec.Network.CertSANs...),
+		Addresses:            append([]string{in.Exposure.API.String(), in.Exposure.Nodes.Host, in.Exposure.Tunnel.Host}, spec.Network.CertSANs...),
 		AddressTypes:         spec.Kubelet.PreferredAddressTypes,
 		AdmissionControllers: spec.AdmissionControllers,
 		Components:           []v1alpha2.Component{spec.APIServer, spec.ControllerManager, spec.Scheduler},
@@ -91,7 +91,7 @@ func Notes(p *plane.Plane, in Inputs, current, wanted *appsv1.Deployment) (runni
 func presumedNote(p *plane.Plane, in Inputs, current *appsv1.Deployment, next rollout.Note) rollout.Note {
 	const otherSettings = "unknown"
 	// A Deployment that was stopped for a migration may name the former store.
-	startsAgain := current.Spec.Replicas != nil && *current.Spec.Replicas == 0 && p.Replicas > 0
+	startsAgain := current.Spec.Replicas != nil && *current.Spec.Replicas == 0 && in.Replicas > 0
 	hasOtherVersion := current.Spec.Template.Annotations[VersionAnnotation] != p.Version.Text
 	note := rollout.Note{Asked: next.Asked, Inputs: inputsOf(current, in), Expiry: next.Expiry}
 	if startsAgain || hasOtherVersion || in.IsRolloutDue {

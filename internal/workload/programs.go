@@ -57,7 +57,7 @@ func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {
 		// Hangar writes the kubernetes Service's backends, so the advertised address only has to be a valid one.
 		args.Fixed("endpoint-reconciler-type", "none"),
 		args.Default("advertise-address", "$(POD_IP)"),
-		args.Default("external-hostname", in.Reach.Endpoint.String()), // what discovery shows to clients
+		args.Default("external-hostname", in.Exposure.API.String()), // what discovery shows to clients
 
 		args.Fixed("client-ca-file", pkiFile(caFile)),
 		args.Fixed("enable-bootstrap-token-auth", "true"),
@@ -95,10 +95,7 @@ func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {
 	if plugins := p.Spec.AdmissionControllers; len(plugins) > 0 {
 		flags = append(flags, args.Also("enable-admission-plugins", strings.Join(plugins, ",")))
 	}
-	if p.Spec.Addons.Konnectivity != nil {
-		flags = append(flags, args.Fixed("egress-selector-config-file", egressDir+"/"+egressFile))
-	}
-	return flags
+	return append(flags, fileFlags(p)...)
 }
 
 func storageFlags(storage datastore.Connection) args.Flags {

@@ -39,7 +39,7 @@ const (
 
 func pkiFile(name string) string { return pkiDir + "/" + name }
 
-// volumes gives each program only the files that it needs.
+// volumes are the pod's. The API server and the controller manager get the whole Secret, and the other programs only their own files.
 func volumes(p *plane.Plane) []corev1.Volume {
 	files := func(name string, entries ...string) corev1.Volume {
 		source := &corev1.SecretVolumeSource{SecretName: p.FilesSecret()}
@@ -51,13 +51,13 @@ func volumes(p *plane.Plane) []corev1.Volume {
 	all := []corev1.Volume{
 		files(pkiVolume),
 		{Name: storageVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.DataStoreSecret()}}},
-		files(controllerManagerVolume, controllerManagerConf, caFile, metricsPair+".crt", metricsPair+".key"),
-		files(schedulerVolume, schedulerConf, caFile, metricsPair+".crt", metricsPair+".key"),
+		files(controllerManagerVolume, filesIn(controllerManagerVolume)...),
+		files(schedulerVolume, filesIn(schedulerVolume)...),
 	}
 	if p.Spec.Addons.Konnectivity != nil {
 		all = append(all,
-			files(konnectivityVolume, konnectivityConf, servingPair+".crt", servingPair+".key"),
-			files(egressVolume, egressFile),
+			files(konnectivityVolume, filesIn(konnectivityVolume)...),
+			files(egressVolume, filesIn(egressVolume)...),
 			socketVolume(tunnelVolume))
 	}
 	if p.RunsTrustd() {

@@ -16,8 +16,9 @@ import (
 )
 
 var inputs = workload.Inputs{
-	Reach:   plane.Reach{Endpoint: plane.Endpoint{Host: "192.0.2.1", Port: 6443}},
-	Storage: datastore.Connection{Endpoints: []string{"https://store.example:2379"}, Prefix: "/schema"},
+	Exposure: plane.NewExposure(plane.Endpoint{Host: "192.0.2.1", Port: 6443}, nil, plane.Offer{}, ""),
+	Replicas: 2,
+	Storage:  datastore.Connection{Endpoints: []string{"https://store.example:2379"}, Prefix: "/schema"},
 }
 
 func render(t *testing.T, spec string) *appsv1.Deployment {

@@ -4892,6 +4892,38 @@ spec:
               selector:
                 description: Selector matches the pods.
                 type: string
+              storage:
+                description: Storage is how the cluster's data stands.
+                properties:
+                  transfer:
+                    description: Transfer is present while a migration or a restore
+                      is asked for and has not ended.
+                    properties:
+                      dataStoreName:
+                        description: DataStoreName is the DataStore that the data
+                          is going to.
+                        type: string
+                      keys:
+                        description: Keys counts those copied so far.
+                        format: int64
+                        type: integer
+                      kind:
+                        description: Kind is Migration or Restore.
+                        type: string
+                      phase:
+                        description: Phase is Pending, Verifying, Preparing, Stopping,
+                          Rechecking, Copying, Failed or Interrupted.
+                        type: string
+                      totalKeys:
+                        description: TotalKeys counts those to copy, once that is
+                          known.
+                        format: int64
+                        type: integer
+                    required:
+                    - kind
+                    - phase
+                    type: object
+                type: object
               upToDateReplicas:
                 description: UpToDateReplicas counts the pods that have the current
                   template.
@@ -9801,6 +9833,38 @@ spec:
               selector:
                 description: Selector matches the pods.
                 type: string
+              storage:
+                description: Storage is how the cluster's data stands.
+                properties:
+                  transfer:
+                    description: Transfer is present while a migration or a restore
+                      is asked for and has not ended.
+                    properties:
+                      dataStoreName:
+                        description: DataStoreName is the DataStore that the data
+                          is going to.
+                        type: string
+                      keys:
+                        description: Keys counts those copied so far.
+                        format: int64
+                        type: integer
+                      kind:
+                        description: Kind is Migration or Restore.
+                        type: string
+                      phase:
+                        description: Phase is Pending, Verifying, Preparing, Stopping,
+                          Rechecking, Copying, Failed or Interrupted.
+                        type: string
+                      totalKeys:
+                        description: TotalKeys counts those to copy, once that is
+                          known.
+                        format: int64
+                        type: integer
+                    required:
+                    - kind
+                    - phase
+                    type: object
+                type: object
               upToDateReplicas:
                 description: UpToDateReplicas counts the pods that have the current
                   template.

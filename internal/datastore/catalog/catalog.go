@@ -3,38 +3,28 @@ package catalog
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
-	"github.com/hangar-capi/hangar/internal/datastore/kine"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/datastore/sql"
 	"github.com/hangar-capi/hangar/internal/kube"
-	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// loginLife is how long a connection is used before it is replaced, well before its certificate expires.
-const loginLife = 30 * 24 * time.Hour
-
-// A Catalog is safe for concurrent use.
+// A Catalog knows every DataStore. It is safe for concurrent use.
 type Catalog struct {
 	// SecretWatcher watches the Secrets that DataStores name. Its events are for the DataStores' controller.
 	SecretWatcher *kube.SecretWatcher
@@ -42,12 +32,16 @@ type Catalog struct {
 	mirror        plane.Mirror
 
 	mutex sync.Mutex
-	open  map[string]connection
+	open  map[string]*connection
 }
 
 // A Store is a DataStore, and the administrator's connection to it.
 type Store struct {
 	datastore.Store
+	// Etcd or SQL is the same store, for the upkeep that only that kind has. The other is nil.
+	Etcd *etcd.Store
+	SQL  *sql.Store
+
 	Name string
 	UID  types.UID
 	Spec hangarv1.DataStoreSpec
@@ -57,16 +51,9 @@ type Store struct {
 	ca string
 }
 
-type connection struct {
-	Store
-	// settings is a digest of all that it was opened with.
-	settings string
-	since    time.Time
-}
-
 // New makes a catalog of the host's DataStores.
-func New(host kube.Host, follower *kube.SecretWatcher, mirror plane.Mirror) *Catalog {
-	return &Catalog{SecretWatcher: follower, host: host, mirror: mirror, open: map[string]connection{}}
+func New(host kube.Host, watcher *kube.SecretWatcher, mirror plane.Mirror) *Catalog {
+	return &Catalog{SecretWatcher: watcher, host: host, mirror: mirror, open: map[string]*connection{}}
 }
 
 // Ready returns the store of that name if it is ready, and otherwise a verdict with the store's own reason.
@@ -97,8 +84,8 @@ func (c *Catalog) Ready(ctx context.Context, name string) (Store, error) {
 	}
 }
 
-// For is Ready for a control plane that wants its data there. It makes the default store, unless the data must be in it already.
-func (c *Catalog) For(ctx context.Context, id plane.Identity, name string, hasData bool) (Store, error) {
+// ReadyFor is Ready for a control plane that wants its data there. It makes the default store, unless the data must be in it already.
+func (c *Catalog) ReadyFor(ctx context.Context, id plane.Identity, name string, hasData bool) (Store, error) {
 	if id.Hosting != nil && c.isManagedOrDefault(ctx, name) {
 		return Store{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.deployment.externalClusterReference needs a DataStore that the other cluster can reach, and %s is a managed etcd.", name)
 	}
@@ -116,18 +103,23 @@ func (c *Catalog) For(ctx context.Context, id plane.Identity, name string, hasDa
 
 func (c *Catalog) isManagedOrDefault(ctx context.Context, name string) bool {
 	store, err := kube.GetCachedOrLive[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
-	return store != nil && store.Spec.Managed != nil || store == nil && err == nil && name == hangarv1.DefaultDataStore
+	if store != nil {
+		return store.Spec.Managed != nil
+	}
+	return err == nil && name == hangarv1.DefaultDataStore
 }
 
 // Overrides returns a placement's other stores, by resource. The API server has one certificate and one CA for all.
 func (c *Catalog) Overrides(ctx context.Context, id plane.Identity, main Store, placement plane.Placement) (map[string]Store, error) {
 	stores := map[string]Store{}
 	for _, resource := range slices.Sorted(maps.Keys(placement.Overrides)) {
-		store, err := c.For(ctx, id, placement.Overrides[resource], true)
+		store, err := c.ReadyFor(ctx, id, placement.Overrides[resource], true)
 		if err != nil {
 			return nil, err
 		}
-		if stores[resource] = store; store.Name == main.Name || store.Spec.Driver != hangarv1.DriverEtcd || main.Spec.Driver != hangarv1.DriverEtcd || store.ca != main.ca {
+		stores[resource] = store
+		areTwoEtcds := store.Name != main.Name && store.Etcd != nil && main.Etcd != nil
+		if !areTwoEtcds || store.ca != main.ca {
 			return nil, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreOverrides needs DataStores %s and %s to be two etcds with the same CA.", main.Name, store.Name)
 		}
 	}
@@ -140,16 +132,17 @@ func (c *Catalog) IsGivenUp(ctx context.Context, name string) bool {
 	return err == nil && (store == nil || store.DeletionTimestamp != nil)
 }
 
-// With uses a store if it is ready, and does nothing if it cannot hold anyone's data.
-func (c *Catalog) With(ctx context.Context, name string, use func(Store) error) error {
-	store, err := c.Ready(ctx, name)
-	if err == nil {
-		return use(store)
+// ReadyUnlessEmpty is Ready for erasing. It returns nil and no error for a store that is not ready, and cannot hold anyone's data.
+func (c *Catalog) ReadyUnlessEmpty(ctx context.Context, name string) (*Store, error) {
+	store, notReady := c.Ready(ctx, name)
+	if notReady == nil {
+		return &store, nil
 	}
-	if empty, lookErr := c.HoldsNothing(ctx, name); lookErr == nil && empty {
-		return nil
+	isEmpty, err := c.HoldsNothing(ctx, name)
+	if err == nil && isEmpty {
+		return nil, nil
 	}
-	return err
+	return nil, notReady
 }
 
 func allows(entries []string, namespace string) bool {
@@ -203,113 +196,14 @@ func (c *Catalog) ensureDefault(ctx context.Context) error {
 	return kube.WriteError(client.IgnoreAlreadyExists(c.host.Client.Create(ctx, store)), store)
 }
 
-// Open returns the administrator's connection to a store, ready or not.
-func (c *Catalog) Open(ctx context.Context, store *hangarv1.DataStore) (Store, error) {
-	access, err := c.accessTo(ctx, store)
-	if err != nil {
-		return Store{}, err
-	}
-	sqlSettings, err := json.Marshal(store.Spec.SQL)
-	if err != nil {
-		return Store{}, fmt.Errorf("encoding spec.sql: %w", err)
-	}
-	given := kube.Digest(fmt.Append(nil, access.Endpoints, access.Issuer != nil), access.Credential.CA)
-	settings := kube.Digest([]byte(given), []byte(store.UID), access.Credential.Client.Cert, []byte(access.User), []byte(access.Password), sqlSettings)
-
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	open, ok := c.open[store.Name]
-	if !ok || open.settings != settings || time.Since(open.since) > loginLife {
-		c.close(ctx, store.Name)
-		open = connection{Store: Store{Name: store.Name, UID: store.UID, Access: given}, settings: settings, since: time.Now()}
-		if open.Store.Store, err = c.connect(store, access); err != nil {
-			return Store{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.tlsConfig cannot be used: %v.", err)
-		}
-		if access.Issuer != nil {
-			open.ca = access.Issuer.Pin()
-		}
-		c.open[store.Name] = open
-	}
-	open.Spec = store.Spec
-	return open.Store, nil
-}
-
-func (c *Catalog) connect(store *hangarv1.DataStore, access datastore.Access) (_ datastore.Store, err error) {
-	if store.Spec.Managed != nil { // the administrator's certificate exists only in memory
-		if access.Credential.Client, err = (pki.Leaf{Issuer: *access.Issuer, User: etcd.RootUser}).Issue(time.Now()); err != nil {
-			return nil, err
-		}
-	}
-	if store.Spec.Driver == hangarv1.DriverEtcd {
-		opened, err := etcd.Open(c.host.Network, access, store.Spec.Managed != nil)
-		if err != nil {
-			return nil, err
-		}
-		opened.Siblings = func(ctx context.Context) map[string]*etcd.Store {
-			return c.etcdsThatTrust(ctx, *access.Issuer, store.Name)
-		}
-		return opened, nil
-	}
-	settings := ptr.Deref(store.Spec.SQL, hangarv1.SQLSettings{})
-	bridges := c.bridges(store.Name)
-	bridges.Resources = settings.Resources
-	return sql.Open(c.host.Network, store.Spec.Driver, access, settings.ConnectionLimit, bridges.Open)
-}
-
-// etcdsThatTrust leaves out a store that is down and has been given up, or its loss would keep every new tenant out of the others.
-func (c *Catalog) etcdsThatTrust(ctx context.Context, ca pki.Authority, except string) map[string]*etcd.Store {
-	stores := map[string]*etcd.Store{}
-	c.mutex.Lock()
-	for name, open := range c.open {
-		if store, isEtcd := open.Store.Store.(*etcd.Store); isEtcd && name != except && store.Trusts(ca) {
-			stores[name] = store
-		}
-	}
-	c.mutex.Unlock()
-	maps.DeleteFunc(stores, func(name string, _ *etcd.Store) bool {
-		_, err := c.Ready(ctx, name)
-		return err != nil && c.IsGivenUp(ctx, name)
-	})
-	return stores
-}
-
-func (c *Catalog) bridges(store string) kine.Bridges {
-	return kine.Bridges{Host: c.host, Store: store, Image: c.mirror.KineImage()}
-}
-
-// Forget closes the connection to a store that has gone.
-func (c *Catalog) Forget(ctx context.Context, name string) {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	c.close(ctx, name)
-	c.SecretWatcher.Forget(types.NamespacedName{Name: name})
-}
-
-func (c *Catalog) close(ctx context.Context, name string) {
-	if open, ok := c.open[name]; ok {
-		if err := open.Close(); err != nil {
-			log.FromContext(ctx).V(1).Info("Closing a connection failed", "dataStore", name, "error", err)
-		}
-		delete(c.open, name)
-	}
-}
-
-// Start implements manager.Runnable: it closes every connection when the manager stops.
-func (c *Catalog) Start(ctx context.Context) error {
-	<-ctx.Done()
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	for name := range c.open {
-		c.close(ctx, name)
-	}
-	return nil
-}
-
 // HoldsNothing says whether a store has never been ready, and so has no claim to release. A managed one's volumes outlive its object.
 func (c *Catalog) HoldsNothing(ctx context.Context, name string) (bool, error) {
 	store, err := kube.GetLive[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
-	if err != nil || store != nil && store.Spec.Managed == nil {
-		return err == nil && !metav1.HasAnnotation(store.ObjectMeta, hangarv1.ServedAnnotation), err
+	if err != nil {
+		return false, err
+	}
+	if store != nil && store.Spec.Managed == nil {
+		return !metav1.HasAnnotation(store.ObjectMeta, hangarv1.ServedAnnotation), nil
 	}
 	formed, err := managed.Etcd{Store: name}.HasFormed(ctx, c.host)
 	return !formed, err
@@ -321,12 +215,12 @@ func (c *Catalog) Sweep(ctx context.Context, store Store) error {
 		return err
 	}
 	left, err := store.Left(ctx)
-	for owner, heir := range left {
-		if err != nil || heir.DataStore != store.UID {
+	for owner, keptFor := range left {
+		if err != nil || keptFor.DataStore != store.UID {
 			continue
 		}
 		// The cache spares the request for a Cluster that it holds. A manager for one namespace cannot ask it about others.
-		key := types.NamespacedName{Namespace: heir.Namespace, Name: heir.Cluster}
+		key := types.NamespacedName{Namespace: keptFor.Namespace, Name: keptFor.Cluster}
 		cluster, _ := kube.GetCached[clusterv1.Cluster](ctx, c.host, key)
 		if cluster == nil {
 			cluster, err = kube.GetLive[clusterv1.Cluster](ctx, c.host, key)

@@ -28,15 +28,8 @@ const (
 
 func dataPrefix(schema string) string { return "/" + schema + "/" }
 
-// Claim implements datastore.Store.
-func (s *Store) Claim(ctx context.Context, tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
-	// The role is named after the schema. etcd grants the one named root everything, even where no such role exists.
-	if tenant.Schema == RootUser {
-		return datastore.Connection{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreSchema must not be %s, which is etcd's name for its administrators.", RootUser)
-	}
-	if err := s.Take(ctx, tenant); err != nil {
-		return datastore.Connection{}, err
-	}
+// Connection implements datastore.Store.
+func (s *Store) Connection(tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
 	files, err := s.access.Files(tenant.User, current, now)
 	return datastore.Connection{Endpoints: s.endpoints, Prefix: tenant.Prefix(), Files: files}, err
 }
@@ -80,6 +73,17 @@ func (b backend) Write(ctx context.Context, entry datastore.Entry) (int64, error
 	return reply.Header.Revision, nil
 }
 
+func (b backend) CheckNames(tenant datastore.Tenant) error {
+	// etcd grants the role named root everything, even where no such role exists.
+	if tenant.Schema == RootUser {
+		return plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.dataStoreSchema must not be %s, which is etcd's name for its administrators.", RootUser)
+	}
+	return nil
+}
+
+// IsLost is never true: a place in etcd is a range of keys, which exists whenever its claim does. ProveData finds one that is empty.
+func (b backend) IsLost(context.Context, datastore.Tenant) (bool, error) { return false, nil }
+
 func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, error) {
 	_, roleErr := b.client.RoleGet(ctx, tenant.Schema)
 	keys, keysErr := b.client.Get(ctx, dataPrefix(tenant.Schema), clientv3.WithPrefix(), clientv3.WithCountOnly())
@@ -99,7 +103,7 @@ func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, erro
 
 // isOthers says whether the tenant's user is someone else's in this store, or has been.
 func (s *Store) isOthers(ctx context.Context, tenant datastore.Tenant) (isTaken bool, err error) {
-	own, err := s.Login(ctx, tenant)
+	own, err := s.UserOf(ctx, tenant)
 	if err != nil || own == tenant.User {
 		return false, err
 	}
@@ -111,22 +115,22 @@ func (s *Store) isOthers(ctx context.Context, tenant datastore.Tenant) (isTaken 
 	return userErr == nil || len(chosen.Kvs) > 0 && string(chosen.Kvs[0].Value) != path.Dir(tenant.Name), nil
 }
 
-func (b backend) Grant(ctx context.Context, tenant datastore.Tenant) error {
-	if key := namePrefix + tenant.User; !strings.HasPrefix(tenant.User, plane.GeneratedPrefix) {
-		if _, err := b.client.Txn(ctx).If(clientv3.Compare(clientv3.Version(key), "=", 0)).Then(clientv3.OpPut(key, path.Dir(tenant.Name))).Commit(); err != nil {
-			return fmt.Errorf("noting whose name %s is: %w", tenant.User, err)
+func (b backend) Grant(ctx context.Context, login datastore.Login) error {
+	if key := namePrefix + login.User; !strings.HasPrefix(login.User, plane.GeneratedPrefix) {
+		if _, err := b.client.Txn(ctx).If(clientv3.Compare(clientv3.Version(key), "=", 0)).Then(clientv3.OpPut(key, path.Dir(login.Name))).Commit(); err != nil {
+			return fmt.Errorf("noting whose name %s is: %w", login.User, err)
 		}
 	}
-	if err := addLogin(ctx, b.client, tenant.User, tenant.Schema, tenant.Fence == ""); err != nil {
+	if err := addLogin(ctx, b.client, login.User, login.Schema, login.Fence == ""); err != nil {
 		return err
 	}
-	prefix := dataPrefix(tenant.Schema)
-	_, err := b.client.RoleGrantPermission(ctx, tenant.Schema, prefix, clientv3.GetPrefixRangeEnd(prefix), clientv3.PermissionType(clientv3.PermReadWrite))
+	prefix := dataPrefix(login.Schema)
+	_, err := b.client.RoleGrantPermission(ctx, login.Schema, prefix, clientv3.GetPrefixRangeEnd(prefix), clientv3.PermissionType(clientv3.PermReadWrite))
 	if err == nil {
-		_, err = b.client.RoleGrantPermission(ctx, tenant.Schema, compactionKey, "", clientv3.PermissionType(clientv3.PermRead))
+		_, err = b.client.RoleGrantPermission(ctx, login.Schema, compactionKey, "", clientv3.PermissionType(clientv3.PermRead))
 	}
 	if err != nil {
-		return fmt.Errorf("giving role %s its range: %w", tenant.Schema, err)
+		return fmt.Errorf("giving role %s its range: %w", login.Schema, err)
 	}
 	return nil
 }

@@ -22,7 +22,7 @@ const (
 )
 
 // Open implements datastore.Store.
-func (s *Store) Open(ctx context.Context, tenant datastore.Tenant) (*datastore.Keyspace, error) {
+func (s *Store) Open(ctx context.Context, login datastore.Login) (*datastore.Keyspace, error) {
 	// A connection of its own, so that a bulk of data does not queue before other tenants' claims.
 	client, err := Dial(s.network, s.endpoints, s.access.Credential)
 	if err != nil {
@@ -32,7 +32,7 @@ func (s *Store) Open(ctx context.Context, tenant datastore.Tenant) (*datastore.K
 	if err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
-	return &datastore.Keyspace{Client: client, Prefix: dataPrefix(tenant.Schema), Close: func() {
+	return &datastore.Keyspace{Client: client, Prefix: dataPrefix(login.Schema), Close: func() {
 		release()
 		_ = client.Close() // every call has returned
 	}}, nil
@@ -69,12 +69,12 @@ func (s *Store) Ceiling(ctx context.Context) (int64, error) {
 }
 
 // Empty implements datastore.Store.
-func (s *Store) Empty(ctx context.Context, tenant datastore.Tenant, floor int64) error {
+func (s *Store) Empty(ctx context.Context, login datastore.Login, floor int64) error {
 	limited, cancel := context.WithTimeout(ctx, emptyTimeout)
 	defer cancel()
-	deleted, err := s.client.Delete(limited, dataPrefix(tenant.Schema), clientv3.WithPrefix())
+	deleted, err := s.client.Delete(limited, dataPrefix(login.Schema), clientv3.WithPrefix())
 	if err != nil {
-		return fmt.Errorf("emptying schema %s: %w", tenant.Schema, err)
+		return fmt.Errorf("emptying schema %s: %w", login.Schema, err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for range fillers {

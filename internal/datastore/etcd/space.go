@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
 // defragmentTimeout allows for a full database on a slow disk.
@@ -66,9 +67,9 @@ func (s *Store) Space(ctx context.Context) (space Space, err error) {
 	return space, err
 }
 
-// Reclaim does the next thing that wins space back: it defragments one member, and once all have room it ends an alarm.
+// FreeSpace does the next thing that wins space back: it defragments one member, and once all have room it ends an alarm.
 // It must be called only while every member is ready, since it pauses one.
-func (s *Store) Reclaim(ctx context.Context, space Space) error {
+func (s *Store) FreeSpace(ctx context.Context, space Space) error {
 	// Which member gave that size is chance, and it may be the one that has just been defragmented.
 	if space.Size < space.leastGain() && !space.Alarm && !s.defragmenting.Load() {
 		return nil
@@ -86,24 +87,51 @@ func (s *Store) Reclaim(ctx context.Context, space Space) error {
 	}
 	spaces := make([]Space, len(members))
 	for i, member := range members {
-		if spaces[i], err = s.memberSpace(ctx, member.ClientURL); err != nil {
+		spaces[i], err = s.memberSpace(ctx, member.ClientURL)
+		if err != nil {
 			return err
 		}
 	}
 
-	next, isAnyWorthIt := nextToDefragment(spaces, space.Alarm)
-	s.defragmenting.Store(isAnyWorthIt)
-	switch {
-	case isAnyWorthIt:
-		return s.defragment(ctx, members[next])
-	case !space.Alarm:
-		return nil
-	case !slices.ContainsFunc(spaces, Space.isFull):
+	action, index := nextSpaceAction(space, spaces, s.probe, time.Now())
+	s.defragmenting.Store(action == defragmentMember)
+	switch action {
+	case defragmentMember:
+		return s.defragment(ctx, members[index])
+	case probeMember:
+		return s.probeMember(ctx, members[index], space.Revision)
+	case endAlarm:
 		return s.endAlarm(ctx)
-	case space.Revision == s.probe.revision || time.Now().Before(s.probe.notBefore):
-		return nil // nothing has been deleted since the last look, or that was a moment ago
 	default:
-		return s.probeMember(ctx, members[0], space.Revision)
+		return nil
+	}
+}
+
+// A spaceAction is one step towards winning space back.
+type spaceAction int
+
+const (
+	leaveAlone spaceAction = iota
+	defragmentMember
+	// probeMember defragments a member only to learn how much a full store holds.
+	probeMember
+	endAlarm
+)
+
+// nextSpaceAction decides what to do, and to which of the members.
+func nextSpaceAction(store Space, members []Space, last probe, now time.Time) (action spaceAction, index int) {
+	index, isWorthIt := nextToDefragment(members, store.Alarm)
+	switch {
+	case isWorthIt:
+		return defragmentMember, index
+	case !store.Alarm:
+		return leaveAlone, 0
+	case !slices.ContainsFunc(members, Space.isFull):
+		return endAlarm, 0
+	case store.Revision == last.revision || now.Before(last.notBefore):
+		return leaveAlone, 0 // nothing has been deleted since the last look, or that was a moment ago
+	default:
+		return probeMember, 0
 	}
 }
 
@@ -134,6 +162,7 @@ func (s *Store) probeMember(ctx context.Context, member Member, revision int64) 
 }
 
 func (s *Store) defragment(ctx context.Context, member Member) error {
+	log.FromContext(ctx).Info("Defragmenting a member", "member", member.ClientURL)
 	if _, err := s.client.Defragment(ctx, member.ClientURL); err != nil {
 		return fmt.Errorf("defragmenting %s: %w", member.ClientURL, err)
 	}

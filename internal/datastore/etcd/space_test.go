@@ -34,7 +34,7 @@ func TestFullStoreTakesWritesAgainOnceItsDataIsDeleted(t *testing.T) {
 	t.Cleanup(members.Stop)
 	g.Expect(err).NotTo(HaveOccurred())
 	root := pki.Credential{CA: ca.Bundle(), Client: files.Pair("root")}
-	store := must(etcd.Open(network, datastore.Access{Endpoints: []plane.Endpoint{members.Address(0)}, Credential: root, Issuer: &ca}, true))
+	store := must(etcd.Open(network, datastore.Access{Endpoints: []plane.Endpoint{members.Address(0)}, Credential: root, Issuer: &ca}, noOwners{}, true))
 	client := must(etcd.Dial(network, []string{members.Address(1).URL()}, root))
 	t.Cleanup(func() { _, _ = store.Close(), client.Close() })
 	g.Eventually(func() error { return store.Secure(ctx) }).Should(Succeed())
@@ -43,7 +43,7 @@ func TestFullStoreTakesWritesAgainOnceItsDataIsDeleted(t *testing.T) {
 		if err != nil {
 			return space, err
 		}
-		return space, store.Reclaim(ctx, space)
+		return space, store.FreeSpace(ctx, space)
 	}
 
 	written := 0
@@ -55,7 +55,7 @@ func TestFullStoreTakesWritesAgainOnceItsDataIsDeleted(t *testing.T) {
 	for range 5 {
 		g.Eventually(tend).Should(HaveField("Alarm", true), "its data is still there")
 	}
-	backup, err := store.Open(ctx, datastore.Tenant{Schema: "filler"})
+	backup, err := store.Open(ctx, datastore.Tenant{Schema: "filler"}.Login())
 	g.Expect(err).NotTo(HaveOccurred(), "a full store can be backed up")
 	backup.Close()
 
@@ -81,9 +81,9 @@ func TestHistoryEndsAfterFiveMinutesUnlessABackupReads(t *testing.T) {
 	third := must(tenantClient.Put(ctx, "/a/key", "3")).Header.Revision
 	r.Expect(readFirstAt(4)).To(Succeed())
 
-	otherManager := must(etcd.Open(r.network, r.access, true))
+	otherManager := must(etcd.Open(r.network, r.access, noOwners{}, true))
 	t.Cleanup(func() { _ = otherManager.Close() })
-	backup := must(otherManager.Open(ctx, tenant("a")))
+	backup := must(otherManager.Open(ctx, tenant("a").Login()))
 	r.Expect(readFirstAt(5)).To(Succeed())
 	backup.Close()
 	r.Expect(readFirstAt(6)).To(MatchError(rpctypes.ErrCompacted))

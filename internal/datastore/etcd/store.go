@@ -49,9 +49,9 @@ type Store struct {
 }
 
 // Open prepares a store.
-func Open(network dial.Network, access datastore.Access, isManaged bool) (s *Store, err error) {
+func Open(network dial.Network, access datastore.Access, owners datastore.Owners, isManaged bool) (s *Store, err error) {
 	s = &Store{network: network, access: access, isManaged: isManaged, Siblings: func(context.Context) map[string]*Store { return nil }}
-	s.Ledger = datastore.NewLedger(backend{s})
+	s.Ledger = datastore.NewLedger(backend{s}, owners)
 	for _, endpoint := range access.Endpoints {
 		s.endpoints = append(s.endpoints, endpoint.URL())
 	}
@@ -62,6 +62,9 @@ func Open(network dial.Network, access datastore.Access, isManaged bool) (s *Sto
 	s.client, err = Dial(network, s.endpoints, access.Credential)
 	return s, err
 }
+
+// Endpoints are the URLs that an API server is given.
+func (s *Store) Endpoints() []string { return s.endpoints }
 
 // Trusts says whether the authority is among the store's.
 func (s *Store) Trusts(ca pki.Authority) bool {
@@ -178,38 +181,52 @@ func addLogin(ctx context.Context, auth clientv3.Auth, user, role string, hasRol
 	return nil
 }
 
-// Prove implements datastore.Store. It leaves no key behind.
-func (s *Store) Prove(ctx context.Context, tenant datastore.Tenant, connection datastore.Connection) (err error) {
+// proofKey is written and deleted again, under the tenant's prefix.
+const proofKey = "/hangar-proof"
+
+// ProveLogin implements datastore.Store. It leaves no key behind.
+func (s *Store) ProveLogin(ctx context.Context, _ datastore.Tenant, connection datastore.Connection) error {
+	return s.asTenant(ctx, connection, func(ctx context.Context, client *clientv3.Client) error {
+		return writeAndRead(ctx, client, connection.Prefix+proofKey)
+	})
+}
+
+// ProveData implements datastore.Store.
+func (s *Store) ProveData(ctx context.Context, tenant datastore.Tenant, connection datastore.Connection) error {
+	key := connection.Prefix + proofKey
+	return s.asTenant(ctx, connection, func(ctx context.Context, client *clientv3.Client) error {
+		found, err := client.Get(ctx, connection.Prefix+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(2))
+		if err != nil {
+			return fmt.Errorf("reading with the tenant's login: %w", err)
+		}
+		if !slices.ContainsFunc(found.Kvs, func(entry *mvccpb.KeyValue) bool { return string(entry.Key) != key }) {
+			return datastore.Missing(tenant)
+		}
+		// A tenant in a full store has to start, so that objects can be deleted.
+		return ignoring(writeAndRead(ctx, client, key), rpctypes.ErrNoSpace)
+	})
+}
+
+// asTenant runs operations with the tenant's own login.
+func (s *Store) asTenant(ctx context.Context, connection datastore.Connection, operations func(context.Context, *clientv3.Client) error) error {
 	client, err := Dial(s.network, connection.Endpoints, connection.Credential())
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, ignoring(client.Close(), context.Canceled)) }()
+	defer func() { _ = client.Close() }() // every call has returned
+	return s.attempt(ctx, func(ctx context.Context) error { return operations(ctx, client) })
+}
 
-	key := connection.Prefix + "/hangar-proof"
-	return s.attempt(ctx, func(ctx context.Context) error {
-		if tenant.HasData {
-			prefix := connection.Prefix + "/"
-			if found, err := client.Get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(2)); err != nil {
-				return fmt.Errorf("reading with the tenant's login: %w", err)
-			} else if !slices.ContainsFunc(found.Kvs, func(entry *mvccpb.KeyValue) bool { return string(entry.Key) != key }) {
-				return datastore.Missing(tenant)
-			}
-		}
-		_, err := client.Put(ctx, key, "written")
-		if errors.Is(err, rpctypes.ErrNoSpace) && tenant.HasData {
-			return nil // it has to start, so that objects can be deleted
-		}
-		if err != nil {
-			return fmt.Errorf("writing with the tenant's login: %w", err)
-		}
-		reply, err := client.Txn(ctx).Then(clientv3.OpGet(key), clientv3.OpDelete(key)).Commit()
-		if err != nil {
-			return fmt.Errorf("reading with the tenant's login: %w", err)
-		}
-		if reply.Responses[0].GetResponseRange().GetCount() != 1 {
-			return errors.New("a key written with the tenant's login could not be read back")
-		}
-		return nil
-	})
+func writeAndRead(ctx context.Context, client *clientv3.Client, key string) error {
+	if _, err := client.Put(ctx, key, "written"); err != nil {
+		return fmt.Errorf("writing with the tenant's login: %w", err)
+	}
+	reply, err := client.Txn(ctx).Then(clientv3.OpGet(key), clientv3.OpDelete(key)).Commit()
+	if err != nil {
+		return fmt.Errorf("reading with the tenant's login: %w", err)
+	}
+	if reply.Responses[0].GetResponseRange().GetCount() != 1 {
+		return errors.New("a key written with the tenant's login could not be read back")
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package etcd_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -45,7 +46,7 @@ func start(t *testing.T) rig {
 	r.access = datastore.Access{
 		Endpoints: []plane.Endpoint{{Host: "store.example", Port: 2379}}, Credential: pki.Credential{CA: ca.Bundle(), Client: files.Pair("root")}, Issuer: &ca,
 	}
-	r.store, err = etcd.Open(r.network, r.access, true)
+	r.store, err = etcd.Open(r.network, r.access, noOwners{}, true)
 	r.Expect(err).NotTo(HaveOccurred())
 	t.Cleanup(func() { _ = r.store.Close() })
 	r.Eventually(func() error { return r.store.Secure(t.Context()) }, testenv.Patience).Should(Succeed(), process.Log)
@@ -64,14 +65,22 @@ func tenant(name string) datastore.Tenant {
 	return datastore.Tenant{Schema: name, User: name, Key: []byte("key of " + name), Owner: types.UID(name), Name: name}
 }
 
+// noOwners stands for a management cluster in which every former owner has gone.
+type noOwners struct{}
+
+func (noOwners) Exists(context.Context, string, types.UID) (bool, error) { return false, nil }
+
 func (r rig) claim(tenant datastore.Tenant) (datastore.Connection, error) {
-	return r.store.Claim(r.t.Context(), tenant, nil, time.Now())
+	if err := r.store.Claim(r.t.Context(), tenant.Place(datastore.ForData)); err != nil {
+		return datastore.Connection{}, err
+	}
+	return r.store.Connection(tenant, nil, time.Now())
 }
 
 func (r rig) login(name string) *clientv3.Client {
 	connection, err := r.claim(tenant(name))
 	r.Expect(err).NotTo(HaveOccurred())
-	r.Expect(r.store.Prove(r.t.Context(), datastore.Tenant{}, connection)).To(Succeed())
+	r.Expect(r.store.ProveLogin(r.t.Context(), datastore.Tenant{}, connection)).To(Succeed())
 	return r.dial(connection.Credential())
 }
 
@@ -140,11 +149,11 @@ func TestClaimIsRefusedWhenThePlaceIsNotTheTenants(t *testing.T) {
 		"the root user":        {datastore.Tenant{Schema: "free", User: "root"}, v1alpha2.ReasonStorageTaken},
 		"the root role":        {datastore.Tenant{Schema: "root", User: "free"}, v1alpha2.ReasonInvalidSpec},
 		"keys without a claim": {tenant("stray"), v1alpha2.ReasonStorageTaken},
-		"data that has gone":   {datastore.Tenant{Schema: "lost", User: "lost", HasData: true}, v1alpha2.ReasonDataMissing},
 	} {
 		_, err := r.claim(tt.tenant)
 		r.Expect(err).To(HaveField("Reason", tt.reason), name)
 	}
+	r.Expect(r.store.Reclaim(t.Context(), tenant("lost").Place(datastore.ForData))).To(HaveField("Reason", v1alpha2.ReasonDataMissing))
 	r.Expect(r.keys()).To(ConsistOf("hangar/claims/held", "hangar/names/held", "/stray/key"))
 	users, err := r.root.UserList(t.Context())
 	r.Expect(err).NotTo(HaveOccurred())
@@ -160,8 +169,8 @@ func TestReleaseErasesOnlyWhatTheOwnerHoldsNow(t *testing.T) {
 		r.Expect(err).NotTo(HaveOccurred())
 	}
 	restored := tenant("ab")
-	restored.Owner, restored.HasData = "restored", true
-	_, err := r.claim(restored)
+	restored.Owner = "restored"
+	err := r.store.Reclaim(ctx, restored.Place(datastore.ForData))
 	r.Expect(err).NotTo(HaveOccurred())
 
 	for _, owner := range []types.UID{"a", "a", "ab"} {
@@ -184,7 +193,7 @@ func TestManyTenantsClaimAtOnce(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			return r.store.Prove(t.Context(), datastore.Tenant{}, connection)
+			return r.store.ProveLogin(t.Context(), datastore.Tenant{}, connection)
 		})
 	}
 	r.Expect(group.Wait()).To(Succeed())

@@ -26,7 +26,11 @@ import (
 
 const smallestQuota = 16 << 20
 
-const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
+// Kubernetes takes a StorageClass with either annotation for a default one.
+const (
+	defaultClassAnnotation     = "storageclass.kubernetes.io/is-default-class"
+	betaDefaultClassAnnotation = "storageclass.beta.kubernetes.io/is-default-class"
+)
 
 // imageTag finds a release in an image's name. One that names none is asked for its version once it runs.
 var imageTag = regexp.MustCompile(`:v?(3\.\d+\.\d+)[^/]*$`)
@@ -54,13 +58,13 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 		return Applied{}, err
 	}
 	// etcd reads its certificates again for each connection, so renewing them restarts nothing.
-	files, err := kube.SyncCertificates(ctx, h, e.owned(e.FilesSecret()), e.rotate, func(current *corev1.Secret) (*corev1.Secret, error) {
-		return e.memberFiles(keys, current.Data, now)
+	files, err := kube.SyncCertificates(ctx, h, e.owned(e.FilesSecret()), "", e.rotate, func(current pki.Files) (pki.Files, error) {
+		return e.memberFiles(keys, current, now)
 	})
 	if err != nil {
 		return Applied{}, err
 	}
-	applied := Applied{Expiry: pki.Files(files.Data).Expiry()}
+	applied := Applied{Expiry: files.Expiry()}
 	if err := e.prepare(ctx, h, l, keys); err != nil {
 		return applied, err
 	}
@@ -191,9 +195,11 @@ func storageClass(ctx context.Context, h kube.Host, store, named string) (string
 	}
 	var chosen *storagev1.StorageClass
 	for _, class := range classes.Items {
-		isDefault := named == "" && class.Annotations[defaultClassAnnotation] == "true"
+		isDefault := class.Annotations[defaultClassAnnotation] == "true" || class.Annotations[betaDefaultClassAnnotation] == "true"
 		// Of several defaults, Kubernetes takes the newest.
-		if class.Name == named || isDefault && (chosen == nil || chosen.CreationTimestamp.Before(&class.CreationTimestamp)) {
+		isNewest := chosen == nil || chosen.CreationTimestamp.Before(&class.CreationTimestamp)
+		isBestDefault := named == "" && isDefault && isNewest
+		if class.Name == named || isBestDefault {
 			chosen = &class
 		}
 	}

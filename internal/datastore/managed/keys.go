@@ -147,7 +147,7 @@ func (e Etcd) MarkFormed(ctx context.Context, h kube.Host) error {
 }
 
 // memberFiles renders what the members mount. It holds no CA's key.
-func (e Etcd) memberFiles(keys Keys, current pki.Files, now time.Time) (*corev1.Secret, error) {
+func (e Etcd) memberFiles(keys Keys, current pki.Files, now time.Time) (pki.Files, error) {
 	members := e.memberHost("*")
 	files, err := pki.Renew(current, map[string]pki.Leaf{
 		// 127.0.0.1 is for people who forward a port.
@@ -158,5 +158,5 @@ func (e Etcd) memberFiles(keys Keys, current pki.Files, now time.Time) (*corev1.
 		return nil, err
 	}
 	files[caEntry+".crt"], files[peerCAEntry+".crt"] = keys.CA.Bundle(), keys.PeerCA.Bundle()
-	return &corev1.Secret{ObjectMeta: e.owned(e.FilesSecret()), Data: files}, nil
+	return files, nil
 }

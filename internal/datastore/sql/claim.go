@@ -51,12 +51,23 @@ func (b backend) Write(ctx context.Context, entry datastore.Entry) (int64, error
 	return changed * (entry.Version + 1), err
 }
 
+func (b backend) CheckNames(tenant datastore.Tenant) error { return b.dialect.checkNames(tenant) }
+
+func (b backend) IsLost(ctx context.Context, tenant datastore.Tenant) (bool, error) {
+	hasDatabase := false
+	err := b.Attempt(ctx, func(ctx context.Context) (err error) {
+		hasDatabase, _, err = b.exists(ctx, tenant.Schema, "")
+		return err
+	})
+	return err == nil && !hasDatabase, err
+}
+
 func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, error) {
 	hasDatabase, hasLogin, err := b.exists(ctx, tenant.Schema, tenant.User)
 	return hasDatabase || hasLogin, err
 }
 
-func (b backend) Grant(ctx context.Context, tenant datastore.Tenant) error {
+func (b backend) Grant(ctx context.Context, tenant datastore.Login) error {
 	hasDatabase, hasLogin, err := b.exists(ctx, tenant.Schema, tenant.User)
 	if err == nil {
 		err = b.dialect.setLogin(ctx, b.admin, tenant.User, password(tenant), hasLogin)

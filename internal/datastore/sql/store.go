@@ -38,7 +38,7 @@ const (
 	defaultConnectionLimit = 70
 )
 
-// A dialect is what differs between the servers. Names reach it only after plane.CheckStorageName, and are quoted all the same.
+// A dialect is what differs between the servers. Names reach it only after plane.CheckStorage, and are quoted all the same.
 type dialect interface {
 	// connector opens that database, or with no name the server.
 	connector(network dial.Network, l login) (driver.Connector, error)
@@ -86,9 +86,10 @@ type Store struct {
 }
 
 // Open prepares a store. It connects on first use. A connection limit of zero means the default.
-func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, connectionLimit int32, bridge Bridge) (s *Store, err error) {
+func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, owners datastore.Owners, connectionLimit int32, bridge Bridge) (s *Store, err error) {
 	s = &Store{dialect: mySQL{}, network: network, access: access, bridge: bridge, connectionLimit: cmp.Or(connectionLimit, defaultConnectionLimit)}
-	if s.Ledger = datastore.NewLedger(backend{s}); kind == hangarv1.DriverPostgreSQL {
+	s.Ledger = datastore.NewLedger(backend{s}, owners)
+	if kind == hangarv1.DriverPostgreSQL {
 		s.dialect = postgreSQL{}
 	}
 	if s.admin, err = s.connect(access.User, access.Password, "", access.Credential); err != nil {
@@ -148,29 +149,12 @@ func (s *Store) LimitLogins(ctx context.Context) error {
 	return err
 }
 
-// Claim implements datastore.Store.
-func (s *Store) Claim(ctx context.Context, tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
-	if err := s.dialect.checkNames(tenant); err != nil {
-		return datastore.Connection{}, err
-	}
-	if tenant.HasData {
-		if err := s.attempt(ctx, requestTimeout, func(ctx context.Context) error {
-			exists, _, err := s.exists(ctx, tenant.Schema, "")
-			if err == nil && !exists {
-				return datastore.Missing(tenant)
-			}
-			return err
-		}); err != nil {
-			return datastore.Connection{}, err
-		}
-	}
-	if err := s.Take(ctx, tenant); err != nil {
-		return datastore.Connection{}, err
-	}
-	return s.connection(tenant, current, now)
+// Connection implements datastore.Store.
+func (s *Store) Connection(tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
+	return s.connection(tenant.Login(), current, now)
 }
 
-func (s *Store) connection(tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
+func (s *Store) connection(tenant datastore.Login, current pki.Files, now time.Time) (datastore.Connection, error) {
 	files, err := s.access.Files(tenant.User, current, now)
 	if err != nil {
 		return datastore.Connection{}, err
@@ -184,7 +168,7 @@ func (s *Store) connection(tenant datastore.Tenant, current pki.Files, now time.
 }
 
 // password follows from the tenant's key, so it is the same after a move, and another for each fence.
-func password(tenant datastore.Tenant) string {
+func password(tenant datastore.Login) string {
 	mac := hmac.New(sha256.New, tenant.Key)
 	mac.Write([]byte("SQL login " + tenant.Fence))
 	// Its start satisfies the usual rules on passwords.
@@ -192,7 +176,7 @@ func password(tenant datastore.Tenant) string {
 }
 
 // asTenant runs operations in the tenant's database, with the tenant's own login.
-func (s *Store) asTenant(ctx context.Context, tenant datastore.Tenant, limit time.Duration, operations func(context.Context, *sql.DB) error) error {
+func (s *Store) asTenant(ctx context.Context, tenant datastore.Login, limit time.Duration, operations func(context.Context, *sql.DB) error) error {
 	connection, err := s.connection(tenant, nil, time.Now())
 	if err != nil {
 		return err
@@ -205,23 +189,31 @@ func (s *Store) asTenant(ctx context.Context, tenant datastore.Tenant, limit tim
 	return s.attempt(ctx, limit, func(ctx context.Context) error { return operations(ctx, db) })
 }
 
-// Prove implements datastore.Store. It leaves no table behind.
-func (s *Store) Prove(ctx context.Context, tenant datastore.Tenant, _ datastore.Connection) error {
-	return s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) error {
-		if tenant.HasData {
-			if err := s.checkData(ctx, db, tenant); err != nil {
-				return err
-			}
-		}
-		// A proof that was cut short has left its table. Some hosted servers refuse one without a primary key.
-		if err := run(ctx, db, "DROP TABLE IF EXISTS hangar_proof", "CREATE TABLE hangar_proof (written INTEGER PRIMARY KEY)", "INSERT INTO hangar_proof VALUES (1)"); err != nil {
+// ProveLogin implements datastore.Store. It leaves no table behind.
+func (s *Store) ProveLogin(ctx context.Context, tenant datastore.Tenant, _ datastore.Connection) error {
+	return s.asTenant(ctx, tenant.Login(), requestTimeout, writeAndRead)
+}
+
+// ProveData implements datastore.Store.
+func (s *Store) ProveData(ctx context.Context, tenant datastore.Tenant, _ datastore.Connection) error {
+	return s.asTenant(ctx, tenant.Login(), requestTimeout, func(ctx context.Context, db *sql.DB) error {
+		if err := s.checkData(ctx, db, tenant); err != nil {
 			return err
 		}
-		if rows, err := count(ctx, db, "SELECT COUNT(*) FROM hangar_proof"); err != nil || rows == 0 {
-			return errors.Join(errors.New("a row written with the tenant's login could not be read back"), err)
-		}
-		return run(ctx, db, "DROP TABLE hangar_proof")
+		return writeAndRead(ctx, db)
 	})
+}
+
+func writeAndRead(ctx context.Context, db *sql.DB) error {
+	// A proof that was cut short has left its table. Some hosted servers refuse one without a primary key.
+	if err := run(ctx, db, "DROP TABLE IF EXISTS hangar_proof", "CREATE TABLE hangar_proof (written INTEGER PRIMARY KEY)", "INSERT INTO hangar_proof VALUES (1)"); err != nil {
+		return err
+	}
+	rows, err := count(ctx, db, "SELECT COUNT(*) FROM hangar_proof")
+	if err != nil || rows == 0 {
+		return errors.Join(errors.New("a row written with the tenant's login could not be read back"), err)
+	}
+	return run(ctx, db, "DROP TABLE hangar_proof")
 }
 
 // checkData looks for a key of the tenant's. The table shows nothing, since any kine makes it anew.
@@ -238,7 +230,7 @@ func (s *Store) checkData(ctx context.Context, db *sql.DB, tenant datastore.Tena
 }
 
 // Open implements datastore.Store.
-func (s *Store) Open(ctx context.Context, tenant datastore.Tenant) (*datastore.Keyspace, error) {
+func (s *Store) Open(ctx context.Context, tenant datastore.Login) (*datastore.Keyspace, error) {
 	connection, err := s.connection(tenant, nil, time.Now())
 	if err != nil {
 		return nil, err
@@ -251,7 +243,7 @@ func (s *Store) Delete(ctx context.Context, tenant datastore.Tenant, keys []stri
 	const newestRow = "SELECT COALESCE(MAX(id), 0) FROM kine WHERE name = $1"
 	const addDeletion = `INSERT INTO kine (name, created, deleted, create_revision, prev_revision, lease, value, old_value)
 		SELECT name, 0, 1, CASE WHEN created = 1 THEN id ELSE create_revision END, id, lease, value, value FROM kine WHERE id = $1 AND deleted = 0`
-	return s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) error {
+	return s.asTenant(ctx, tenant.Login(), requestTimeout, func(ctx context.Context, db *sql.DB) error {
 		for _, key := range keys {
 			id, err := count(ctx, db, s.dialect.bind(newestRow), tenant.Prefix()+"/"+key)
 			if err != nil {
@@ -266,7 +258,11 @@ func (s *Store) Delete(ctx context.Context, tenant datastore.Tenant, keys []stri
 }
 
 // Revision implements datastore.Store.
-func (s *Store) Revision(ctx context.Context, tenant datastore.Tenant) (revision int64, err error) {
+func (s *Store) Revision(ctx context.Context, tenant datastore.Tenant) (int64, error) {
+	return s.revisionAs(ctx, tenant.Login())
+}
+
+func (s *Store) revisionAs(ctx context.Context, tenant datastore.Login) (revision int64, err error) {
 	err = s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) (err error) {
 		revision, err = s.revision(ctx, db)
 		return err
@@ -287,8 +283,8 @@ func (s *Store) Ceiling(context.Context) (int64, error) { return math.MaxInt64 /
 
 // Empty implements datastore.Store. It leaves one row, which tells kine that all before it is compacted.
 // No kine may run meanwhile: one that does would fill the gap row by row.
-func (s *Store) Empty(ctx context.Context, tenant datastore.Tenant, floor int64) error {
-	revision, err := s.Revision(ctx, tenant)
+func (s *Store) Empty(ctx context.Context, tenant datastore.Login, floor int64) error {
+	revision, err := s.revisionAs(ctx, tenant)
 	if err != nil {
 		return err
 	}

@@ -32,11 +32,7 @@ func Resolve(t *testing.T, spec, network string) (*plane.Plane, field.ErrorList)
 	if err := yaml.UnmarshalStrict([]byte(network), &cluster.Spec.ClusterNetwork); err != nil {
 		t.Fatal(err)
 	}
-	id, err := plane.Identify(kcp, cluster)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return plane.Resolve(id, kcp, cluster, "")
+	return plane.Resolve(kcp, cluster, "")
 }
 
 // Valid is Resolve for a spec that must have no problems.

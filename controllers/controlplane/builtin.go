@@ -1,0 +1,124 @@
+package controlplane
+
+import (
+	"context"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/builtin"
+	"github.com/hangar-capi/hangar/internal/gate"
+	"github.com/hangar-capi/hangar/internal/lastgood"
+	"github.com/hangar-capi/hangar/internal/lifecycle"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/scale"
+	"github.com/hangar-capi/hangar/internal/status"
+	"github.com/hangar-capi/hangar/internal/storage"
+)
+
+// reconcileBuiltin is the pass of a control plane that Hangar runs itself. A step that waits holds up only what needs its result.
+func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) status.Results {
+	engine := s.Builtin
+	targets, err := engine.Hosting.Targets(ctx, resolved.Plane.Identity, s.record)
+	if err != nil {
+		return status.Blocked(plane.Worst(resolved.Verdict, plane.VerdictOf(err)), s.record)
+	}
+	savedSpec := s.saveSpec(ctx, resolved)
+	if savedSpec.State == plane.Retrying { // a later typo would bring back an older spec than was acted on
+		return s.observeOnly(ctx, savedSpec)
+	}
+	observed := engine.Observe(ctx, targets, s.record, s.Now())
+	spec, upgrade := s.holdUpgrade(ctx, resolved.Plane, observed.Pods)
+	scope := builtin.Scope{Spec: spec, IsRestoreWithdrawn: resolved.IsRestoreWithdrawn, Targets: targets, Now: s.Now()}
+
+	offer, exposed := engine.Expose(ctx, scope, s.record)
+	isPrepared := engine.PrepareTalos(ctx, scope, s.record)
+	published := s.publish(ctx, spec, offer, exposed, isPrepared)
+	keys := engine.OpenKeys(ctx, scope, s.record)
+	data := engine.PlaceData(ctx, scope, s.record, keys, published.Exposure, observed.Pods)
+	replicas := scale.Decide(spec, data.Hold)
+	claim := engine.ClaimStorage(ctx, scope, builtin.ClaimInputs{
+		Keys: keys, Data: data, Replicas: replicas, Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
+	})
+	issued := engine.IssueCertificates(ctx, scope, keys, published.Exposure, claim)
+	deployed := s.deploy(ctx, scope, builtin.DeployInputs{
+		Observed: observed, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim, Issued: issued,
+	})
+	retained := engine.RetainKeys(ctx, scope, s.record, claim)
+	session := s.connect(ctx, deployed.Access, deployed.Workload, replicas, claim.Attempts)
+	defer session.close()
+	synced := engine.SyncTenant(session.ctx, scope, s.record, builtin.SyncInputs{
+		Keys: keys, Exposure: published.Exposure, Deployed: deployed, Client: session.client,
+	})
+	proof := s.prove(session, published.IsOnCluster, synced.Verdict)
+	recorded := s.saveFindings(ctx, s.builtinFindings(ctx, spec, keys, data, deployed, synced, proof), proof)
+
+	return status.Results{
+		Resolve: resolved.Verdict, SaveSpec: savedSpec, Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict,
+		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Issue: issued.Certificates, Deploy: deployed.Workload,
+		Retain: retained, Sync: synced.Sync, Prove: proof, Record: recorded, Backups: s.checkBackups(ctx),
+	}
+}
+
+// deploy applies the Deployment. If the spec gives one that is refused, the pods go on from the last spec that was accepted:
+// otherwise they would not come back after a transfer, nor take up renewed certificates. The refusal stays the verdict.
+func (s *pass) deploy(ctx context.Context, scope builtin.Scope, in builtin.DeployInputs) builtin.Deployed {
+	deployed := s.Builtin.Deploy(ctx, scope, in)
+	if deployed.Verdict.IsDone() {
+		deployed.Verdict = plane.VerdictOr(lastgood.NoteDeployed(ctx, s.Host, s.id), deployed.Verdict)
+	}
+	if !deployed.IsRefused {
+		return deployed
+	}
+	scope.Spec = s.lastDeployedSpec(ctx, in.Observed.Pods)
+	if scope.Spec == nil {
+		return deployed
+	}
+	fallback := s.Builtin.Deploy(ctx, scope, in)
+	fallback.Verdict = deployed.Verdict
+	return fallback
+}
+
+// builtinFindings gathers what the record may have to keep of the steps' results.
+func (s *pass) builtinFindings(ctx context.Context, spec *plane.Plane, keys builtin.Keys, data storage.Result,
+	deployed builtin.Deployed, synced builtin.Synced, proof status.Proof) lifecycle.Findings {
+	found := lifecycle.Findings{Pods: deployed.Pods, Restored: data.Restored}
+	if data.Placement != nil {
+		found.Stores = data.Placement.StoresWith(spec.WantedStores)
+	}
+	if !synced.IsComplete {
+		return found
+	}
+	found.Keys = keys.Pins()
+	if s.record.Rotation.Stage == "" {
+		return found
+	}
+	machines, err := gate.MachinesOf(ctx, s.Host, s.id.Key(s.id.Cluster))
+	isDeployed := deployed.Verdict.IsDone() && deployed.RolloutPending.IsDone()
+	found.Rotation = plane.RotationFacts{
+		IsRolledOut: err == nil && isDeployed && deployed.Pods.HaveRolledOut(),
+		Next:        keys.Next,
+		OldMachines: lifecycle.MachinesNotAfter(machines, s.record.Rotation.Signing),
+	}
+	if proof.Tunnel.State == plane.Retrying {
+		found.Rotation.Tunnel = proof.Tunnel
+	}
+	return found
+}
+
+// checkBackups says how the schedule stands. The backupschedule controller makes the Backups.
+func (s *pass) checkBackups(ctx context.Context) status.Backups {
+	wanted, err := lastgood.BackupSchedule(ctx, s.Host, s.kcp)
+	if wanted == nil || wanted.Schedule == "" || s.record.Engine != v1alpha2.EngineBuiltin {
+		return status.Backups{Verdict: plane.VerdictOf(err)}
+	}
+	if s.record.Storage == "" {
+		return status.Backups{Verdict: plane.Skip(v1alpha2.ReasonEarlierStage, "The cluster has to serve first.")}
+	}
+	history, err := backup.ReadHistory(ctx, s.Host, s.id.Self())
+	if err != nil {
+		return status.Backups{Verdict: plane.VerdictOf(err)}
+	}
+	schedule, _ := backup.ParseSchedule(wanted.Schedule) // BackupSchedule has checked it
+	verdict, recheckAt := history.Verdict(schedule, s.Now())
+	return status.Backups{Verdict: verdict, RecheckAt: recheckAt}
+}

@@ -1,0 +1,86 @@
+package controlplane
+
+import (
+	"context"
+
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/lifecycle"
+	"github.com/hangar-capi/hangar/internal/pacing"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/scale"
+	"github.com/hangar-capi/hangar/internal/status"
+)
+
+// A pass is one reconcile of one control plane.
+type pass struct {
+	*Reconciler
+	// cluster is nil while there is none.
+	cluster *clusterv1.Cluster
+	// id is that of the present spec, valid or not.
+	id   plane.Identity
+	turn pacing.Turn
+
+	// kcp and record are the control plane and its one record. Only record.go changes them, and the steps get the record as a value.
+	kcp    *v1alpha2.KamajiControlPlane
+	record plane.Record
+}
+
+// reconcileNormal settles the record and the spec that the steps act on, and hands over to the engine's steps.
+// It returns what it saw, whatever failed.
+func (s *pass) reconcileNormal(ctx context.Context) status.Results {
+	if err := s.loadRecord(ctx); err != nil {
+		return status.Blocked(plane.VerdictOf(err), s.record)
+	}
+	if s.cluster == nil {
+		return status.Blocked(plane.Wait(v1alpha2.ReasonWaitingForCluster, "Waiting for a Cluster whose spec.controlPlaneRef names this control plane."), s.record)
+	}
+	spec := s.resolve(ctx)
+	if spec.Plane == nil {
+		return s.observeOnly(ctx, spec.Verdict)
+	}
+	// This also adds the finalizer, which must come before a claim, and before anything is made in another cluster.
+	if err := s.saveRecord(ctx, lifecycle.BeforePass(s.record, spec.Plane)); err != nil {
+		return s.observeOnly(ctx, plane.Worst(spec.Verdict, plane.VerdictOf(err)))
+	}
+	if s.record.Engine == v1alpha2.EngineKamaji {
+		return s.reconcileKamaji(ctx, spec.Plane)
+	}
+	return s.reconcileBuiltin(ctx, spec)
+}
+
+// observeOnly reports on a control plane that cannot be acted on, and that may be serving all the same.
+func (s *pass) observeOnly(ctx context.Context, why plane.Verdict) status.Results {
+	results := status.Blocked(why, s.record)
+	results.Prove.Attempts = s.resumeAttempts().Status(s.kcp.Generation)
+	var access readiness.Access
+	if s.record.Engine == v1alpha2.EngineKamaji {
+		observed := s.Kamaji.Observe(ctx, s.id, s.record)
+		results.Deploy, access = observed.Workload, observed.Access
+	} else {
+		targets, err := s.Builtin.Hosting.Targets(ctx, s.id, s.record)
+		if err != nil {
+			return results
+		}
+		observed := s.Builtin.Observe(ctx, targets, s.record, s.Now())
+		results.Deploy, access = observed.Workload, observed.Access
+	}
+	if !s.record.Served {
+		return results
+	}
+
+	session := s.connect(ctx, access, results.Deploy, scale.Replicas{}, s.resumeAttempts())
+	defer session.close()
+	results.Prove = s.prove(session, true, plane.Verdict{})
+	results.Backups = s.checkBackups(ctx)
+	if s.kcp.Spec.RemediationGate != nil {
+		results.Record = s.saveWithGate(ctx, s.record, results.Prove)
+	}
+	return results
+}
+
+func (s *pass) resumeAttempts() readiness.Attempts {
+	return readiness.Resume(s.kcp, s.id.Policy, s.record.Served)
+}

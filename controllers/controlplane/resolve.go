@@ -1,0 +1,114 @@
+package controlplane
+
+import (
+	"cmp"
+	"context"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/gate"
+	"github.com/hangar-capi/hangar/internal/lastgood"
+	"github.com/hangar-capi/hangar/internal/lifecycle"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/storage"
+)
+
+// +kubebuilder:rbac:groups=apps,resources=controllerrevisions,verbs=list;watch;create;delete
+
+// A resolvedSpec is the result of resolve.
+type resolvedSpec struct {
+	// Plane is the spec to act on: the present one, or else the last good one. It is nil if there is neither.
+	Plane *plane.Plane
+	// Verdict is a stall if the present spec is invalid.
+	Verdict plane.Verdict
+	// IsRestoreWithdrawn is true if the last good spec names another backup than the present one does.
+	IsRestoreWithdrawn bool
+}
+
+// resolve defaults and checks the spec. While that is invalid, a built-in control plane that has served goes on from its last good one.
+func (s *pass) resolve(ctx context.Context) resolvedSpec {
+	spec, problems := s.resolveObjects(s.kcp, s.cluster)
+	if len(problems) == 0 {
+		return resolvedSpec{Plane: spec}
+	}
+	resolved := resolvedSpec{Verdict: plane.InvalidSpec(problems)}
+	if s.record.Engine != v1alpha2.EngineBuiltin || !s.record.Served {
+		return resolved
+	}
+	snapshot, err := lastgood.Newest(ctx, s.Host, s.id)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Cannot read the last good spec")
+	}
+	if snapshot == nil {
+		return resolved
+	}
+	spec, problems = s.resolveObjects(snapshot.ApplyTo(s.kcp, s.cluster, s.record.Endpoint))
+	if len(problems) == 0 {
+		resolved.Plane = spec
+		resolved.Verdict.Message += " The last good spec stays in force meanwhile."
+		resolved.IsRestoreWithdrawn = storage.RestoreDigest(spec.Restore) != storage.RestoreDigest(s.kcp.Spec.Restore)
+	}
+	return resolved
+}
+
+// resolveObjects makes every check that needs no request. Each problem names its field.
+func (s *pass) resolveObjects(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (*plane.Plane, field.ErrorList) {
+	spec, problems := plane.Resolve(kcp, cluster, s.Mirror)
+	problems = append(problems, lifecycle.CheckEngine(kcp.Spec.Engine, spec.Hosting, s.record)...)
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	if problems := lifecycle.CheckSkew(spec.Version, s.record); len(problems) > 0 {
+		return nil, problems
+	}
+	if s.record.Engine == v1alpha2.EngineKamaji {
+		return spec, s.Kamaji.Check(spec, s.record)
+	}
+	return spec, s.Builtin.Check(spec, s.record)
+}
+
+// saveSpec keeps the present spec as the last good one, if it is valid.
+func (s *pass) saveSpec(ctx context.Context, resolved resolvedSpec) plane.Verdict {
+	if resolved.Verdict.IsUnmet() {
+		return plane.Verdict{}
+	}
+	return plane.VerdictOf(lastgood.Save(ctx, s.Host, s.id, lastgood.SnapshotOf(s.kcp, s.cluster)))
+}
+
+// lastDeployedSpec is the last spec whose Deployment was accepted, at the version that the Deployment has. It is nil if there is none.
+func (s *pass) lastDeployedSpec(ctx context.Context, pods *plane.Pods) *plane.Plane {
+	if !s.record.Served || pods == nil {
+		return nil
+	}
+	snapshot, err := lastgood.LastDeployed(ctx, s.Host, s.id)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Cannot read the last deployed spec")
+	}
+	if snapshot == nil {
+		return nil
+	}
+	kcp, cluster := snapshot.ApplyTo(s.kcp, s.cluster, s.record.Endpoint)
+	kcp.Spec.Version = cmp.Or(pods.Version, s.record.Ran)
+	spec, problems := s.resolveObjects(kcp, cluster)
+	if len(problems) > 0 {
+		return nil
+	}
+	return spec
+}
+
+// holdUpgrade returns the spec at the version that may run now, and why that is not the spec's own, if it is not. Everything else goes on.
+func (s *pass) holdUpgrade(ctx context.Context, spec *plane.Plane, pods *plane.Pods) (*plane.Plane, plane.Verdict) {
+	facts := lifecycle.UpgradeFacts{Ran: s.record.Ran, Pods: pods}
+	machines, err := gate.MachinesOf(ctx, s.Host, spec.Key(spec.Cluster))
+	if err == nil {
+		facts.Workers = map[string]string{}
+	}
+	for _, machine := range machines {
+		facts.Workers[machine.Name] = machine.Spec.Version
+	}
+	version, why := lifecycle.HoldUpgrade(spec.Version, facts)
+	return spec.WithVersion(version), plane.VerdictOr(err, why)
+}

@@ -1,0 +1,102 @@
+package datastore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/status"
+)
+
+// reconcileManaged is the pass of an etcd that Hangar runs.
+func (r *Reconciler) reconcileManaged(ctx context.Context, store *hangarv1.DataStore) (pass outcome) {
+	members := managed.For(store)
+	applied, awaited, err := r.applyInTurn(ctx, store)
+	pass.Apply = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, ""))
+	pass.Expiry = applied.Expiry
+	pass.awaitedStore = awaited
+	if applied.IsRolling || applied.IsOnTrial {
+		pass.awaitedStore = store.Name
+	}
+
+	ready, observed := members.Observe(ctx, r.Host)
+	pass.ReadyMembers = ready
+	if ready < managed.Quorum {
+		pass.Serve = observed
+		if !pass.Apply.IsDone() && !applied.IsOnTrial { // a trial is never why the members are down
+			pass.Serve = pass.Apply
+		}
+		return pass
+	}
+	var stuckMember plane.Verdict
+	if observed.Reason != v1alpha2.ReasonPodsStarting {
+		stuckMember = observed
+	}
+
+	opened, err := r.secureManaged(ctx, store)
+	pass.Serve = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
+	if err != nil {
+		pass.Heal = stuckMember
+		return pass
+	}
+	healing := plane.VerdictOf(members.Heal(ctx, r.Host, opened.Etcd))
+	pass.Heal = cmp.Or(healing, stuckMember)
+	pass.Measure, pass.upkeepErr = r.maintainManaged(ctx, opened, managed.MayPauseMember(ready, healing))
+	return pass
+}
+
+// applyInTurn gives a new default image to one store at a time, so that one which cannot serve costs one member in all.
+// It names the store that goes first, if this one has to wait.
+func (r *Reconciler) applyInTurn(ctx context.Context, store *hangarv1.DataStore) (applied managed.Applied, awaited string, err error) {
+	members, spec := managed.For(store), *store.Spec.Managed
+	running, err := members.Running(ctx, r.Host)
+	if err != nil {
+		return managed.Applied{}, "", err
+	}
+	hasNewDefault := spec.Image == "" && running.Image != "" && running.Image != r.Mirror.EtcdImage()
+	// Members that are being replaced may be stuck, and the new image may be the correction.
+	if hasNewDefault && !running.IsRolling {
+		r.newImage.Lock()
+		defer r.newImage.Unlock()
+		if awaited, err = members.OtherRollingTo(ctx, r.Host, r.Mirror.EtcdImage()); err != nil {
+			return managed.Applied{}, store.Name, err
+		}
+	}
+	if awaited != "" {
+		spec.Image = running.Image
+	}
+	applied, err = members.Apply(ctx, r.Host, spec, r.Mirror, r.Now())
+	return applied, awaited, err
+}
+
+// secureManaged turns authentication on in a store that has a quorum, and notes that it has formed.
+func (r *Reconciler) secureManaged(ctx context.Context, store *hangarv1.DataStore) (catalog.Store, error) {
+	opened, err := r.secure(ctx, store)
+	if err != nil {
+		return opened, err
+	}
+	if err := managed.For(store).MarkFormed(ctx, r.Host); err != nil {
+		return opened, err
+	}
+	return opened, r.markServed(ctx, store)
+}
+
+// maintainManaged erases what no one is left to claim, measures, compacts and defragments. One that fails keeps no other from being tried.
+func (r *Reconciler) maintainManaged(ctx context.Context, store catalog.Store, mayPauseMember bool) (status.StoreFigures, error) {
+	sweepErr := r.Stores.Sweep(ctx, store)
+	figures, space, measureErr := r.measureEtcd(ctx, store)
+	if figures.Usage == nil {
+		return figures, errors.Join(sweepErr, measureErr)
+	}
+	compactErr := store.Etcd.Compact(ctx, space, r.Now())
+	var defragmentErr error
+	if mayPauseMember {
+		defragmentErr = store.Etcd.FreeSpace(ctx, space)
+	}
+	return figures, errors.Join(sweepErr, measureErr, compactErr, defragmentErr)
+}

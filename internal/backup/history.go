@@ -1,0 +1,128 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// ControlPlaneIndex finds cached Backups by their control plane's name.
+const ControlPlaneIndex = "controlPlane"
+
+// overdueAfter is how long after it was due a scheduled Backup may be missing before BackedUp says so.
+const overdueAfter = time.Minute
+
+// IndexByControlPlane adds ControlPlaneIndex to a cache.
+func IndexByControlPlane(ctx context.Context, indexer client.FieldIndexer) error {
+	return indexer.IndexField(ctx, &hangarv1.Backup{}, ControlPlaneIndex, func(object client.Object) []string {
+		one, _ := object.(*hangarv1.Backup)
+		return []string{one.Spec.ControlPlaneName}
+	})
+}
+
+// A History is what one control plane's Backups amount to.
+type History struct {
+	// scheduled are those that the schedule has made, newest first.
+	scheduled []hangarv1.Backup
+	// LastTaken is the moment that the newest complete backup holds, scheduled or not. It is zero if there is none.
+	LastTaken time.Time
+}
+
+// ReadHistory lists a control plane's Backups from the cache.
+func ReadHistory(ctx context.Context, h kube.Host, controlPlane types.NamespacedName) (History, error) {
+	var all hangarv1.BackupList
+	if err := h.Client.List(ctx, &all, client.InNamespace(controlPlane.Namespace), client.MatchingFields{ControlPlaneIndex: controlPlane.Name}); err != nil {
+		return History{}, fmt.Errorf("listing Backups: %w", err)
+	}
+	return HistoryOf(all.Items), nil
+}
+
+// HistoryOf sums up one control plane's Backups.
+func HistoryOf(backups []hangarv1.Backup) History {
+	var history History
+	for _, one := range backups {
+		if IsComplete(one) && one.Status.TakenAt != nil && one.Status.TakenAt.After(history.LastTaken) {
+			history.LastTaken = one.Status.TakenAt.Time
+		}
+		if dueOf(one) != "" {
+			history.scheduled = append(history.scheduled, one)
+		}
+	}
+	slices.SortFunc(history.scheduled, func(a, b hangarv1.Backup) int { return strings.Compare(dueOf(b), dueOf(a)) })
+	return history
+}
+
+// IsComplete says whether a backup is whole at its destination.
+func IsComplete(one hangarv1.Backup) bool {
+	return meta.IsStatusConditionTrue(one.Status.Conditions, hangarv1.CompleteCondition)
+}
+
+func dueOf(one hangarv1.Backup) string { return one.Labels[hangarv1.ScheduledLabel] }
+
+// Lacks says whether the Backup that was due then is to be made. None piles up behind one that fails:
+// that one is tried on, with the destination as it then stands.
+func (h History) Lacks(due time.Time) bool {
+	if len(h.scheduled) == 0 {
+		return true
+	}
+	newest := h.scheduled[0]
+	return IsComplete(newest) && dueOf(newest) < due.Format(DueLayout)
+}
+
+// Surplus returns the oldest scheduled Backup if there are more than are kept, and the newest is complete. Otherwise it returns nil.
+// Its file is removed by the backup that has pushed it out.
+func (h History) Surplus(retentionCount int) *hangarv1.Backup {
+	if len(h.scheduled) <= retentionCount || !IsComplete(h.scheduled[0]) {
+		return nil
+	}
+	return &h.scheduled[len(h.scheduled)-1]
+}
+
+// Verdict says how the schedule stands, and when that can change with no event. It is that of the condition BackedUp.
+func (h History) Verdict(schedule Schedule, now time.Time) (verdict plane.Verdict, recheckAt time.Time) {
+	due, next := schedule.Around(now.Add(-overdueAfter))
+	recheckAt = next.Add(overdueAfter)
+	if len(h.scheduled) > 0 && h.Lacks(due) {
+		return plane.Wait(v1alpha2.ReasonBackupOverdue, "The Backup that is due has not been made yet. If none comes, read this control plane's events."), recheckAt
+	}
+	// The newest may still be under way, and the one before it then counts.
+	for _, one := range h.scheduled[:min(2, len(h.scheduled))] {
+		complete := meta.FindStatusCondition(one.Status.Conditions, hangarv1.CompleteCondition)
+		switch {
+		case complete == nil || complete.Reason == string(v1alpha2.ReasonBackingUp):
+		case complete.Status == metav1.ConditionTrue:
+			return plane.Succeed(v1alpha2.ReasonComplete, "Backup %s is complete.", one.Name), recheckAt
+		default:
+			return plane.Wait(v1alpha2.Reason(complete.Reason), "Backup %s fails. %s", one.Name, complete.Message), recheckAt
+		}
+	}
+	if len(h.scheduled) == 0 {
+		return plane.Wait(v1alpha2.ReasonBackingUp, "The first Backup has not been made yet. If none comes, read this control plane's events."), recheckAt
+	}
+	return plane.Wait(v1alpha2.ReasonBackingUp, "The first backup is being taken."), recheckAt
+}
+
+// Scheduled renders the Backup that is due at that time. It has no owner, so that it still names its file after the cluster has gone.
+func Scheduled(controlPlane types.NamespacedName, due time.Time) *hangarv1.Backup {
+	stamp := due.Format(DueLayout)
+	return &hangarv1.Backup{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: controlPlane.Namespace,
+			Name:      controlPlane.Name + "-" + strings.ToLower(stamp),
+			Labels:    map[string]string{hangarv1.ScheduledLabel: stamp},
+		},
+		Spec: hangarv1.BackupSpec{ControlPlaneName: controlPlane.Name},
+	}
+}

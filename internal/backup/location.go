@@ -1,0 +1,121 @@
+// Package backup takes, finds and reads backups, and holds the rules of their schedule. Restoring one is up to the package storage.
+package backup
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/archive"
+	"github.com/hangar-capi/hangar/internal/bucket"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/dial"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// encryptionEntry is the key's place in its Secret.
+const encryptionEntry = "key"
+
+// A Location is a file or a folder in an object store, with the credentials and the key that its Secrets hold.
+type Location struct {
+	url         bucket.URL
+	key         archive.Key
+	credentials *corev1.Secret
+	network     dial.Network
+	// URL is the location's as the user gave it.
+	URL string
+	// SecretVersions changes when one of its Secrets does.
+	SecretVersions string
+}
+
+// Locate reads a location's Secrets, which are the dependent's neighbours, and has it woken when they change.
+func Locate(ctx context.Context, h kube.Host, watcher *kube.SecretWatcher, dependent types.NamespacedName, at hangarv1.Location) (Location, error) {
+	url, err := bucket.Parse(at.URL)
+	if err != nil {
+		return Location{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "The url %v.", err)
+	}
+	var secrets []*corev1.Secret
+	for _, name := range []string{at.SecretName, at.EncryptionSecretName} {
+		secret, err := watcher.GetAndWatch(ctx, h, dependent, types.NamespacedName{Namespace: dependent.Namespace, Name: name})
+		if err != nil {
+			return Location{}, err
+		}
+		if secrets = append(secrets, secret); secret == nil {
+			return Location{}, plane.Stall(v1alpha2.ReasonSecretMissing, "Secret %s, which the backup's secretName or encryptionSecretName names, does not exist.", name)
+		}
+	}
+	key, err := archive.ParseKey(string(secrets[1].Data[encryptionEntry]))
+	if err != nil {
+		return Location{}, plane.Stall(v1alpha2.ReasonKeysInvalid, "The entry %q of Secret %s cannot be used: %v.", encryptionEntry, at.EncryptionSecretName, err)
+	}
+	versions := secrets[0].ResourceVersion + " " + secrets[1].ResourceVersion
+	return Location{url: url, key: key, credentials: secrets[0], network: h.Network, URL: at.URL, SecretVersions: versions}, nil
+}
+
+// String is the URL, for messages.
+func (l Location) String() string { return l.url.String() }
+
+func (l Location) withBucket(ctx context.Context, use func(*bucket.Bucket) error) error {
+	opened, err := bucket.Open(ctx, l.network, l.url, l.credentials.Data)
+	if err != nil {
+		return plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s cannot be used: %v.", l.credentials.Name, err)
+	}
+	defer opened.Close()
+	return l.explain(use(opened))
+}
+
+// explain turns a failure of the bucket or the file into a verdict.
+func (l Location) explain(err error) error {
+	if _, isVerdict := errors.AsType[plane.Verdict](err); err == nil || isVerdict {
+		return err
+	}
+	if refusal, ok := errors.AsType[archive.Refusal](err); ok {
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s is refused: %v.", l, refusal)
+	}
+	return plane.Retry(v1alpha2.ReasonDestinationFails, "%s cannot be used: %s", l, bucket.Describe(err))
+}
+
+// Exists says whether the file does. An error means that the object store has not told.
+func (l Location) Exists(ctx context.Context) (exists bool, err error) {
+	err = l.withBucket(ctx, func(opened *bucket.Bucket) error {
+		size, err := opened.Size(ctx, l.url.Path)
+		exists = size >= 0
+		return err
+	})
+	return exists, err
+}
+
+// Read visits the records of the backup.
+func (l Location) Read(ctx context.Context, visit func(datastore.Record) error) (summary archive.Summary, err error) {
+	err = l.withBucket(ctx, func(opened *bucket.Bucket) error {
+		return opened.Download(ctx, l.url.Path, func(from io.Reader) (err error) {
+			summary, err = archive.Read(from, l.key, func(record datastore.Record) error { return inStore(visit(record)) })
+			return err
+		})
+	})
+	return summary, err
+}
+
+// Count reads from the backup's header how many records it has.
+func (l Location) Count(ctx context.Context) (int64, error) {
+	enough := plane.Succeed(v1alpha2.ReasonComplete, "The header has been read.")
+	summary, err := l.Read(ctx, func(datastore.Record) error { return enough })
+	if errors.Is(err, enough) {
+		err = nil
+	}
+	return summary.Records, err
+}
+
+// inStore makes a verdict of a datastore's failure, so that explain does not blame the bucket for it.
+func inStore(err error) error {
+	if err == nil {
+		return nil
+	}
+	return plane.VerdictOf(err)
+}

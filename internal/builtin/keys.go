@@ -1,0 +1,55 @@
+package builtin
+
+import (
+	"context"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/keyring"
+	"github.com/hangar-capi/hangar/internal/lifecycle"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/storage"
+)
+
+// Keys is the result of OpenKeys.
+type Keys struct {
+	Verdict plane.Verdict
+	// Import is why the keys of the backup in spec.restore are not there yet. It is Unknown otherwise.
+	Import plane.Verdict
+	// Keys are empty unless the verdict is Done.
+	keyring.Keys
+}
+
+// Pins identify the keys, for the record.
+func (k Keys) Pins() *lifecycle.KeyPins {
+	pins := &lifecycle.KeyPins{CA: k.CA.Pin(), Storage: k.StorageID}
+	if k.Talos != nil {
+		pins.Talos = k.Talos.Record()
+	}
+	return pins
+}
+
+// OpenKeys reads the keys that are made once. A new control plane gets those of its backup, or new ones.
+// They do not wait for the endpoint, so they are ready when it comes.
+func (e *Engine) OpenKeys(ctx context.Context, scope Scope, record plane.Record) Keys {
+	if err := e.importKeys(ctx, scope, record); err != nil {
+		return Keys{Verdict: plane.VerdictOf(err), Import: plane.VerdictOf(err)}
+	}
+	keys, err := e.Keyring.Open(ctx, scope.Spec, record, scope.Now)
+	if err != nil {
+		return Keys{Verdict: plane.VerdictOf(err)}
+	}
+	return Keys{Verdict: plane.Succeed(v1alpha2.ReasonIssued, ""), Keys: keys}
+}
+
+func (e *Engine) importKeys(ctx context.Context, scope Scope, record plane.Record) error {
+	return e.Storage.ImportKeys(ctx, storage.Inputs{Spec: scope.Spec, Record: record, IsRestoreWithdrawn: scope.IsRestoreWithdrawn})
+}
+
+// RetainKeys keeps or removes the copies of the keys, as spec.deletionPolicy asks.
+// Only a control plane that has its claim does, so that one with borrowed keys removes no other's copies.
+func (e *Engine) RetainKeys(ctx context.Context, scope Scope, record plane.Record, claim Claim) plane.Verdict {
+	if !claim.IsHeld {
+		return plane.Verdict{}
+	}
+	return plane.VerdictOf(e.Keyring.SyncRetainedCopies(ctx, scope.Spec.Identity, record))
+}

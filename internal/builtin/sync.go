@@ -1,0 +1,63 @@
+package builtin
+
+import (
+	"context"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/status"
+	"github.com/hangar-capi/hangar/internal/tenant"
+)
+
+// SyncInputs are the results that SyncTenant needs.
+type SyncInputs struct {
+	Keys     Keys
+	Exposure plane.Exposure
+	Deployed Deployed
+	// Client is nil unless the API server has just answered.
+	Client *tenant.Client
+}
+
+// Synced is the result of SyncTenant.
+type Synced struct {
+	status.Sync
+	// IsComplete is true if every object has just been written, with none held back for an upgrade.
+	IsComplete bool
+}
+
+// SyncTenant keeps in the tenant what joining, the kubernetes Service and the add-ons need.
+func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Record, in SyncInputs) (synced Synced) {
+	// Without the Service, its ports would drop out of the add-ons.
+	if !in.Keys.Verdict.IsDone() || !in.Exposure.IsComplete {
+		return synced
+	}
+	spec := scope.Spec
+	backends, fromPods := tenant.Backends(ctx, scope.Targets.Management.Host.Network, spec, in.Exposure)
+	synced.FromPods = fromPods
+	trustdDependsOnDNS := spec.RunsTrustd() && plane.IsName(in.Exposure.API.Host)
+	synced.DependsOnDNS = in.Exposure.DependsOnDNS() || trustdDependsOnDNS
+	if in.Client == nil {
+		return synced
+	}
+
+	pods := in.Deployed.Pods
+	runsSpecsVersion := pods != nil && pods.AllRun(spec.Version)
+	wanted := tenant.Inputs{
+		Exposure:           in.Exposure,
+		CA:                 in.Keys.CA.Bundle(),
+		FormerTalosTokenID: record.Talos.TokenID,
+		IsUpgrading:        record.Served && !runsSpecsVersion,
+	}
+	if in.Keys.Talos != nil {
+		wanted.TalosToken = in.Keys.Talos.JoinToken
+	}
+	contents, err := tenant.Render(spec, wanted)
+	if err == nil {
+		contents.Wanted = append(contents.Wanted, backends...)
+		contents.HoldsPods = !in.Deployed.HasPresentDefaults
+		err = in.Client.Sync(ctx, contents)
+	}
+	synced.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, ""))
+	synced.IsComplete = err == nil && !wanted.IsUpgrading
+	return synced
+}

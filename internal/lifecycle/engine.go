@@ -1,0 +1,91 @@
+// Package lifecycle holds the rules of a control plane's life: which engine runs it, which version it may have,
+// what its record becomes, and what its deletion does to the data. Each is a pure function.
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// EngineFacts are what a control plane without a record is judged by.
+type EngineFacts struct {
+	ID plane.Identity
+	// Asked is spec.engine, which may be empty. Default is the manager's.
+	Asked, Default v1alpha2.Engine
+	// RotateCA is the value of that annotation.
+	RotateCA string
+
+	// IsClusterInitialized is true if the Cluster says that workers may exist. WasInitialized is true if the control plane's status does.
+	IsClusterInitialized, WasInitialized bool
+	// ClusterEndpoint is the one in the Cluster's spec.
+	ClusterEndpoint plane.Endpoint
+
+	// TenantControlPlane is the name of the one that the control plane already has in this cluster, if any.
+	TenantControlPlane string
+	// HasKamajisFinalizer is true if it has one in a hosting cluster.
+	HasKamajisFinalizer bool
+
+	// HasKeys is true if the built-in engine's Secret exists. Copy is the record on it, and is empty if there is none.
+	HasKeys bool
+	Copy    plane.Record
+}
+
+// ChooseEngine gives the record of a control plane that has none, because it is new or has lost it. Once recorded, the engine never changes.
+func ChooseEngine(f EngineFacts) (plane.Record, error) {
+	record := plane.Record{Served: f.IsClusterInitialized}
+	switch {
+	case f.TenantControlPlane != "" || f.HasKamajisFinalizer:
+		record.Engine = v1alpha2.EngineKamaji
+		record.Tenant = f.TenantControlPlane
+	case f.isCopyOurs():
+		record = f.Copy
+		record.Served = record.Served || f.IsClusterInitialized
+		return record, nil
+	case !f.IsClusterInitialized || f.Asked == v1alpha2.EngineKamaji:
+		record.Engine = cmp.Or(f.Asked, f.Default)
+	case f.HasKeys:
+		record.Engine = v1alpha2.EngineBuiltin
+		// Nothing tells whether this value was acted on. To rotate again unasked would cost every worker.
+		record.Rotation = plane.Rotation{Value: f.RotateCA}
+	default:
+		return record, plane.Stall(v1alpha2.ReasonServedElsewhere,
+			"The Cluster is initialized, but has neither a TenantControlPlane nor the Secret %s, so Hangar starts nothing. Restore whichever it had.", f.ID.KeysSecret())
+	}
+
+	record.Remote = f.ID.Hosting != nil
+	if record.Remote && record.Engine == v1alpha2.EngineBuiltin {
+		// The name is recorded, so it stays through a move. It differs from that of a namesake in another management cluster.
+		record.Tenant = fmt.Sprintf("%.54s-%.8s", f.ID.Name, f.ID.UID)
+		record.HostNamespace = f.ID.Hosting.DeploymentNamespace
+	}
+	return record, nil
+}
+
+// isCopyOurs tells the record of this cluster from one that came with keys which a user has brought to a new one.
+func (f EngineFacts) isCopyOurs() bool {
+	if f.Copy.Engine != v1alpha2.EngineBuiltin {
+		return false
+	}
+	hasSameEndpoint := f.ClusterEndpoint.IsSet() && f.Copy.Published(f.ClusterEndpoint)
+	return f.IsClusterInitialized || f.WasInitialized || hasSameEndpoint
+}
+
+// CheckEngine refuses a spec that names another engine or another hosting cluster than the record has.
+func CheckEngine(asked v1alpha2.Engine, hosting *v1alpha2.ExternalClusterReference, record plane.Record) (problems field.ErrorList) {
+	if asked != "" && asked != record.Engine {
+		problems = append(problems, field.Invalid(field.NewPath("spec", "engine"), asked,
+			"the cluster runs on "+string(record.Engine)+", which cannot be changed, because the cluster's data would stay behind"))
+	}
+	isHosted := hosting != nil
+	hasOtherNamespace := isHosted && record.HostNamespace != "" && record.HostNamespace != hosting.DeploymentNamespace
+	if record.Remote != isHosted || hasOtherNamespace {
+		problems = append(problems, field.Forbidden(field.NewPath("spec", "deployment", "externalClusterReference"),
+			"cannot be added, removed or given another namespace, because the pods and the address would stay behind"))
+	}
+	return problems
+}

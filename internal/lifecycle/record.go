@@ -1,0 +1,96 @@
+package lifecycle
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// BeforePass gives the record with what the spec asks for, and what must be written down before anything acts on it.
+func BeforePass(record plane.Record, spec *plane.Plane) plane.Record {
+	record = record.Advertising(spec.Spec.Network.AdvertiseAddress)
+	record.Rotation = record.Rotation.Asked(spec.RotateCA, record.Served)
+	if record.Engine == v1alpha2.EngineBuiltin {
+		record.Stores = spec.DataStores(record) // a deletion finds a claim only in a recorded store
+	}
+	return record
+}
+
+// Findings are what a pass has seen, and the record may have to keep.
+type Findings struct {
+	// IsAvailable is true if the API server has answered, and workers could join.
+	IsAvailable bool
+	// Age is the time since the control plane was created.
+	Age time.Duration
+	// Pods is nil if they could not be looked at.
+	Pods *plane.Pods
+
+	// The rest are the built-in engine's alone.
+
+	// Keys is nil unless all of the tenant's objects have just been written with them.
+	Keys *KeyPins
+	// Stores are those that hold something of the control plane, or are to. They are empty if that is not known.
+	Stores []string
+	// Restored is the digest of the backup in spec.restore, once that has been restored.
+	Restored string
+	// Rotation is what the present stage of a CA rotation waits for.
+	Rotation plane.RotationFacts
+}
+
+// KeyPins identify a cluster's keys, and hold no secret.
+type KeyPins struct {
+	CA, Storage string
+	Talos       plane.TalosRecord
+}
+
+// AfterPass gives the record with a pass's findings, and the verdict on the CA's rotation. That is Unknown if none was ever asked for.
+func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record, plane.Verdict) {
+	if found.IsAvailable && !record.Served {
+		record.Served = true
+		record.SecondsToReady = max(1, int64(found.Age.Seconds()))
+	}
+	if record.Served {
+		record = pinned(record, found)
+	}
+	if len(found.Stores) > 0 {
+		record.Stores = found.Stores
+	}
+	record.Restored = cmp.Or(found.Restored, record.Restored)
+
+	var rotation plane.Verdict
+	if record.Rotation.Value != "" {
+		record.Rotation, rotation = record.Rotation.Advance(found.Rotation, now)
+	}
+	return record, rotation
+}
+
+// pinned adds what must not change by accident once workers may exist: the keys, the storage, and the newest version that has run.
+func pinned(record plane.Record, found Findings) plane.Record {
+	if keys := found.Keys; keys != nil {
+		record.CA = keys.CA
+		record.Storage = keys.Storage
+		record.Talos = keys.Talos
+	}
+	if found.Pods != nil {
+		versions := slices.AppendSeq([]string{record.Ran}, maps.Keys(found.Pods.Versions))
+		record.Ran = slices.MaxFunc(versions, plane.CompareVersions)
+	}
+	return record
+}
+
+// MachinesNotAfter names, in order, the Machines that were made by that time.
+func MachinesNotAfter(machines []clusterv1.Machine, moment time.Time) (names []string) {
+	for _, machine := range machines {
+		if !machine.CreationTimestamp.After(moment) {
+			names = append(names, machine.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}

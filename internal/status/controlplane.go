@@ -1,0 +1,98 @@
+package status
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// formerProviders are the conditions that Kamaji's provider leaves behind, and that nothing would keep true.
+var formerProviders = []string{
+	"FoundExternalReferenceClient", "TenantControlPlaneCreated", "TenantControlPlaneAddressReady", "ControlPlaneEndpointPatched",
+	"InfrastructureClusterPatched", "KamajiControlPlaneIsInitialized", "KubeadmResourcesCreated", "KamajiControlPlaneIsReady",
+}
+
+// OfControlPlane gives the status after a pass.
+func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.KamajiControlPlaneStatus {
+	status, conditions := begin(kcp)
+	record := r.Record.Saved
+	status.ObservedGeneration = kcp.Generation
+	status.Ready = r.Prove.IsAvailable()
+	status.Initialized = record.Served || ptr.Deref(status.Initialization.ControlPlaneInitialized, false)
+	status.Initialization.ControlPlaneInitialized = new(status.Initialized)
+	status.Selector = labels.FormatLabels(plane.Identity{Name: cmp.Or(record.Tenant, kcp.Name)}.Selector())
+	status.Readiness = r.Prove.Attempts
+	if !r.Issue.Expiry.IsZero() {
+		status.CertificatesExpireAt = new(metav1.NewTime(r.Issue.Expiry))
+	}
+	if r.Storage.DataStoreName != "" {
+		status.DataStoreName = r.Storage.DataStoreName
+		status.Storage.Transfer = r.Storage.Transfer
+	}
+	if pods := r.Deploy.Pods; pods != nil {
+		status.Replicas = new(pods.Total)
+		status.ReadyReplicas = new(pods.Ready)
+		status.AvailableReplicas = new(pods.Available)
+		status.UpToDateReplicas = new(pods.UpToDate)
+		status.Version, status.Versions = versions(*pods, record)
+	}
+
+	for _, name := range formerProviders {
+		conditions.set(name, absent)
+	}
+	for _, rule := range controlPlaneConditions {
+		conditions.set(rule.condition, rule.decide(kcp.Spec, r))
+	}
+	status.Conditions = conditions.list
+	return status
+}
+
+// versions gives the oldest version that serves, and the count of each.
+// A version lets Cluster API make Machines, so none is given until they could join.
+func versions(pods plane.Pods, record plane.Record) (oldest string, counts []v1alpha2.VersionCount) {
+	if !record.Served {
+		return "", nil
+	}
+	for _, version := range slices.SortedFunc(maps.Keys(pods.Versions), plane.CompareVersions) {
+		counts = append(counts, v1alpha2.VersionCount{Version: version, Replicas: pods.Versions[version]})
+	}
+	if len(counts) == 0 {
+		return record.Ran, nil
+	}
+	return counts[0].Version, counts
+}
+
+// Paused gives the status of a paused control plane, in which nothing else changes.
+func Paused(kcp *v1alpha2.KamajiControlPlane) v1alpha2.KamajiControlPlaneStatus {
+	status, conditions := begin(kcp)
+	conditions.set(clusterv1.PausedCondition, isTrue(clusterv1.PausedReason, "The Cluster is paused, or the control plane has the annotation "+clusterv1.PausedAnnotation+"."))
+	status.Conditions = conditions.list
+	return status
+}
+
+// Deleting gives the status of a control plane whose deletion is held up.
+func Deleting(kcp *v1alpha2.KamajiControlPlane, why plane.Verdict) v1alpha2.KamajiControlPlaneStatus {
+	status, conditions := begin(kcp)
+	status.ObservedGeneration = kcp.Generation
+	status.Ready = false
+	conditions.set(clusterv1.PausedCondition, isFalse(clusterv1.NotPausedReason, ""))
+	conditions.set(clusterv1.DeletingCondition, isTrue(why.Reason, why.Message))
+	conditions.set(clusterv1.AvailableCondition, isFalse(clusterv1.DeletingReason, "The control plane is being deleted."))
+	conditions.setProgress(why)
+	status.Conditions = conditions.list
+	return status
+}
+
+func begin(kcp *v1alpha2.KamajiControlPlane) (v1alpha2.KamajiControlPlaneStatus, *conditionList) {
+	status := *kcp.Status.DeepCopy()
+	status.ExternalManagedControlPlane = new(true)
+	return status, &conditionList{list: status.Conditions, generation: kcp.Generation}
+}

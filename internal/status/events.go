@@ -1,0 +1,63 @@
+package status
+
+import (
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// longestNote is what the API server takes as an event's message.
+const longestNote = 1000
+
+// An Event tells of one condition's change.
+type Event struct {
+	Condition, Reason, Note string
+	IsWarning               bool
+}
+
+// Changes gives an event for each stage that has a new status or reason, and for each turn of the conditions that sum them up.
+func Changes(before, after []metav1.Condition) (events []Event) {
+	stalled := meta.FindStatusCondition(after, v1alpha2.StalledCondition)
+	for _, now := range after {
+		was := ptr.Deref(meta.FindStatusCondition(before, now.Type), metav1.Condition{Status: metav1.ConditionFalse})
+		if !isNews(was, now) {
+			continue
+		}
+		isVital := now.Type == clusterv1.AvailableCondition || now.Type == v1alpha2.ReachableFromPodsCondition
+		isLost := isVital && now.Status != metav1.ConditionTrue
+		isCauseOfStall := stalled != nil && stalled.Status == metav1.ConditionTrue && stalled.Reason == now.Reason
+		events = append(events, Event{
+			Condition: now.Type,
+			Reason:    now.Reason,
+			Note:      plane.Shorten(strings.TrimSpace(now.Type+" is "+string(now.Status)+". "+now.Message), longestNote),
+			IsWarning: isLost || isCauseOfStall,
+		})
+	}
+	return events
+}
+
+func isNews(was, now metav1.Condition) bool {
+	isKnown := now.Status != metav1.ConditionUnknown
+	hasNewReason := now.Reason != was.Reason
+	switch now.Type {
+	case v1alpha2.ReconcilingCondition, clusterv1.ScalingUpCondition, clusterv1.ScalingDownCondition:
+		return false // these repeat a stage, or the Deployment's own events
+	case clusterv1.AvailableCondition, clusterv1.PausedCondition, clusterv1.DeletingCondition, clusterv1.RollingOutCondition, v1alpha2.RolloutPendingCondition:
+		return (now.Status == metav1.ConditionTrue) != (was.Status == metav1.ConditionTrue)
+	case v1alpha2.ReachableFromPodsCondition:
+		// That it works from the start is no news.
+		hadFailed := was.Reason != "" && was.Status == metav1.ConditionFalse
+		return isKnown && hasNewReason && (now.Status == metav1.ConditionFalse || hadFailed)
+	case v1alpha2.StalledCondition:
+		isNewStall := now.Status == metav1.ConditionTrue && hasNewReason
+		return now.Status != was.Status || isNewStall
+	default:
+		return isKnown && (now.Status != was.Status || hasNewReason)
+	}
+}

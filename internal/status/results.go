@@ -1,0 +1,191 @@
+// Package status turns the results of a pass into a status. It does no I/O.
+package status
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/scale"
+)
+
+// Results has one field for each step of a pass, in their order. No step writes another's, so none can hide what another has found.
+// The verdict of a step that was not tried is Unknown.
+type Results struct {
+	// Resolve says whether the present spec can be acted on. If it cannot, the other steps may have acted on the last good one.
+	Resolve plane.Verdict
+	// SaveSpec is the outcome of keeping the spec as the last good one.
+	SaveSpec plane.Verdict
+	// Upgrade says why an older version than the spec's runs, if one does.
+	Upgrade plane.Verdict
+	Expose  plane.Verdict
+	Publish plane.Verdict
+	Keys    plane.Verdict
+	Storage Storage
+	Scale   scale.Replicas
+	Claim   plane.Verdict
+	Issue   Certificates
+	Deploy  Workload
+	// Retain is the outcome of keeping or removing the copies of the keys.
+	Retain  plane.Verdict
+	Sync    Sync
+	Prove   Proof
+	Record  Recorded
+	Backups Backups
+}
+
+// Storage is the result of bringing the data to where the spec wants it.
+type Storage struct {
+	// Verdict is Unknown if there is nothing to do.
+	Verdict plane.Verdict
+	// DataStoreName is the store in use. It is empty if that is not known, and the rest then says nothing.
+	DataStoreName string
+	// IsRestored is true once spec.restore has been acted on.
+	IsRestored bool
+	// Transfer is nil if none is asked for.
+	Transfer *v1alpha2.TransferStatus
+}
+
+// Certificates is the result of issuing them.
+type Certificates struct {
+	Verdict plane.Verdict
+	// Expiry is when the first of them ends. It is zero if that is not known.
+	Expiry time.Time
+}
+
+// Workload is the result of applying the Deployment, or of only looking at it.
+type Workload struct {
+	Verdict plane.Verdict
+	// Pods is nil if they could not be looked at.
+	Pods *plane.Pods
+	// RolloutPending is Waiting while a newer pod template is held back for its turn, and Done otherwise.
+	RolloutPending plane.Verdict
+	// RolloutFailure is Stalled while a rollout that no spec asked for is stuck.
+	RolloutFailure plane.Verdict
+}
+
+// Sync is the result of writing the objects inside the tenant.
+type Sync struct {
+	Verdict plane.Verdict
+	// FromPods says whether the tenant's pods have a way to the API server.
+	FromPods plane.Verdict
+	// DependsOnDNS is true if what was written can go stale with no event.
+	DependsOnDNS bool
+}
+
+// Proof is the result of the real requests to the tenant.
+type Proof struct {
+	APIServer, Join plane.Verdict
+	// Reachable is about the published endpoint. It counts towards other conditions only if IsEndpointRequired.
+	Reachable          plane.Verdict
+	IsEndpointRequired bool
+	// Tunnel counts towards no other condition, since it needs workers.
+	Tunnel plane.Verdict
+	// GatePods is the verdict on the remediation gate's pods.
+	GatePods plane.Verdict
+	Attempts v1alpha2.ReadinessStatus
+}
+
+// IsAvailable says whether the API server has just answered, and workers could join.
+func (p Proof) IsAvailable() bool { return p.APIServer.IsDone() && p.Join.IsDone() }
+
+// Recorded is the result of writing down what the pass has found.
+type Recorded struct {
+	Verdict plane.Verdict
+	// Saved is the record as it is stored.
+	Saved plane.Record
+	// Rotation is that of the CA.
+	Rotation plane.Verdict
+	// Gate is nil if there is none. It counts towards no other condition: a tool that waits for the control plane may be what installs its pods.
+	Gate *plane.Verdict
+}
+
+// Backups is the result of looking at the scheduled Backups.
+type Backups struct {
+	Verdict plane.Verdict
+	// RecheckAt is when the verdict can change with no event. It is zero if there is no schedule.
+	RecheckAt time.Time
+}
+
+// Blocked gives the results of a pass that could try no step.
+func Blocked(why plane.Verdict, record plane.Record) Results {
+	skipped := plane.Skip(why.Reason, "%s", why.Message)
+	return Results{
+		Resolve: why,
+		Expose:  skipped,
+		Publish: skipped,
+		Claim:   skipped,
+		Issue:   Certificates{Verdict: skipped},
+		Prove:   Proof{APIServer: skipped, Join: skipped},
+		Record:  Recorded{Saved: record},
+	}
+}
+
+// Required are the verdicts that Stalled and Reconciling sum up. The earliest cause comes first, since that is the one to mend.
+func (r Results) Required() []plane.Verdict {
+	var endpoint plane.Verdict
+	if r.Prove.IsEndpointRequired {
+		endpoint = r.Prove.Reachable
+	}
+	return []plane.Verdict{
+		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, r.Prove.APIServer, endpoint, r.Prove.Join,
+		// The cluster can be available without the rest.
+		r.Storage.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Deploy.Verdict, r.Retain, r.SaveSpec, r.Deploy.RolloutFailure,
+	}
+}
+
+// Optional are the verdicts that have a condition of their own, and may stay unmet for long in a sound cluster.
+func (r Results) Optional() []plane.Verdict {
+	return []plane.Verdict{r.Record.Rotation, r.Prove.Tunnel, r.Prove.Reachable, r.Sync.FromPods, r.Backups.Verdict}
+}
+
+// First returns the earliest of the verdicts that is in one of those states.
+func First(verdicts []plane.Verdict, states ...plane.State) (plane.Verdict, bool) {
+	for _, verdict := range verdicts {
+		if slices.Contains(states, verdict.State) {
+			return verdict, true
+		}
+	}
+	return plane.Verdict{}, false
+}
+
+// isAsleep says whether the API server is down only because the user wants that.
+func (r Results) isAsleep() bool { return r.Scale.IsAsleep && r.Prove.APIServer == r.Scale.Why }
+
+// Awaited is what keeps the control plane from being settled, short of a stall.
+func (r Results) Awaited() (plane.Verdict, bool) {
+	if r.isAsleep() && r.Record.Saved.Served {
+		r.Prove.APIServer = plane.Verdict{}
+	}
+	if waiting, isFound := First(r.Required(), plane.Waiting, plane.Retrying); isFound {
+		return waiting, true
+	}
+	pods := r.Deploy.Pods
+	switch {
+	case pods == nil:
+		return plane.Verdict{}, false
+	case !pods.RollingOut && pods.Total == pods.Wanted && pods.Available >= pods.Wanted:
+		return plane.Verdict{}, false
+	case pods.Trouble.State != plane.Unknown:
+		return pods.Trouble, true
+	case pods.AwaitingAgents != "":
+		return plane.Wait(v1alpha2.ReasonWaitingForAgents, "Pod %s takes traffic once the tunnel's agents have reached it.", pods.AwaitingAgents), true
+	default:
+		return plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for all pods to be up to date and available."), true
+	}
+}
+
+// Unexpected joins the errors that no step had a verdict for. It is nil if there was none.
+func (r Results) Unexpected() error {
+	return plane.Unexpected(slices.Concat(r.Required(), r.Optional())...)
+}
+
+// GotNoAnswer says whether a request of the pass waited in vain.
+func (r Results) GotNoAnswer() bool {
+	underWay := []v1alpha2.Reason{v1alpha2.ReasonWaitingForSigner, v1alpha2.ReasonMigrating, v1alpha2.ReasonRestoring}
+	requests := []plane.Verdict{r.Expose, r.Claim, r.Deploy.Verdict, r.Sync.Verdict, r.Prove.APIServer, r.Prove.Join, r.Prove.Reachable}
+	return slices.ContainsFunc(requests, func(verdict plane.Verdict) bool {
+		return verdict.State >= plane.Retrying && !slices.Contains(underWay, verdict.Reason)
+	})
+}

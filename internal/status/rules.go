@@ -1,0 +1,162 @@
+package status
+
+import (
+	"cmp"
+
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+type spec = v1alpha2.KamajiControlPlaneSpec
+
+// controlPlaneConditions names the one function that decides each condition of a control plane, in the order of its status.
+// While a control plane is paused or being deleted there is no pass, and Paused or Deleting gives its status.
+var controlPlaneConditions = []struct {
+	condition string
+	decide    func(spec, Results) value
+}{
+	{v1alpha2.EndpointAllocatedCondition, endpointAllocated},
+	{v1alpha2.EndpointPublishedCondition, endpointPublished},
+	{v1alpha2.CertificatesAvailableCondition, certificatesAvailable},
+	{v1alpha2.DataStoreReadyCondition, dataStoreReady},
+	{v1alpha2.APIServerReadyCondition, apiServerReady},
+	{v1alpha2.WorkersCanJoinCondition, workersCanJoin},
+	{v1alpha2.RotatingCACondition, rotatingCA},
+	{v1alpha2.BackedUpCondition, backedUp},
+	{v1alpha2.RestoredCondition, restored},
+	{v1alpha2.RemediationGateOpenCondition, remediationGateOpen},
+	{v1alpha2.EndpointReachableCondition, endpointReachable},
+	{v1alpha2.ReachableFromPodsCondition, reachableFromPods},
+	{v1alpha2.TunnelReadyCondition, tunnelReady},
+	{clusterv1.AvailableCondition, available},
+	{clusterv1.RollingOutCondition, rollingOut},
+	{clusterv1.ScalingUpCondition, scalingUp},
+	{clusterv1.ScalingDownCondition, scalingDown},
+	{v1alpha2.RolloutPendingCondition, rolloutPending},
+	{v1alpha2.StalledCondition, stalled},
+	{v1alpha2.ReconcilingCondition, reconciling},
+	{clusterv1.PausedCondition, func(spec, Results) value { return isFalse(clusterv1.NotPausedReason, "") }},
+	{clusterv1.DeletingCondition, func(spec, Results) value { return isFalse(clusterv1.NotDeletingReason, "") }},
+}
+
+func endpointAllocated(_ spec, r Results) value { return trueIfDone(r.Expose) }
+
+func endpointPublished(_ spec, r Results) value { return trueIfDone(r.Publish) }
+
+func certificatesAvailable(_ spec, r Results) value {
+	if r.Keys.IsUnmet() {
+		return trueIfDone(r.Keys)
+	}
+	return trueIfDone(r.Issue.Verdict)
+}
+
+func dataStoreReady(_ spec, r Results) value { return trueIfDone(r.Claim) }
+
+func apiServerReady(_ spec, r Results) value { return trueIfDone(r.Prove.APIServer) }
+
+func workersCanJoin(_ spec, r Results) value { return trueIfDone(r.Prove.Join) }
+
+func rotatingCA(_ spec, r Results) value { return trueUntilDone(r.Record.Rotation) }
+
+func backedUp(s spec, r Results) value {
+	if s.Backup == nil || s.Backup.Schedule == "" {
+		return absent
+	}
+	return trueIfDone(cmp.Or(r.Backups.Verdict, r.Resolve, notYet("")))
+}
+
+func restored(s spec, r Results) value {
+	switch {
+	case s.Restore == nil:
+		return absent
+	case r.Storage.IsRestored:
+		return isTrue(v1alpha2.ReasonRestored, "The backup in spec.restore has been restored, and will not be again.")
+	default:
+		return trueIfDone(cmp.Or(r.Storage.Verdict, notYet("The spec and the keys have to be in order first.")))
+	}
+}
+
+func remediationGateOpen(s spec, r Results) value {
+	switch {
+	case r.Record.Gate != nil:
+		return trueIfDone(*r.Record.Gate)
+	case s.RemediationGate == nil:
+		return absent
+	default:
+		return unchanged
+	}
+}
+
+func endpointReachable(_ spec, r Results) value {
+	return trueIfDone(cmp.Or(r.Prove.Reachable, notYet("The API server has to answer first.")))
+}
+
+func reachableFromPods(_ spec, r Results) value {
+	return trueIfDone(cmp.Or(r.Sync.FromPods, notYet("This needs the endpoint.")))
+}
+
+func tunnelReady(s spec, r Results) value {
+	if s.Addons.Konnectivity == nil {
+		return absent
+	}
+	return trueIfDone(cmp.Or(r.Prove.Tunnel, notYet("The cluster has to serve first.")))
+}
+
+func available(_ spec, r Results) value {
+	if r.Prove.IsAvailable() {
+		return isTrue(clusterv1.AvailableReason, "The API server answers, and workers can join.")
+	}
+	cause, isFound := First(r.Required(), plane.Waiting, plane.Retrying, plane.Stalled)
+	if r.isAsleep() || !isFound {
+		return trueIfDone(r.Prove.APIServer)
+	}
+	return trueIfDone(cause)
+}
+
+func rollingOut(_ spec, r Results) value {
+	switch pods := r.Deploy.Pods; {
+	case pods == nil:
+		return unchanged
+	case pods.UpToDate < pods.Total:
+		return isTrue(clusterv1.RollingOutReason, "")
+	default:
+		return isFalse(clusterv1.NotRollingOutReason, "")
+	}
+}
+
+func scalingUp(_ spec, r Results) value {
+	switch pods := r.Deploy.Pods; {
+	case pods == nil:
+		return unchanged
+	case pods.Total < pods.Wanted:
+		return isTrue(clusterv1.ScalingUpReason, "")
+	default:
+		return isFalse(clusterv1.NotScalingUpReason, "")
+	}
+}
+
+func scalingDown(_ spec, r Results) value {
+	switch pods := r.Deploy.Pods; {
+	case pods == nil:
+		return unchanged
+	case pods.UpToDate > pods.Wanted:
+		return isTrue(clusterv1.ScalingDownReason, r.Scale.Why.Message)
+	default:
+		return isFalse(clusterv1.NotScalingDownReason, "")
+	}
+}
+
+func rolloutPending(_ spec, r Results) value { return trueUntilDone(r.Deploy.RolloutPending) }
+
+func stalled(_ spec, r Results) value { return stalledBy(r.Required()) }
+
+func reconciling(_ spec, r Results) value {
+	awaited, _ := r.Awaited()
+	return reconcilingFor(r.Required(), awaited)
+}
+
+func notYet(message string) plane.Verdict {
+	return plane.Skip(v1alpha2.ReasonEarlierStage, "%s", message)
+}

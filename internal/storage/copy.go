@@ -1,0 +1,257 @@
+package storage
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/archive"
+	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/task"
+)
+
+// This file has the work that a transfer's tasks do, outside any pass.
+
+// writers share the wait for the store's disk.
+const writers = 16
+
+// target is the store and the place that the transfer fills.
+func (s step) target(ctx context.Context) (catalog.Store, datastore.Place, error) {
+	place := s.tenant().Place(s.placement().Transfer.ID)
+	if isInPlace(s.placement()) {
+		place.Purpose = datastore.ForData
+	}
+	store, err := s.targetStore(ctx)
+	if err != nil {
+		// A store can be mended without a change to the control plane, so even its stall does not end a restore's retries.
+		verdict := plane.VerdictOf(err)
+		verdict.State = plane.Retrying
+		return store, place, verdict
+	}
+	return store, place, nil
+}
+
+// untilServed repeats a change of a login while the store is busy with others'. A migration that fails is given up, perhaps with the pods stopped.
+func untilServed(change func() error) error {
+	for {
+		if err := change(); plane.VerdictOf(err).Reason != v1alpha2.ReasonDataStoreBusy {
+			return err
+		}
+	}
+}
+
+// fence runs one of the store's two verbs for that, however busy it is.
+func fence(ctx context.Context, verb func(context.Context, datastore.Place) (datastore.Login, error), place datastore.Place) (login datastore.Login, err error) {
+	err = untilServed(func() error {
+		login, err = verb(ctx, place)
+		return err
+	})
+	return login, err
+}
+
+// fenceAndEmpty locks everyone else out of a place, deletes its keys, and raises the store's revision past the floor.
+func fenceAndEmpty(ctx context.Context, store catalog.Store, place datastore.Place, floor int64) (datastore.Login, error) {
+	login, err := fence(ctx, store.FenceToErase, place)
+	if err != nil {
+		return login, err
+	}
+	log.FromContext(ctx).Info("Emptying the target, and raising its revision", "dataStore", store.Name, "revision", floor)
+	return login, store.Empty(ctx, login, floor)
+}
+
+// prepareTarget shows that the pods could log in at the target. A migration also raises its revision now, which can take minutes.
+func (s step) prepareTarget(ctx context.Context, _ *task.Progress) error {
+	if isInPlace(s.placement()) {
+		return nil
+	}
+	store, place, err := s.target(ctx)
+	if err != nil {
+		return err
+	}
+	if err := untilServed(func() error { return store.Claim(ctx, place) }); err != nil {
+		return err
+	}
+	connection, err := store.Connection(place.Tenant, nil, time.Now())
+	if err != nil {
+		return err
+	}
+	if err := store.ProveLogin(ctx, place.Tenant, connection); err != nil {
+		return err
+	}
+	if transfer := s.placement().Transfer; transfer.Restore == "" {
+		_, err = fenceAndEmpty(ctx, store, place, transfer.Floor)
+	}
+	return err
+}
+
+// recheckBackup shows that the backup is still the one that was verified, and that the store takes a fence.
+// It stalls if the backup has gone or changed, which ends the transfer.
+func (s step) recheckBackup(ctx context.Context, from backup.Location) error {
+	exists, err := from.Exists(ctx)
+	if err != nil {
+		return err
+	}
+	if !exists {
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s has gone since it was verified.", from)
+	}
+	if err := s.readVerified(ctx, from, func(datastore.Record) error { return nil }); err != nil {
+		return err
+	}
+	store, place, err := s.target(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := fence(ctx, store.FenceToErase, place); err != nil {
+		verdict := plane.VerdictOf(err)
+		verdict.State = plane.Retrying // to end the transfer would only begin it again, and stop the pods each time
+		return verdict
+	}
+	return nil
+}
+
+// readVerified visits the backup's records, and fails at their end if they are not those that were verified.
+func (s step) readVerified(ctx context.Context, from backup.Location, visit func(datastore.Record) error) error {
+	summary, err := from.Read(ctx, visit)
+	if err == nil && summary.Checksum != s.placement().Transfer.Checksum {
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s has changed since it was verified.", from)
+	}
+	return err
+}
+
+// copyFromBackup replaces the target's keys with the backup's.
+func (s step) copyFromBackup(ctx context.Context, from backup.Location, progress *task.Progress) error {
+	exists, err := from.Exists(ctx)
+	if err != nil {
+		return err
+	}
+	if !exists {
+		return missing(from)
+	}
+	total, err := from.Count(ctx)
+	if err != nil {
+		return err
+	}
+	progress.Total.Store(total)
+	return s.fillTarget(ctx, s.placement().Transfer.Floor, progress, func(visit func(datastore.Record) error) error {
+		return s.readVerified(ctx, from, visit)
+	})
+}
+
+// copyFromSource replaces the target's keys with those in the store in use, which it fences first.
+func (s step) copyFromSource(ctx context.Context, progress *task.Progress) error {
+	source, err := s.Stores.Ready(ctx, s.placement().Store)
+	if err != nil {
+		return err
+	}
+	login, err := fence(ctx, source.FenceToRead, s.tenant().Place(datastore.ForData))
+	if err != nil {
+		return err
+	}
+	from, err := source.Open(ctx, login)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	revision, total, err := from.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	progress.Total.Store(total)
+	// The source has gone on since the plan. A floor of zero stays: the user has accepted a lower revision.
+	floor := s.placement().Transfer.Floor
+	if floor != 0 {
+		floor = revision
+	}
+	err = s.fillTarget(ctx, floor, progress, func(visit func(datastore.Record) error) error { return from.Scan(ctx, revision, visit) })
+	if copied := progress.Done.Load(); err == nil && copied != total {
+		return fmt.Errorf("the source counted %d keys, and gave %d", total, copied)
+	}
+	return err
+}
+
+// fillTarget empties the target, and gives it the records.
+func (s step) fillTarget(ctx context.Context, floor int64, progress *task.Progress, records archive.Source) error {
+	store, place, err := s.target(ctx)
+	if err != nil {
+		return err
+	}
+	login, err := fenceAndEmpty(ctx, store, place, floor)
+	if err != nil {
+		return err
+	}
+	into, err := store.Open(ctx, login)
+	if err != nil {
+		return err
+	}
+	defer into.Close()
+	log.FromContext(ctx).Info("Writing the keys", "dataStore", store.Name, "keys", progress.Total.Load())
+	written, err := writeAll(ctx, into, records, progress)
+	if err != nil {
+		return err
+	}
+	log.FromContext(ctx).Info("Reading the keys back", "dataStore", store.Name)
+	return readBack(ctx, into, written)
+}
+
+func writeAll(ctx context.Context, into *datastore.Keyspace, records archive.Source, progress *task.Progress) (tally, error) {
+	var written tally
+	group, writing := errgroup.WithContext(ctx)
+	group.SetLimit(writers)
+	if into.IsKine {
+		// When writes overlap, kine may fill the gap in its ids that one of them is about to take, and on MySQL that write then fails.
+		group.SetLimit(1)
+	}
+	readErr := records(func(record datastore.Record) error {
+		group.Go(func() error {
+			progress.Done.Add(1)
+			return into.Put(writing, record)
+		})
+		written.add(record)
+		return writing.Err()
+	})
+	if err := group.Wait(); err != nil {
+		return written, err
+	}
+	return written, readErr
+}
+
+func readBack(ctx context.Context, from *datastore.Keyspace, written tally) error {
+	revision, _, err := from.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	var found tally
+	err = from.Scan(ctx, revision, func(record datastore.Record) error {
+		found.add(record)
+		return nil
+	})
+	if err == nil && found != written {
+		return fmt.Errorf("%d keys were written, and the %d that were read back differ from them", written.count, found.count)
+	}
+	return err
+}
+
+// A tally sums up records in any order, since stores sort differently. It leaves out those that may expire meanwhile.
+type tally struct {
+	count int64
+	sum   [sha256.Size]byte
+}
+
+func (t *tally) add(record datastore.Record) {
+	if record.TTL != 0 {
+		return
+	}
+	value := sha256.Sum256(record.Value)
+	both := sha256.Sum256(append(value[:], record.Key...))
+	subtle.XORBytes(t.sum[:], t.sum[:], both[:])
+	t.count++
+}

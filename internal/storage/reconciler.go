@@ -1,0 +1,152 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/keyring"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/status"
+	"github.com/hangar-capi/hangar/internal/task"
+)
+
+// A Reconciler does the I/O of each phase, and saves each transition.
+type Reconciler struct {
+	Keyring keyring.Keyring
+	Stores  *catalog.Catalog
+	// Tasks runs the work that outlasts a pass. Only verifying a backup has a result.
+	Tasks *task.Runner[VerifiedBackup]
+	Now   func() time.Time
+}
+
+// Inputs are what one pass knows of a control plane.
+type Inputs struct {
+	Spec   *plane.Plane
+	Record plane.Record
+	// IsRestoreWithdrawn is as in Request.
+	IsRestoreWithdrawn bool
+	Exposure           plane.Exposure
+	// Pods is nil if they could not be looked at.
+	Pods *plane.Pods
+}
+
+func (in Inputs) request() Request {
+	return Request{
+		Store:              in.Spec.DataStore,
+		Schema:             in.Spec.Spec.DataStoreSchema,
+		User:               in.Spec.Spec.DataStoreUsername,
+		Overrides:          in.Spec.WantedPlacement("").Overrides,
+		Restore:            RestoreDigest(in.Spec.Restore),
+		IsRestoreWithdrawn: in.IsRestoreWithdrawn,
+		Retry:              in.Spec.Retry,
+		HasServed:          in.Record.Served,
+	}
+}
+
+func (in Inputs) arePodsGone() bool { return in.Pods != nil && in.Pods.AreGone() }
+
+// A Result is how the data stands after one pass.
+type Result struct {
+	status.Storage
+	// Placement is nil if it could not be read.
+	Placement *plane.Placement
+	// HasData is true if an empty place would be a loss.
+	HasData bool
+	// Hold keeps the pods down and the place unclaimed, and says why. Its state is Unknown if nothing does.
+	Hold plane.Verdict
+	// Restored is the digest of the backup in spec.restore, once that has been restored.
+	Restored string
+}
+
+// A step is the work on one placement. It is a value, so a task may keep it after the pass has ended.
+type step struct {
+	*Reconciler
+	Inputs
+	keys keyring.Keys
+}
+
+func (s step) placement() plane.Placement { return s.keys.Placement }
+func (s step) tenant() datastore.Tenant   { return s.keys.Tenant(s.Spec.Identity) }
+
+// Reconcile makes every transition that can be made now. The keys may come from a cache.
+func (r *Reconciler) Reconcile(ctx context.Context, in Inputs, cached keyring.Keys) Result {
+	request, key := in.request(), in.Spec.Self()
+	if request.isMet(cached.Placement) && !r.Tasks.Has(key) {
+		return resultOf(cached.Placement, request, Facts{})
+	}
+	keys, err := r.Keyring.ReadLive(ctx, in.Spec.Identity)
+	if err != nil {
+		return Result{Storage: status.Storage{Verdict: plane.VerdictOf(err)}}
+	}
+	for {
+		current := keys.Placement
+		facts := step{Reconciler: r, Inputs: in, keys: keys.Keys}.work(ctx)
+		facts.ArePodsGone = in.arePodsGone()
+		next := Next(current, request, facts)
+		if equality.Semantic.DeepEqual(next, current) {
+			return resultOf(current, request, facts)
+		}
+		// The task of a transfer that is given up must have ended before the pods come back.
+		isAbandoned := current.IsTransferring() && !next.IsTransferring() && !facts.HasSucceeded
+		if isAbandoned {
+			r.Tasks.Stop(key)
+		}
+		keys, err = r.Keyring.SavePlacement(ctx, keys, next)
+		if err != nil {
+			facts.Verdict = plane.VerdictOf(err)
+			return resultOf(current, request, facts)
+		}
+		log.FromContext(ctx).Info("The placement of the data has changed", "dataStore", next.Store, "wantedDataStore", request.Store,
+			"formerPhase", PhaseOf(current, request, facts.ArePodsGone), "phase", PhaseOf(next, request, facts.ArePodsGone), "leftovers", len(next.Leftovers))
+	}
+}
+
+// work does the I/O of the phase that the placement is in.
+func (s step) work(ctx context.Context) Facts {
+	request, placement := s.request(), s.placement()
+	if request.withdraws(placement) {
+		return Facts{}
+	}
+	switch phase := PhaseOf(placement, request, s.arePodsGone()); phase {
+	case v1alpha2.TransferPreparing:
+		return s.prepare()
+	case v1alpha2.TransferStopping:
+		return s.awaitPods()
+	case v1alpha2.TransferRechecking:
+		return s.recheck(ctx)
+	case v1alpha2.TransferCopying:
+		return s.copy(ctx)
+	default:
+		return s.workAtRest(ctx, phase)
+	}
+}
+
+func resultOf(p plane.Placement, r Request, f Facts) Result {
+	result := Result{Placement: &p, HasData: r.hasData(p)}
+	result.Verdict = f.Verdict
+	result.DataStoreName = p.Store
+	if r.needsPodsDown(p) {
+		result.Hold = cmp.Or(f.Verdict, plane.Retry(v1alpha2.ReasonRestoring, "The data is not ready to be served."))
+	}
+	if slices.Contains(p.Restored, r.Restore) {
+		result.Restored = r.Restore
+		result.IsRestored = !r.IsRestoreWithdrawn
+	}
+	phase := PhaseOf(p, r, f.ArePodsGone)
+	if phase == Settled {
+		return result
+	}
+	result.Transfer = &v1alpha2.TransferStatus{Kind: v1alpha2.TransferMigration, Phase: phase, DataStoreName: r.Store, Keys: f.Keys, TotalKeys: f.TotalKeys}
+	if r.pendingRestore(p) != "" || p.Damaged {
+		result.Transfer.Kind = v1alpha2.TransferRestore
+	}
+	return result
+}

@@ -1,0 +1,107 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/task"
+)
+
+// stopTimeout is how long past its deadline a pod may stay, as on a dead node, before the transfer stops waiting in silence.
+const stopTimeout = 10 * time.Minute
+
+// prepare is the work of Preparing: all that can be done while the source serves.
+// The task keeps its turn, so that no transfer has to queue once its API is down.
+func (s step) prepare() Facts {
+	preparing := s.runTask(v1alpha2.TransferPreparing, "", s.prepareTarget)
+	return s.factsOf(preparing, "The target is being prepared, or other transfers come first.")
+}
+
+// awaitPods is the work of Stopping. The hold in the Result is what stops them.
+func (s step) awaitPods() Facts {
+	isStuck := s.Pods != nil && s.Pods.Leaving > 0 && s.Now().Sub(s.Pods.LeavingUntil) > stopTimeout
+	if isStuck {
+		return Facts{HasFailed: true, Verdict: plane.Retry(v1alpha2.ReasonTimedOut, "The control plane's pods do not stop.")}
+	}
+	return Facts{Verdict: s.underWay("Waiting for the pods to stop.")}
+}
+
+// recheck is the work of Rechecking: everything that can fail before a restore erases the data.
+func (s step) recheck(ctx context.Context) Facts {
+	from, err := s.locate(ctx, s.Spec)
+	if err != nil {
+		return Facts{Verdict: plane.VerdictOf(err)}
+	}
+	checking := s.runTask(v1alpha2.TransferRechecking, s.inputsOf(from), func(ctx context.Context, _ *task.Progress) error {
+		return s.recheckBackup(ctx, from)
+	})
+	return s.factsOf(checking, "The API is down. The backup is being read once more, and the data has not been touched.")
+}
+
+// copy is the work of Copying.
+func (s step) copy(ctx context.Context) Facts {
+	transfer := s.placement().Transfer
+	inputs, work := "", s.copyFromSource
+	if transfer.Restore != "" {
+		from, err := s.locate(ctx, s.Spec)
+		if err != nil {
+			return Facts{Verdict: plane.VerdictOf(err)}
+		}
+		inputs = s.inputsOf(from)
+		work = func(ctx context.Context, progress *task.Progress) error { return s.copyFromBackup(ctx, from, progress) }
+	}
+	copying := s.runTask(v1alpha2.TransferCopying, inputs, work)
+	facts := s.factsOf(copying, copyProgress(transfer.Floor, copying.Done))
+	facts.Keys, facts.TotalKeys = copying.Done, copying.Total
+	return facts
+}
+
+func copyProgress(floor, copied int64) string {
+	if floor > 0 && copied == 0 {
+		return fmt.Sprintf("The API is down. The store's revision is being raised to %d, which takes etcd one write for each.", floor)
+	}
+	return fmt.Sprintf("The API is down. Keys copied: %d.", copied)
+}
+
+// inputsOf covers what a person may correct about a restore that fails. A Secret that is merely refreshed restarts nothing that runs.
+func (s step) inputsOf(from backup.Location) string {
+	return kube.Digest([]byte(from.URL), []byte(from.SecretVersions), []byte(s.Spec.Retry))
+}
+
+// runTask runs the work of one phase of the transfer. A restore's is tried until it succeeds, and a migration's once.
+func (s step) runTask(phase v1alpha2.TransferPhase, inputs string, work func(context.Context, *task.Progress) error) task.Status[VerifiedBackup] {
+	transfer := s.placement().Transfer
+	return s.Tasks.Run(s.Spec.Self(), task.Task[VerifiedBackup]{
+		Name:      string(phase),
+		ID:        transfer.ID + string(phase),
+		Inputs:    cmp.Or(inputs, s.Spec.Retry),
+		Retries:   transfer.Restore != "",
+		KeepsTurn: phase != v1alpha2.TransferCopying,
+		Work: func(ctx context.Context, progress *task.Progress) (VerifiedBackup, error) {
+			return VerifiedBackup{}, work(ctx, progress)
+		},
+	})
+}
+
+func (s step) factsOf(running task.Status[VerifiedBackup], progress string) Facts {
+	return Facts{
+		HasSucceeded: running.HasSucceeded(),
+		HasFailed:    running.HasEnded && running.Err != nil,
+		Verdict:      plane.VerdictOr(running.Err, s.underWay(progress)),
+	}
+}
+
+// underWay is the verdict on a transfer in which nothing has failed.
+func (s step) underWay(progress string) plane.Verdict {
+	placement := s.placement()
+	if placement.Transfer.Restore != "" {
+		return plane.Retry(v1alpha2.ReasonRestoring, "The backup is being restored into DataStore %s. %s", placement.Transfer.To, progress)
+	}
+	return plane.Retry(v1alpha2.ReasonMigrating, "The data is on its way from DataStore %s to %s. %s", placement.Store, placement.Transfer.To, progress)
+}
