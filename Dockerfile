@@ -1,16 +1,14 @@
-# make dist builds the same program into an image without Docker. This file is for those who prefer docker build.
+# make dist builds the same image without Docker. This file is for those who prefer docker build.
+# The files of both come from hack/release.
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
-COPY main.go ./
-COPY api api
-COPY controllers controllers
-COPY internal internal
+COPY . .
 ARG TARGETARCH
-RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -ldflags='-s -w' -o /hangar .
+RUN go run ./hack/dist -arch=$TARGETARCH -layer=/layer.tar && mkdir /rootfs && tar --extract --preserve-permissions --file=/layer.tar --directory=/rootfs
 
-FROM gcr.io/distroless/static:nonroot
-COPY --from=build /hangar /hangar
+FROM scratch
+COPY --from=build /rootfs /
 USER 65532:65532
 ENTRYPOINT ["/hangar"]

@@ -27,15 +27,15 @@ test: ## Run the unit tests, and the integration tests on a real kube-apiserver 
 
 # TestEveryProvidersSchema has one goroutine, and would take the detector minutes.
 test-race: ## Run the concurrent code under the race detector. Needs a C compiler.
-	CGO_ENABLED=1 $(TEST) -race -skip TestEveryProvidersSchema $(addprefix ./internal/,backup datastore/etcd dial infra keyring kube pacing rollout tenant)
-	CGO_ENABLED=1 $(TEST) -race -timeout 30m -run '^Test(RolloutsThat|NewPodTakes|DependentsShare|RestoreOfOne|AFailedMigration|LeadershipIs|GateHolds)' ./controllers
+	CGO_ENABLED=1 $(TEST) -race -skip TestEveryProvidersSchema $(addprefix ./internal/,backup datastore/catalog datastore/etcd dial infra keyring pacing rollout storage task tenant)
+	CGO_ENABLED=1 $(TEST) -race -timeout 30m -run '^Test(RolloutsThat|NewPodTakes|DependentsShare|RestoreOfOne|AFailedMigration|LeadershipIs|GateHolds|ARestoreOutlasts)' ./controllers/... ./internal/kube
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.
 	$(E2E) -timeout 45m -ginkgo.label-filter='!slow && $(NOT_APART)' -ginkgo.focus="$$FOCUS"
 
 e2e-full: lab-preflight databases ## Run the slow scenarios too, and the upgrade.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='$(NOT_APART)' -ginkgo.focus="$$FOCUS"
-	test -n "$$FOCUS" || $(TEST) -timeout 1h ./controllers -slow
+	test -n "$$FOCUS" || $(TEST) -timeout 1h ./controllers/controlplane -slow
 	test -n "$$FOCUS" || $(MAKE) e2e-upgrade
 
 e2e-upgrade: lab-preflight ## Upgrade 20 clusters from the first release, which is built from git's history.
@@ -58,6 +58,7 @@ generate: ## Write the deep copies, the CRDs, the manager's role, the chart's co
 	$(TOOL) controller-gen rbac:roleName=hangar-manager paths=./controllers/... output:rbac:dir=config/rbac
 	go run ./hack/finishcrds config/crd/bases/*.yaml
 	cp config/crd/bases/*.yaml $(addprefix config/rbac/,role.yaml manager.yaml kubeadm-bootstrap.yaml) charts/hangar/generated/
+	cp config/manager/deployment.yaml charts/hangar/generated/manager/
 	go run ./hack/docs .
 
 check-generated: generate ## Fail if a generated file, or go.mod, is not as committed.

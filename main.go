@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"runtime/debug"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -56,10 +55,6 @@ func runManager() error {
 	flag.Parse()
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
-	}
-	// The heap is mostly a cache that lives on, so collecting sooner costs little.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(25)
 	}
 	logger := zap.New(zap.UseFlagOptions(&logging))
 	log.SetLogger(logger)

@@ -39,7 +39,7 @@ func TestMetricsFollowAControlPlane(t *testing.T) {
 	tenant.Serve()
 	s.Eventually(series).Should(And(Not(ContainElement(ContainSubstring("EndpointAllocated"))), ContainElements(
 		"hangar_control_plane_stage[demo Done] 1", "hangar_control_plane_condition[Available demo] 1", HavePrefix("hangar_control_plane_time_to_ready_seconds"), HavePrefix("hangar_certificate_expiry"))))
-	deleteTenant(tenant)
+	testenv.DeleteTenant(tenant)
 	s.Eventually(series).Should(BeEmpty())
 }
 

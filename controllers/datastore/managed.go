@@ -63,7 +63,8 @@ func (r *Reconciler) applyInTurn(ctx context.Context, store *hangarv1.DataStore)
 	if hasNewDefault && !running.IsRolling {
 		r.newImage.Lock()
 		defer r.newImage.Unlock()
-		if awaited, err = members.OtherRollingTo(ctx, r.Host, r.Mirror.EtcdImage()); err != nil {
+		awaited, err = members.OtherRollingTo(ctx, r.Host, r.Mirror.EtcdImage())
+		if err != nil {
 			return managed.Applied{}, store.Name, err
 		}
 	}

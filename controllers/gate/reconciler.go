@@ -58,7 +58,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 func (r *Reconciler) gateOf(ctx context.Context, cluster *clusterv1.Cluster, now time.Time) (g gate.Gate, ours bool, err error) {
 	key := types.NamespacedName{Namespace: cluster.Namespace, Name: cluster.Spec.ControlPlaneRef.Name}
 	kcp, err := kube.GetCached[v1alpha2.KamajiControlPlane](ctx, r.Host, key)
-	if err != nil || annotations.IsPaused(cluster, cluster) || kcp != nil && annotations.HasPaused(kcp) {
+	isControlPlanePaused := kcp != nil && annotations.HasPaused(kcp)
+	if err != nil || annotations.IsPaused(cluster, cluster) || isControlPlanePaused {
 		return g, false, err
 	}
 	if kcp != nil {

@@ -64,7 +64,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	case pod.DeletionTimestamp != nil || hasStoppedRunning:
 		return reconcile.Result{}, r.removeSlices(ctx, pod)
 	case kube.IsReady(*pod):
-		if err := r.removeSlices(ctx, pod); err != nil || gate.Reason != string(v1alpha2.ReasonAgentsLate) {
+		err := r.removeSlices(ctx, pod)
+		if err != nil || gate.Reason != string(v1alpha2.ReasonAgentsLate) {
 			return reconcile.Result{}, err
 		}
 		return r.awaitLateAgent(ctx, pod)

@@ -40,7 +40,8 @@ type cloud struct {
 func Run(ctx context.Context, l lab.Lab, cluster lab.Cluster) error {
 	config, err := cluster.Config()
 	scheme, schemeErr := controllers.Scheme()
-	if err = errors.Join(err, schemeErr); err != nil {
+	err = errors.Join(err, schemeErr)
+	if err != nil {
 		return err
 	}
 	mgr, err := manager.New(config, manager.Options{Scheme: scheme, Metrics: metricsserver.Options{BindAddress: "0"}})

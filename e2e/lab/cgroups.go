@@ -59,7 +59,8 @@ func joinCgroup(group string) error {
 	if strings.HasPrefix(group, cgroupRoot+"/cpuset/") && !preflight.IsCgroupV2() {
 		for _, setting := range []string{"cpuset.cpus", "cpuset.mems"} { // a new cpuset is empty, and takes no process
 			inherited, err := os.ReadFile(filepath.Join(group, "..", setting))
-			if err = errors.Join(err, os.WriteFile(filepath.Join(group, setting), inherited, 0)); err != nil {
+			err = errors.Join(err, os.WriteFile(filepath.Join(group, setting), inherited, 0))
+			if err != nil {
 				return err
 			}
 		}
@@ -90,7 +91,8 @@ func mountCgroups() error {
 		return joinCgroup(cgroupRoot + "/init")
 	}
 	own, err := ownCgroups()
-	if err = errors.Join(err, unix.Mount("tmpfs", cgroupRoot, "tmpfs", 0, "")); err != nil {
+	err = errors.Join(err, unix.Mount("tmpfs", cgroupRoot, "tmpfs", 0, ""))
+	if err != nil {
 		return err
 	}
 	for controllers := range own {

@@ -100,11 +100,12 @@ func (c Cluster) Start(ctx context.Context) error {
 			"PODS": fmt.Sprintf("10.%d.0.0/16", 240+c.index), "SERVICES": fmt.Sprintf("10.%d.0.0/16", 97+c.index),
 		}
 		images, err := managementImages(ctx)
-		if err = errors.Join(err, c.Load(ctx, images...), c.SetPodRange(values["PODS"]),
+		err = errors.Join(err, c.Load(ctx, images...), c.SetPodRange(values["PODS"]),
 			c.WriteFile("/etc/kubernetes/audit/policy.yaml", []byte(auditPolicy)),
 			c.WriteFile("/etc/kubeadm.yaml", []byte(os.Expand(kubeadmConfig, func(name string) string { return values[name] }))),
 			ip(ctx, "-n "+c.lab.netns("net")+" route replace "+c.BalancerPrefix()+".0.0/16 via "+c.Address(),
-				"-n "+c.lab.netns("net")+" route replace "+values["SERVICES"]+" via "+c.Address())); err != nil {
+				"-n "+c.lab.netns("net")+" route replace "+values["SERVICES"]+" via "+c.Address()))
+		if err != nil {
 			return err
 		}
 		if _, err := c.Run(ctx, "kubeadm", "init", "--config", "/etc/kubeadm.yaml"); err != nil {

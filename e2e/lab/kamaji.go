@@ -49,7 +49,8 @@ func (n Node) push(ctx context.Context, archive string) error {
 	_, path, _ := strings.Cut(manifest[0].RepoTags[0], "/")
 	target, err := name.ParseReference(NodeRegistry + "/" + path)
 	image, imageErr := tarball.ImageFromPath(archive, nil)
-	if err = errors.Join(err, imageErr); err != nil {
+	err = errors.Join(err, imageErr)
+	if err != nil {
 		return err
 	}
 	return remote.Write(target, image, remote.WithContext(ctx), remote.WithTransport(&http.Transport{DialContext: n.Dial}))
@@ -62,12 +63,14 @@ func (c Cluster) InstallKamaji(ctx context.Context, program, chart string) error
 	tools, toolsErr := toolbox.Deployers(ctx)
 	admin, adminErr := c.Client()
 	copied := filepath.Join(c.lab.Dir(), "kamaji-chart")
-	if err = errors.Join(err, toolsErr, adminErr, os.CopyFS(copied, os.DirFS(chart)), withoutDependencies(filepath.Join(copied, "Chart.yaml"))); err != nil {
+	err = errors.Join(err, toolsErr, adminErr, os.CopyFS(copied, os.DirFS(chart)), withoutDependencies(filepath.Join(copied, "Chart.yaml")))
+	if err != nil {
 		return err
 	}
 	manifests, err := toolbox.Output(exec.CommandContext(ctx, filepath.Join(tools, "helm"), "template", "kamaji", copied, "--namespace=kamaji-system", "--include-crds",
 		"--set=telemetry.disabled=true,resources=null,image.repository=localhost/kamaji,image.tag=peer,image.pullPolicy=IfNotPresent,podSecurityContext.runAsUser=65532"))
-	if err = errors.Join(err, c.Load(ctx, archive), c.WriteFile("/etc/kamaji.yaml", []byte(manifests))); err != nil {
+	err = errors.Join(err, c.Load(ctx, archive), c.WriteFile("/etc/kamaji.yaml", []byte(manifests)))
+	if err != nil {
 		return err
 	}
 	if _, err := c.Run(ctx, "sh", "-c", "kubectl create namespace kamaji-system && kubectl apply --server-side --filename /etc/kamaji.yaml"); err != nil {
@@ -83,7 +86,8 @@ func (c Cluster) InstallKamaji(ctx context.Context, program, chart string) error
 func withoutDependencies(file string) error {
 	text, err := os.ReadFile(file)
 	var chart map[string]any
-	if err = errors.Join(err, yaml.Unmarshal(text, &chart)); err != nil {
+	err = errors.Join(err, yaml.Unmarshal(text, &chart))
+	if err != nil {
 		return err
 	}
 	delete(chart, "dependencies")

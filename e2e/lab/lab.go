@@ -113,7 +113,8 @@ func (l Lab) Down() error {
 	for _, node := range nodes {
 		err = errors.Join(err, node.Remove())
 	}
-	if err = errors.Join(err, listErr, removeNetns(l.netns("net"))); err != nil {
+	err = errors.Join(err, listErr, removeNetns(l.netns("net")))
+	if err != nil {
 		return fmt.Errorf("removing lab %s: %w", l.Name, err)
 	}
 	return os.RemoveAll(l.Dir())

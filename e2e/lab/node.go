@@ -78,9 +78,10 @@ func (n Node) Boot(ctx context.Context, version string, octet int) error {
 		return err
 	}
 	groups, err := cgroupsFor(n.lab.netns(n.Name))
-	if err = errors.Join(err,
+	err = errors.Join(err,
 		os.WriteFile(n.file("cgroups"), []byte(strings.Join(groups, "\n")), 0o600),
-		os.WriteFile(n.file("path"), []byte(programs+":/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"), 0o600)); err != nil {
+		os.WriteFile(n.file("path"), []byte(programs+":/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"), 0o600))
+	if err != nil {
 		return err
 	}
 	hub, own := n.lab.netns("net"), n.lab.netns(n.Name)

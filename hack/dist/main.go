@@ -24,6 +24,7 @@ func run(ctx context.Context) error {
 	image := flag.String("image", "", "the image's name and tag")
 	arch := flag.String("arch", "", "the processor, as Go names it")
 	push := flag.Bool("push", false, "publish the image")
+	layer := flag.String("layer", "", "write only the image's files, as a tar archive of this name")
 	flag.Parse()
 	if *push && *image == "" {
 		return errors.New("set IMAGE to where the image goes, such as registry.example.com/hangar:" + release.Version)
@@ -34,6 +35,9 @@ func run(ctx context.Context) error {
 	}
 	r := release.Default(source)
 	r.Image, r.Arch = cmp.Or(*image, r.Image), cmp.Or(*arch, r.Arch)
+	if *layer != "" {
+		return r.WriteLayer(ctx, *layer)
+	}
 	if err := r.Build(ctx); err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ type Spec struct {
 
 // Write stores the image as a docker archive, under each of the tags.
 func (s Spec) Write(archive string, tags ...string) error {
-	content, err := s.layer()
+	content, err := s.Layer()
 	if err != nil {
 		return fmt.Errorf("packing the layer: %w", err)
 	}
@@ -64,7 +64,8 @@ func (s Spec) Write(archive string, tags ...string) error {
 	return tarball.MultiWriteToFile(archive, images)
 }
 
-func (s Spec) layer() ([]byte, error) {
+// Layer packs the files as a tar archive.
+func (s Spec) Layer() ([]byte, error) {
 	headers := map[string]*tar.Header{"/tmp": {Typeflag: tar.TypeDir, Mode: 0o1777}}
 	for target, file := range s.Files {
 		switch {

@@ -32,12 +32,14 @@ func (r Release) writeChart() error {
 		if replacer, ok := filled[name]; ok {
 			content = []byte(replacer.Replace(string(content)))
 		}
-		if err = errors.Join(err, archive.WriteHeader(&tar.Header{Name: "hangar/" + name, Mode: 0o644, Size: int64(len(content))})); err == nil {
+		err = errors.Join(err, archive.WriteHeader(&tar.Header{Name: "hangar/" + name, Mode: 0o644, Size: int64(len(content))}))
+		if err == nil {
 			_, err = archive.Write(content)
 		}
 		return err
 	})
-	if err = errors.Join(err, archive.Close(), compressor.Close()); err != nil {
+	err = errors.Join(err, archive.Close(), compressor.Close())
+	if err != nil {
 		return err
 	}
 	return os.WriteFile(r.Chart(), packed.Bytes(), 0o644)

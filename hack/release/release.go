@@ -118,33 +118,58 @@ func Kustomize(dir string) ([]byte, error) {
 	return resources.AsYaml()
 }
 
+// imageConfig is how the image is run. The Dockerfile has to repeat it, and a test compares the two.
+var imageConfig = v1.Config{Entrypoint: []string{"/hangar"}, User: "65532:65532"}
+
 func (r Release) writeImage(ctx context.Context) error {
+	spec, err := r.imageSpec(ctx)
+	if err != nil {
+		return err
+	}
+	return spec.Write(r.Archive(), r.Image)
+}
+
+// WriteLayer stores the image's files as a tar archive, from which the Dockerfile makes the same image.
+func (r Release) WriteLayer(ctx context.Context, file string) error {
+	spec, err := r.imageSpec(ctx)
+	if err != nil {
+		return err
+	}
+	layer, err := spec.Layer()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(file, layer, 0o644)
+}
+
+// imageSpec builds the program, and is the one recipe of the image.
+func (r Release) imageSpec(ctx context.Context) (image.Spec, error) {
 	// The program stays in the cache, where the next build finds it up to date.
 	program := filepath.Join(toolbox.CacheDir(), "build", r.Arch, "hangar")
 	unlock, err := toolbox.Lock(program + ".lock")
 	if err != nil {
-		return err
+		return image.Spec{}, err
 	}
 	defer unlock()
 	build := toolbox.Go(ctx, r.Source, "build", "-ldflags=-s -w", "-o", program, ".")
 	build.Env = append(build.Env, "GOOS=linux", "GOARCH="+r.Arch)
 	if _, err := toolbox.Output(build); err != nil {
-		return err
+		return image.Spec{}, err
 	}
 	content, err := os.ReadFile(program)
 	if err != nil {
-		return err
+		return image.Spec{}, err
 	}
 	return image.Spec{
 		Arch: r.Arch, Compression: gzip.BestSpeed,
-		Config: v1.Config{Entrypoint: []string{"/hangar"}, User: "65532:65532", Labels: map[string]string{
+		Config: v1.Config{Entrypoint: imageConfig.Entrypoint, User: imageConfig.User, Labels: map[string]string{
 			"org.opencontainers.image.title": "hangar", "org.opencontainers.image.version": r.Version, "org.opencontainers.image.licenses": "Apache-2.0",
 		}},
 		Files: map[string]image.File{
 			"/hangar":                            {Content: content, Executable: true},
 			"/etc/ssl/certs/ca-certificates.crt": {Content: publicRoots()},
 		},
-	}.Write(r.Archive(), r.Image)
+	}, nil
 }
 
 // publicRoots are Mozilla's, and not the build machine's, which may trust a company's proxy.

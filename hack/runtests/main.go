@@ -40,7 +40,8 @@ func run() error {
 		return err
 	}
 	skipped, err := report(events, os.Stdout)
-	if err = errors.Join(err, cmd.Wait()); err != nil {
+	err = errors.Join(err, cmd.Wait())
+	if err != nil {
 		return err
 	}
 	if len(skipped) > 0 && os.Getenv("CI") != "" {

@@ -8,8 +8,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/gofrs/flock"
 )
 
 // CacheDir holds everything installed here: $HANGAR_CACHE, or hangar in the user's cache folder.
@@ -28,16 +29,11 @@ func CacheDir() string {
 
 // RepositoryRoot finds the checkout that the working directory is in.
 func RepositoryRoot() (string, error) {
-	dir, err := os.Getwd()
+	file, err := Output(exec.Command("go", "env", "GOMOD"))
 	if err != nil {
 		return "", err
 	}
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "hack", "toolbox")); err == nil {
-			return dir, nil
-		}
-	}
-	return "", fmt.Errorf("the working directory is not inside a checkout of Hangar")
+	return filepath.Dir(strings.TrimSpace(file)), nil
 }
 
 // Shared returns a path in the optional folder of reference material beside the checkout, and whether it exists.
@@ -83,15 +79,11 @@ func Lock(path string) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o644)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
-		_ = file.Close()
+	lock := flock.New(path)
+	if err := lock.Lock(); err != nil {
 		return nil, fmt.Errorf("locking %s: %w", path, err)
 	}
-	return func() { _ = file.Close() }, nil
+	return func() { _ = lock.Unlock() }, nil
 }
 
 // Output runs a command and returns what it printed. A failure carries the end of its output.

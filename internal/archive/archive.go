@@ -103,7 +103,8 @@ func encode(to io.Writer, header Header, records Source) (checksum string, err e
 	_ = field(text)
 	var count int64
 	if err := records(func(record datastore.Record) error {
-		if count++; len(record.Key) > longestKey || len(record.Value) > largestValue {
+		count++
+		if len(record.Key) > longestKey || len(record.Value) > largestValue {
 			return fmt.Errorf("the key %.100q is longer than %d bytes, or its value than %d", record.Key, longestKey, largestValue)
 		}
 		_ = field([]byte(record.Key))
@@ -221,7 +222,8 @@ func (d *decoder) ReadByte() (byte, error) { return append(d.bytes(1), 0)[0], d.
 
 func (d *decoder) number(largest int64) int64 {
 	value, err := binary.ReadUvarint(d)
-	if d.err = err; err == nil && value > uint64(largest) {
+	d.err = err
+	if err == nil && value > uint64(largest) {
 		d.err = fmt.Errorf("it has a size of %d where at most %d is accepted", value, largest)
 	}
 	return int64(value)

@@ -46,7 +46,8 @@ func Locate(ctx context.Context, h kube.Host, watcher *kube.SecretWatcher, depen
 		if err != nil {
 			return Location{}, err
 		}
-		if secrets = append(secrets, secret); secret == nil {
+		secrets = append(secrets, secret)
+		if secret == nil {
 			return Location{}, plane.Stall(v1alpha2.ReasonSecretMissing, "Secret %s, which the backup's secretName or encryptionSecretName names, does not exist.", name)
 		}
 	}

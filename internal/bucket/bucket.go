@@ -3,7 +3,6 @@ package bucket
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,7 @@ import (
 
 	"gocloud.dev/blob"
 	"gocloud.dev/gcerrors"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/hangar-capi/hangar/internal/dial"
 )
@@ -53,7 +53,8 @@ func Open(ctx context.Context, network dial.Network, at URL, credentials Credent
 		TLSHandshakeTimeout: 10 * time.Second, ResponseHeaderTimeout: silence, IdleConnTimeout: silence,
 	}}
 	if ca := credentials["ca.crt"]; len(ca) > 0 {
-		if b.transport.TLSClientConfig.RootCAs = x509.NewCertPool(); !b.transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(ca) {
+		b.transport.TLSClientConfig.RootCAs, err = cert.NewPoolFromBytes(ca)
+		if err != nil {
 			return nil, errors.New("its ca.crt holds no certificate")
 		}
 	}
@@ -86,7 +87,8 @@ func (b *Bucket) Upload(ctx context.Context, path string, write func(io.Writer) 
 	if err != nil {
 		return err
 	}
-	if err = write(writer); err != nil {
+	err = write(writer)
+	if err != nil {
 		abort()
 	}
 	// When the store refuses, a write fails only with a closed pipe, and the cause comes from here.

@@ -49,7 +49,8 @@ func Parse(text string) (URL, error) {
 	}
 	if text := query.Get("endpoint"); text != "" {
 		endpoint, err := url.Parse(text)
-		if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || endpoint.User != nil || strings.ContainsAny(text, "?#") {
+		isHTTP := err == nil && (endpoint.Scheme == "http" || endpoint.Scheme == "https")
+		if !isHTTP || endpoint.Host == "" || endpoint.User != nil || strings.ContainsAny(text, "?#") {
 			return URL{}, errors.New("must have an endpoint that starts with https:// or http://, with no credentials and no query")
 		}
 	}

@@ -125,7 +125,8 @@ func adminKubeconfigs(scope Scope, endpoint plane.Endpoint, ca pki.Authority, cu
 	for name, leaf := range leaves {
 		credential := pki.Credential{CA: ca.Bundle(), Client: pairs.Pair(name)}
 		for suffix, server := range map[string]plane.Endpoint{".conf": endpoint, ".svc": scope.Targets.Pods.ID.ServiceEndpoint()} {
-			if files[name+suffix], err = credential.Kubeconfig(p.Cluster, leaf.User, server.URL()); err != nil {
+			files[name+suffix], err = credential.Kubeconfig(p.Cluster, leaf.User, server.URL())
+			if err != nil {
 				return nil, err
 			}
 		}

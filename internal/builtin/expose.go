@@ -88,7 +88,8 @@ func applyRoute(ctx context.Context, host kube.Host, route *gatewayv1.TLSRoute) 
 	}
 	object := &unstructured.Unstructured{Object: fields}
 	object.SetGroupVersionKind(expose.RouteKind.WithVersion(gatewayv1.GroupVersion.Version))
-	if object, err = kube.Apply(ctx, host, object); err != nil {
+	object, err = kube.Apply(ctx, host, object)
+	if err != nil {
 		return err
 	}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, route); err != nil {
@@ -105,11 +106,13 @@ func (e *Engine) listeners(ctx context.Context, host kube.Host, p *plane.Plane) 
 	}
 	key := client.ObjectKey{Namespace: p.Spec.Network.Gateway.Namespace, Name: p.Spec.Network.Gateway.Name}
 	// A manager for one namespace does not cache the Gateway's.
-	if err = host.Client.Get(ctx, key, object); client.IgnoreNotFound(err) != nil {
+	err = host.Client.Get(ctx, key, object)
+	if client.IgnoreNotFound(err) != nil {
 		err = host.Live.Get(ctx, key, object)
 	}
 	var gateway gatewayv1.Gateway
-	if err = errors.Join(client.IgnoreNotFound(err), runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &gateway)); err != nil {
+	err = errors.Join(client.IgnoreNotFound(err), runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &gateway))
+	if err != nil {
 		return nil, fmt.Errorf("reading Gateway %s: %w", key, err)
 	}
 	return gateway.Spec.Listeners, nil
@@ -117,7 +120,8 @@ func (e *Engine) listeners(ctx context.Context, host kube.Host, p *plane.Plane) 
 
 // watchIfServed watches a kind of Gateway API, and returns an empty object of it. It returns nil if the kind is not served as v1.
 func (e *Engine) watchIfServed(ctx context.Context, host kube.Host, kind schema.GroupKind) (*unstructured.Unstructured, error) {
-	if crd, err := e.Kinds.CRD(ctx, contract.CalculateCRDName(kind.Group, kind.Kind)); crd == nil {
+	crd, err := e.Kinds.CRD(ctx, contract.CalculateCRDName(kind.Group, kind.Kind))
+	if crd == nil {
 		return nil, err
 	}
 	mapping, err := host.Client.RESTMapper().RESTMapping(kind, gatewayv1.GroupVersion.Version)

@@ -28,10 +28,12 @@ func propose(p *plane.Plane, in workload.Inputs, current *appsv1.Deployment, pod
 	in.IsRolloutDue = hasOlderPod && !now.Before(p.RolloutAfter)
 
 	change = proposal{current: current, action: rollout.Asked}
-	if change.wanted, err = workload.Deployment(p, in, current); err != nil {
+	change.wanted, err = workload.Deployment(p, in, current)
+	if err != nil {
 		return proposal{}, err
 	}
-	if change.running, change.next, err = workload.Notes(p, in, current, change.wanted); err != nil {
+	change.running, change.next, err = workload.Notes(p, in, current, change.wanted)
+	if err != nil {
 		return proposal{}, err
 	}
 	progress := rollout.ProgressOf(current, pods)

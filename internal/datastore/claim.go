@@ -88,7 +88,8 @@ func (e Entry) claim() (held claim, err error) {
 	if e.Version == 0 {
 		return held, nil
 	}
-	if err = json.Unmarshal(e.Text, &held); err == nil && held.Format != claimFormat {
+	err = json.Unmarshal(e.Text, &held)
+	if err == nil && held.Format != claimFormat {
 		err = fmt.Errorf("it has format %d, and this Hangar reads format %d", held.Format, claimFormat)
 	}
 	if err != nil {

@@ -70,7 +70,8 @@ func (k *Keyspace) Scan(ctx context.Context, revision int64, visit func(Record) 
 		if page.More && len(names) > 1 {
 			names, bound = names[:len(names)-1], string(names[len(names)-1].Key)
 		}
-		if err := scan.values(ctx, names, bound); err != nil || bound == end {
+		err = scan.values(ctx, names, bound)
+		if err != nil || bound == end {
 			return err
 		}
 		from = bound
@@ -109,7 +110,8 @@ func (s *scan) values(ctx context.Context, names []*mvccpb.KeyValue, end string)
 			if err == nil {
 				err = s.visit(Record{Key: string(entry.Key[len(s.Prefix):]), Value: entry.Value, TTL: ttl})
 			}
-			if size += len(entry.Value); err != nil {
+			size += len(entry.Value)
+			if err != nil {
 				return err
 			}
 		}
@@ -150,7 +152,8 @@ func (k *Keyspace) Put(ctx context.Context, record Record) error {
 
 // lease rounds up to ten seconds, so that keys share leases.
 func (k *Keyspace) lease(ctx context.Context, ttl int64) (clientv3.LeaseID, error) {
-	if ttl = (ttl + 9) / 10 * 10; ttl == 0 {
+	ttl = (ttl + 9) / 10 * 10
+	if ttl == 0 {
 		return clientv3.NoLease, nil
 	}
 	k.mutex.Lock()

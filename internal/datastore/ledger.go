@@ -357,7 +357,8 @@ func (l *Ledger) eraseIf(ctx context.Context, schema string, isDue func(claim) b
 				return nil
 			}
 			held.Stage = erasing
-			if _, err := l.write(ctx, entry, held); err != nil && !errors.Is(err, ErrFull) {
+			_, err := l.write(ctx, entry, held)
+			if err != nil && !errors.Is(err, ErrFull) {
 				return err
 			}
 			if err := l.backend.Erase(ctx, schema, held.User); err != nil {
@@ -369,10 +370,12 @@ func (l *Ledger) eraseIf(ctx context.Context, schema string, isDue func(claim) b
 }
 
 func (l *Ledger) write(ctx context.Context, entry Entry, value claim) (_ Entry, err error) {
-	if entry.Text, err = json.Marshal(value); err != nil {
+	entry.Text, err = json.Marshal(value)
+	if err != nil {
 		return entry, err
 	}
-	if entry.Version, err = l.backend.Write(ctx, entry); err != nil {
+	entry.Version, err = l.backend.Write(ctx, entry)
+	if err != nil {
 		return entry, fmt.Errorf("writing the claim on schema %s: %w", entry.Schema, err)
 	}
 	if entry.Version == 0 {

@@ -50,10 +50,12 @@ type boundedBody struct {
 
 func (b *boundedBody) Read(buffer []byte) (int, error) {
 	count, err := b.ReadCloser.Read(buffer)
-	if b.size += count; b.size > largestReply {
+	b.size += count
+	if b.size > largestReply {
 		return 0, errTooLong
 	}
-	if b.lists.scan(buffer[:count]); b.lists.items > mostItems {
+	b.lists.scan(buffer[:count])
+	if b.lists.items > mostItems {
 		return 0, errTooManyItems
 	}
 	return count, err

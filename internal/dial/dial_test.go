@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -14,9 +15,17 @@ import (
 )
 
 // Nothing is dialled: the rule is asked by itself.
-func TestLinkLocalAddressesAreRefused(t *testing.T) {
-	for address, isRefused := range map[string]bool{"169.254.1.1:80": true, "[::ffff:169.254.1.1]:80": true, "[fe80::1%eth0]:80": true, "10.0.0.1:443": false, "[2001:db8::1]:443": false} {
-		NewWithT(t).Expect(refuseLocal("tcp", address, nil) != nil).To(Equal(isRefused), address)
+func TestLocalAndMetadataAddressesAreRefused(t *testing.T) {
+	g := NewWithT(t)
+	refused := []string{"169.254.1.1:80", "[::ffff:169.254.1.1]:80", "[fe80::1%eth0]:80", "127.0.0.1:8080", "127.9.9.9:80", "[::1]:80", "[::ffff:127.0.0.1]:80", "0.0.0.0:80", "[::]:80"}
+	for _, ip := range metadataServices {
+		refused = append(refused, net.JoinHostPort(ip.String(), "80"))
+	}
+	for _, address := range refused {
+		g.Expect(refuseLocal("tcp", address, nil)).NotTo(Succeed(), address)
+	}
+	for _, address := range []string{"10.0.0.1:443", "[2001:db8::1]:443", "[fd00::1]:443"} {
+		g.Expect(refuseLocal("tcp", address, nil)).To(Succeed(), address)
 	}
 }
 

@@ -57,7 +57,8 @@ func ports(p *plane.Plane, record plane.Record) []corev1.ServicePort {
 	port := func(name string, number, target, published int32) corev1.ServicePort {
 		port := corev1.ServicePort{Name: name, Protocol: corev1.ProtocolTCP, Port: number, TargetPort: intstr.FromInt32(target)}
 		if network.ServiceType == corev1.ServiceTypeNodePort {
-			if port.NodePort = published; isNodePort(number) {
+			port.NodePort = published
+			if isNodePort(number) {
 				port.NodePort = number
 			}
 		}

@@ -91,7 +91,8 @@ func Look(ctx context.Context, c *tenant.Client, selectors []v1alpha2.PodSelecto
 	var failure error
 	for _, selector := range selectors {
 		found, err := hasReadyPod(ctx, c, selector)
-		if failure = cmp.Or(failure, err); !found {
+		failure = cmp.Or(failure, err)
+		if !found {
 			missing = append(missing, selector)
 		}
 	}

@@ -44,7 +44,8 @@ func (g Gate) Holds(machine *clusterv1.Machine, checks []clusterv1.MachineHealth
 			longest, healthy = max(longest, longestTimeout(check.Spec.Checks)), healthy && surelyPasses(machine, check.Spec.Checks)
 		}
 	}
-	if until = g.Opened.Add(longest); healthy || !now.Before(until) {
+	until = g.Opened.Add(longest)
+	if healthy || !now.Before(until) {
 		return false, time.Time{}
 	}
 	return true, until

@@ -79,7 +79,8 @@ func (c *Clusters) Open(ctx context.Context, id plane.Identity) (kube.Host, erro
 	if last, ok := c.last(dependent); ok && last.digest == opened.digest {
 		return last.Host, nil
 	}
-	if opened.Host, opened.close, err = kube.Remote(secret.Data[ref.KubeconfigSecretKey], c.Host.Network, kinds...); err != nil {
+	opened.Host, opened.close, err = kube.Remote(secret.Data[ref.KubeconfigSecretKey], c.Host.Network, kinds...)
+	if err != nil {
 		return kube.Host{}, plane.Stall(v1alpha2.ReasonHostingUnusable, "Key %s of Secret %s cannot be used: %v.", ref.KubeconfigSecretKey, key, err)
 	}
 	c.Forget(dependent)

@@ -85,7 +85,9 @@ func Decide(f Facts) Plan {
 
 	// An address that the provider allocated for control plane machines leads nowhere. It is replaced while no worker can
 	// have used it: before initialization, or if workers were started on ours, and Cluster API has since refilled a blank.
-	plan.OnCluster = replaceable(f.Cluster, record) || f.allocated(f.Cluster) && (!record.Served || record.CA != "")
+	servedOnOurs := record.CA != ""
+	isUnusedAllocation := f.allocated(f.Cluster) && (!record.Served || servedOnOurs)
+	plan.OnCluster = replaceable(f.Cluster, record) || isUnusedAllocation
 	plan.WriteCluster = plan.OnCluster && f.Cluster != endpoint
 	plan.Verdict = plane.Succeed(v1alpha2.ReasonPublished, "The endpoint is %s.", endpoint)
 	switch {
@@ -93,18 +95,20 @@ func Decide(f Facts) Plan {
 		// The InfraCluster's endpoint releases workers, so it waits until the Cluster's is right.
 		plan.Verdict = disagreement([]mention{{"the control plane", endpoint}, {"the Cluster", f.Cluster}})
 	case f.Infra != nil && f.strategy() != v1alpha2.StrategyClusterOnly:
-		planInfra(f, &plan)
+		plan = planInfra(f, plan)
 	}
 	return plan
 }
 
 // replaceable says whether the endpoint may be written where that one stands: nothing of anyone else's is lost.
 func replaceable(e plane.Endpoint, record plane.Record) bool {
-	return !e.IsSet() || e == plane.Endpoint{Host: record.Endpoint.Host} || e == record.Endpoint || record.Moving && record.Published(e)
+	lacksOnlyPort := e == plane.Endpoint{Host: record.Endpoint.Host}
+	isMovedFrom := record.Moving && record.Published(e)
+	return !e.IsSet() || e == record.Endpoint || lacksOnlyPort || isMovedFrom
 }
 
 // planInfra applies the strategy, and the precondition and guard of the kind, which hold under any strategy that writes.
-func planInfra(f Facts, plan *Plan) {
+func planInfra(f Facts, plan Plan) Plan {
 	infra, endpoint, provider := f.Infra, plan.Record.Endpoint, Providers[f.Infra.Kind]
 	adopting, isFree := f.strategy() == v1alpha2.StrategyAdopt, replaceable(infra.Endpoint, plan.Record)
 	if provider.NoSwitch && !adopting && infra.Endpoint.IsSet() {
@@ -132,10 +136,12 @@ func planInfra(f Facts, plan *Plan) {
 			plan.Verdict.Message += fmt.Sprintf(" %s also makes an idle load balancer, unless it has %s.", infra, infra.LoadBalancerRemedy)
 		}
 	}
+	return plan
 }
 
 func (f Facts) strategy() v1alpha2.EndpointStrategy {
-	if f.Strategy != "" && f.Strategy != v1alpha2.StrategyAuto || f.Infra == nil {
+	isChosen := f.Strategy != "" && f.Strategy != v1alpha2.StrategyAuto
+	if isChosen || f.Infra == nil {
 		return f.Strategy
 	}
 	return Providers[f.Infra.Kind].Strategy()
@@ -171,7 +177,8 @@ func choose(f Facts) (plane.Record, []mention) {
 	}
 
 	// Until workers may exist, a host that the user wrote wins over one that was allocated, even if it is seen later.
-	if theirs := f.usersMentions(); len(theirs) > 0 && (!published.IsSet() || !record.Served && record.Source != plane.SourceUser) {
+	mayStillChange := !record.Served && record.Source != plane.SourceUser
+	if theirs := f.usersMentions(); len(theirs) > 0 && (!published.IsSet() || mayStillChange) {
 		agreed, ok := agree(theirs)
 		if !ok {
 			return record, theirs
@@ -202,7 +209,8 @@ func (f Facts) usersMentions() []mention {
 		mentions = append(mentions, mention{f.Infra.String(), f.Infra.Endpoint})
 	}
 	return slices.DeleteFunc(mentions, func(m mention) bool {
-		return !m.IsSet() || f.Record.Published(m.Endpoint) || f.Source == sourceAdopted && m.Host == f.Offer.Endpoint.Host
+		isAdopted := f.Source == sourceAdopted && m.Host == f.Offer.Endpoint.Host
+		return !m.IsSet() || f.Record.Published(m.Endpoint) || isAdopted
 	})
 }
 
@@ -218,7 +226,8 @@ func agree(mentions []mention) (agreed plane.Endpoint, ok bool) {
 	agreed = mentions[0].Endpoint
 	for _, m := range mentions[1:] {
 		agreed.Port = cmp.Or(agreed.Port, m.Port)
-		if m.Host != agreed.Host || m.Port != 0 && m.Port != agreed.Port {
+		hasOtherPort := m.Port != 0 && m.Port != agreed.Port
+		if m.Host != agreed.Host || hasOtherPort {
 			return plane.Endpoint{}, false
 		}
 	}

@@ -123,7 +123,8 @@ func (r *Publisher) read(ctx context.Context, cluster *clusterv1.Cluster, fresh 
 	if fresh || !synced {
 		reader = r.Host.Live
 	}
-	switch err := reader.Get(ctx, types.NamespacedName{Namespace: cluster.Namespace, Name: ref.Name}, object); {
+	err = reader.Get(ctx, types.NamespacedName{Namespace: cluster.Namespace, Name: ref.Name}, object)
+	switch {
 	case apierrors.IsNotFound(err):
 		return nil, plane.Wait(v1alpha2.ReasonWaitingForInfraCluster, "%s %s does not exist yet.", ref.Kind, ref.Name)
 	case apierrors.IsForbidden(err):

@@ -77,7 +77,8 @@ func (h home) read(ctx context.Context, controlPlane string, fresh bool) (*unstr
 // Find returns the name of the TenantControlPlane that a control plane already has here: one that it owns, or one of its name.
 // Which engine runs a cluster depends on the answer, so it does not come from the cache.
 func (e *Engine) Find(ctx context.Context, id plane.Identity) (string, error) {
-	if crd, err := e.Kinds.CRD(ctx, CRDName); crd == nil {
+	crd, err := e.Kinds.CRD(ctx, CRDName)
+	if crd == nil {
 		return "", err
 	}
 	all := &metav1.PartialObjectMetadataList{}

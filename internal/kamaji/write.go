@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -55,10 +56,11 @@ func (h home) sync(ctx context.Context, p *plane.Plane, record plane.Record) (*o
 	if object != nil {
 		if next, err := h.next(object, p, record); err != nil || next == nil {
 			seen, readErr := observe(object)
-			return seen, cmp.Or(err, readErr)
+			return seen, errors.Join(err, readErr)
 		}
 	}
-	if object, err = h.read(ctx, p.Name, true); err != nil {
+	object, err = h.read(ctx, p.Name, true)
+	if err != nil {
 		return nil, err
 	}
 	if object == nil {
@@ -66,12 +68,13 @@ func (h home) sync(ctx context.Context, p *plane.Plane, record plane.Record) (*o
 	}
 	next, err := h.next(object, p, record)
 	if next != nil {
-		if err = kube.WriteError(h.Client.Patch(ctx, next, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})), next); err == nil {
+		err = kube.WriteError(h.Client.Patch(ctx, next, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})), next)
+		if err == nil {
 			object = next
 		}
 	}
 	seen, readErr := observe(object)
-	return seen, cmp.Or(err, readErr)
+	return seen, errors.Join(err, readErr)
 }
 
 func (h home) create(ctx context.Context, p *plane.Plane, record plane.Record) (*observed, error) {
@@ -119,7 +122,8 @@ func (h home) next(object *unstructured.Unstructured, p *plane.Plane, record pla
 	before, beforeErr := json.Marshal(last.Document)
 	after, afterErr := json.Marshal(now)
 	changes, err := jsonpatch.CreateMergePatch(before, after)
-	if err = cmp.Or(beforeErr, afterErr, err); err != nil {
+	err = errors.Join(beforeErr, afterErr, err)
+	if err != nil {
 		return nil, fmt.Errorf("comparing TenantControlPlanes: %w", err)
 	}
 	if _, taken := seen.Annotations[renderedAnnotation]; taken && string(changes) == "{}" && (h.isRemote || metav1.IsControlledBy(seen, &metav1.ObjectMeta{UID: p.UID})) {
@@ -132,7 +136,8 @@ func (h home) next(object *unstructured.Unstructured, p *plane.Plane, record pla
 func (h home) patched(object *unstructured.Unstructured, changes []byte, now document, p *plane.Plane) (*unstructured.Unstructured, error) {
 	note, err := json.Marshal(rendered{Format: renderedFormat, Document: now})
 	text, textErr := object.MarshalJSON()
-	if err = cmp.Or(err, textErr); err == nil {
+	err = errors.Join(err, textErr)
+	if err == nil {
 		text, err = jsonpatch.MergePatch(text, changes)
 	}
 	next := &unstructured.Unstructured{}

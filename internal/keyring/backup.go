@@ -30,7 +30,8 @@ func (k Keyring) Export(ctx context.Context, id plane.Identity, record plane.Rec
 		return nil, err
 	}
 	keys := live.Keys
-	if keys.CA, err = parseCA(ca); err != nil {
+	keys.CA, err = parseCA(ca)
+	if err != nil {
 		return nil, err
 	}
 	parts := map[string]pki.Files{caPart: ca.Data, keysPart: maps.Clone(live.secret.Data)}
@@ -64,7 +65,8 @@ func (k Keyring) Lacks(ctx context.Context, id plane.Identity, record plane.Reco
 		names = append(names, id.TalosSecret())
 	}
 	for _, name := range names {
-		if secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(name)); secret == nil {
+		secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(name))
+		if secret == nil {
 			return true, err
 		}
 	}
@@ -119,10 +121,12 @@ func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, record plane.R
 	if trusted != "" && trusted != ca.Pin() {
 		return refuse(p.CASecret())
 	}
-	if secret, err := kube.GetLive[corev1.Secret](ctx, k.Host, p.Key(p.KeysSecret())); err != nil {
+	keySecret, err := kube.GetLive[corev1.Secret](ctx, k.Host, p.Key(p.KeysSecret()))
+	if err != nil {
 		return err
-	} else if secret != nil {
-		if keys, err := parseKeys(secret); err != nil || !keys.Opens(parts) {
+	}
+	if keySecret != nil {
+		if keys, err := parseKeys(keySecret); err != nil || !keys.Opens(parts) {
 			return refuse(p.KeysSecret())
 		}
 	}

@@ -134,7 +134,8 @@ func (k Keyring) getOrCreate(ctx context.Context, id plane.Identity, name string
 	}
 
 	secret = &corev1.Secret{ObjectMeta: meta, Type: kind}
-	if secret.Data, err = generate(); err != nil {
+	secret.Data, err = generate()
+	if err != nil {
 		return nil, err
 	}
 	return secret, kube.WriteError(k.Host.Client.Create(ctx, secret), secret)

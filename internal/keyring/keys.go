@@ -99,7 +99,8 @@ func parseKeyFiles(files pki.Files) (Keys, error) {
 		ClaimKey:   files[claimKeyEntry],
 	}
 	var err error
-	if keys.FrontProxy, err = pki.ParseAuthority(files.Pair(frontProxyEntry)); err != nil {
+	keys.FrontProxy, err = pki.ParseAuthority(files.Pair(frontProxyEntry))
+	if err != nil {
 		return Keys{}, fmt.Errorf("its entries %s.crt and .key are damaged: %w", frontProxyEntry, err)
 	}
 	var damaged string

@@ -55,7 +55,8 @@ func atStage(secret *corev1.Secret, record plane.Record, now time.Time) (pki.Fil
 		}
 	case ca.Pin() != record.CA:
 	case stage == plane.TrustingBoth && nextErr != nil:
-		if next, err = pki.NewAuthority(caName, now); err != nil {
+		next, err = pki.NewAuthority(caName, now)
+		if err != nil {
 			return nil, err
 		}
 		files.SetPair(nextPair, next.Pair())

@@ -27,7 +27,8 @@ func (k Keyring) OpenTalos(ctx context.Context, p *plane.Plane, record plane.Rec
 	secret, err := k.getOrCreate(ctx, p.Identity, p.TalosSecret(), corev1.SecretTypeOpaque, inUse, func() (pki.Files, error) {
 		if ca == nil {
 			fresh, err := pki.NewAuthority(caName, now)
-			if ca = &fresh; err != nil {
+			ca = &fresh
+			if err != nil {
 				return nil, err
 			}
 		}

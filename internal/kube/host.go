@@ -67,14 +67,16 @@ func GetLive[T any, P Object[T]](ctx context.Context, h Host, key types.Namespac
 
 func get[T any, P Object[T]](ctx context.Context, reader client.Reader, key types.NamespacedName) (P, error) {
 	object := P(new(T))
-	if exists, err := read(ctx, reader, key, object); !exists {
+	exists, err := read(ctx, reader, key, object)
+	if !exists {
 		return nil, err
 	}
 	return object, nil
 }
 
 func read(ctx context.Context, reader client.Reader, key types.NamespacedName, into client.Object) (exists bool, err error) {
-	if err := reader.Get(ctx, key, into); apierrors.IsNotFound(err) {
+	err = reader.Get(ctx, key, into)
+	if apierrors.IsNotFound(err) {
 		return false, nil
 	} else if err != nil {
 		return false, fmt.Errorf("reading %s %s: %w", kindOf(into), key.Name, err)

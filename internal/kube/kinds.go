@@ -34,7 +34,8 @@ type Kinds struct {
 // CRD returns the metadata of an installed CRD, or nil.
 func (k *Kinds) CRD(ctx context.Context, name string) (*metav1.PartialObjectMetadata, error) {
 	crd := CRD()
-	if exists, err := read(ctx, k.Cache, types.NamespacedName{Name: name}, crd); !exists {
+	exists, err := read(ctx, k.Cache, types.NamespacedName{Name: name}, crd)
+	if !exists {
 		return nil, err
 	}
 	return crd, nil

@@ -58,7 +58,8 @@ func GetAfterOwnWrites[T any, P Object[T]](ctx context.Context, h Host, w *Write
 // WriteStatus patches the status if the change alters it, and then returns the object as written. One that has gone is no error.
 func WriteStatus[T any, P Object[T]](ctx context.Context, h Host, w *Writes, object P, change func(P)) (P, error) {
 	changed, _ := object.DeepCopyObject().(P)
-	if change(changed); equality.Semantic.DeepEqual(object, changed) {
+	change(changed)
+	if equality.Semantic.DeepEqual(object, changed) {
 		return nil, nil
 	}
 	if err := h.Client.Status().Patch(ctx, changed, client.MergeFrom(object)); err != nil {

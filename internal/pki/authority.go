@@ -109,10 +109,7 @@ func (a Authority) Signer() Pair { return Pair{Cert: encode(a.Trusted[0].Raw), K
 
 // Bundle is every trusted certificate.
 func (a Authority) Bundle() []byte {
-	var bundle []byte
-	for _, trusted := range a.Trusted {
-		bundle = append(bundle, encode(trusted.Raw)...)
-	}
+	bundle, _ := cert.EncodeCertificates(a.Trusted...) // it writes to memory
 	return bundle
 }
 

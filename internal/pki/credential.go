@@ -2,11 +2,11 @@ package pki
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 
 	clientcmdv1 "k8s.io/client-go/tools/clientcmd/api/v1"
+	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/yaml"
 )
 
@@ -19,10 +19,11 @@ type Credential struct {
 
 // TLS configures a client that verifies its server.
 func (c Credential) TLS() (*tls.Config, error) {
-	config := &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
-	if !config.RootCAs.AppendCertsFromPEM(c.CA) {
-		return nil, errors.New("the CA bundle holds no certificate")
+	roots, err := cert.NewPoolFromBytes(c.CA)
+	if err != nil {
+		return nil, fmt.Errorf("reading the CA bundle: %w", err)
 	}
+	config := &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 	if len(c.Client.Cert) > 0 {
 		client, err := tls.X509KeyPair(c.Client.Cert, c.Client.Key)
 		if err != nil {
@@ -33,7 +34,7 @@ func (c Credential) TLS() (*tls.Config, error) {
 	return config, nil
 }
 
-// Kubeconfig writes a self-contained kubeconfig.
+// Kubeconfig writes a self-contained kubeconfig. Its bytes go into the digest that replaces pods, so no library's layout may decide them.
 func (c Credential) Kubeconfig(cluster, user, server string) ([]byte, error) {
 	context := user + "@" + cluster
 	return yaml.Marshal(clientcmdv1.Config{

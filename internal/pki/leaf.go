@@ -107,7 +107,8 @@ func Renew(current Files, leaves map[string]Leaf, now time.Time) (Files, error) 
 		pair := current.Pair(name)
 		if !fits {
 			var err error
-			if pair, err = leaf.Issue(now); err != nil {
+			pair, err = leaf.Issue(now)
+			if err != nil {
 				return nil, err
 			}
 		}

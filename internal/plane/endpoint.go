@@ -52,7 +52,8 @@ func ParseRouted(text string) (Endpoint, error) {
 	if !hasPort {
 		number, err = 443, nil
 	}
-	if host = strings.ToLower(host); err != nil || number == 0 || !IsName(host) {
+	host = strings.ToLower(host)
+	if err != nil || number == 0 || !IsName(host) {
 		return Endpoint{}, errors.New("must be a DNS name, with an optional :port")
 	}
 	return Endpoint{Host: host, Port: int32(number)}, nil

@@ -91,7 +91,8 @@ func parseRanges(blocks []string, fallback string, path *field.Path) (ranges Ran
 		}
 		ranges = append(ranges, prefix.Masked())
 	}
-	if len(ranges) > 2 || len(ranges) == 2 && ranges[0].Addr().Is4() == ranges[1].Addr().Is4() {
+	areTwoOfOneFamily := len(ranges) == 2 && ranges[0].Addr().Is4() == ranges[1].Addr().Is4()
+	if len(ranges) > 2 || areTwoOfOneFamily {
 		problems = append(problems, field.Invalid(path, blocks, "must be one range, or one of each IP family"))
 	}
 	return ranges, problems

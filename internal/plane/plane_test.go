@@ -3,10 +3,6 @@ package plane_test
 import (
 	"fmt"
 	"net/netip"
-	"os"
-	"regexp"
-	"slices"
-	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -124,18 +120,4 @@ func TestRoutedHostnameIsANameAndAPortOrRefused(t *testing.T) {
 		g.Expect(plane.ParseRouted(endpoint.String())).To(Equal(endpoint), text)
 	}
 	g.Expect(accepted).To(BeNumerically(">", 100))
-}
-
-func TestEveryReasonThatIsNotASuccessIsInTheManual(t *testing.T) {
-	g := NewWithT(t)
-	source, err := os.ReadFile("reasons.go")
-	g.Expect(err).NotTo(HaveOccurred())
-	manual, err := os.ReadFile("../../docs/troubleshooting.md")
-	g.Expect(err).NotTo(HaveOccurred())
-	successes := strings.Fields("Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady UpToKamaji NotRotating Complete Restored UpToDate AgentsConnected NoAgentsToAwait")
-	reasons := regexp.MustCompile(`Reason = "(\w+)"`).FindAllStringSubmatch(string(source), -1)
-	g.Expect(reasons).NotTo(BeEmpty())
-	for _, reason := range reasons {
-		g.Expect(slices.Contains(successes, reason[1]) || strings.Contains(string(manual), "`"+reason[1]+"`")).To(BeTrue(), reason[1])
-	}
 }

@@ -86,14 +86,15 @@ func LaterJoin(ctx context.Context, admin *tenant.Client) error {
 
 func proofToken(ctx context.Context, h kube.Host, now time.Time) (*corev1.Secret, error) {
 	key := types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(proofTokenID)}
-	if token, err := kube.GetCachedOrLive[corev1.Secret](ctx, h, key); token != nil || err != nil {
+	token, err := kube.GetCachedOrLive[corev1.Secret](ctx, h, key)
+	if token != nil || err != nil {
 		return token, err
 	}
 	random, err := bootstraputil.GenerateBootstrapToken()
 	if err != nil {
 		return nil, fmt.Errorf("generating a token: %w", err)
 	}
-	token := &corev1.Secret{
+	token = &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name},
 		Type:       bootstrapapi.SecretTypeBootstrapToken,
 		StringData: map[string]string{

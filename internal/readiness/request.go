@@ -89,7 +89,8 @@ func send(ctx context.Context, c *tenant.Client, path string, header http.Header
 		return 0, nil, dial.Describe(c.Endpoint, err)
 	}
 	body, err = io.ReadAll(response.Body)
-	if err = errors.Join(err, response.Body.Close()); err != nil {
+	err = errors.Join(err, response.Body.Close())
+	if err != nil {
 		return 0, nil, dial.Describe(c.Endpoint, err)
 	}
 	return response.StatusCode, body, nil

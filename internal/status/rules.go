@@ -109,10 +109,14 @@ func available(_ spec, r Results) value {
 		return isTrue(clusterv1.AvailableReason, "The API server answers, and workers can join.")
 	}
 	cause, isFound := First(r.Required(), plane.Waiting, plane.Retrying, plane.Stalled)
-	if r.isAsleep() || !isFound {
+	switch {
+	case isFound && !r.isAsleep():
+		return trueIfDone(cause)
+	case r.Prove.APIServer.IsDone():
+		return trueIfDone(r.Prove.Join)
+	default:
 		return trueIfDone(r.Prove.APIServer)
 	}
-	return trueIfDone(cause)
 }
 
 func rollingOut(_ spec, r Results) value {

@@ -42,7 +42,8 @@ func (s step) planMigration(ctx context.Context) Facts {
 		return Facts{Verdict: plane.VerdictOf(err)}
 	}
 	// A full store takes no fence, so the pods would be stopped for nothing.
-	if space := s.Stores.WithSpace(ctx, s.placement().Store, plane.Verdict{}); space.State == plane.Stalled {
+	space := s.Stores.WithSpace(ctx, s.placement().Store, plane.Verdict{})
+	if space.State == plane.Stalled {
 		return Facts{Verdict: space}
 	}
 	return s.plan(ctx, target, plane.Transfer{}, watermark{revision: max(revision, 1)})
@@ -77,7 +78,8 @@ func (s step) proveSource(ctx context.Context, hasData bool) (revision int64, er
 func (s step) planRestore(ctx context.Context) Facts {
 	digest := s.request().Restore
 	var intact *catalog.Store
-	if source, err := s.Stores.Ready(ctx, s.placement().Store); err == nil && !s.placement().Damaged {
+	source, err := s.Stores.Ready(ctx, s.placement().Store)
+	if err == nil && !s.placement().Damaged {
 		intact = &source
 		// Keys that come from a backup of the management cluster may be older than the restore.
 		wasRestored, err := source.HasRestored(ctx, s.tenant(), digest)
@@ -114,7 +116,8 @@ func (s step) watermarkOf(ctx context.Context, verified VerifiedBackup, inUse *c
 	mark := watermark{revision: verified.Revision, margin: max(leastMargin, age*revisionsPerSecond)}
 	// The etcd that the backup came from has passed all that its watchers saw, unless it has gone back.
 	if target.UID == verified.DataStore && target.Etcd != nil {
-		if reached, err := target.Revision(ctx, s.tenant()); err == nil && reached >= mark.revision {
+		reached, err := target.Revision(ctx, s.tenant())
+		if err == nil && reached >= mark.revision {
 			mark.margin = 0
 		}
 	}
@@ -122,13 +125,15 @@ func (s step) watermarkOf(ctx context.Context, verified VerifiedBackup, inUse *c
 		return mark
 	}
 	// A place that is still there tells how far the watchers have come.
-	if holds, _ := inUse.Holds(ctx, s.tenant()); !holds {
+	holds, _ := inUse.Holds(ctx, s.tenant())
+	if !holds {
 		return mark
 	}
 	if inUse.Name == target.Name {
 		return watermark{revision: mark.revision}
 	}
-	if reached, err := inUse.Revision(ctx, s.tenant()); err == nil {
+	reached, err := inUse.Revision(ctx, s.tenant())
+	if err == nil {
 		return watermark{revision: max(mark.revision, reached), margin: leastMargin}
 	}
 	return mark
@@ -153,7 +158,8 @@ func isSameAddress(a, b string) bool {
 
 // plan completes a transfer, once the source has just answered or the backup has been verified.
 func (s step) plan(ctx context.Context, target catalog.Store, transfer plane.Transfer, mark watermark) Facts {
-	if space := s.Stores.WithSpace(ctx, target.Name, plane.Verdict{}); space.State == plane.Stalled {
+	space := s.Stores.WithSpace(ctx, target.Name, plane.Verdict{})
+	if space.State == plane.Stalled {
 		return Facts{Verdict: space}
 	}
 	// An older copy in the target is in the way, and is no longer the last good one.

@@ -69,7 +69,8 @@ func NewBundle(kubernetes pki.Pair, now time.Time) ([]byte, error) {
 	d.Secrets.BootstrapToken, joinErr = bootstraputil.GenerateBootstrapToken()
 	d.TrustdInfo.Token, trustdErr = bootstraputil.GenerateBootstrapToken()
 	os, err := pki.NewEd25519Authority("talos", now)
-	if err = errors.Join(err, joinErr, trustdErr); err != nil {
+	err = errors.Join(err, joinErr, trustdErr)
+	if err != nil {
 		return nil, fmt.Errorf("making a Talos bundle: %w", err)
 	}
 	d.Certs.Kubernetes, d.Certs.OS = pair(kubernetes), pair{os.Cert, bytes.ReplaceAll(os.Key, []byte(standardLabel), []byte(talosLabel))}

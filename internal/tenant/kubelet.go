@@ -30,7 +30,8 @@ func kubeletConfig(p *plane.Plane) (json.RawMessage, field.ErrorList) {
 		return nil, field.ErrorList{field.InternalError(path, err)}
 	}
 	for i, patch := range p.Spec.Kubelet.ConfigurationJSONPatches {
-		if config, err = patchKubelet(config, patch); err != nil {
+		config, err = patchKubelet(config, patch)
+		if err != nil {
 			return nil, field.ErrorList{field.Invalid(path.Index(i), patch.Op+" "+patch.Path, err.Error())}
 		}
 	}
@@ -64,7 +65,8 @@ func patchKubelet(config []byte, patch v1alpha2.JSONPatch) ([]byte, error) {
 		return nil, err
 	}
 	unknown, err := strictjson.UnmarshalStrict(patched, &kubeletv1beta1.KubeletConfiguration{})
-	if err = errors.Join(append(unknown, err)...); err != nil {
+	err = errors.Join(append(unknown, err)...)
+	if err != nil {
 		return nil, fmt.Errorf("the result is not a KubeletConfiguration: %w", err)
 	}
 	return patched, nil

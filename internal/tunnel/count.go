@@ -31,7 +31,8 @@ func CountAgents(ctx context.Context, network dial.Network, podIP string) int {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	for _, port := range []int32{plane.KonnectivityHealthPort, plane.KonnectivityAdminPort} {
-		if count := countAt(ctx, client, plane.Endpoint{Host: podIP, Port: port}); count != Uncounted {
+		count := countAt(ctx, client, plane.Endpoint{Host: podIP, Port: port})
+		if count != Uncounted {
 			return count
 		}
 	}

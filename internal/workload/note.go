@@ -1,8 +1,8 @@
 package workload
 
 import (
-	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -75,7 +75,7 @@ func askedOf(p *plane.Plane, in Inputs, wanted *appsv1.Deployment) asked {
 func Notes(p *plane.Plane, in Inputs, current, wanted *appsv1.Deployment) (running, next rollout.Note, err error) {
 	settings, settingsErr := json.Marshal(askedOf(p, in, wanted))
 	template, templateErr := json.Marshal(wanted.Spec.Template)
-	if err := cmp.Or(settingsErr, templateErr); err != nil {
+	if err := errors.Join(settingsErr, templateErr); err != nil {
 		return running, next, fmt.Errorf("encoding the pods' settings: %w", err)
 	}
 	next = rollout.Note{Asked: kube.Digest(settings), Template: kube.Digest(template), Inputs: inputsOf(wanted, in), Expiry: startupExpiry(in)}

@@ -1,69 +1,36 @@
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: hangar-manager
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    app.kubernetes.io/name: hangar
-spec:
-  replicas: {{ .Values.replicas }}
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: hangar
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: hangar
-    spec:
-      serviceAccountName: hangar-manager
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      affinity: {{ toJson .Values.affinity }}
-      tolerations: {{ toJson .Values.tolerations }}
-      containers:
-      - name: manager
-        image: {{ .Values.image | quote }}
-        imagePullPolicy: IfNotPresent
-        command: [/hangar]
-        args:
-        - --leader-elect
-        - {{ print "--default-engine=" .Values.defaultEngine | quote }}
-        {{- /* With --reuse-values, a value that the installed chart did not have is absent. */}}
-        {{- if hasKey .Values "kamajiProviderNamespace" }}
-        - {{ print "--kamaji-provider-namespace=" .Values.kamajiProviderNamespace | quote }}
-        {{- end }}
-        - {{ print "--image-mirror=" .Values.imageMirror | quote }}
-        {{- if hasKey .Values "maxConcurrentRollouts" }}
-        - --max-concurrent-rollouts={{ int .Values.maxConcurrentRollouts }}
-        {{- end }}
-        - {{ print "--namespace=" .Values.watchNamespace | quote }}
-        - {{ print "--watch-filter=" .Values.watchFilter | quote }}
-        {{- range $name, $isOn := .Values.featureGates }}
-        - --feature-gates={{ $name }}={{ $isOn }}
-        {{- end }}
-        {{- range .Values.extraArgs }}
-        - {{ quote . }}
-        {{- end }}
-        env:
-        - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-        - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-        ports:
-        - {name: metrics, containerPort: 8080}
-        - {name: health, containerPort: 8081}
-        livenessProbe:
-          httpGet: {path: /healthz, port: health}
-          timeoutSeconds: 5
-          failureThreshold: 6
-        readinessProbe:
-          httpGet: {path: /readyz, port: health}
-          periodSeconds: 2
-          timeoutSeconds: 5
-        resources: {{ toJson .Values.resources }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
-        terminationMessagePolicy: FallbackToLogsOnError
+{{- /* The Deployment is that of config/manager, which make generate copies. This lays the chart's values over it. */}}
+{{- $deployment := .Files.Get "generated/manager/deployment.yaml" | fromYaml }}
+{{- $pod := $deployment.spec.template.spec }}
+{{- $manager := first $pod.containers }}
+
+{{- /* The arguments that hold one of clusterctl's variables give way to the values. */}}
+{{- $args := list }}
+{{- range $manager.args }}
+{{- if not (contains "${" .) }}
+{{- $args = append $args . }}
+{{- end }}
+{{- end }}
+{{- $args = append $args (print "--default-engine=" .Values.defaultEngine) }}
+{{- /* With --reuse-values, a value that the installed chart did not have is absent. */}}
+{{- if hasKey .Values "kamajiProviderNamespace" }}
+{{- $args = append $args (print "--kamaji-provider-namespace=" .Values.kamajiProviderNamespace) }}
+{{- end }}
+{{- $args = append $args (print "--image-mirror=" .Values.imageMirror) }}
+{{- if hasKey .Values "maxConcurrentRollouts" }}
+{{- $args = append $args (printf "--max-concurrent-rollouts=%d" (int .Values.maxConcurrentRollouts)) }}
+{{- end }}
+{{- $args = append $args (print "--namespace=" .Values.watchNamespace) }}
+{{- $args = append $args (print "--watch-filter=" .Values.watchFilter) }}
+{{- range $name, $isOn := .Values.featureGates }}
+{{- $args = append $args (printf "--feature-gates=%s=%v" $name $isOn) }}
+{{- end }}
+
+{{- $_ := set $manager "args" (concat $args (default list .Values.extraArgs)) }}
+{{- $_ = set $manager "image" .Values.image }}
+{{- $_ = set $manager "resources" .Values.resources }}
+{{- range $field := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+{{- $_ = set $pod $field (get $.Values $field | default nil) }}
+{{- end }}
+{{- $_ = set $deployment.spec "replicas" .Values.replicas }}
+{{- $_ = set $deployment.metadata "namespace" .Release.Namespace }}
+{{ toYaml $deployment }}

@@ -54,7 +54,8 @@ func demo(ctx context.Context, l lab.Lab) error {
 
 	kubeconfig := filepath.Join(l.Dir(), example.Name+".kubeconfig")
 	text, err := management.Clusterctl(ctx, "get", "kubeconfig", example.Name)
-	if err = errors.Join(err, os.WriteFile(kubeconfig, []byte(text), 0o600)); err != nil {
+	err = errors.Join(err, os.WriteFile(kubeconfig, []byte(text), 0o600))
+	if err != nil {
 		return err
 	}
 	if err := l.Stage("Joining a worker", func() error {

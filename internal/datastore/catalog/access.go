@@ -57,7 +57,8 @@ func (c *Catalog) accessTo(ctx context.Context, store *hangarv1.DataStore) (acce
 		return access, err
 	}
 	issuer, err := pki.ParseAuthority(pki.Pair{Cert: access.Credential.CA, Key: key})
-	if access.Issuer = &issuer; err != nil {
+	access.Issuer = &issuer
+	if err != nil {
 		return access, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.tlsConfig.certificateAuthority must be a CA with its key: %v.", err)
 	}
 	return access, nil

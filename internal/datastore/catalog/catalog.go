@@ -148,7 +148,10 @@ func (c *Catalog) ReadyUnlessEmpty(ctx context.Context, name string) (*Store, er
 func allows(entries []string, namespace string) bool {
 	return len(entries) == 0 || slices.ContainsFunc(entries, func(entry string) bool {
 		start, isPattern := strings.CutSuffix(entry, "*")
-		return entry == namespace || isPattern && strings.HasPrefix(namespace, start)
+		if isPattern {
+			return strings.HasPrefix(namespace, start)
+		}
+		return entry == namespace
 	})
 }
 

@@ -109,10 +109,13 @@ func (s *Store) isOthers(ctx context.Context, tenant datastore.Tenant) (isTaken 
 	}
 	_, userErr := s.client.UserGet(ctx, tenant.User)
 	chosen, err := s.client.Get(ctx, namePrefix+tenant.User)
-	if err = errors.Join(err, ignoring(userErr, rpctypes.ErrUserNotFound)); err != nil {
+	err = errors.Join(err, ignoring(userErr, rpctypes.ErrUserNotFound))
+	if err != nil {
 		return false, err
 	}
-	return userErr == nil || len(chosen.Kvs) > 0 && string(chosen.Kvs[0].Value) != path.Dir(tenant.Name), nil
+	userExists := userErr == nil
+	isOtherNamespaces := len(chosen.Kvs) > 0 && string(chosen.Kvs[0].Value) != path.Dir(tenant.Name)
+	return userExists || isOtherNamespaces, nil
 }
 
 func (b backend) Grant(ctx context.Context, login datastore.Login) error {

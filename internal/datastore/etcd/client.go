@@ -2,7 +2,6 @@
 package etcd
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -84,7 +83,10 @@ func (s *Store) attempt(ctx context.Context, operation func(context.Context) err
 	}
 	limited, cancel = context.WithTimeout(ctx, longestRedial)
 	defer cancel()
-	return cmp.Or(s.handshake(limited), error(plane.Retry(v1alpha2.ReasonTimedOut, "etcd at %s takes connections, but does not answer in time. It may have lost its quorum.", s.access.Endpoints[0])))
+	if err := s.handshake(limited); err != nil {
+		return err
+	}
+	return plane.Retry(v1alpha2.ReasonTimedOut, "etcd at %s takes connections, but does not answer in time. It may have lost its quorum.", s.access.Endpoints[0])
 }
 
 // handshake finds out why there is no connection to any endpoint, which etcd's client does not tell.
@@ -101,7 +103,9 @@ func (s *Store) handshake(ctx context.Context) (first error) {
 		if err == nil {
 			return nil
 		}
-		first = cmp.Or(first, error(dial.Describe(endpoint, err)))
+		if first == nil {
+			first = dial.Describe(endpoint, err)
+		}
 	}
 	return first
 }

@@ -72,7 +72,8 @@ func (s *Store) holdHistory(ctx context.Context) (release func(), err error) {
 	}
 	var lease *clientv3.LeaseGrantResponse
 	err = s.attempt(ctx, func(ctx context.Context) (err error) {
-		if lease, err = s.client.Grant(ctx, readerSeconds); err == nil {
+		lease, err = s.client.Grant(ctx, readerSeconds)
+		if err == nil {
 			_, err = s.client.Put(ctx, fmt.Sprint(readersPrefix, lease.ID), "", clientv3.WithLease(lease.ID))
 		}
 		return wrapUnless(err, rpctypes.ErrNoSpace, "noting a reader")

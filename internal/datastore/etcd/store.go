@@ -55,7 +55,8 @@ func Open(network dial.Network, access datastore.Access, owners datastore.Owners
 	for _, endpoint := range access.Endpoints {
 		s.endpoints = append(s.endpoints, endpoint.URL())
 	}
-	if s.tls, err = access.Credential.TLS(); err != nil {
+	s.tls, err = access.Credential.TLS()
+	if err != nil {
 		return nil, err
 	}
 	s.tls.NextProtos = []string{"h2"}
@@ -118,7 +119,8 @@ func (s *Store) checkReleases(ctx context.Context) error {
 	for i, endpoint := range s.endpoints {
 		asked.Go(func() {
 			var status *clientv3.StatusResponse
-			if status, failures[i] = s.status(ctx, endpoint); failures[i] == nil {
+			status, failures[i] = s.status(ctx, endpoint)
+			if failures[i] == nil {
 				releases[i] = status.Version
 			}
 		})

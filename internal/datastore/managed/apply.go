@@ -85,8 +85,12 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 func (e Etcd) prepare(ctx context.Context, h kube.Host, l layout, keys Keys) error {
 	// A new StatefulSet would make empty volumes under the names of those that a restore has yet to bring back.
 	if keys.Formed && l.isNew {
-		if count, err := e.countVolumes(ctx, h); err != nil || count < Quorum {
-			return cmp.Or(err, error(plane.Stall(v1alpha2.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))))
+		count, err := e.countVolumes(ctx, h)
+		if err != nil {
+			return err
+		}
+		if count < Quorum {
+			return plane.Stall(v1alpha2.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))
 		}
 	}
 	for _, object := range e.fixtures() {
@@ -143,7 +147,8 @@ func (e Etcd) computeLayout(ctx context.Context, h kube.Host, spec hangarv1.Mana
 	if err != nil {
 		return layout{}, err
 	}
-	if l.isNew = running == nil; !l.isNew {
+	l.isNew = running == nil
+	if !l.isNew {
 		l.runningImage = running.Spec.Template.Spec.Containers[0].Image
 	}
 	if l.isNew || len(running.Spec.VolumeClaimTemplates) == 0 {

@@ -1,7 +1,6 @@
 package managed
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -79,8 +78,12 @@ func (e Etcd) openKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, e
 	if secret != nil {
 		return e.parseKeys(secret)
 	}
-	if used, err := e.hasVolumes(ctx, h); err != nil || used || e.served {
-		return Keys{}, cmp.Or(err, e.keysMissing())
+	used, err := e.hasVolumes(ctx, h)
+	if err != nil {
+		return Keys{}, err
+	}
+	if used || e.served {
+		return Keys{}, e.keysMissing()
 	}
 	if err := EnsureNamespace(ctx, h); err != nil {
 		return Keys{}, err

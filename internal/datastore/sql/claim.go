@@ -96,7 +96,8 @@ func (b backend) Erase(ctx context.Context, schema, user string) error {
 func (s *Store) exists(ctx context.Context, database, user string) (hasDatabase, hasLogin bool, err error) {
 	databases, logins, _ := s.dialect.queries()
 	found, err := count(ctx, s.admin, databases, database)
-	if hasDatabase = found > 0; err != nil || user == "" {
+	hasDatabase = found > 0
+	if err != nil || user == "" {
 		return hasDatabase, false, err
 	}
 	found, err = count(ctx, s.admin, logins, user)

@@ -66,12 +66,14 @@ func (mySQL) queries() (databases, logins, tables string) {
 }
 
 func (m mySQL) makeDatabase(ctx context.Context, admin *sql.DB, name, owner string, _ bool) error {
-	if err := run(ctx, admin, "CREATE DATABASE IF NOT EXISTS "+m.quote(name)); err != nil || owner == "" {
+	err := run(ctx, admin, "CREATE DATABASE IF NOT EXISTS "+m.quote(name))
+	if err != nil || owner == "" {
 		return err
 	}
 	// In a grant, an underscore stands for any character, so a_b would open a-b too. Where grants take no patterns, it is plain.
 	var variable, isLiteral string
-	if err := admin.QueryRowContext(ctx, "SHOW GLOBAL VARIABLES LIKE 'partial_revokes'").Scan(&variable, &isLiteral); err != nil && !errors.Is(err, sql.ErrNoRows) {
+	err = admin.QueryRowContext(ctx, "SHOW GLOBAL VARIABLES LIKE 'partial_revokes'").Scan(&variable, &isLiteral)
+	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return err
 	}
 	if isLiteral != "ON" {

@@ -92,7 +92,8 @@ func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, o
 	if kind == hangarv1.DriverPostgreSQL {
 		s.dialect = postgreSQL{}
 	}
-	if s.admin, err = s.connect(access.User, access.Password, "", access.Credential); err != nil {
+	s.admin, err = s.connect(access.User, access.Password, "", access.Credential)
+	if err != nil {
 		return nil, err
 	}
 	s.claims, err = s.connect(access.User, access.Password, ownDatabase, access.Credential)
@@ -102,7 +103,8 @@ func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, o
 func (s *Store) connect(user, password, database string, credential pki.Credential) (_ *sql.DB, err error) {
 	l := login{address: s.access.Endpoints[0], user: user, password: password, database: database}
 	if len(credential.CA) > 0 {
-		if l.tls, err = credential.TLS(); err != nil {
+		l.tls, err = credential.TLS()
+		if err != nil {
 			return nil, err
 		}
 		l.tls.ServerName = l.address.Host
@@ -123,7 +125,8 @@ func (s *Store) Close() error { return errors.Join(s.admin.Close(), s.claims.Clo
 // Secure implements datastore.Store. It makes the database for the claims.
 func (s *Store) Secure(ctx context.Context) error {
 	return s.attempt(ctx, requestTimeout, func(ctx context.Context) error {
-		if _, err := count(ctx, s.claims, "SELECT COUNT(*) FROM claims"); err == nil {
+		_, err := count(ctx, s.claims, "SELECT COUNT(*) FROM claims")
+		if err == nil {
 			return nil
 		}
 		exists, _, err := s.exists(ctx, ownDatabase, "")
@@ -272,7 +275,8 @@ func (s *Store) revisionAs(ctx context.Context, tenant datastore.Login) (revisio
 
 func (s *Store) revision(ctx context.Context, db *sql.DB) (int64, error) {
 	_, _, tables := s.dialect.queries()
-	if found, err := count(ctx, db, tables); found == 0 {
+	found, err := count(ctx, db, tables)
+	if found == 0 {
 		return 0, err
 	}
 	return count(ctx, db, "SELECT COALESCE(MAX(id), 0) FROM kine")

@@ -35,7 +35,7 @@ const (
 
 var errInjected = errors.New("an injected fault")
 
-// Faults stand between a manager and its servers. They spoil one write, and hold back every watch so that its caches are stale.
+// Faults stand between a manager and its servers. They spoil one write or all, and hold back every watch so that its caches are stale.
 type Faults struct {
 	mutex  sync.Mutex
 	random *rand.Rand
@@ -45,6 +45,9 @@ type Faults struct {
 	seen   []Write
 	counts map[string]int
 	isDead bool
+	// storm has the faults to choose from while every write is spoiled. wasRefused has the calls whose last write had no effect.
+	storm      []Fault
+	wasRefused map[string]bool
 }
 
 // A Write is one call, and which of its kind it is, counted from 1. That holds from run to run, where their order does not.
@@ -64,6 +67,30 @@ func (f *Faults) Arm(fault Fault, target Write) (seen []Write) {
 	defer f.mutex.Unlock()
 	seen, f.fault, f.target, f.seen, f.counts = f.seen, fault, target, nil, map[string]int{}
 	return seen
+}
+
+// Storm spoils every write from now on, each with one of those faults. With none, it ends that.
+// A write that was refused gets through the next time. Of a call that comes in bulk, only the first few are spoiled.
+func (f *Faults) Storm(faults ...Fault) (seen []Write) {
+	seen = f.Arm("", Write{})
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	f.storm, f.wasRefused = faults, map[string]bool{}
+	return seen
+}
+
+func (f *Faults) inStorm(write Write) Fault {
+	const spoiledInBulk = 2
+	// Work that starts over after a fault repeats its writes to etcd, and reports its progress anew.
+	isBulk := strings.Contains(write.Call, "/etcdserverpb.") || strings.HasSuffix(write.Call, "/status")
+	if f.wasRefused[write.Call] || (isBulk && write.Nth > spoiledInBulk) {
+		f.wasRefused[write.Call] = false
+		return ""
+	}
+	fault := f.storm[f.random.IntN(len(f.storm))]
+	f.wasRefused[write.Call] = fault == Refused
+	f.isDead = fault == Killed
+	return fault
 }
 
 // Revive replaces the site's manager, if it has been killed.
@@ -89,7 +116,11 @@ func (f *Faults) judge(call string) Fault {
 	}
 	f.counts[call]++
 	write := Write{call, f.counts[call]}
-	if f.seen = append(f.seen, write); write != f.target {
+	f.seen = append(f.seen, write)
+	if len(f.storm) > 0 {
+		return f.inStorm(write)
+	}
+	if write != f.target {
 		return ""
 	}
 	f.isDead = f.fault == Killed
@@ -107,7 +138,8 @@ type faulty struct {
 // isWrite knows Kubernetes' requests and etcd's. Events, and the writes that only raise a revision, change nothing that counts.
 func isWrite(request *http.Request) bool {
 	service, call, isEtcd := strings.Cut(strings.TrimPrefix(request.URL.Path, "/etcdserverpb."), "/")
-	if isEtcd = isEtcd && service != ""; !isEtcd {
+	isEtcd = isEtcd && service != ""
+	if !isEtcd {
 		return request.Method != http.MethodGet && !strings.Contains(request.URL.Path, "/events")
 	}
 	body, _ := io.ReadAll(request.Body) // a short one is then passed on

@@ -30,7 +30,8 @@ func Floor(ctx context.Context) (took time.Duration, err error) {
 	etcd, etcdErr := toolbox.Etcd.Path(ctx)
 	dir, dirErr := os.MkdirTemp("", "hangar-floor-")
 	port, store := FreePort(), fmt.Sprint("http://127.0.0.1:", FreePort())
-	if err = errors.Join(err, etcdErr, dirErr); err != nil {
+	err = errors.Join(err, etcdErr, dirErr)
+	if err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
@@ -48,7 +49,8 @@ func Floor(ctx context.Context) (took time.Duration, err error) {
 	run := func(program string, arguments ...string) {
 		if err == nil {
 			var process *Process
-			if process, err = Start(dir, "env", append([]string{"-C", dir, program}, arguments...)...); err == nil {
+			process, err = Start(dir, "env", append([]string{"-C", dir, program}, arguments...)...)
+			if err == nil {
 				running = append(running, process)
 			}
 		}
@@ -81,7 +83,8 @@ func Floor(ctx context.Context) (took time.Duration, err error) {
 func floorFiles(dir string, port int) (*kubernetes.Clientset, error) {
 	ca, err := pki.NewAuthority("floor", time.Now())
 	token, tokenErr := pki.NewTokenKey()
-	if err = errors.Join(err, tokenErr); err != nil {
+	err = errors.Join(err, tokenErr)
+	if err != nil {
 		return nil, err
 	}
 	files, err := pki.Renew(nil, map[string]pki.Leaf{
@@ -94,7 +97,8 @@ func floorFiles(dir string, port int) (*kubernetes.Clientset, error) {
 	files.SetPair("token", token)
 	files["kubeconfig"], err = pki.Credential{CA: ca.Bundle(), Client: files.Pair("admin")}.Kubeconfig("floor", "admin", fmt.Sprint("https://127.0.0.1:", port))
 	config, configErr := clientcmd.RESTConfigFromKubeConfig(files["kubeconfig"])
-	if err = errors.Join(err, configErr, WriteFiles(dir, files)); err != nil {
+	err = errors.Join(err, configErr, WriteFiles(dir, files))
+	if err != nil {
 		return nil, err
 	}
 	config.Proxy, config.QPS, config.WarningHandler = fixtures.NoProxy, -1, rest.NoWarnings{}

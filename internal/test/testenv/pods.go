@@ -77,7 +77,8 @@ func (s *Site) ServeStore() *clientv3.Client {
 func (s *Site) RouteStore(port int) int {
 	address := defaultStore.Address()
 	s.Network.Name(address.Host, netip.MustParseAddr("10.0.0.2"))
-	if s.Network.Route(address.String(), port); port == 0 {
+	s.Network.Route(address.String(), port)
+	if port == 0 {
 		s.Network.Unroute(address.String())
 	}
 	return s.store.port

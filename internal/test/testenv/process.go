@@ -77,7 +77,8 @@ func WriteFiles(dir string, files pki.Files) error {
 // StartEtcd runs one member of the release that Hangar manages. The files are ca.crt, server.crt and server.key.
 func StartEtcd(ctx context.Context, dir string, port int, files pki.Files) (*Process, error) {
 	program, err := toolbox.Etcd.Path(ctx)
-	if err = errors.Join(err, WriteFiles(dir, files)); err != nil {
+	err = errors.Join(err, WriteFiles(dir, files))
+	if err != nil {
 		return nil, err
 	}
 	return Start(dir, program, etcdFlags(dir, fmt.Sprint("https://127.0.0.1:", port))...)

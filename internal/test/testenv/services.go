@@ -60,11 +60,14 @@ func (s *Server) Stop() error {
 
 // prepare makes the server's folder, with a certificate and those files. The databases refuse to run as root.
 func (s *Server) prepare(more pki.Files) (err error) {
-	if s.dir, err = os.MkdirTemp("", "hangar-server-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "hangar-server-")
+	if err != nil {
 		return err
 	}
-	if s.Address.Port = int32(FreePort()); s.CA.Trusted == nil {
-		if s.CA, err = pki.NewAuthority("server", time.Now()); err != nil {
+	s.Address.Port = int32(FreePort())
+	if s.CA.Trusted == nil {
+		s.CA, err = pki.NewAuthority("server", time.Now())
+		if err != nil {
 			return err
 		}
 	}
@@ -74,7 +77,8 @@ func (s *Server) prepare(more pki.Files) (err error) {
 	}
 	maps.Copy(files, more)
 	files["ca.crt"] = s.CA.Bundle()
-	if err = WriteFiles(s.dir, files); err != nil || os.Geteuid() != 0 {
+	err = WriteFiles(s.dir, files)
+	if err != nil || os.Geteuid() != 0 {
 		return err
 	}
 	for name := range files {
@@ -86,7 +90,8 @@ func (s *Server) prepare(more pki.Files) (err error) {
 func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
 
 func (s *Server) unprivileged(command ...string) []string {
-	if command = append([]string{"env", "-C", s.dir}, command...); os.Geteuid() == 0 {
+	command = append([]string{"env", "-C", s.dir}, command...)
+	if os.Geteuid() == 0 {
 		return append([]string{"setpriv", fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody), "--clear-groups"}, command...)
 	}
 	return command
@@ -113,7 +118,8 @@ func (s *Server) StartDatabase(ctx context.Context, driver hangarv1.Driver) (spe
 		return spec, err
 	}
 	spec = hangarv1.DataStoreSpec{Driver: driver, Endpoints: []string{s.Address.String()}, TLSConfig: &hangarv1.TLSConfig{}}
-	if spec.TLSConfig.CertificateAuthority.Certificate = literal(s.CA.Bundle()); driver != hangarv1.DriverEtcd {
+	spec.TLSConfig.CertificateAuthority.Certificate = literal(s.CA.Bundle())
+	if driver != hangarv1.DriverEtcd {
 		spec.BasicAuth = &hangarv1.BasicAuth{Username: literal([]byte(adminUser)), Password: literal([]byte(adminPassword))}
 		return spec, nil
 	}
@@ -125,7 +131,8 @@ func (s *Server) StartDatabase(ctx context.Context, driver hangarv1.Driver) (spe
 
 func (s *Server) startEtcd(ctx context.Context) error {
 	program, err := toolbox.Etcd.Path(ctx)
-	if err = errors.Join(err, s.prepare(nil)); err != nil {
+	err = errors.Join(err, s.prepare(nil))
+	if err != nil {
 		return err
 	}
 	return s.start(append([]string{program}, etcdFlags(s.dir, s.Address.URL())...)...)
@@ -181,8 +188,9 @@ func (s *Server) StartS3(ctx context.Context) error {
 		return ErrNotInstalled
 	}
 	program, err := toolbox.SeaweedFS(ctx)
-	if err = errors.Join(err, s.prepare(pki.Files{"s3.json": fmt.Appendf(nil,
-		`{"identities": [{"name": "backup", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin", "Read", "Write", "List"]}]}`, S3Key, S3Secret)})); err != nil {
+	err = errors.Join(err, s.prepare(pki.Files{"s3.json": fmt.Appendf(nil,
+		`{"identities": [{"name": "backup", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin", "Read", "Write", "List"]}]}`, S3Key, S3Secret)}))
+	if err != nil {
 		return err
 	}
 	command := []string{"env", "-C", s.dir, "HOME=" + s.dir, program, "server", "-dir=" + s.dir, "-ip=" + s.Address.Host, "-ip.bind=" + s.Address.Host, "-master.telemetry=false",

@@ -141,12 +141,17 @@ func (s *Site) TakeWrites() []string {
 }
 
 // Passes counts the control plane reconciles that have ended in this process.
-func (s *Site) Passes() (passes int) {
+func (s *Site) Passes() int { return s.count("controller_runtime_reconcile_total") }
+
+// FailedPasses counts those of them that controller-runtime has counted as errors.
+func (s *Site) FailedPasses() int { return s.count("controller_runtime_reconcile_errors_total") }
+
+func (s *Site) count(name string) (passes int) {
 	families, err := metrics.Registry.Gather()
 	s.Expect(err).NotTo(gomega.HaveOccurred())
 	for _, family := range families {
 		for _, metric := range family.GetMetric() {
-			if family.GetName() == "controller_runtime_reconcile_total" && metric.GetLabel()[0].GetValue() == "controlplane" {
+			if family.GetName() == name && metric.GetLabel()[0].GetValue() == "controlplane" {
 				passes += int(metric.GetCounter().GetValue())
 			}
 		}

@@ -49,7 +49,8 @@ func Run(into **Environment, tests func() int) int {
 		*into = env
 		code = tests()
 	}
-	if err = errors.Join(err, env.stop()); err != nil {
+	err = errors.Join(err, env.stop())
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "testenv:", err)
 		return 1
 	}
@@ -62,7 +63,8 @@ func (e *Environment) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if e.dir, err = os.MkdirTemp("", "hangar-test-"); err != nil {
+	e.dir, err = os.MkdirTemp("", "hangar-test-")
+	if err != nil {
 		return err
 	}
 	e.programs = filepath.Dir(apiServer)
@@ -70,7 +72,8 @@ func (e *Environment) start(ctx context.Context) error {
 	servers := &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: Patience, ControlPlaneStopTimeout: Patience}
 	servers.ControlPlane.GetAPIServer().Path, servers.ControlPlane.Etcd = apiServer, &envtest.Etcd{Path: etcd}
 	servers.ControlPlane.GetAPIServer().Configure().Set("service-cluster-ip-range", "10.0.0.0/16,fd00:10::/112")
-	if e.Config, err = servers.Start(); err != nil {
+	e.Config, err = servers.Start()
+	if err != nil {
 		return fmt.Errorf("starting the API server: %w", err)
 	}
 	e.servers = servers
@@ -80,7 +83,8 @@ func (e *Environment) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if e.Client, err = client.New(e.Config, client.Options{Scheme: scheme}); err != nil {
+	e.Client, err = client.New(e.Config, client.Options{Scheme: scheme})
+	if err != nil {
 		return err
 	}
 	user, err := servers.AddUser(envtest.User{Name: "system:serviceaccount:hangar-system:hangar-manager"}, &rest.Config{QPS: -1})

@@ -1,0 +1,135 @@
+package storage
+
+import (
+	"encoding/json"
+	"fmt"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
+)
+
+func TestTransitions(t *testing.T) {
+	onA := plane.Placement{Schema: "s", User: "u", Store: "a"}
+	with := func(change func(*plane.Placement)) plane.Placement {
+		changed := onA
+		change(&changed)
+		return changed
+	}
+	during := func(transfer plane.Transfer, isDamaged bool) plane.Placement {
+		return with(func(p *plane.Placement) { p.Transfer, p.Damaged = transfer, isDamaged })
+	}
+	stay, migrate, restore := Request{Store: "a", HasServed: true}, Request{Store: "b", HasServed: true}, Request{Store: "a", Restore: "x", HasServed: true}
+	typo := Request{Store: "a", Restore: "x", HasServed: true, IsRestoreWithdrawn: true}
+	migration, restoration := plane.Transfer{ID: "1", To: "b"}, plane.Transfer{ID: "1", To: "a", Restore: "x"}
+	stopping := func(transfer plane.Transfer) plane.Transfer {
+		transfer.Stopping = true
+		return transfer
+	}
+	succeeded, failed := Facts{ArePodsGone: true, HasSucceeded: true}, Facts{ArePodsGone: true, HasFailed: true, Verdict: plane.Retry("Cause", "Why.")}
+	halfFilled := []plane.Leftover{{Store: "b", Purpose: "1"}}
+	givenUp := with(func(p *plane.Placement) {
+		p.Leftovers, p.Failed = halfFilled, plane.Failure{Asked: migrate.attemptKey(), Message: "Why."}
+	})
+
+	for name, tt := range map[string]struct {
+		from    plane.Placement
+		request Request
+		facts   Facts
+		want    plane.Placement
+		phase   v1alpha2.TransferPhase
+	}{
+		"a migration waits for its plan": {onA, migrate, Facts{}, onA, v1alpha2.TransferPending},
+		"and begins with it":             {onA, migrate, Facts{Plan: migration}, during(migration, false), v1alpha2.TransferPreparing},
+		"a prepared one stops the pods":  {during(migration, false), migrate, Facts{HasSucceeded: true}, during(stopping(migration), false), v1alpha2.TransferStopping},
+		"and copies once they have gone": {during(stopping(migration), false), migrate, Facts{ArePodsGone: true}, during(stopping(migration), false), v1alpha2.TransferCopying},
+		"a whole copy switches": {during(stopping(migration), false), migrate, succeeded,
+			with(func(p *plane.Placement) { p.Store, p.Leftovers = "b", []plane.Leftover{{Store: "a"}} }), Settled},
+		"a failed one is given up":    {during(stopping(migration), false), migrate, failed, givenUp, v1alpha2.TransferFailed},
+		"until it is asked for again": {givenUp, Request{Store: "b", HasServed: true, Retry: "1"}, Facts{}, givenUp, v1alpha2.TransferPending},
+		"or no longer":                {givenUp, stay, Facts{Erased: halfFilled}, onA, Settled},
+		"a withdrawn one is too":      {during(stopping(migration), false), stay, succeeded, with(func(p *plane.Placement) { p.Leftovers = halfFilled }), Settled},
+
+		"a restore is verified first":       {onA, restore, Facts{}, onA, v1alpha2.TransferVerifying},
+		"stopped pods damage nothing":       {during(stopping(restoration), false), restore, Facts{ArePodsGone: true}, during(stopping(restoration), false), v1alpha2.TransferRechecking},
+		"nor does a backup that has gone":   {during(stopping(restoration), false), restore, failed, onA, v1alpha2.TransferVerifying},
+		"nor a withdrawal until then":       {during(stopping(restoration), false), stay, succeeded, onA, Settled},
+		"not even beside a typo":            {during(stopping(restoration), false), typo, succeeded, onA, Settled},
+		"a rechecked one may erase":         {during(stopping(restoration), false), restore, succeeded, during(stopping(restoration), true), v1alpha2.TransferCopying},
+		"and is then not given up":          {during(stopping(restoration), true), restore, failed, during(stopping(restoration), true), v1alpha2.TransferCopying},
+		"not for a typo either":             {during(stopping(restoration), true), typo, Facts{ArePodsGone: true}, during(stopping(restoration), true), v1alpha2.TransferCopying},
+		"withdrawn, it keeps the pods down": {during(stopping(restoration), true), stay, Facts{}, during(plane.Transfer{}, true), v1alpha2.TransferInterrupted},
+		"ended, it acts no more":            {during(stopping(restoration), true), restore, succeeded, with(func(p *plane.Placement) { p.Restored = []string{"x"} }), Settled},
+		"the store may know that it has":    {onA, restore, Facts{WasRestored: true}, with(func(p *plane.Placement) { p.Restored = []string{"x"} }), Settled},
+
+		"an unused place follows the spec": {onA, Request{Store: "b", Schema: "t"}, Facts{IsUnused: true}, plane.Placement{Schema: "t", User: "u", Store: "b"}, Settled},
+		"events may move": {with(func(p *plane.Placement) { p.Overrides = map[string]string{"/events": "c"} }), stay, Facts{},
+			with(func(p *plane.Placement) { p.Leftovers = []plane.Leftover{{Store: "c", Purpose: datastore.ForOverride}} }), Settled},
+		"other objects may not": {onA, Request{Store: "a", HasServed: true, Overrides: map[string]string{"/pods": "c"}}, Facts{}, onA, Settled},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g, next := NewWithT(t), Next(tt.from, tt.request, tt.facts)
+			g.Expect(json.Marshal(next)).To(MatchJSON(encode(tt.want)))
+			g.Expect(PhaseOf(next, tt.request, tt.facts.ArePodsGone)).To(Equal(tt.phase))
+		})
+	}
+}
+
+func encode(placement plane.Placement) []byte {
+	text, _ := json.Marshal(placement) // it has nothing that could fail
+	return text
+}
+
+func TestNoOrderOfEditsAndOutcomesLosesTrackOfData(t *testing.T) {
+	g, random := NewWithT(t), planetest.Random()
+	seen := map[v1alpha2.TransferPhase]bool{}
+	for range 300 {
+		placement, request := plane.Placement{Store: "a"}, Request{Store: "a", HasServed: true}
+		for i := range 60 {
+			if random.IntN(8) == 0 {
+				request.Store, request.Restore = planetest.Pick(random, "a", "a", "b", "c"), planetest.Pick(random, "", fmt.Sprint("backup-", i))
+			}
+			facts := Facts{ArePodsGone: request.needsPodsDown(placement) && random.IntN(4) > 0}
+			phase := PhaseOf(placement, request, facts.ArePodsGone)
+			seen[phase] = true
+			switch phase {
+			case v1alpha2.TransferPending, v1alpha2.TransferVerifying:
+				facts.Plan = plane.Transfer{ID: fmt.Sprint(i), To: request.Store, Restore: request.pendingRestore(placement)}
+			case v1alpha2.TransferPreparing, v1alpha2.TransferRechecking, v1alpha2.TransferCopying:
+				facts.HasSucceeded = random.IntN(4) > 0
+				facts.HasFailed = !facts.HasSucceeded
+			}
+			before := encode(placement)
+			next := Next(placement, request, facts)
+			g.Expect(encode(placement)).To(Equal(before), "Next changes only its copy")
+
+			hasCopied := phase == v1alpha2.TransferCopying && facts.HasSucceeded
+			g.Expect(next.Store == placement.Store || hasCopied).To(BeTrue(), "the store changes only with a whole copy")
+			g.Expect(next.Damaged || !placement.Damaged || hasCopied).To(BeTrue(), "and only that mends damaged data")
+			g.Expect(!next.Damaged || placement.Damaged || (phase == v1alpha2.TransferRechecking && facts.HasSucceeded)).To(BeTrue(), "data is damaged only after a recheck")
+			g.Expect(next.StoresWith(nil)).To(ContainElements(placement.StoresWith(nil)), "no store is forgotten before it is erased")
+			placement = next
+		}
+	}
+	g.Expect(seen).To(HaveLen(9), "every phase was reached")
+}
+
+func TestProgressSaysWhyNoKeyIsCopiedYet(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(copyProgress(2_000_000, 0)).To(ContainSubstring("revision is being raised to 2000000"))
+	g.Expect(copyProgress(2_000_000, 7)).To(HaveSuffix("Keys copied: 7."))
+}
+
+func TestOnlyAControlPlaneThatOldNodesCannotVerifyIsAClone(t *testing.T) {
+	served := []string{"192.0.2.1", "API.example", "*.clusters.example", "2001:db8::1"}
+	for host, want := range map[string]bool{
+		"192.0.2.1": false, "api.example": false, "a.clusters.example": false, "2001:db8:0::1": false, "": false,
+		"192.0.2.2": true, "other.example": true,
+	} {
+		NewWithT(t).Expect(isClone(host, served)).To(Equal(want), host)
+	}
+}
