@@ -135,6 +135,10 @@ func (r *Reconciler) orderFor(ctx context.Context, wanted *hangarv1.Backup, kcp 
 	if err != nil {
 		return order, err
 	}
+	order.Spec.Settings, err = lastgood.DeployedSettings(ctx, r.Host, kcp)
+	if err != nil {
+		return order, err
+	}
 	order.Spec.Backup, err = lastgood.BackupSchedule(ctx, r.Host, kcp)
 	if err != nil {
 		return order, err

@@ -50,12 +50,13 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 		Keys: keys, Exposure: published.Exposure, Deployed: deployed, Client: session.client,
 	})
 	proof := s.prove(session, published.IsOnCluster, synced.Verdict)
+	rediscovered := engine.RediscoverAPIs(session.ctx, session.client, deployed, proof.Tunnel)
 	recorded := s.saveFindings(ctx, s.builtinFindings(ctx, spec, keys, data, deployed, synced, proof), proof)
 
 	return status.Results{
-		Resolve: resolved.Verdict, SaveSpec: savedSpec, Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict,
+		Resolve: resolved.Verdict, LastGood: savedSpec, Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict,
 		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Issue: issued.Certificates, Deploy: deployed.Workload,
-		Retain: retained, Sync: synced.Sync, Prove: proof, Record: recorded, Backups: s.checkBackups(ctx),
+		Retain: retained, Sync: synced.Sync, Prove: proof, Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
 	}
 }
 
@@ -63,17 +64,20 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 // otherwise they would not come back after a transfer, nor take up renewed certificates. The refusal stays the verdict.
 func (s *pass) deploy(ctx context.Context, scope builtin.Scope, in builtin.DeployInputs) builtin.Deployed {
 	deployed := s.Builtin.Deploy(ctx, scope, in)
-	if deployed.Verdict.IsDone() {
-		deployed.Verdict = plane.VerdictOr(lastgood.NoteDeployed(ctx, s.Host, s.id), deployed.Verdict)
+	if deployed.IsApplied {
+		deployed.Fallback = plane.VerdictOf(lastgood.NoteDeployed(ctx, s.Host, s.id))
 	}
 	if !deployed.IsRefused {
 		return deployed
 	}
-	scope.Spec = s.lastDeployedSpec(ctx, in.Observed.Pods)
-	if scope.Spec == nil {
+	accepted, err := s.lastDeployedSpec(ctx, *in.Observed.Pods)
+	if accepted == nil {
+		deployed.Fallback = plane.VerdictOf(err)
 		return deployed
 	}
+	scope.Spec = accepted
 	fallback := s.Builtin.Deploy(ctx, scope, in)
+	fallback.Fallback = fallback.Verdict
 	fallback.Verdict = deployed.Verdict
 	return fallback
 }

@@ -18,6 +18,9 @@ func (s *pass) reconcileKamaji(ctx context.Context, asked *plane.Plane) status.R
 	engine := s.Kamaji
 	before := engine.Observe(ctx, asked.Identity, s.record)
 	spec, upgrade := s.holdUpgrade(ctx, asked, before.Pods)
+	if upgrade.IsUnmet() && before.Verdict.State == plane.Retrying { // the hold may be at an older version than Kamaji has been given
+		return status.Blocked(before.Verdict, s.record)
+	}
 	replicas := scale.Decide(spec, plane.Verdict{})
 
 	offer, exposed := engine.Apply(ctx, spec, s.record)

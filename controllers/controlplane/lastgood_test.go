@@ -7,6 +7,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,16 +17,22 @@ import (
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
-// Two faults in a spec: Hangar refuses the first, and Kubernetes the second.
+// Faults in a spec: Hangar refuses the first, and Kubernetes the next two.
 const (
 	forbiddenFlag     = `{"spec": {"apiServer": {"extraArgs": ["--etcd-prefix=/someone-else"]}}}`
 	refusedToleration = `{"spec": {"deployment": {"tolerations": [{"key": "a", "operator": "Sometimes"}]}}}`
-	corrected         = `{"spec": {"apiServer": null, "deployment": null}}`
+	refusedPort       = `{"spec": {"network": {"additionalServicePorts": [{"name": "My_Port", "port": 1}]}}}`
+	corrected         = `{"spec": {"apiServer": null, "deployment": null, "network": {"additionalServicePorts": null}}}`
 )
 
 func TestAFaultInTheSpecFreezesNoMigration(t *testing.T) {
-	for reason, fault := range map[v1alpha2.Reason]string{v1alpha2.ReasonInvalidSpec: forbiddenFlag, v1alpha2.ReasonRefused: refusedToleration} {
-		t.Run(string(reason), func(t *testing.T) {
+	for name, tt := range map[string]struct {
+		fault  string
+		reason v1alpha2.Reason
+	}{
+		"a flag": {forbiddenFlag, v1alpha2.ReasonInvalidSpec}, "the Deployment": {refusedToleration, v1alpha2.ReasonRefused}, "the Service": {refusedPort, v1alpha2.ReasonRefused},
+	} {
+		t.Run(name, func(t *testing.T) {
 			s := env.NewSite(t)
 			source, _ := testenv.ExternalEtcd(s, &testenv.Server{})
 			target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
@@ -35,10 +42,10 @@ func TestAFaultInTheSpecFreezesNoMigration(t *testing.T) {
 			tenant.AwaitReplicas(0)
 			s.Eventually(transferOf(tenant)).Should(Equal("Migration Stopping " + target.Name))
 
-			s.Patch(tenant.Plane, fault)
+			s.Patch(tenant.Plane, tt.fault)
 			s.StartManager()
 			tenant.Ride()
-			tenant.AwaitStall(reason)
+			tenant.AwaitStall(tt.reason)
 			tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 			s.Expect(hasConfigMap(tenant, "marker")).To(BeTrue())
 			s.Expect(tenant.Current().Status.DataStoreName).To(Equal(target.Name))
@@ -51,6 +58,18 @@ func TestAFaultInTheSpecFreezesNoMigration(t *testing.T) {
 			s.Eventually(revisionsIn(s)).Should(HaveLen(1))
 		})
 	}
+}
+
+func TestARefusedDeploymentKeepsTheLastEditsEvenIfTheBudgetFails(t *testing.T) {
+	s := env.NewSite(t)
+	s.Create(&policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "demo"}})
+	tenant := s.Draft("demo").Apply().Serve()
+	flags := func() []string { return tenant.Container("kube-apiserver").Args }
+	s.Patch(tenant.Plane, `{"spec": {"apiServer": {"extraArgs": ["--v=2"]}}}`)
+	tenant.AwaitStall(v1alpha2.ReasonNameTaken)
+	s.Patch(tenant.Plane, refusedToleration)
+	tenant.AwaitStall(v1alpha2.ReasonRefused)
+	s.Expect(flags()).To(ContainElement("--v=2"))
 }
 
 func revisionsIn(s *testenv.Site) func() []appsv1.ControllerRevision {

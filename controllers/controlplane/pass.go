@@ -39,11 +39,18 @@ func (s *pass) reconcileNormal(ctx context.Context) status.Results {
 	}
 	spec := s.resolve(ctx)
 	if spec.Plane == nil {
-		return s.observeOnly(ctx, spec.Verdict)
+		results := s.observeOnly(ctx, spec.Verdict)
+		results.LastGood = spec.Read
+		return results
 	}
 	// This also adds the finalizer, which must come before a claim, and before anything is made in another cluster.
 	if err := s.saveRecord(ctx, lifecycle.BeforePass(s.record, spec.Plane)); err != nil {
 		return s.observeOnly(ctx, plane.Worst(spec.Verdict, plane.VerdictOf(err)))
+	}
+	// No step may get ahead of the copy, which stands in for a record that is lost. One that is refused for good is reported at the end.
+	copied := s.saveRecordCopy(ctx)
+	if copied.State == plane.Retrying {
+		return s.observeOnly(ctx, plane.Worst(spec.Verdict, copied))
 	}
 	if s.record.Engine == v1alpha2.EngineKamaji {
 		return s.reconcileKamaji(ctx, spec.Plane)
@@ -62,6 +69,7 @@ func (s *pass) observeOnly(ctx context.Context, why plane.Verdict) status.Result
 	} else {
 		targets, err := s.Builtin.Hosting.Targets(ctx, s.id, s.record)
 		if err != nil {
+			results.Deploy.Verdict = plane.VerdictOf(err)
 			return results
 		}
 		observed := s.Builtin.Observe(ctx, targets, s.record, s.Now())

@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -30,7 +28,6 @@ type session struct {
 	// client is nil unless the API server has answered.
 	client    *tenant.Client
 	apiServer plane.Verdict
-	pods      *plane.Pods
 	attempts  readiness.Attempts
 }
 
@@ -43,7 +40,7 @@ func (s session) close() {
 
 // connect asks the API server whether it is ready, if a pod can be expected to answer.
 func (s *pass) connect(ctx context.Context, access readiness.Access, workload status.Workload, replicas scale.Replicas, attempts readiness.Attempts) session {
-	opened := session{pods: workload.Pods, attempts: attempts}
+	opened := session{attempts: attempts}
 	opened.ctx, opened.cancel = context.WithTimeout(ctx, tenantTimeout)
 	if why, isPointless := readiness.WhyNotAsk(access, workload, replicas); isPointless {
 		opened.apiServer = why
@@ -80,14 +77,12 @@ func (s *pass) prove(session session, isOnCluster bool, synced plane.Verdict) st
 	if c != nil && isRequired {
 		attempts, proof.Reachable = s.proveRequiredEndpoint(ctx, c, attempts)
 	}
-	switch {
-	case c == nil:
-		proof.Join = plane.Skip(v1alpha2.ReasonEarlierStage, "The API server has to answer first.")
-	case !hasServed && !isOnCluster:
-		proof.Join = plane.Wait(v1alpha2.ReasonNotOnCluster, "The Cluster's endpoint is not this control plane's, so workers would be sent elsewhere.")
-	case !hasServed && isRequired && !proof.Reachable.IsDone():
-		proof.Join = plane.Skip(v1alpha2.ReasonEarlierStage, "The endpoint has to answer first, since spec.readiness.requireEndpoint is on.")
-	default:
+	whyNot, mustWait := readiness.WhyNotJoin(readiness.JoinFacts{
+		HasAnswered: c != nil, HasServed: hasServed, IsOnCluster: isOnCluster, IsEndpointMissing: isRequired && !proof.Reachable.IsDone(),
+	})
+	if mustWait {
+		proof.Join = whyNot
+	} else {
 		attempts, proof.Join = s.proveJoin(ctx, c, attempts, synced)
 	}
 	proof.Attempts = attempts.Status(s.kcp.Generation)
@@ -105,11 +100,6 @@ func (s *pass) prove(session session, isOnCluster bool, synced plane.Verdict) st
 	}
 	if hasServed && s.kcp.Spec.Addons.Konnectivity != nil {
 		proof.Tunnel = readiness.Tunnel(ctx, c)
-	}
-	if proof.Tunnel.IsDone() && s.record.Engine == v1alpha2.EngineBuiltin {
-		if err := c.Rediscover(ctx, *session.pods); err != nil {
-			log.FromContext(ctx).Error(err, "Cannot have new API servers find the aggregated APIs at once")
-		}
 	}
 	return proof
 }

@@ -21,7 +21,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
-// This file is the one reader and the one writer of a pass's record. The package lifecycle decides what goes into it.
+// This file is the one reader and the one writer of a pass's record. What goes into it is decided by the package lifecycle,
+// by infra.Decide for the endpoint, and by gate.Advance.
 
 // blockMove is Hangar's value of clusterctl's annotation.
 const blockMove = "A move would leave the cluster's data behind."
@@ -65,13 +66,21 @@ func (s *pass) engineFacts(ctx context.Context, isClusterInitialized bool) (fact
 		IsClusterInitialized: isClusterInitialized,
 		WasInitialized:       s.kcp.Status.Initialized,
 		ClusterEndpoint:      plane.Endpoint{Host: onCluster.Host, Port: onCluster.Port},
-		HasKamajisFinalizer:  controllerutil.ContainsFinalizer(s.kcp, kamaji.RemoteFinalizer),
+		IsKamajiHosted:       controllerutil.ContainsFinalizer(s.kcp, kamaji.RemoteFinalizer),
 	}
 	facts.TenantControlPlane, err = s.Kamaji.Find(ctx, s.id)
 	if err != nil {
 		return facts, err
 	}
 	facts.Copy, facts.HasKeys, err = s.Keyring.ReadRecordCopy(ctx, s.id)
+	if err != nil {
+		return facts, err
+	}
+	// kubectl replace drops that finalizer together with the record.
+	hasServed := isClusterInitialized || facts.WasInitialized
+	if hasServed && s.id.Hosting != nil && !facts.IsKamajiHosted && !facts.HasKeys {
+		facts.IsKamajiHosted, err = s.Kamaji.ExistsInHostingCluster(ctx, s.id)
+	}
 	return facts, err
 }
 
@@ -104,10 +113,11 @@ func (s *pass) saveWithGate(ctx context.Context, record plane.Record, proof stat
 	if err := s.saveRecord(ctx, record); err != nil {
 		return status.Recorded{Verdict: plane.VerdictOf(err), Saved: s.record}
 	}
-	return status.Recorded{Saved: s.record, Gate: verdict}
+	copied := s.saveRecordCopy(ctx)
+	return status.Recorded{Saved: s.record, Copy: copied, Gate: verdict}
 }
 
-// saveRecord writes the record to the control plane, and its copy to the keys. It makes no request if they have it.
+// saveRecord writes the record to the control plane. It makes no request if that has it.
 func (s *pass) saveRecord(ctx context.Context, record plane.Record) error {
 	return s.write(ctx, record, plane.Endpoint(s.kcp.Spec.ControlPlaneEndpoint))
 }
@@ -122,9 +132,7 @@ func (s *pass) write(ctx context.Context, record plane.Record, endpoint plane.En
 	if err != nil {
 		return err
 	}
-	isBuiltin := record.Engine == v1alpha2.EngineBuiltin
-	// A move would leave behind a managed etcd's volumes, or Kamaji's TenantControlPlane and its keys.
-	isMovable := isBuiltin && s.Builtin.IsMovable(ctx, s.id, record.Stores)
+	isMovable := lifecycle.IsMovable(record, s.id.WantedStores, s.Builtin.AreExternal(ctx, record.Stores))
 	written, err := s.patch(ctx, s.kcp, func(kcp *v1alpha2.KamajiControlPlane) {
 		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
 		kcp.Spec.ControlPlaneEndpoint = v1alpha2.APIEndpoint(endpoint)
@@ -143,10 +151,15 @@ func (s *pass) write(ctx context.Context, record plane.Record, endpoint plane.En
 		return err
 	}
 	s.kcp, s.record = written, record
-	if !isBuiltin {
-		return nil
+	return nil
+}
+
+// saveRecordCopy brings the copy on the keys' Secret up to date. Only the built-in engine has one.
+func (s *pass) saveRecordCopy(ctx context.Context) plane.Verdict {
+	if s.record.Engine != v1alpha2.EngineBuiltin {
+		return plane.Verdict{}
 	}
-	return s.Keyring.SaveRecordCopy(ctx, s.id, record)
+	return plane.VerdictOf(s.Keyring.SaveRecordCopy(ctx, s.id, s.record))
 }
 
 // finalizerOf is what holds a deleted control plane until its data has been dealt with.

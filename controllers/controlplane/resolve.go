@@ -6,7 +6,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/gate"
@@ -24,6 +23,8 @@ type resolvedSpec struct {
 	Plane *plane.Plane
 	// Verdict is a stall if the present spec is invalid.
 	Verdict plane.Verdict
+	// Read is the verdict on a last good spec that could not be read.
+	Read plane.Verdict
 	// IsRestoreWithdrawn is true if the last good spec names another backup than the present one does.
 	IsRestoreWithdrawn bool
 }
@@ -39,16 +40,14 @@ func (s *pass) resolve(ctx context.Context) resolvedSpec {
 		return resolved
 	}
 	snapshot, err := lastgood.Newest(ctx, s.Host, s.id)
-	if err != nil {
-		log.FromContext(ctx).Error(err, "Cannot read the last good spec")
-	}
 	if snapshot == nil {
+		resolved.Read = plane.VerdictOf(err)
 		return resolved
 	}
-	spec, problems = s.resolveObjects(snapshot.ApplyTo(s.kcp, s.cluster, s.record.Endpoint))
-	if len(problems) == 0 {
+	spec, formerProblems := s.resolveObjects(snapshot.ApplyTo(s.kcp, s.cluster, s.record.Endpoint))
+	if len(formerProblems) == 0 {
 		resolved.Plane = spec
-		resolved.Verdict.Message += " The last good spec stays in force meanwhile."
+		resolved.Verdict.Message = plane.ListProblems(problems) + ". The last good spec stays in force until this is corrected."
 		resolved.IsRestoreWithdrawn = storage.RestoreDigest(spec.Restore) != storage.RestoreDigest(s.kcp.Spec.Restore)
 	}
 	return resolved
@@ -79,24 +78,21 @@ func (s *pass) saveSpec(ctx context.Context, resolved resolvedSpec) plane.Verdic
 }
 
 // lastDeployedSpec is the last spec whose Deployment was accepted, at the version that the Deployment has. It is nil if there is none.
-func (s *pass) lastDeployedSpec(ctx context.Context, pods *plane.Pods) *plane.Plane {
-	if !s.record.Served || pods == nil {
-		return nil
+func (s *pass) lastDeployedSpec(ctx context.Context, pods plane.Pods) (*plane.Plane, error) {
+	if !s.record.Served {
+		return nil, nil
 	}
 	snapshot, err := lastgood.LastDeployed(ctx, s.Host, s.id)
-	if err != nil {
-		log.FromContext(ctx).Error(err, "Cannot read the last deployed spec")
-	}
 	if snapshot == nil {
-		return nil
+		return nil, err
 	}
 	kcp, cluster := snapshot.ApplyTo(s.kcp, s.cluster, s.record.Endpoint)
 	kcp.Spec.Version = cmp.Or(pods.Version, s.record.Ran)
 	spec, problems := s.resolveObjects(kcp, cluster)
 	if len(problems) > 0 {
-		return nil
+		return nil, nil
 	}
-	return spec
+	return spec, nil
 }
 
 // holdUpgrade returns the spec at the version that may run now, and why that is not the spec's own, if it is not. Everything else goes on.

@@ -78,7 +78,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 // awaitLateAgent follows a pod that was let in without an agent. Until one comes, its rollout counts as failed.
 func (r *Reconciler) awaitLateAgent(ctx context.Context, pod *corev1.Pod) (reconcile.Result, error) {
-	if tunnel.CountAgents(ctx, r.Host.Network, pod.Status.PodIP) < 1 {
+	agents := tunnel.CountAgents(ctx, r.Host.Network, pod.Status.PodIP)
+	if agents < 1 {
 		return reconcile.Result{RequeueAfter: countLateEvery}, nil
 	}
 	return reconcile.Result{}, r.setGate(ctx, pod, corev1.ConditionTrue, plane.Succeed(v1alpha2.ReasonAgentsConnected, "An agent has connected since it was let in."))

@@ -90,6 +90,7 @@ type argument struct {
 }
 
 // parseArguments finds the flags in a command line, however Kubernetes' programs would accept them spelled.
+// pflag cannot do it: it drops the flags that it is not told of, and gives no position for a message.
 func parseArguments(line []string) (arguments []argument) {
 	for i, text := range line {
 		if !strings.HasPrefix(text, "-") {

@@ -44,7 +44,7 @@ func (e *Engine) IssueCertificates(ctx context.Context, scope Scope, keys Keys, 
 	}
 	issued, err := issue(ctx, scope, keys.Keys, exposure)
 	issued.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonIssued, "The certificates and kubeconfigs are up to date."))
-	if err == nil && claim.IsHeld {
+	if err == nil && claim.IsGranted {
 		issued.Expiry = earlier(issued.PodFiles.Expiry(), claim.Connection.Files.Expiry())
 	}
 	return issued

@@ -37,8 +37,8 @@ type Deployed struct {
 	status.Workload
 	// Access is how Hangar reaches the API server.
 	Access readiness.Access
-	// IsRefused is true if the spec gives a Deployment that cannot be used.
-	IsRefused bool
+	// IsApplied is true if the Deployment is now that of the spec. IsRefused is true if the spec gives one that cannot be used.
+	IsApplied, IsRefused bool
 	// HasPresentDefaults is true if the pods were seen to have Hangar's present defaults. Only then do the add-ons get theirs.
 	HasPresentDefaults bool
 }
@@ -47,11 +47,12 @@ type Deployed struct {
 func (e *Engine) Deploy(ctx context.Context, scope Scope, in DeployInputs) Deployed {
 	unchanged := Deployed{Workload: in.Observed.Workload, Access: in.Observed.Access}
 	unchanged.Access.Admin = cmp.Or(in.Issued.Admin, unchanged.Access.Admin)
-	if in.Replicas.IsHeld {
+	if in.Replicas.IsForcedDown {
 		unchanged.Verdict = plane.VerdictOr(scaleTo(ctx, scope.Targets.Pods, in.Observed.Pods, in.Replicas.Count), in.Replicas.Why)
 		return unchanged
 	}
-	if !in.Claim.IsHeld || !in.Issued.Verdict.IsDone() {
+	// Without a look at the pods, the spec may be held at an older version than the Deployment has.
+	if in.Observed.Pods == nil || !in.Claim.IsGranted || !in.Issued.Verdict.IsDone() {
 		return unchanged
 	}
 
@@ -72,7 +73,7 @@ func (e *Engine) Deploy(ctx context.Context, scope Scope, in DeployInputs) Deplo
 		}
 		return unchanged
 	}
-	deployed := Deployed{Access: unchanged.Access}
+	deployed := Deployed{Access: unchanged.Access, IsApplied: true}
 	deployed.Pods, err = podsOf(ctx, target, deployment)
 	if err != nil {
 		deployed.Verdict = plane.VerdictOf(err)

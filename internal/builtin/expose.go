@@ -17,6 +17,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/expose"
+	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -28,17 +29,36 @@ func (e *Engine) Expose(ctx context.Context, scope Scope, record plane.Record) (
 	service, err := kube.Sync(ctx, target.Host, expose.Service(p, record), func(current *corev1.Service) (*corev1.Service, error) {
 		return expose.KeepClass(expose.Service(p, record), current), nil
 	})
-	if err != nil {
-		return plane.Offer{}, plane.VerdictOf(err)
+	applied := plane.VerdictOf(err)
+	if applied.State == plane.Stalled {
+		service = usableService(ctx, target, p)
+	}
+	if service == nil {
+		return plane.Offer{}, applied
 	}
 	offer, allocated := expose.Offer(p, service)
+	offer.IsOutdated = applied.IsUnmet()
 	class := plane.VerdictOf(expose.CheckClass(p, service))
 	ingress := plane.VerdictOf(syncIngress(ctx, target.Host, p, record))
 	var routes plane.Verdict
 	if !record.Remote {
 		offer.SharedTunnelPort, routes = e.syncRoutes(ctx, target.Host, p, record)
 	}
-	return offer, plane.Worst(class, ingress, routes, allocated)
+	return offer, plane.Worst(applied, class, ingress, routes, allocated)
+}
+
+// usableService returns the Service as it stands, if it has the ports that the pods need, and otherwise nil.
+// The later steps go on with it while a change is refused, or that would stop renewal and keep the pods down after a transfer.
+func usableService(ctx context.Context, target hosting.Target, p *plane.Plane) *corev1.Service {
+	service, _ := kube.GetCached[corev1.Service](ctx, target.Host, target.ID.Self()) // without it, the refusal is all there is to say
+	if service == nil || kube.CheckOwner(service, target.ID.Name) != nil {
+		return nil
+	}
+	offer, _ := expose.Offer(p, service)
+	if p.Spec.Addons.Konnectivity != nil && offer.TunnelPort == 0 {
+		return nil
+	}
+	return service
 }
 
 func syncIngress(ctx context.Context, host kube.Host, p *plane.Plane, record plane.Record) error {
@@ -92,10 +112,11 @@ func applyRoute(ctx context.Context, host kube.Host, route *gatewayv1.TLSRoute) 
 	if err != nil {
 		return err
 	}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, route); err != nil {
+	var applied gatewayv1.TLSRoute
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &applied); err != nil {
 		return fmt.Errorf("reading TLSRoute %s: %w", route.Name, err)
 	}
-	return expose.Acceptance(route)
+	return expose.Acceptance(&applied)
 }
 
 // listeners returns those of the control plane's Gateway, and none while it does not exist.
@@ -105,7 +126,7 @@ func (e *Engine) listeners(ctx context.Context, host kube.Host, p *plane.Plane) 
 		return nil, err
 	}
 	key := client.ObjectKey{Namespace: p.Spec.Network.Gateway.Namespace, Name: p.Spec.Network.Gateway.Name}
-	// A manager for one namespace does not cache the Gateway's.
+	// A manager for one namespace does not cache the Gateway's. The cache can be widened only for a kind that exists when it starts.
 	err = host.Client.Get(ctx, key, object)
 	if client.IgnoreNotFound(err) != nil {
 		err = host.Live.Get(ctx, key, object)

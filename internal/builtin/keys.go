@@ -48,7 +48,7 @@ func (e *Engine) importKeys(ctx context.Context, scope Scope, record plane.Recor
 // RetainKeys keeps or removes the copies of the keys, as spec.deletionPolicy asks.
 // Only a control plane that has its claim does, so that one with borrowed keys removes no other's copies.
 func (e *Engine) RetainKeys(ctx context.Context, scope Scope, record plane.Record, claim Claim) plane.Verdict {
-	if !claim.IsHeld {
+	if !claim.IsGranted {
 		return plane.Verdict{}
 	}
 	return plane.VerdictOf(e.Keyring.SyncRetainedCopies(ctx, scope.Spec.Identity, record))

@@ -30,6 +30,7 @@ type Observation struct {
 }
 
 // Observe looks at the pods, and changes nothing in any cluster. What it cannot read, it leaves out.
+// It tells the queue of rollouts what it sees, since a turn must be followed even in a pass that can do nothing else.
 func (e *Engine) Observe(ctx context.Context, targets hosting.Targets, record plane.Record, now time.Time) (seen Observation) {
 	management, target := targets.Management, targets.Pods
 	seen.Access.Endpoint = target.ID.ServiceEndpoint()

@@ -50,8 +50,9 @@ func propose(p *plane.Plane, in workload.Inputs, current *appsv1.Deployment, pod
 
 // held is the wanted Deployment with the pod template that it has now.
 func (p proposal) held() (*appsv1.Deployment, error) {
-	workload.KeepTemplate(p.wanted, p.current)
-	return p.wanted, p.running.WriteTo(p.wanted)
+	deployment := p.wanted.DeepCopy()
+	workload.KeepTemplate(deployment, p.current)
+	return deployment, p.running.WriteTo(deployment)
 }
 
 // made is the wanted Deployment with its new pod template.
@@ -59,8 +60,10 @@ func (p proposal) made() (*appsv1.Deployment, error) {
 	takesTurn := p.action == rollout.NeedsTurn
 	// The user's own change takes the control plane out of the queue: its failure must not halt the others.
 	keepsTurn := p.running.HasTurn && p.action != rollout.Asked
-	p.next.HasTurn = takesTurn || keepsTurn
-	return p.wanted, p.next.WriteTo(p.wanted)
+	note := p.next
+	note.HasTurn = takesTurn || keepsTurn
+	deployment := p.wanted.DeepCopy()
+	return deployment, note.WriteTo(deployment)
 }
 
 // askQueue says whether the current pod template stays, and gives RolloutPending's verdict. It takes a turn if the action needs one.

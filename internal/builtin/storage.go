@@ -31,10 +31,9 @@ func (e *Engine) PlaceData(ctx context.Context, scope Scope, record plane.Record
 	return e.Storage.Reconcile(ctx, in, keys.Keys)
 }
 
-// IsMovable says whether a move would find the data, which is in those stores.
-func (e *Engine) IsMovable(ctx context.Context, id plane.Identity, stores []string) bool {
-	isMigrating := len(stores) > len(id.WantedStores)
-	return !isMigrating && !slices.ContainsFunc(stores, func(name string) bool { return !e.Stores.IsExternal(ctx, name) })
+// AreExternal says whether all those stores are known to be ones that another management cluster can reach.
+func (e *Engine) AreExternal(ctx context.Context, stores []string) bool {
+	return !slices.ContainsFunc(stores, func(name string) bool { return !e.Stores.IsExternal(ctx, name) })
 }
 
 // ClaimInputs are the results that ClaimStorage needs.
@@ -51,8 +50,8 @@ type ClaimInputs struct {
 // Claim is the result of ClaimStorage.
 type Claim struct {
 	Verdict plane.Verdict
-	// IsHeld is true if the pods can use the Connection. They must even in a full store, whose verdict is a stall, so that objects can be deleted.
-	IsHeld     bool
+	// IsGranted is true if the pods can use the Connection. They must even in a full store, whose verdict is a stall, so that objects can be deleted.
+	IsGranted  bool
 	Connection datastore.Connection
 	Attempts   readiness.Attempts
 }
@@ -67,7 +66,7 @@ func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) 
 	case in.Data.Placement == nil:
 		claim.Verdict = in.Data.Verdict
 		return claim
-	case in.Replicas.IsHeld:
+	case in.Replicas.IsForcedDown:
 		claim.Verdict = in.Replicas.Why
 		return claim
 	}
@@ -79,10 +78,10 @@ func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) 
 		claim.Connection, err = e.claim(ctx, scope, in)
 		claim.Attempts, err = in.Attempts.Count(check, err, scope.Now)
 	}
-	claim.IsHeld = err == nil
+	claim.IsGranted = err == nil
 	claim.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonClaimed, "DataStore %s keeps the data under %s.", name, claim.Connection.Prefix))
 	// A full store explains a failed write.
-	if claim.IsHeld || claim.Verdict.State == plane.Retrying {
+	if claim.IsGranted || claim.Verdict.State == plane.Retrying {
 		claim.Verdict = e.Stores.WithSpace(ctx, name, claim.Verdict)
 	}
 	return claim

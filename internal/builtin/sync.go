@@ -61,3 +61,11 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 	synced.IsComplete = err == nil && !wanted.IsUpgrading
 	return synced
 }
+
+// RediscoverAPIs has new API servers find the aggregated APIs, once the tunnel works. The client is nil unless the API server has answered.
+func (e *Engine) RediscoverAPIs(ctx context.Context, c *tenant.Client, deployed Deployed, tunnel plane.Verdict) plane.Verdict {
+	if c == nil || !tunnel.IsDone() {
+		return plane.Verdict{}
+	}
+	return plane.VerdictOf(c.Rediscover(ctx, *deployed.Pods))
+}

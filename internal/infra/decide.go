@@ -193,7 +193,7 @@ func choose(f Facts) (plane.Record, []mention) {
 	}
 
 	specChanged := record.Source != plane.SourceUser && record.Source != f.Source
-	if f.Offer.Endpoint.IsSet() && (!published.IsSet() || specChanged) {
+	if f.Offer.Endpoint.IsSet() && !f.Offer.IsOutdated && (!published.IsSet() || specChanged) {
 		return record.MovedTo(f.Offer.Endpoint, f.Source), nil
 	}
 	return record, nil

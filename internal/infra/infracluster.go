@@ -69,6 +69,7 @@ func CRDName(ref clusterv1.ContractVersionedObjectReference) string {
 }
 
 // contractVersion is the API version that a CRD's labels offer for the newest contract, and that contract's flag.
+// Cluster API's own look-up only reads an object. Hangar needs the version first, to watch the kind, and the contract too.
 func contractVersion(labels map[string]string) (apiVersion string, flag []string) {
 	for _, candidate := range provisionedFlags {
 		if versions := labels[clusterv1.GroupVersion.Group+"/"+candidate.contract]; versions != "" {

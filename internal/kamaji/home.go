@@ -98,6 +98,16 @@ func (e *Engine) Find(ctx context.Context, id plane.Identity) (string, error) {
 	return found, nil
 }
 
+// ExistsInHostingCluster says whether the control plane has a TenantControlPlane in the cluster that its spec names.
+func (e *Engine) ExistsInHostingCluster(ctx context.Context, id plane.Identity) (bool, error) {
+	h, err := e.home(ctx, id, plane.Record{})
+	if err != nil {
+		return false, err
+	}
+	object, err := h.read(ctx, id.Name, true)
+	return object != nil, err
+}
+
 func observe(object *unstructured.Unstructured) (*observed, error) {
 	seen := &observed{}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, seen); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/scale"
 )
 
 // render maps a control plane to Kamaji's spec. Kamaji puts the host of its own address into the certificate itself.
@@ -68,7 +69,7 @@ func renderDeployment(p *plane.Plane) deployment {
 	s, wanted := p.Spec, p.Spec.Deployment
 	api, manager, scheduler := s.APIServer, s.ControllerManager, s.Scheduler
 	return deployment{
-		Replicas:               p.Replicas,
+		Replicas:               scale.Decide(p, plane.Verdict{}).Count,
 		RegistrySettings:       registrySettings{p.Images.Registry, api.ContainerImageName, manager.ContainerImageName, scheduler.ContainerImageName},
 		ExtraArgs:              byComponent[[]string]{api.ExtraArgs, manager.ExtraArgs, scheduler.ExtraArgs, s.Kine.ExtraArgs},
 		Resources:              byComponent[corev1.ResourceRequirements]{api.Resources, manager.Resources, scheduler.Resources, s.Kine.Resources},

@@ -71,6 +71,18 @@ func LastDeployed(ctx context.Context, h kube.Host, id plane.Identity) (*Snapsho
 	return parse(revisions[0]), nil
 }
 
+// DeployedSettings returns the settings that the pods were last given, which an invalid spec does not tell.
+func DeployedSettings(ctx context.Context, h kube.Host, kcp *v1alpha2.KamajiControlPlane) (v1alpha2.Settings, error) {
+	revisions, err := listCached(ctx, h, plane.Identify(kcp, nil))
+	if len(revisions) == 0 {
+		return kcp.Spec.Settings, err
+	}
+	if snapshot := parse(revisions[0]); snapshot != nil {
+		return snapshot.Spec.Settings, nil
+	}
+	return kcp.Spec.Settings, nil
+}
+
 // BackupSchedule returns the control plane's spec.backup, or the last valid one if that cannot be used. It is nil if there is none.
 func BackupSchedule(ctx context.Context, h kube.Host, kcp *v1alpha2.KamajiControlPlane) (*v1alpha2.BackupSchedule, error) {
 	if len(backup.CheckSchedule(kcp.Spec.Backup)) == 0 {

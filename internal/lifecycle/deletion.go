@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // A Disposal is what becomes of a deleted control plane's data.
@@ -44,4 +45,11 @@ func DecideDisposal(f DeletionFacts) Disposal {
 	default:
 		return Erase
 	}
+}
+
+// IsMovable says whether clusterctl may move the control plane. A move would leave behind a managed etcd's volumes,
+// half of a migration, or Kamaji's TenantControlPlane and its keys.
+func IsMovable(record plane.Record, wantedStores []string, areStoresExternal bool) bool {
+	isMigrating := len(record.Stores) > len(wantedStores)
+	return record.Engine == v1alpha2.EngineBuiltin && areStoresExternal && !isMigrating
 }

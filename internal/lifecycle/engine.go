@@ -27,8 +27,8 @@ type EngineFacts struct {
 
 	// TenantControlPlane is the name of the one that the control plane already has in this cluster, if any.
 	TenantControlPlane string
-	// HasKamajisFinalizer is true if it has one in a hosting cluster.
-	HasKamajisFinalizer bool
+	// IsKamajiHosted is true if it has one in a hosting cluster.
+	IsKamajiHosted bool
 
 	// HasKeys is true if the built-in engine's Secret exists. Copy is the record on it, and is empty if there is none.
 	HasKeys bool
@@ -39,7 +39,7 @@ type EngineFacts struct {
 func ChooseEngine(f EngineFacts) (plane.Record, error) {
 	record := plane.Record{Served: f.IsClusterInitialized}
 	switch {
-	case f.TenantControlPlane != "" || f.HasKamajisFinalizer:
+	case f.TenantControlPlane != "" || f.IsKamajiHosted:
 		record.Engine = v1alpha2.EngineKamaji
 		record.Tenant = f.TenantControlPlane
 	case f.isCopyOurs():

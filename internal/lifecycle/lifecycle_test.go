@@ -40,7 +40,7 @@ func TestChooseEngine(t *testing.T) {
 			want:  plane.Record{Engine: kamaji, Tenant: "old", Served: true},
 		},
 		"so does one in a hosting cluster": {
-			facts: lifecycle.EngineFacts{Default: builtin, HasKamajisFinalizer: true, ID: plane.Identity{Hosting: hosted}},
+			facts: lifecycle.EngineFacts{Default: builtin, IsKamajiHosted: true, ID: plane.Identity{Hosting: hosted}},
 			want:  plane.Record{Engine: kamaji, Remote: true},
 		},
 		"a hosted one gets its name there": {
@@ -194,4 +194,12 @@ func TestNoRotationGetsPastItsFirstStageWithoutANewCA(t *testing.T) {
 
 	record.Rotation.Stage = plane.ReplacingWorkers
 	g.Expect(lifecycle.BeforePass(record, spec).Rotation).To(Equal(plane.Rotation{Value: "1"}), "one that was stored so is over")
+}
+
+func TestIsMovable(t *testing.T) {
+	g, wanted := NewWithT(t), []string{"a"}
+	g.Expect(lifecycle.IsMovable(plane.Record{Engine: builtin, Stores: wanted}, wanted, true)).To(BeTrue())
+	g.Expect(lifecycle.IsMovable(plane.Record{Engine: builtin, Stores: wanted}, wanted, false)).To(BeFalse(), "on a managed etcd")
+	g.Expect(lifecycle.IsMovable(plane.Record{Engine: builtin, Stores: []string{"a", "b"}}, wanted, true)).To(BeFalse(), "in a migration")
+	g.Expect(lifecycle.IsMovable(plane.Record{Engine: kamaji}, wanted, true)).To(BeFalse())
 }

@@ -14,6 +14,9 @@ type Offer struct {
 	// Internal is true if Direct holds only cluster IPs, which workers usually cannot reach.
 	Internal bool
 
+	// IsOutdated is true if the Service is not as the spec asks. No endpoint is then taken from it.
+	IsOutdated bool
+
 	// Shared is true if the endpoint is an address that many share, and that routes by the server name in TLS.
 	Shared bool
 	// SharedTunnelPort is where that address routes the tunnel, if it does.

@@ -196,11 +196,15 @@ func routedHostname(network v1alpha2.Network) (field, hostname string) {
 
 // InvalidSpec is the verdict on a spec that has problems.
 func InvalidSpec(problems field.ErrorList) Verdict {
-	// Sorted, since some come from maps, and a message that changed would be written again.
+	return Stall(v1alpha2.ReasonInvalidSpec, "%s. Nothing is changed until this is corrected.", ListProblems(problems))
+}
+
+// ListProblems joins their messages. It sorts them, since some come from maps, and a message that changed would be written again.
+func ListProblems(problems field.ErrorList) string {
 	messages := make([]string, len(problems))
 	for i, problem := range problems {
 		messages[i] = problem.Error()
 	}
 	slices.Sort(messages)
-	return Stall(v1alpha2.ReasonInvalidSpec, "%s. Nothing is changed until this is corrected.", strings.Join(messages, "; "))
+	return strings.Join(messages, "; ")
 }

@@ -19,7 +19,7 @@ const (
 const SourceUser = "User"
 
 // A Record holds the facts that must outlive a control plane's status, which a move or a restore loses.
-// The package lifecycle decides what it becomes, and the control plane's controller alone writes it.
+// The packages lifecycle, infra and gate each decide a part of it, and the control plane's controller alone writes it.
 type Record struct {
 	// Engine runs the control plane. It is empty only if there is no record.
 	Engine v1alpha2.Engine `json:"engine,omitempty"`

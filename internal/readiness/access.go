@@ -38,3 +38,27 @@ func WhyNotAsk(access Access, workload status.Workload, replicas scale.Replicas)
 		return plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for a pod to be ready."), true
 	}
 }
+
+// JoinFacts are what trying to join waits for.
+type JoinFacts struct {
+	HasAnswered, HasServed bool
+	// IsOnCluster is true if the Cluster sends workers to this control plane.
+	IsOnCluster bool
+	// IsEndpointMissing is true if the endpoint is required to answer, and has not.
+	IsEndpointMissing bool
+}
+
+// WhyNotJoin gives the verdict on joining if that is not to be tried yet. Its second result is false if it is to be tried.
+// Success initializes the cluster, so before that the endpoint has to be right.
+func WhyNotJoin(f JoinFacts) (plane.Verdict, bool) {
+	switch {
+	case !f.HasAnswered:
+		return plane.Skip(v1alpha2.ReasonEarlierStage, "The API server has to answer first."), true
+	case !f.HasServed && !f.IsOnCluster:
+		return plane.Wait(v1alpha2.ReasonNotOnCluster, "The Cluster's endpoint is not this control plane's, so workers would be sent elsewhere."), true
+	case !f.HasServed && f.IsEndpointMissing:
+		return plane.Skip(v1alpha2.ReasonEarlierStage, "The endpoint has to answer first, since spec.readiness.requireEndpoint is on."), true
+	default:
+		return plane.Verdict{}, false
+	}
+}

@@ -13,15 +13,15 @@ type Replicas struct {
 	Why plane.Verdict
 	// IsAsleep is true if they are down because the user wants that. The control plane is then settled, and kept up to date.
 	IsAsleep bool
-	// IsHeld is true if they are down whatever the spec says. Their template then stays as it is, since the data may be in neither store.
-	IsHeld bool
+	// IsForcedDown is true if they are down whatever the spec says. Their template then stays as it is, since the data may be in neither store.
+	IsForcedDown bool
 }
 
 // Decide gives the number of pods. The hold is the storage's, and its state is Unknown if there is none.
 func Decide(spec *plane.Plane, hold plane.Verdict) Replicas {
 	switch {
 	case hold.State != plane.Unknown:
-		return Replicas{Why: hold, IsHeld: true}
+		return Replicas{Why: hold, IsForcedDown: true}
 	case IsAsleep(spec):
 		return Replicas{Why: plane.Wait(v1alpha2.ReasonSleeping, "spec.replicas is 0. The data is kept."), IsAsleep: true}
 	default:
@@ -29,5 +29,5 @@ func Decide(spec *plane.Plane, hold plane.Verdict) Replicas {
 	}
 }
 
-// IsAsleep says whether the user wants no pod to run.
+// IsAsleep says whether the user wants no pod to run. The storage asks it too, before Decide has its hold.
 func IsAsleep(spec *plane.Plane) bool { return spec.Replicas == 0 }

@@ -14,8 +14,8 @@ func TestDecide(t *testing.T) {
 	g, copying := NewWithT(t), plane.Retry(v1alpha2.ReasonMigrating, "Copying.")
 	g.Expect(scale.Decide(&plane.Plane{Replicas: 3}, plane.Verdict{})).To(Equal(scale.Replicas{Count: 3}))
 	for _, replicas := range []int32{0, 3} {
-		g.Expect(scale.Decide(&plane.Plane{Replicas: replicas}, copying)).To(Equal(scale.Replicas{Why: copying, IsHeld: true}))
+		g.Expect(scale.Decide(&plane.Plane{Replicas: replicas}, copying)).To(Equal(scale.Replicas{Why: copying, IsForcedDown: true}))
 	}
 	g.Expect(scale.Decide(&plane.Plane{}, plane.Verdict{})).To(And(
-		HaveField("Count", BeZero()), HaveField("IsAsleep", true), HaveField("IsHeld", false), HaveField("Why.Reason", v1alpha2.ReasonSleeping)))
+		HaveField("Count", BeZero()), HaveField("IsAsleep", true), HaveField("IsForcedDown", false), HaveField("Why.Reason", v1alpha2.ReasonSleeping)))
 }

@@ -15,8 +15,8 @@ import (
 type Results struct {
 	// Resolve says whether the present spec can be acted on. If it cannot, the other steps may have acted on the last good one.
 	Resolve plane.Verdict
-	// SaveSpec is the outcome of keeping the spec as the last good one.
-	SaveSpec plane.Verdict
+	// LastGood is the outcome of saving the spec as the last good one, or of reading that one.
+	LastGood plane.Verdict
 	// Upgrade says why an older version than the spec's runs, if one does.
 	Upgrade plane.Verdict
 	Expose  plane.Verdict
@@ -28,11 +28,13 @@ type Results struct {
 	Issue   Certificates
 	Deploy  Workload
 	// Retain is the outcome of keeping or removing the copies of the keys.
-	Retain  plane.Verdict
-	Sync    Sync
-	Prove   Proof
-	Record  Recorded
-	Backups Backups
+	Retain plane.Verdict
+	Sync   Sync
+	Prove  Proof
+	// Rediscover is the outcome of pointing new API servers to the aggregated APIs. No condition shows it, since they find those within a minute.
+	Rediscover plane.Verdict
+	Record     Recorded
+	Backups    Backups
 }
 
 // Storage is the result of bringing the data to where the spec wants it.
@@ -59,6 +61,8 @@ type Workload struct {
 	Verdict plane.Verdict
 	// Pods is nil if they could not be looked at.
 	Pods *plane.Pods
+	// Fallback is the outcome of noting a spec as accepted, or of going on from that one after a later spec was refused.
+	Fallback plane.Verdict
 	// RolloutPending is Waiting while a newer pod template is held back for its turn, and Done otherwise.
 	RolloutPending plane.Verdict
 	// RolloutFailure is Stalled while a rollout that no spec asked for is stuck.
@@ -93,6 +97,8 @@ func (p Proof) IsAvailable() bool { return p.APIServer.IsDone() && p.Join.IsDone
 // Recorded is the result of writing down what the pass has found.
 type Recorded struct {
 	Verdict plane.Verdict
+	// Copy is the outcome of copying it to the keys.
+	Copy plane.Verdict
 	// Saved is the record as it is stored.
 	Saved plane.Record
 	// Rotation is that of the CA.
@@ -131,7 +137,8 @@ func (r Results) Required() []plane.Verdict {
 	return []plane.Verdict{
 		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, r.Prove.APIServer, endpoint, r.Prove.Join,
 		// The cluster can be available without the rest.
-		r.Storage.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Deploy.Verdict, r.Retain, r.SaveSpec, r.Deploy.RolloutFailure,
+		r.Storage.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Deploy.Verdict, r.Deploy.Fallback,
+		r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
 	}
 }
 
@@ -178,7 +185,7 @@ func (r Results) Awaited() (plane.Verdict, bool) {
 
 // Unexpected joins the errors that no step had a verdict for. It is nil if there was none.
 func (r Results) Unexpected() error {
-	return plane.Unexpected(slices.Concat(r.Required(), r.Optional())...)
+	return plane.Unexpected(slices.Concat(r.Required(), r.Optional(), []plane.Verdict{r.Rediscover})...)
 }
 
 // GotNoAnswer says whether a request of the pass waited in vain.

@@ -34,7 +34,7 @@ func settled() status.Results {
 // requiredOf lists the verdicts that must reach Stalled and Reconciling, apart from the code under test.
 func requiredOf(r *status.Results) []*plane.Verdict {
 	return []*plane.Verdict{
-		&r.Resolve, &r.SaveSpec, &r.Upgrade, &r.Expose, &r.Publish, &r.Keys, &r.Storage.Verdict, &r.Claim, &r.Issue.Verdict,
+		&r.Resolve, &r.LastGood, &r.Record.Copy, &r.Deploy.Fallback, &r.Upgrade, &r.Expose, &r.Publish, &r.Keys, &r.Storage.Verdict, &r.Claim, &r.Issue.Verdict,
 		&r.Deploy.Verdict, &r.Deploy.RolloutFailure, &r.Retain, &r.Sync.Verdict, &r.Prove.APIServer, &r.Prove.Join, &r.Record.Verdict,
 	}
 }

@@ -4,12 +4,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	. "github.com/onsi/gomega"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/task"
 	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
@@ -132,4 +137,30 @@ func TestOnlyAControlPlaneThatOldNodesCannotVerifyIsAClone(t *testing.T) {
 	} {
 		NewWithT(t).Expect(isClone(host, served)).To(Equal(want), host)
 	}
+}
+
+func TestAWithdrawnRestoreTakesItsChangeOfStoreAlong(t *testing.T) {
+	g, onA := NewWithT(t), plane.Placement{Store: "a"}
+	withdrawn := Request{Store: "b", Restore: "x", IsRestoreWithdrawn: true, HasServed: true}
+	g.Expect(PhaseOf(onA, withdrawn.withoutWithdrawn(onA), false)).To(Equal(Settled))
+	onA.Restored = []string{"x"}
+	g.Expect(PhaseOf(onA, withdrawn.withoutWithdrawn(onA), false)).To(Equal(v1alpha2.TransferPending), "one that is long over takes nothing along")
+}
+
+func TestAMigrationGivesUpOnPodsThatDoNotStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
+		defer queue.ShutDown()
+		g, spec := NewWithT(t), &plane.Plane{Identity: plane.Identity{DataStore: "b"}}
+		stopping := step{Reconciler: &Reconciler{Tasks: task.NewRunner[VerifiedBackup]()}, Inputs: Inputs{Spec: spec, Pods: &plane.Pods{Wanted: 1, Total: 1}}}
+		stopping.keys.Placement = plane.Placement{Store: "a", Transfer: plane.Transfer{ID: "1", To: "b", Stopping: true}}
+		g.Expect(stopping.Tasks.Start(t.Context(), queue)).To(Succeed())
+		next := func() plane.Placement {
+			return Next(stopping.placement(), stopping.request(), stopping.work(t.Context()))
+		}
+
+		g.Expect(next().IsTransferring()).To(BeTrue())
+		time.Sleep(stopTimeout + time.Second)
+		g.Expect(next().Failed.Message).To(ContainSubstring("do not stop"))
+	})
 }

@@ -86,7 +86,7 @@ func (s step) planRestore(ctx context.Context) Facts {
 		if wasRestored {
 			return Facts{WasRestored: true}
 		}
-		if err != nil && source.Name == s.Spec.DataStore {
+		if err != nil && source.Name == s.request().Store {
 			return Facts{Verdict: plane.VerdictOf(err)}
 		}
 	}
@@ -190,7 +190,7 @@ func (s step) plan(ctx context.Context, target catalog.Store, transfer plane.Tra
 
 // targetStore is the store that the spec asks for, if the control plane may use it together with its overrides.
 func (s step) targetStore(ctx context.Context) (catalog.Store, error) {
-	target, err := s.Stores.ReadyFor(ctx, s.Spec.Identity, s.Spec.DataStore, false)
+	target, err := s.Stores.ReadyFor(ctx, s.Spec.Identity, s.request().Store, false)
 	if err != nil {
 		return catalog.Store{}, err
 	}

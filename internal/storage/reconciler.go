@@ -38,7 +38,8 @@ type Inputs struct {
 	Pods *plane.Pods
 }
 
-func (in Inputs) request() Request {
+// requestFor is what is asked of data that has that placement.
+func (in Inputs) requestFor(p plane.Placement) Request {
 	return Request{
 		Store:              in.Spec.DataStore,
 		Schema:             in.Spec.Spec.DataStoreSchema,
@@ -48,7 +49,7 @@ func (in Inputs) request() Request {
 		IsRestoreWithdrawn: in.IsRestoreWithdrawn,
 		Retry:              in.Spec.Retry,
 		HasServed:          in.Record.Served,
-	}
+	}.withoutWithdrawn(p)
 }
 
 func (in Inputs) arePodsGone() bool { return in.Pods != nil && in.Pods.AreGone() }
@@ -74,12 +75,13 @@ type step struct {
 }
 
 func (s step) placement() plane.Placement { return s.keys.Placement }
+func (s step) request() Request           { return s.requestFor(s.placement()) }
 func (s step) tenant() datastore.Tenant   { return s.keys.Tenant(s.Spec.Identity) }
 
 // Reconcile makes every transition that can be made now. The keys may come from a cache.
 func (r *Reconciler) Reconcile(ctx context.Context, in Inputs, cached keyring.Keys) Result {
-	request, key := in.request(), in.Spec.Self()
-	if request.isMet(cached.Placement) && !r.Tasks.Has(key) {
+	key := in.Spec.Self()
+	if request := in.requestFor(cached.Placement); request.isMet(cached.Placement) && !r.Tasks.Has(key) {
 		return resultOf(cached.Placement, request, Facts{})
 	}
 	keys, err := r.Keyring.ReadLive(ctx, in.Spec.Identity)
@@ -88,6 +90,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, in Inputs, cached keyring.Ke
 	}
 	for {
 		current := keys.Placement
+		request := in.requestFor(current)
 		facts := step{Reconciler: r, Inputs: in, keys: keys.Keys}.work(ctx)
 		facts.ArePodsGone = in.arePodsGone()
 		next := Next(current, request, facts)

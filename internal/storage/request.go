@@ -59,6 +59,15 @@ func (r Request) pendingRestore(p plane.Placement) string {
 	return r.Restore
 }
 
+// withoutWithdrawn takes back the change of store that came with a withdrawn restore. Alone, it would start a migration that no one asked for.
+func (r Request) withoutWithdrawn(p plane.Placement) Request {
+	isCalledOff := r.Restore != "" && r.pendingRestore(p) == "" && !slices.Contains(p.Restored, r.Restore)
+	if isCalledOff {
+		r.Store = p.Store
+	}
+	return r
+}
+
 // checkNames refuses another schema or user. A name may be left out of the spec once it is in the placement.
 func (r Request) checkNames(p plane.Placement) (problems field.ErrorList) {
 	check := func(name, asked, inUse string) {

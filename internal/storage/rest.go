@@ -79,7 +79,8 @@ func (s step) eraseLeftovers(ctx context.Context) (erased []plane.Leftover, trou
 			continue
 		}
 		wasInUse := left.Purpose == datastore.ForData || left.Purpose == datastore.ForOverride
-		if wasInUse && !hasArrived() {
+		mayGo := !wasInUse || hasArrived()
+		if !mayGo {
 			continue
 		}
 		if err := s.erase(ctx, left); err != nil {
@@ -110,7 +111,11 @@ func (s step) hasArrived(ctx context.Context) bool {
 // erase removes one leftover. One in a store that has been given up counts as erased.
 func (s step) erase(ctx context.Context, left plane.Leftover) error {
 	err := s.fenceAndDrop(ctx, left)
-	if err != nil && !s.Stores.IsGivenUp(ctx, left.Store) {
+	if err == nil {
+		return nil
+	}
+	isGivenUp := s.Stores.IsGivenUp(ctx, left.Store)
+	if !isGivenUp {
 		return plane.Retry(v1alpha2.ReasonWaitingForDataStore, "An old copy of the data cannot be erased from DataStore %s. If that store is lost, delete it. %v", left.Store, err)
 	}
 	return nil

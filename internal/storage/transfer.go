@@ -13,7 +13,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/task"
 )
 
-// stopTimeout is how long past its deadline a pod may stay, as on a dead node, before the transfer stops waiting in silence.
+// stopTimeout gives up on pods that do not go, such as those of a dead node.
 const stopTimeout = 10 * time.Minute
 
 // prepare is the work of Preparing: all that can be done while the source serves.
@@ -23,13 +23,23 @@ func (s step) prepare() Facts {
 	return s.factsOf(preparing, "The target is being prepared, or other transfers come first.")
 }
 
-// awaitPods is the work of Stopping. The hold in the Result is what stops them.
+// awaitPods is the work of Stopping. The hold in the Result is what stops them. The task keeps the time, and the turn.
 func (s step) awaitPods() Facts {
-	isStuck := s.Pods != nil && s.Pods.Leaving > 0 && s.Now().Sub(s.Pods.LeavingUntil) > stopTimeout
-	if isStuck {
-		return Facts{HasFailed: true, Verdict: plane.Retry(v1alpha2.ReasonTimedOut, "The control plane's pods do not stop.")}
+	const progress = "Waiting for the pods to stop."
+	if s.Pods == nil { // they may well be gone, so a copy that has begun goes on
+		return Facts{Verdict: s.underWay(progress)}
 	}
-	return Facts{Verdict: s.underWay("Waiting for the pods to stop.")}
+	return s.factsOf(s.runTask(v1alpha2.TransferStopping, "", waitUntilReplaced), progress)
+}
+
+// waitUntilReplaced is work that succeeds when the next phase's task takes its place.
+func waitUntilReplaced(ctx context.Context, _ *task.Progress) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-time.After(stopTimeout):
+		return plane.Retry(v1alpha2.ReasonTimedOut, "The control plane's pods do not stop.")
+	}
 }
 
 // recheck is the work of Rechecking: everything that can fail before a restore erases the data.

@@ -118,7 +118,8 @@ func (r *Runner[T]) Has(key types.NamespacedName) bool {
 
 // Stop returns once the object has no task.
 func (r *Runner[T]) Stop(key types.NamespacedName) {
-	if r.stop(key) {
+	hasTurn := r.stop(key)
+	if hasTurn {
 		r.turns.Release(1)
 	}
 }
@@ -141,8 +142,10 @@ func (r *Runner[T]) attemptUntilEnded(ctx context.Context, key types.NamespacedN
 	defer close(current.ended)
 	pauses := retryPauses
 	for isRetry := false; ; isRetry = true {
-		if isRetry && r.retryTurns.Acquire(ctx, 1) != nil {
-			return
+		if isRetry {
+			if err := r.retryTurns.Acquire(ctx, 1); err != nil {
+				return
+			}
 		}
 		hasEnded := r.attemptInTurn(ctx, current, hasTurn && !isRetry)
 		if isRetry {
@@ -162,8 +165,10 @@ func (r *Runner[T]) attemptUntilEnded(ctx context.Context, key types.NamespacedN
 
 // attemptInTurn waits for a turn unless it has one, runs the work once, and notes the outcome.
 func (r *Runner[T]) attemptInTurn(ctx context.Context, current *run[T], hasTurn bool) (hasEnded bool) {
-	if !hasTurn && r.turns.Acquire(ctx, 1) != nil {
-		return true
+	if !hasTurn {
+		if err := r.turns.Acquire(ctx, 1); err != nil {
+			return true
+		}
 	}
 	r.mutex.Lock()
 	task := current.task

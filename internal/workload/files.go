@@ -130,11 +130,11 @@ func leafCertificates(p *plane.Plane, exposure plane.Exposure, keys keyring.Keys
 }
 
 // filesIn names the files of one of the smaller volumes, with its kubeconfig first.
-func filesIn(volume string) []string {
+func filesIn(p *plane.Plane, volume string) []string {
 	var kubeconfigs, others []string
 	for _, file := range podFiles {
 		switch {
-		case !slices.Contains(file.volumes, volume):
+		case !slices.Contains(file.volumes, volume) || !file.isUsedBy(p):
 		case podUsers[file.name] != "":
 			kubeconfigs = append(kubeconfigs, file.name)
 		default:

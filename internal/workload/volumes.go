@@ -51,13 +51,13 @@ func volumes(p *plane.Plane) []corev1.Volume {
 	all := []corev1.Volume{
 		files(pkiVolume),
 		{Name: storageVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.DataStoreSecret()}}},
-		files(controllerManagerVolume, filesIn(controllerManagerVolume)...),
-		files(schedulerVolume, filesIn(schedulerVolume)...),
+		files(controllerManagerVolume, filesIn(p, controllerManagerVolume)...),
+		files(schedulerVolume, filesIn(p, schedulerVolume)...),
 	}
 	if p.Spec.Addons.Konnectivity != nil {
 		all = append(all,
-			files(konnectivityVolume, filesIn(konnectivityVolume)...),
-			files(egressVolume, filesIn(egressVolume)...),
+			files(konnectivityVolume, filesIn(p, konnectivityVolume)...),
+			files(egressVolume, filesIn(p, egressVolume)...),
 			socketVolume(tunnelVolume))
 	}
 	if p.RunsTrustd() {

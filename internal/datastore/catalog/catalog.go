@@ -86,7 +86,8 @@ func (c *Catalog) Ready(ctx context.Context, name string) (Store, error) {
 
 // ReadyFor is Ready for a control plane that wants its data there. It makes the default store, unless the data must be in it already.
 func (c *Catalog) ReadyFor(ctx context.Context, id plane.Identity, name string, hasData bool) (Store, error) {
-	if id.Hosting != nil && c.isManagedOrDefault(ctx, name) {
+	isOutOfReach := id.Hosting != nil && c.isManagedOrDefault(ctx, name)
+	if isOutOfReach {
 		return Store{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.deployment.externalClusterReference needs a DataStore that the other cluster can reach, and %s is a managed etcd.", name)
 	}
 	if name == hangarv1.DefaultDataStore && !hasData {
