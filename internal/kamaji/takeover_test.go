@@ -164,6 +164,30 @@ func TestTenantInAnotherClusterIsTakenOverAndDeleted(t *testing.T) {
 	s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(remote), remote)).To(isGone)
 }
 
+func TestTenantInAnotherClusterOutlastsALostRecord(t *testing.T) {
+	installKamaji(t)
+	s := env.NewSite(t)
+	s.StopManager()
+	address := strings.TrimSuffix(strings.TrimPrefix(s.Config.Host, "https://"), "/")
+	s.Network.Route(address, int(netip.MustParseAddrPort(address).Port()))
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "hosting"}, Data: map[string][]byte{"value": s.Kubeconfig()}}
+	// As kubectl replace leaves one that has served: with no record and no finalizer.
+	tenant := draft(s, "demo")
+	tenant.Plane.Spec.Deployment.ExternalClusterReference = &v1alpha2.ExternalClusterReference{KubeconfigSecretName: "hosting", KubeconfigSecretKey: "value", DeploymentNamespace: "default"}
+	tenant.Apply()
+	markInitialized(tenant)
+	remote := running("default", "kcp-"+string(tenant.Plane.UID))
+	s.Create(secret, remote)
+	s.Patch(remote, `{"status": {"controlPlaneEndpoint": "192.0.2.3:6443"}}`, "status")
+
+	s.StartManager("--feature-gates=ExternalClusterReference=true")
+	s.Eventually(tenant.Endpoints).Should(HaveEach(plane.Endpoint{Host: "192.0.2.3", Port: 6443}))
+	s.Expect(tenant.Current().Finalizers).To(ContainElement(kamaji.RemoteFinalizer))
+	s.Expect(tenant.Current().Annotations).To(HaveKey(v1alpha2.RecordAnnotation))
+	s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(remote), remote)).To(Succeed())
+	s.Expect(remote.GetGeneration()).To(BeEquivalentTo(1))
+}
+
 // This comes last, since it replaces the CRDs that the other tests use.
 func TestCRDsAreSwappedThereAndBackWithObjectsStored(t *testing.T) {
 	installKamaji(t)

@@ -15,9 +15,8 @@ import (
 type mergeRule int
 
 const (
-	usual mergeRule = iota
 	// mergedList is merged item by item, so others' items in it stay, and are not drift.
-	mergedList
+	mergedList mergeRule = iota + 1
 	// exact is replaced whole and gets no defaults, so anything that is added to it is drift.
 	exact
 )
