@@ -21,7 +21,7 @@ import (
 const (
 	forbiddenFlag     = `{"spec": {"apiServer": {"extraArgs": ["--etcd-prefix=/someone-else"]}}}`
 	refusedToleration = `{"spec": {"deployment": {"tolerations": [{"key": "a", "operator": "Sometimes"}]}}}`
-	refusedPort       = `{"spec": {"network": {"additionalServicePorts": [{"name": "My_Port", "port": 1}]}}}`
+	refusedPort       = `{"spec": {"network": {"additionalServicePorts": [{"name": "My_Port", "port": 1, "targetPort": 1}]}}}`
 	corrected         = `{"spec": {"apiServer": null, "deployment": null, "network": {"additionalServicePorts": null}}}`
 )
 
