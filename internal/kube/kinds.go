@@ -43,7 +43,8 @@ func (k *Kinds) CRD(ctx context.Context, name string) (*metav1.PartialObjectMeta
 
 // Watch makes sure that the object's kind is watched. It never waits for the informer, which would not sync while a permission is missing.
 func (k *Kinds) Watch(ctx context.Context, object *unstructured.Unstructured) (synced bool, err error) {
-	informer, err := k.Cache.GetInformer(ctx, object, cache.BlockUntilSynced(false))
+	// A new informer keeps the object and reads it on its own goroutine, while the caller may decode into it.
+	informer, err := k.Cache.GetInformer(ctx, object.DeepCopy(), cache.BlockUntilSynced(false))
 	if err != nil {
 		return false, fmt.Errorf("watching %s: %w", object.GetKind(), err)
 	}
