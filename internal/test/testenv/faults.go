@@ -83,7 +83,10 @@ func (f *Faults) inStorm(write Write) Fault {
 	const spoiledInBulk = 2
 	// Work that starts over after a fault repeats its writes to etcd, and reports its progress anew.
 	isBulk := strings.Contains(write.Call, "/etcdserverpb.") || strings.HasSuffix(write.Call, "/status")
-	if f.wasRefused[write.Call] || (isBulk && write.Nth > spoiledInBulk) {
+	// Each new manager begins by making sure of the stores' namespace, and would never get past being killed for that.
+	isAtEachStart := write.Call == "POST /api/v1/namespaces"
+	isSpared := (isBulk || isAtEachStart) && write.Nth > spoiledInBulk
+	if f.wasRefused[write.Call] || isSpared {
 		f.wasRefused[write.Call] = false
 		return ""
 	}
