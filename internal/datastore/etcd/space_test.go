@@ -46,19 +46,24 @@ func TestFullStoreTakesWritesAgainOnceItsDataIsDeleted(t *testing.T) {
 		return space, store.FreeSpace(ctx, space)
 	}
 
-	must(client.Put(ctx, "/last", ""))
-	// Values that span pages leave gaps in the file, the more so the slower the machine. Those would raise the
-	// alarm before the data does, and defragmenting would rightly end it. So the values are small.
 	written := 0
-	g.Eventually(func() error {
-		var puts []clientv3.Op
-		for range 128 {
+	fill := func() {
+		g.Eventually(func() error {
 			written++
-			puts = append(puts, clientv3.OpPut(fmt.Sprint("/filler/", written), strings.Repeat("x", 1000)))
+			_, err := client.Put(ctx, fmt.Sprint("/filler/", written), strings.Repeat("x", 256<<10))
+			return err
+		}).Should(MatchError(rpctypes.ErrNoSpace))
+	}
+	fill()
+	// Gaps in the file can raise the alarm before the data does, the more so the slower the machine. Then there is room for more.
+	const keysWhenFull = 120
+	for must(store.Keys(ctx, "filler")) < keysWhenFull {
+		for i := range 3 {
+			must(client.Defragment(ctx, members.Address(i).URL()))
 		}
-		_, err := client.Txn(ctx).Then(puts...).Commit()
-		return err
-	}).Should(MatchError(rpctypes.ErrNoSpace))
+		must(client.AlarmDisarm(ctx, &clientv3.AlarmMember{}))
+		fill()
+	}
 	for range 5 {
 		g.Eventually(tend).Should(HaveField("Alarm", true), "its data is still there")
 	}
@@ -66,9 +71,7 @@ func TestFullStoreTakesWritesAgainOnceItsDataIsDeleted(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred(), "a full store can be backed up")
 	backup.Close()
 
-	// Compacting keeps the tombstones of the newest revision, so the last deletion is of one key.
 	must(client.Delete(ctx, "/filler/", clientv3.WithPrefix()))
-	must(client.Delete(ctx, "/last"))
 	g.Eventually(tend).WithPolling(200 * time.Millisecond).Should(HaveField("Alarm", false))
 	g.Expect(client.Put(ctx, "/filler/again", "")).Error().NotTo(HaveOccurred())
 	for i := range 3 {
