@@ -48,7 +48,12 @@ type Faults struct {
 	// storm has the faults to choose from while every write is spoiled. wasRefused has the calls whose last write had no effect.
 	storm      []Fault
 	wasRefused map[string]bool
+	// etcdFaults counts the writes to etcd that the storm has spoiled since the manager started.
+	etcdFaults int
 }
+
+// mostEtcdFaults is how many a manager meets before it is restarted. A task's pause doubles with each, and would grow to minutes.
+const mostEtcdFaults = 4
 
 // A Write is one call, and which of its kind it is, counted from 1. That holds from run to run, where their order does not.
 type Write struct {
@@ -82,7 +87,8 @@ func (f *Faults) Storm(faults ...Fault) (seen []Write) {
 func (f *Faults) inStorm(write Write) Fault {
 	const spoiledInBulk = 2
 	// Work that starts over after a fault repeats its writes to etcd, and reports its progress anew.
-	isBulk := strings.Contains(write.Call, "/etcdserverpb.") || strings.HasSuffix(write.Call, "/status")
+	isToEtcd := strings.Contains(write.Call, "/etcdserverpb.")
+	isBulk := isToEtcd || strings.HasSuffix(write.Call, "/status")
 	// Each new manager begins by making sure of the stores' namespace, and would never get past being killed for that.
 	isAtEachStart := write.Call == "POST /api/v1/namespaces"
 	isSpared := (isBulk || isAtEachStart) && write.Nth > spoiledInBulk
@@ -92,7 +98,10 @@ func (f *Faults) inStorm(write Write) Fault {
 	}
 	fault := f.storm[f.random.IntN(len(f.storm))]
 	f.wasRefused[write.Call] = fault == Refused
-	f.isDead = fault == Killed
+	if isToEtcd {
+		f.etcdFaults++
+	}
+	f.isDead = fault == Killed || f.etcdFaults == mostEtcdFaults
 	return fault
 }
 
@@ -105,7 +114,7 @@ func (f *Faults) Revive(s *Site) {
 	if isDead {
 		s.StopManager()
 		f.mutex.Lock()
-		f.isDead = false
+		f.isDead, f.etcdFaults = false, 0
 		f.mutex.Unlock()
 		s.StartManager()
 	}
