@@ -2,6 +2,7 @@
 package main
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -16,38 +17,55 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"github.com/hangar-capi/hangar/controllers"
+	"github.com/hangar-capi/hangar/internal/datastore/snapshot"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos/trustd"
 )
 
 func main() {
-	run := runManager
-	if len(os.Args) > 1 && os.Args[1] == "trustd" {
-		run = runTrustd
-	}
-	if err := run(); err != nil {
+	if err := run(signals.SetupSignalHandler()); err != nil {
 		fmt.Fprintln(os.Stderr, "hangar:", err)
 		os.Exit(1)
 	}
 }
 
+// run is the manager, unless the first argument names one of the programs that run in pods.
+func run(ctx context.Context) error {
+	if len(os.Args) < 2 {
+		return runManager(ctx)
+	}
+	switch arguments := os.Args[2:]; os.Args[1] {
+	case "trustd":
+		return runTrustd(ctx, arguments)
+	case snapshot.KeepCommand:
+		return snapshot.RunKeeper(ctx, dial.System(), arguments)
+	case snapshot.FillCommand:
+		return snapshot.RunFill(ctx, dial.System(), arguments)
+	case snapshot.IdleCommand:
+		<-ctx.Done()
+		return nil
+	default:
+		return runManager(ctx)
+	}
+}
+
 // runTrustd is the sidecar that signs Talos workers' certificates.
-func runTrustd() error {
+func runTrustd(ctx context.Context, arguments []string) error {
 	flags := flag.NewFlagSet("hangar trustd", flag.ExitOnError)
 	dir := flags.String("dir", "", "The folder with the OS CA, the token and the serving certificate.")
 	address := flags.String("listen", fmt.Sprint(":", plane.TrustdPort), "Where to serve.")
-	if err := flags.Parse(os.Args[2:]); err != nil {
+	if err := flags.Parse(arguments); err != nil {
 		return err
 	}
 	listener, err := net.Listen("tcp", *address)
 	if err != nil {
 		return err
 	}
-	return trustd.Serve(signals.SetupSignalHandler(), listener, os.DirFS(*dir), slog.Default())
+	return trustd.Serve(ctx, listener, os.DirFS(*dir), slog.Default())
 }
 
-func runManager() error {
+func runManager(ctx context.Context) error {
 	options := controllers.Options{Network: dial.System(), Now: time.Now}
 	options.Flags(flag.CommandLine)
 	var logging zap.Options
@@ -64,7 +82,6 @@ func runManager() error {
 	if err != nil {
 		return fmt.Errorf("finding the management cluster: %w", err)
 	}
-	ctx := signals.SetupSignalHandler()
 	mgr, err := controllers.NewManager(ctx, cluster, options)
 	if err != nil {
 		return err

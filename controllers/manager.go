@@ -2,6 +2,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/builtin"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/infra"
@@ -151,9 +153,10 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 			Kinds:    kinds,
 			Keyring:  keys,
 			Stores:   stores,
-			Storage:  &storage.Reconciler{Keyring: keys, Stores: stores, Tasks: task.NewRunner[storage.VerifiedBackup](), Now: options.Now},
+			Storage:  &storage.Reconciler{Keyring: keys, Stores: stores, Tasks: task.NewRunner[storage.Outcome](), Now: options.Now},
+			Scans:    task.NewRunner[string](),
 			Rollouts: rollouts,
-			OwnImage: image,
+			OwnImage: image.Name,
 		},
 		Kamaji:        &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, SecretWatcher: secrets},
 		DefaultEngine: v1alpha2.Engine(options.DefaultEngine),
@@ -168,7 +171,10 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		Resync:        options.Resync,
 		Now:           options.Now,
 	}
-	dataStores := &datastore.Reconciler{Host: host, Stores: stores, Events: events, Mirror: mirror, Rollouts: rollouts, WatchFilter: options.WatchFilter, Now: options.Now}
+	dataStores := &datastore.Reconciler{
+		Host: host, Stores: stores, Events: events, Mirror: mirror, Rollouts: rollouts,
+		WatchFilter: options.WatchFilter, Identity: options.leaseName(), OwnImage: image, Now: options.Now,
+	}
 	backups := &backupcontroller.Reconciler{
 		Host: host, Keyring: keyring.Keyring{Host: host, SecretWatcher: kube.NewSecretWatcher(core.RESTClient())},
 		Stores: stores, Events: events, IsShard: options.WatchFilter != "", Now: options.Now,
@@ -204,22 +210,26 @@ func controllerOptions(options Options) controller.Options {
 	}
 }
 
-// ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod it is empty.
-func ownImage(ctx context.Context, host kube.Host, options Options) (string, error) {
+// ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod, only the flag names it.
+func ownImage(ctx context.Context, host kube.Host, options Options) (managed.OwnImage, error) {
+	image := managed.OwnImage{Name: options.SidecarImage}
 	key := client.ObjectKey{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
-	if options.SidecarImage != "" || key.Name == "" {
-		return options.SidecarImage, nil
+	if key.Name == "" {
+		return image, nil
 	}
 	var pod corev1.Pod
 	if err := host.Live.Get(ctx, key, &pod); err != nil {
-		return "", fmt.Errorf("reading the manager's own pod: %w", err)
+		return image, fmt.Errorf("reading the manager's own pod: %w", err)
 	}
 	for _, container := range pod.Spec.Containers {
 		if container.Name == "manager" {
-			return container.Image, nil
+			image.Name = cmp.Or(image.Name, container.Image)
 		}
 	}
-	return "", nil
+	for _, secret := range pod.Spec.ImagePullSecrets {
+		image.PullSecrets = append(image.PullSecrets, client.ObjectKey{Namespace: key.Namespace, Name: secret.Name})
+	}
+	return image, nil
 }
 
 func cacheOptions(options Options) (cache.Options, error) {

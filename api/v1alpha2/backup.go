@@ -1,6 +1,10 @@
 package v1alpha2
 
-import hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+)
 
 // BackupSchedule has Hangar take backups, and remove old ones.
 type BackupSchedule struct {
@@ -17,8 +21,43 @@ type BackupSchedule struct {
 	Destination hangarv1.Location `json:"destination"`
 }
 
-// Restore replaces the cluster's data with a backup's, once for each new URL.
+// Restore replaces the cluster's data with a backup's, once for each backup that it names.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.source) != has(self.backupName)",message="needs either source or backupName"
 type Restore struct {
-	// Source is one backup, as a Backup's status.url names it.
-	Source hangarv1.Location `json:"source"`
+	// Source is one backup, as a Backup's status.url names it. A path that ends in a slash means the newest backup in that folder, chosen once.
+	// +optional
+	Source hangarv1.Location `json:"source,omitempty,omitzero"`
+
+	// BackupName is a complete Backup in this namespace, in place of source.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	BackupName string `json:"backupName,omitempty"`
+
+	// Identity says whose keys a new control plane gets. Keep takes the backup's, so the original's workers, kubeconfigs and tokens are accepted.
+	// New makes its own. Unset means Keep if the endpoint is the backup's, and otherwise stalls.
+	Identity RestoreIdentity `json:"identity,omitempty"`
+
+	// SkipSafetyBackup erases the present data without saving it first.
+	SkipSafetyBackup bool `json:"skipSafetyBackup,omitempty"`
+}
+
+// A RestoreIdentity says whose keys a restored cluster has.
+// +kubebuilder:validation:Enum=Keep;New
+type RestoreIdentity string
+
+// The identities.
+const (
+	IdentityKeep RestoreIdentity = "Keep"
+	IdentityNew  RestoreIdentity = "New"
+)
+
+// LastBackup is a cluster's newest complete Backup.
+type LastBackup struct {
+	// Name is the Backup's.
+	Name string `json:"name"`
+	// TakenAt is the moment that it holds.
+	TakenAt metav1.Time `json:"takenAt"`
+	// URL is its file's.
+	URL string `json:"url"`
 }

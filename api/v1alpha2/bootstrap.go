@@ -9,6 +9,7 @@ const (
 	RetryAnnotation = "hangar.cluster.x-k8s.io/retry"
 
 	// HoldAnnotation marks a Machine whose skip-remediation annotation is Hangar's, and not a user's.
+	// Its value is empty for the remediation gate, "outage" during one, and afterwards the time at which that ended.
 	HoldAnnotation = "hangar.cluster.x-k8s.io/remediation-hold"
 )
 
@@ -25,7 +26,7 @@ type Readiness struct {
 	IntervalSeconds int32 `json:"intervalSeconds,omitempty"`
 
 	// RequireEndpoint holds initialization back until the endpoint answers as this cluster.
-	// Unset means true with the strategy Adopt, and otherwise false.
+	// Unset means true with the strategy Adopt. False also keeps an endpoint that stops answering from turning Available false.
 	RequireEndpoint *bool `json:"requireEndpoint,omitempty"`
 }
 

@@ -97,7 +97,8 @@ type Settings struct {
 	// +kubebuilder:validation:items:Pattern=`^[A-Za-z]+$`
 	AdmissionControllers []string `json:"admissionControllers,omitempty"`
 
-	// DataStoreName is the DataStore that holds the cluster's data. Empty means "default". A change migrates the data, and the API is down meanwhile.
+	// DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
+	// A change migrates the data, and the API is down meanwhile.
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreName string `json:"dataStoreName,omitempty"`
 

@@ -68,35 +68,54 @@ const (
 	ReasonDataStoreRefuses    Reason = "DataStoreRefuses"
 	ReasonNamespaceNotAllowed Reason = "NamespaceNotAllowed"
 	ReasonSecretMissing       Reason = "SecretMissing"
+	ReasonHeldElsewhere       Reason = "HeldElsewhere"
+	ReasonWentBack            Reason = "WentBack"
+	ReasonRebuilding          Reason = "Rebuilding"
+	ReasonMembersDisagree     Reason = "MembersDisagree"
+)
+
+// Reasons of a managed etcd's Snapshotted and MembersApart.
+const (
+	ReasonSnapshotOverdue Reason = "SnapshotOverdue"
+	ReasonSnapshotMissing Reason = "SnapshotMissing"
+	ReasonOnOwnNodes      Reason = "OnOwnNodes"
+	ReasonSharingNode     Reason = "SharingNode"
 )
 
 // Reasons of backups, restores and migrations.
 const (
-	ReasonBackingUp        Reason = "BackingUp"
-	ReasonBackupOverdue    Reason = "BackupOverdue"
-	ReasonComplete         Reason = "Complete"
-	ReasonNotServed        Reason = "NotServed"
-	ReasonDestinationFails Reason = "DestinationFails"
-	ReasonVerifyingBackup  Reason = "VerifyingBackup"
-	ReasonBackupRefused    Reason = "BackupRefused"
-	ReasonRestoring        Reason = "Restoring"
-	ReasonRestored         Reason = "Restored"
-	ReasonMigrating        Reason = "Migrating"
-	ReasonMigrationFailed  Reason = "MigrationFailed"
-	ReasonRevisionTooLow   Reason = "RevisionTooLow"
+	ReasonBackingUp          Reason = "BackingUp"
+	ReasonBackupOverdue      Reason = "BackupOverdue"
+	ReasonComplete           Reason = "Complete"
+	ReasonNotServed          Reason = "NotServed"
+	ReasonDestinationFails   Reason = "DestinationFails"
+	ReasonVerifyingBackup    Reason = "VerifyingBackup"
+	ReasonBackupRefused      Reason = "BackupRefused"
+	ReasonRestoring          Reason = "Restoring"
+	ReasonRestored           Reason = "Restored"
+	ReasonMigrating          Reason = "Migrating"
+	ReasonMigrationFailed    Reason = "MigrationFailed"
+	ReasonRevisionTooLow     Reason = "RevisionTooLow"
+	ReasonNoSchedule         Reason = "NoSchedule"
+	ReasonTakenBefore        Reason = "TakenBefore"
+	ReasonIdentityNeeded     Reason = "IdentityNeeded"
+	ReasonRestoredBefore     Reason = "RestoredBefore"
+	ReasonSafetyBackupFailed Reason = "SafetyBackupFailed"
+	ReasonDoesNotFit         Reason = "DoesNotFit"
 )
 
 // Reasons of APIServerReady. Those about pods apply to a DataStore too.
 const (
-	ReasonAnswering        Reason = "Answering"
-	ReasonWorkerTooOld     Reason = "WorkerTooOld"
-	ReasonUpgradeUnderWay  Reason = "UpgradeUnderWay"
-	ReasonSleeping         Reason = "Sleeping"
-	ReasonPodsStarting     Reason = "PodsStarting"
-	ReasonPodsRefused      Reason = "PodsRefused"
-	ReasonPodUnschedulable Reason = "PodUnschedulable"
-	ReasonImageUnavailable Reason = "ImageUnavailable"
-	ReasonContainerFailing Reason = "ContainerFailing"
+	ReasonAnswering         Reason = "Answering"
+	ReasonWorkerTooOld      Reason = "WorkerTooOld"
+	ReasonUpgradeUnderWay   Reason = "UpgradeUnderWay"
+	ReasonSleeping          Reason = "Sleeping"
+	ReasonPodsStarting      Reason = "PodsStarting"
+	ReasonPodsRefused       Reason = "PodsRefused"
+	ReasonPodUnschedulable  Reason = "PodUnschedulable"
+	ReasonImageUnavailable  Reason = "ImageUnavailable"
+	ReasonContainerFailing  Reason = "ContainerFailing"
+	ReasonEncryptionChanged Reason = "EncryptionChanged"
 )
 
 // Reasons of RolloutPending.
@@ -148,8 +167,9 @@ const (
 	ReasonAgentsUncounted  Reason = "AgentsUncounted"
 )
 
-// Reasons of RemediationGateOpen.
+// Reasons of RemediationGateOpen and RemediationHeld.
 const (
+	ReasonNodesLost      Reason = "NodesLost"
 	ReasonWaitingForPods Reason = "WaitingForPods"
 	ReasonPodsReady      Reason = "PodsReady"
 	ReasonMaxHoldReached Reason = "MaxHoldReached"
@@ -161,6 +181,7 @@ const (
 	ReasonWaitingForKamaji Reason = "WaitingForKamaji"
 	ReasonHostingUnusable  Reason = "HostingClusterUnusable"
 	ReasonUpToKamaji       Reason = "UpToKamaji"
+	ReasonTakeoverDiffers  Reason = "TakeoverDiffers"
 	// ReasonOtherProvider is only ever in an event, since the status is then the other provider's to write.
 	ReasonOtherProvider Reason = "KamajiProviderRunning"
 )

@@ -26,10 +26,12 @@ const (
 	RolloutPendingCondition = "RolloutPending"
 	// RotatingCACondition is present once the CA has been asked to rotate, and true until it has. Its reason is the stage.
 	RotatingCACondition = "RotatingCA"
-	// BackedUpCondition is present while spec.backup has a schedule, and true if the backup last due is complete, or is pending after a complete one.
+	// BackedUpCondition is true if the backup last due is complete, or is pending after a complete one. It is false if no schedule covers the cluster.
 	BackedUpCondition = "BackedUp"
-	// RestoredCondition is present while spec.restore is, and true once that backup has been restored.
+	// RestoredCondition is present while spec.restore is, and true once the data has come from that backup, and from no later one.
 	RestoredCondition = "Restored"
+	// RemediationHeldCondition is present, and true, while health checks are held because most Nodes have lost the control plane.
+	RemediationHeldCondition = "RemediationHeld"
 	// RemediationGateOpenCondition is present while spec.remediationGate is.
 	RemediationGateOpenCondition = "RemediationGateOpen"
 )
@@ -56,6 +58,9 @@ const (
 
 	// AcceptLowerRevisionAnnotation names a DataStore that may be used although its revision cannot be raised far enough.
 	AcceptLowerRevisionAnnotation = "hangar.cluster.x-k8s.io/accept-lower-revision"
+
+	// TakeOverDataAnnotation names the DataStore of a lost management cluster, by its UID, whose hold on the cluster's data is ended.
+	TakeOverDataAnnotation = "hangar.cluster.x-k8s.io/take-over-data"
 
 	// RecordAnnotation holds, as versioned JSON, the facts that must outlive the object's status.
 	RecordAnnotation = "hangar.cluster.x-k8s.io/record"
@@ -89,6 +94,9 @@ type KamajiControlPlaneStatus struct {
 	// Storage is how the cluster's data stands.
 	// +optional
 	Storage StorageStatus `json:"storage,omitempty,omitzero"`
+
+	// LastBackup is the newest complete Backup of this cluster.
+	LastBackup *LastBackup `json:"lastBackup,omitempty"`
 
 	// Ready is true while the Available condition is.
 	// +optional
@@ -130,6 +138,9 @@ type KamajiControlPlaneStatus struct {
 type StorageStatus struct {
 	// Transfer is present while a migration or a restore is asked for and has not ended.
 	Transfer *TransferStatus `json:"transfer,omitempty"`
+
+	// SafetyBackupName is the Backup of the data that the last restore replaced. Restoring it undoes that restore.
+	SafetyBackupName string `json:"safetyBackupName,omitempty"`
 }
 
 // TransferStatus is how far a migration or a restore has come.
@@ -172,7 +183,7 @@ const (
 	TransferVerifying TransferPhase = "Verifying"
 	// TransferPreparing waits for a turn, and makes the place that the data goes to.
 	TransferPreparing TransferPhase = "Preparing"
-	// TransferFailed is a migration that was given up. It waits for the retry annotation.
+	// TransferFailed is a migration that was given up, or a restore that could not save the present data. It waits for the retry annotation.
 	TransferFailed TransferPhase = "Failed"
 )
 
@@ -180,7 +191,7 @@ const (
 const (
 	// TransferStopping waits for the pods to go.
 	TransferStopping TransferPhase = "Stopping"
-	// TransferRechecking reads the backup once more, before a restore erases the data in use. Nothing is lost yet.
+	// TransferRechecking reads the backup once more, and saves the data in use, before a restore erases that. Nothing is lost yet.
 	TransferRechecking TransferPhase = "Rechecking"
 	// TransferCopying empties the target, writes the keys, and reads them back.
 	TransferCopying TransferPhase = "Copying"

@@ -16,6 +16,12 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.name }} does not serve. Its Available condition has the cause."
+  - alert: HangarNodesLost
+    expr: hangar_control_plane_condition{condition="RemediationHeld"} == 1
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "Most Nodes of {{ $labels.namespace }}/{{ $labels.name }} have stopped reporting, so its health checks are held."
   - alert: HangarTunnelDown
     expr: hangar_control_plane_condition{condition="TunnelReady"} == 0
     for: 15m
@@ -65,6 +71,12 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "DataStore {{ $labels.datastore }} cannot lose another member."
+  - alert: HangarDataStoreSnapshotOverdue
+    expr: hangar_datastore_snapshotted == 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "DataStore {{ $labels.datastore }} has no recent snapshot. Its Snapshotted condition has the cause."
   - alert: HangarDataStoreNearlyFull
     expr: hangar_datastore_size_bytes / (hangar_datastore_quota_bytes > 0) > 0.8
     for: 5m

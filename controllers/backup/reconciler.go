@@ -7,9 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,13 +22,12 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
-	"github.com/hangar-capi/hangar/internal/lastgood"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/task"
 )
 
-// +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=backups,verbs=get;list;watch
+// +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=backups,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=backups/status,verbs=patch
 
 // lookEvery is how often an unfinished Backup's progress, or its control plane, is looked at. That takes no request.
@@ -48,15 +44,15 @@ type Reconciler struct {
 	IsShard bool
 	Now     func() time.Time
 
-	tasks   *task.Runner[backup.Result]
+	tasks   *task.Runner[backup.Note]
 	written kube.Writes
 }
 
 // SetupWithManager adds the controller to a manager.
 func (r *Reconciler) SetupWithManager(mgr manager.Manager, options controller.Options) error {
-	r.tasks = task.NewRunner[backup.Result]()
+	r.tasks = task.NewRunner[backup.Note]()
 	return builder.ControllerManagedBy(mgr).Named("backup").WithOptions(options).
-		For(&hangarv1.Backup{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		For(&hangarv1.Backup{}, builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}, predicate.LabelChangedPredicate{}))).
 		WatchesRawSource(r.Keyring.SecretWatcher).
 		WatchesRawSource(r.tasks).
 		Complete(r)
@@ -69,94 +65,82 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if wanted == nil || meta.IsStatusConditionTrue(wanted.Status.Conditions, hangarv1.CompleteCondition) {
-		r.tasks.Stop(key)
-		r.Keyring.SecretWatcher.Forget(key)
+	if wanted == nil {
+		r.forget(key)
 		return reconcile.Result{}, nil
 	}
+	note, err := backup.NoteOf(wanted)
+	if err != nil {
+		return reconcile.Result{}, r.report(ctx, wanted, status.OfBackup(wanted, wanted.Status, plane.VerdictOf(err)))
+	}
+	if note != nil {
+		r.forget(key)
+		return reconcile.Result{}, r.report(ctx, wanted, status.OfBackup(wanted, note.Figures(), note.Verdict(wanted)))
+	}
+
 	kcp, err := kube.GetCached[v1alpha2.KamajiControlPlane](ctx, r.Host, client.ObjectKey{Namespace: key.Namespace, Name: wanted.Spec.ControlPlaneName})
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if kcp == nil && r.IsShard {
+	isComplete := backup.IsComplete(*wanted)
+	switch {
+	case kcp == nil && r.IsShard && isComplete:
+		return reconcile.Result{}, nil
+	case kcp == nil && r.IsShard:
 		return reconcile.Result{RequeueAfter: lookEvery}, nil
+	case isComplete: // it has lost its note, or is older than those
+		return reconcile.Result{}, r.saveNote(ctx, wanted, backup.NoteFromStatus(wanted, destinationOf(wanted, kcp)))
+	default:
+		return r.take(ctx, wanted, kcp)
 	}
-	figures, err := r.take(ctx, wanted, kcp)
-	verdict := plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonComplete, "The backup is whole at its destination."))
+}
+
+func (r *Reconciler) forget(key client.ObjectKey) {
+	r.tasks.Stop(key)
+	r.Keyring.SecretWatcher.Forget(key)
+}
+
+// take has the backup taken by a task. It reports how far that has come, or notes the file, which starts the pass that reports that.
+func (r *Reconciler) take(ctx context.Context, wanted *hangarv1.Backup, kcp *v1alpha2.KamajiControlPlane) (reconcile.Result, error) {
+	key := client.ObjectKeyFromObject(wanted)
+	var taking task.Status[backup.Note]
+	order, err := r.orderFor(ctx, wanted, kcp)
 	r.Keyring.SecretWatcher.Prune(key)
-	statusErr := r.report(ctx, wanted, status.OfBackup(wanted, figures, verdict))
+	if err != nil {
+		r.tasks.Stop(key)
+		taking.Err = err
+	} else {
+		record := order.Record
+		taking = r.tasks.Run(key, task.Task[backup.Note]{
+			Name: "take a backup",
+			// A task has the control plane as it was, so it starts again if that changes in what a backup records.
+			ID:      fmt.Sprint(wanted.UID, kcp.UID, order.ID.Cluster, order.Destination.URL, record.CA, record.Ran, record.Talos),
+			Inputs:  order.Destination.SecretVersions,
+			Retries: true,
+			Work:    order.Take,
+		})
+	}
+	if taking.HasSucceeded() {
+		return reconcile.Result{}, r.saveNote(ctx, wanted, taking.Result)
+	}
+	verdict := plane.VerdictOr(taking.Err, plane.Wait(v1alpha2.ReasonBackingUp, "The backup is being taken, or others come first."))
+	statusErr := r.report(ctx, wanted, status.OfBackup(wanted, hangarv1.BackupStatus{Keys: taking.Done, TotalKeys: taking.Total}, verdict))
 	if err := errors.Join(plane.Unexpected(verdict), statusErr); err != nil {
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: lookEvery}, nil
 }
 
-// take has the backup taken by a task, and returns its figures so far. It returns no error once the backup is complete.
-func (r *Reconciler) take(ctx context.Context, wanted *hangarv1.Backup, kcp *v1alpha2.KamajiControlPlane) (hangarv1.BackupStatus, error) {
-	key := client.ObjectKeyFromObject(wanted)
-	order, err := r.orderFor(ctx, wanted, kcp)
-	if err != nil {
-		r.tasks.Stop(key)
-		return hangarv1.BackupStatus{}, err
+func (r *Reconciler) saveNote(ctx context.Context, wanted *hangarv1.Backup, note backup.Note) error {
+	changed := wanted.DeepCopy()
+	if err := note.WriteTo(changed); err != nil {
+		return err
 	}
-	record := order.Record
-	taking := r.tasks.Run(key, task.Task[backup.Result]{
-		Name: "take a backup",
-		// A task has the control plane as it was, so it starts again if that changes in what a backup records.
-		ID:      fmt.Sprint(wanted.UID, kcp.UID, order.ID.Cluster, order.Destination.URL, record.CA, record.Ran, record.Talos),
-		Inputs:  order.Destination.SecretVersions,
-		Retries: true,
-		Work:    order.Take,
-	})
-	if !taking.HasSucceeded() {
-		underWay := plane.Wait(v1alpha2.ReasonBackingUp, "The backup is being taken, or others come first.")
-		return hangarv1.BackupStatus{Keys: taking.Done, TotalKeys: taking.Total}, plane.VerdictOr(taking.Err, underWay)
+	if err := r.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(wanted, client.MergeFromWithOptimisticLock{})); err != nil {
+		return kube.WriteError(client.IgnoreNotFound(err), changed)
 	}
-	result := taking.Result
-	return hangarv1.BackupStatus{
-		URL:       order.File().String(),
-		Keys:      result.Records,
-		TotalKeys: result.Records,
-		Revision:  result.Revision,
-		Checksum:  result.Checksum,
-		Size:      resource.NewQuantity((result.Size+1023)/1024*1024, resource.BinarySI),
-		TakenAt:   new(metav1.NewTime(result.Taken)),
-	}, nil
-}
-
-// orderFor gathers what taking the backup needs, or says why it cannot be taken. The control plane is nil if there is none.
-func (r *Reconciler) orderFor(ctx context.Context, wanted *hangarv1.Backup, kcp *v1alpha2.KamajiControlPlane) (order backup.Order, err error) {
-	if kcp == nil {
-		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.controlPlaneName names no KamajiControlPlane in this namespace.")
-	}
-	order = backup.Order{Keyring: r.Keyring, Stores: r.Stores, Now: r.Now, Backup: wanted, Spec: kcp.Spec, ID: plane.Identify(kcp, nil)}
-	order.ID.Cluster = plane.ClusterName(kcp)
-	order.Record, err = plane.ReadRecord(kcp.Annotations)
-	if err != nil {
-		return order, err
-	}
-	order.Spec.Settings, err = lastgood.DeployedSettings(ctx, r.Host, kcp)
-	if err != nil {
-		return order, err
-	}
-	order.Spec.Backup, err = lastgood.BackupSchedule(ctx, r.Host, kcp)
-	if err != nil {
-		return order, err
-	}
-	destination := wanted.Spec.Destination
-	if destination == nil && order.Spec.Backup != nil {
-		destination = &order.Spec.Backup.Destination
-	}
-	switch {
-	case order.Record.Engine == v1alpha2.EngineKamaji:
-		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.controlPlaneName names a control plane of the Kamaji engine, which Hangar cannot back up.")
-	case destination == nil:
-		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.destination is needed, since the control plane has no valid spec.backup.")
-	case order.Record.Storage == "" || order.ID.Cluster == "":
-		return order, plane.Wait(v1alpha2.ReasonNotServed, "The control plane has to serve first.")
-	}
-	order.Destination, err = backup.Locate(ctx, r.Host, r.Keyring.SecretWatcher, client.ObjectKeyFromObject(wanted), *destination)
-	return order, err
+	r.written.Note(changed)
+	return nil
 }
 
 func (r *Reconciler) report(ctx context.Context, wanted *hangarv1.Backup, now hangarv1.BackupStatus) error {

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -43,16 +44,32 @@ type Reconciler struct {
 func (r *Reconciler) SetupWithManager(mgr manager.Manager, options controller.Options) error {
 	specChanged := predicate.GenerationChangedPredicate{}
 	return builder.ControllerManagedBy(mgr).Named("backupschedule").WithOptions(options).
-		For(&v1alpha2.KamajiControlPlane{}, builder.WithPredicates(predicate.Or(specChanged, predicate.AnnotationChangedPredicate{}, predicate.LabelChangedPredicate{}, ownersChanged))).
+		For(&v1alpha2.KamajiControlPlane{}, builder.WithPredicates(predicate.Or(specChanged, predicate.AnnotationChangedPredicate{}, predicate.LabelChangedPredicate{}, ownerOrStoreChanged))).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(byControlPlane), builder.WithPredicates(specChanged)).
 		Watches(&hangarv1.Backup{}, handler.EnqueueRequestsFromMapFunc(byControlPlane)).
+		Watches(&hangarv1.DataStore{}, handler.EnqueueRequestsFromMapFunc(r.byDataStore), builder.WithPredicates(specChanged)).
 		Complete(r)
 }
 
-// ownersChanged tells when a control plane gets its Cluster.
-var ownersChanged = predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool {
-	return plane.OwnerName(update.ObjectOld) != plane.OwnerName(update.ObjectNew)
+// ownerOrStoreChanged tells when a control plane gets its Cluster, and when its data has come to another store.
+var ownerOrStoreChanged = predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool {
+	was, _ := update.ObjectOld.(*v1alpha2.KamajiControlPlane)
+	is, _ := update.ObjectNew.(*v1alpha2.KamajiControlPlane)
+	return plane.OwnerName(was) != plane.OwnerName(is) || was.Status.DataStoreName != is.Status.DataStoreName
 }}
+
+func (r *Reconciler) byDataStore(ctx context.Context, store client.Object) (requests []reconcile.Request) {
+	var all v1alpha2.KamajiControlPlaneList
+	if err := r.Host.Client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list control planes")
+	}
+	for i := range all.Items {
+		if all.Items[i].Status.DataStoreName == store.GetName() {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&all.Items[i])})
+		}
+	}
+	return requests
+}
 
 func byControlPlane(_ context.Context, object client.Object) []reconcile.Request {
 	key := types.NamespacedName{Namespace: object.GetNamespace()}
@@ -76,26 +93,30 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		metrics.LastBackup.DeleteLabelValues(key.Namespace, key.Name)
 		return reconcile.Result{}, nil
 	}
-	history, err := backup.ReadHistory(ctx, r.Host, key)
+	record, _ := plane.ReadRecord(kcp.Annotations) // the control plane's own conditions report a damaged one
+	history, err := backup.ReadHistory(ctx, r.Host, key, record.Storage)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if !history.LastTaken.IsZero() {
-		metrics.LastBackup.WithLabelValues(key.Namespace, key.Name).Set(float64(history.LastTaken.Unix()))
+	if history.Last != nil {
+		metrics.LastBackup.WithLabelValues(key.Namespace, key.Name).Set(float64(history.Last.TakenAt.Unix()))
+	} else {
+		metrics.LastBackup.DeleteLabelValues(key.Namespace, key.Name)
 	}
-	wanted, err := r.activeSchedule(ctx, kcp)
+	wanted, err := r.activeSchedule(ctx, kcp, record)
 	if wanted == nil {
 		return reconcile.Result{}, err
 	}
 
-	schedule, _ := backup.ParseSchedule(wanted.Schedule) // BackupSchedule has checked it
+	schedule, _ := backup.ParseSchedule(wanted.Schedule) // a Coverage has been checked
 	due, next := schedule.Around(r.Now())
 	if history.Lacks(due) {
-		if err := r.create(ctx, kcp, backup.Scheduled(key, due)); err != nil {
+		if err := r.create(ctx, kcp, history.Scheduled(key, due)); err != nil {
 			return reconcile.Result{}, err
 		}
 	}
-	if surplus := history.Surplus(backup.RetentionCount(*wanted)); surplus != nil {
+	spared := ptr.Deref(kcp.Spec.Restore, v1alpha2.Restore{}).BackupName
+	if surplus := history.Surplus(backup.RetentionCount(wanted.BackupSchedule), spared); surplus != nil {
 		log.FromContext(ctx).Info("Deleting a Backup that newer ones have pushed out", "backup", surplus.Name)
 		if err := kube.Delete(ctx, r.Host, surplus); err != nil {
 			return reconcile.Result{}, err
@@ -104,21 +125,16 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{RequeueAfter: max(next.Sub(r.Now()), time.Millisecond)}, nil
 }
 
-// activeSchedule returns the control plane's spec.backup, or nil if it has no schedule, has not served, is paused or is being deleted.
-func (r *Reconciler) activeSchedule(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) (*v1alpha2.BackupSchedule, error) {
-	record, _ := plane.ReadRecord(kcp.Annotations) // the control plane's own conditions report a damaged one
-	if kcp.Spec.Backup == nil || record.Storage == "" || !kcp.DeletionTimestamp.IsZero() {
+// activeSchedule returns the one that covers the control plane, or nil if none does, or if that has not served, is paused or is being deleted.
+func (r *Reconciler) activeSchedule(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, record plane.Record) (*backup.Coverage, error) {
+	if record.Storage == "" || !kcp.DeletionTimestamp.IsZero() {
 		return nil, nil
 	}
 	cluster, err := kube.GetCached[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: kcp.Namespace, Name: plane.ClusterName(kcp)})
 	if cluster == nil || annotations.IsPaused(cluster, kcp) {
 		return nil, err
 	}
-	wanted, err := lastgood.BackupSchedule(ctx, r.Host, kcp)
-	if wanted == nil || wanted.Schedule == "" {
-		return nil, err
-	}
-	return wanted, nil
+	return lastgood.BackupCoverage(ctx, r.Host, kcp)
 }
 
 func (r *Reconciler) create(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, due *hangarv1.Backup) error {

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -20,7 +21,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	engine := s.Builtin
 	targets, err := engine.Hosting.Targets(ctx, resolved.Plane.Identity, s.record)
 	if err != nil {
-		return status.Blocked(plane.Worst(resolved.Verdict, plane.VerdictOf(err)), s.record)
+		return s.observeOnly(ctx, plane.Worst(resolved.Verdict, plane.VerdictOf(err)))
 	}
 	savedSpec := s.saveSpec(ctx, resolved)
 	if savedSpec.State == plane.Retrying { // a later typo would bring back an older spec than was acted on
@@ -34,16 +35,16 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	isPrepared := engine.PrepareTalos(ctx, scope, s.record)
 	published := s.publish(ctx, spec, offer, exposed, isPrepared)
 	keys := engine.OpenKeys(ctx, scope, s.record)
-	data := engine.PlaceData(ctx, scope, s.record, keys, published.Exposure, observed.Pods)
-	replicas := scale.Decide(spec, data.Hold)
+	data := engine.PlaceData(ctx, scope, s.record, keys, observed.Pods)
 	claim := engine.ClaimStorage(ctx, scope, builtin.ClaimInputs{
-		Keys: keys, Data: data, Replicas: replicas, Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
+		Keys: keys, Data: data, Replicas: scale.Decide(spec, data.Hold), Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
 	})
+	replicas := scale.Decide(spec, cmp.Or(data.Hold, claim.Hold))
 	issued := engine.IssueCertificates(ctx, scope, keys, published.Exposure, claim)
 	deployed := s.deploy(ctx, scope, builtin.DeployInputs{
-		Observed: observed, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim, Issued: issued,
+		Record: s.record, Observed: observed, Keys: keys, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim, Issued: issued,
 	})
-	retained := engine.RetainKeys(ctx, scope, s.record, claim)
+	retained := engine.RetainKeys(ctx, spec.Identity, s.record, claim.IsGranted)
 	session := s.connect(ctx, deployed.Access, deployed.Workload, replicas, claim.Attempts)
 	defer session.close()
 	synced := engine.SyncTenant(session.ctx, scope, s.record, builtin.SyncInputs{
@@ -111,18 +112,26 @@ func (s *pass) builtinFindings(ctx context.Context, spec *plane.Plane, keys buil
 
 // checkBackups says how the schedule stands. The backupschedule controller makes the Backups.
 func (s *pass) checkBackups(ctx context.Context) status.Backups {
-	wanted, err := lastgood.BackupSchedule(ctx, s.Host, s.kcp)
-	if wanted == nil || wanted.Schedule == "" || s.record.Engine != v1alpha2.EngineBuiltin {
-		return status.Backups{Verdict: plane.VerdictOf(err)}
+	if s.record.Engine == v1alpha2.EngineKamaji {
+		return status.Backups{Verdict: plane.Wait(v1alpha2.ReasonNoSchedule, "Hangar does not back up a cluster that Kamaji runs.")}
 	}
-	if s.record.Storage == "" {
-		return status.Backups{Verdict: plane.Skip(v1alpha2.ReasonEarlierStage, "The cluster has to serve first.")}
-	}
-	history, err := backup.ReadHistory(ctx, s.Host, s.id.Self())
+	coverage, err := lastgood.BackupCoverage(ctx, s.Host, s.kcp)
 	if err != nil {
 		return status.Backups{Verdict: plane.VerdictOf(err)}
 	}
-	schedule, _ := backup.ParseSchedule(wanted.Schedule) // BackupSchedule has checked it
-	verdict, recheckAt := history.Verdict(schedule, s.Now())
-	return status.Backups{Verdict: verdict, RecheckAt: recheckAt}
+	history, err := backup.ReadHistory(ctx, s.Host, s.id.Self(), s.record.Storage)
+	if err != nil {
+		return status.Backups{Verdict: plane.VerdictOf(err)}
+	}
+	backups := status.Backups{Last: history.Last}
+	switch {
+	case coverage == nil:
+		backups.Verdict = plane.Wait(v1alpha2.ReasonNoSchedule, "No schedule backs this cluster up. Set spec.backup.schedule, or its DataStore's spec.backup.")
+	case s.record.Storage == "":
+		backups.Verdict = plane.Skip(v1alpha2.ReasonEarlierStage, "The cluster has to serve first.")
+	default:
+		schedule, _ := backup.ParseSchedule(coverage.Schedule) // a Coverage has been checked
+		backups.Verdict, backups.RecheckAt = history.Verdict(schedule, s.Now())
+	}
+	return backups
 }

@@ -3,6 +3,7 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,7 +40,8 @@ func (r *Reconciler) reconcileDelete(ctx context.Context, kcp *v1alpha2.KamajiCo
 		err = client.IgnoreNotFound(err)
 	}
 	obstacle := plane.VerdictOf(err)
-	if err != nil && obstacle.Reason != v1alpha2.ReasonDataStoreBusy {
+	hasOwnRemedy := slices.Contains([]v1alpha2.Reason{v1alpha2.ReasonDataStoreBusy, v1alpha2.ReasonInvalidSpec}, obstacle.Reason)
+	if err != nil && !hasOwnRemedy {
 		obstacle.Message = "The deletion cannot reach the data. " + obstacle.Message + " To give up and leave the data there, remove the finalizer " + finalizer + "."
 	}
 	return obstacle
@@ -57,7 +59,6 @@ func (r *Reconciler) disposeOfData(ctx context.Context, kcp *v1alpha2.KamajiCont
 		return err
 	}
 	disposal := lifecycle.DecideDisposal(lifecycle.DeletionFacts{
-		Engine:         engine,
 		IsMove:         metav1.HasAnnotation(kcp.ObjectMeta, clusterctlv1.DeleteForMoveAnnotation),
 		Retain:         id.Retain,
 		ClusterLivesOn: clusterLivesOn,
@@ -65,11 +66,7 @@ func (r *Reconciler) disposeOfData(ctx context.Context, kcp *v1alpha2.KamajiCont
 	if engine == v1alpha2.EngineBuiltin {
 		return r.Builtin.Delete(ctx, id, record, disposal, clusterLivesOn)
 	}
-	isHosted := id.Hosting != nil || record.Remote
-	if disposal == lifecycle.Erase && isHosted {
-		return r.Kamaji.Delete(ctx, id, record)
-	}
-	return nil
+	return r.Kamaji.Delete(ctx, id, record, disposal, clusterLivesOn)
 }
 
 // clusterLivesOn says whether the Cluster and its namespace exist, and are not being deleted.

@@ -1,6 +1,8 @@
 package controlplane_test
 
 import (
+	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"os"
@@ -16,6 +18,7 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
@@ -76,7 +79,13 @@ func TestRecordKeysAndClaimOfFormat1Open(t *testing.T) {
 
 	expectWhole(tenant, stored)
 	s.Expect(tenant.Secret("demo-hangar-keys").Data).To(Equal(stored.Secrets["demo-hangar-keys"]))
-	s.Expect(tenant.Current().Annotations[v1alpha2.RecordAnnotation]).To(MatchJSON(stored.Annotations[v1alpha2.RecordAnnotation]))
+	record := must(plane.ReadRecord(tenant.Current().Annotations))
+	record.Network, record.Encryption = plane.Network{}, "" // format 2 has added these
+	s.Expect(record).To(Equal(must(plane.ReadRecord(stored.Annotations))))
+	var fields, released map[string]any
+	s.Expect(errors.Join(json.Unmarshal([]byte(must(record.Encode())), &fields), json.Unmarshal([]byte(stored.Annotations[v1alpha2.RecordAnnotation]), &released))).To(Succeed())
+	released["format"] = fields["format"]
+	s.Expect(fields).To(Equal(released), "no field is dropped")
 }
 
 func TestBackupOfFormat1Restores(t *testing.T) {

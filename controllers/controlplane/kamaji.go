@@ -3,6 +3,9 @@ package controlplane
 import (
 	"context"
 
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -30,11 +33,27 @@ func (s *pass) reconcileKamaji(ctx context.Context, asked *plane.Plane) status.R
 	session := s.connect(ctx, access, observed.Workload, replicas, s.resumeAttempts())
 	defer session.close()
 	proof := s.prove(session, published.IsOnCluster, plane.Verdict{})
-	recorded := s.saveFindings(ctx, lifecycle.Findings{Pods: observed.Pods}, proof)
+	found := lifecycle.Findings{Pods: observed.Pods}
+	if exposed.IsDone() {
+		found.Network = new(lifecycle.NetworkOf(spec))
+	}
+	recorded := s.saveFindings(ctx, found, proof)
 
 	return status.Results{
 		Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict, Scale: replicas, Claim: observed.DataStore,
 		Issue: status.Certificates{Verdict: certificates}, Deploy: observed.Workload, Sync: status.Sync{FromPods: kamaji.FromPods},
-		Prove: proof, Record: recorded,
+		Prove: proof, Record: recorded, Backups: s.checkBackups(ctx),
 	}
+}
+
+// holdDeletionIfRetained adds the finalizer to a control plane that asks for Retain. Kamaji cannot keep data, and would erase it with the Cluster.
+func (s *pass) holdDeletionIfRetained(ctx context.Context) plane.Verdict {
+	if !s.id.Retain {
+		return plane.Verdict{}
+	}
+	written, err := s.patch(ctx, s.kcp, func(kcp *v1alpha2.KamajiControlPlane) { controllerutil.AddFinalizer(kcp, kamaji.RemoteFinalizer) })
+	if err == nil {
+		s.kcp = written
+	}
+	return plane.VerdictOf(err)
 }

@@ -6,6 +6,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -62,19 +63,13 @@ func (s *pass) reconcileNormal(ctx context.Context) status.Results {
 func (s *pass) observeOnly(ctx context.Context, why plane.Verdict) status.Results {
 	results := status.Blocked(why, s.record)
 	results.Prove.Attempts = s.resumeAttempts().Status(s.kcp.Generation)
-	var access readiness.Access
 	if s.record.Engine == v1alpha2.EngineKamaji {
-		observed := s.Kamaji.Observe(ctx, s.id, s.record)
-		results.Deploy, access = observed.Workload, observed.Access
+		results.Retain = s.holdDeletionIfRetained(ctx)
 	} else {
-		targets, err := s.Builtin.Hosting.Targets(ctx, s.id, s.record)
-		if err != nil {
-			results.Deploy.Verdict = plane.VerdictOf(err)
-			return results
-		}
-		observed := s.Builtin.Observe(ctx, targets, s.record, s.Now())
-		results.Deploy, access = observed.Workload, observed.Access
+		results.Retain = s.Builtin.RetainKeys(ctx, s.id, s.record, false)
 	}
+	var access readiness.Access
+	results.Deploy, access = s.observe(ctx)
 	if !s.record.Served {
 		return results
 	}
@@ -89,6 +84,26 @@ func (s *pass) observeOnly(ctx context.Context, why plane.Verdict) status.Result
 	return results
 }
 
+// observe looks at the pods of either engine, and changes nothing.
+func (s *pass) observe(ctx context.Context) (status.Workload, readiness.Access) {
+	if s.record.Engine == v1alpha2.EngineKamaji {
+		observed := s.Kamaji.Observe(ctx, s.id, s.record)
+		return observed.Workload, observed.Access
+	}
+	targets, err := s.Builtin.Hosting.Targets(ctx, s.id, s.record)
+	if err != nil {
+		return status.Workload{Verdict: plane.VerdictOf(err)}, readiness.Access{}
+	}
+	observed := s.Builtin.Observe(ctx, targets, s.record, s.Now())
+	return observed.Workload, observed.Access
+}
+
 func (s *pass) resumeAttempts() readiness.Attempts {
 	return readiness.Resume(s.kcp, s.id.Policy, s.record.Served)
+}
+
+// checkRemediation says whether health checks are held for a reason that no other condition shows. The gate's controller holds them.
+func (s *pass) checkRemediation(ctx context.Context) plane.Verdict {
+	machines, _ := gate.MachinesOf(ctx, s.Host, s.id.Key(s.id.Cluster)) // the cache does not fail
+	return gate.MostAreLost(machines)
 }

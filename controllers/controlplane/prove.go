@@ -6,6 +6,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/gate"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
 	"github.com/hangar-capi/hangar/internal/scale"
@@ -98,6 +99,7 @@ func (s *pass) prove(session session, isOnCluster bool, synced plane.Verdict) st
 	if !isRequired {
 		proof.Reachable = s.proveOptionalEndpoint(ctx, c)
 	}
+	proof.HasLostEndpoint = hasServed && proof.Reachable.IsUnmet() && (isRequired || s.followsEndpoint())
 	if hasServed && s.kcp.Spec.Addons.Konnectivity != nil {
 		proof.Tunnel = readiness.Tunnel(ctx, c)
 	}
@@ -151,5 +153,19 @@ func (s *pass) proveOptionalEndpoint(ctx context.Context, c *tenant.Client) plan
 	if !endpoint.IsSet() {
 		return noEndpoint
 	}
-	return plane.VerdictOr(readiness.Endpoint(ctx, c, endpoint, optionalTimeout), answersAt(endpoint))
+	err := readiness.Endpoint(ctx, c, endpoint, optionalTimeout)
+	if err != nil && s.followsEndpoint() { // one lost packet must not make the cluster unavailable
+		err = readiness.Endpoint(ctx, c, endpoint, requiredTimeout)
+	}
+	return plane.VerdictOr(err, answersAt(endpoint))
+}
+
+// followsEndpoint says whether Available depends on the endpoint, which it does once that has answered this manager.
+func (s *pass) followsEndpoint() bool {
+	return s.id.Policy.FollowsEndpoint && s.record.Reached == s.reachedNote()
+}
+
+// reachedNote is the record's note of an endpoint that has answered. A move gives another UID, since the new manager may never reach it.
+func (s *pass) reachedNote() string {
+	return kube.Digest([]byte(s.id.UID), []byte(s.record.Endpoint.String()))
 }

@@ -112,6 +112,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 	this := &pass{Reconciler: r, kcp: kcp, cluster: cluster, id: plane.Identify(kcp, cluster), turn: turn}
 	results := this.reconcileNormal(ctx)
+	results.Remediation = this.checkRemediation(ctx)
 	gotNoAnswer = results.GotNoAnswer()
 	r.SecretWatcher.Prune(key)
 	return r.report(ctx, this.kcp, this.id.Policy, results)

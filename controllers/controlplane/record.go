@@ -24,9 +24,6 @@ import (
 // This file is the one reader and the one writer of a pass's record. What goes into it is decided by the package lifecycle,
 // by infra.Decide for the endpoint, and by gate.Advance.
 
-// blockMove is Hangar's value of clusterctl's annotation.
-const blockMove = "A move would leave the cluster's data behind."
-
 // loadRecord reads the record. For a control plane that has none it chooses the engine, or takes the copy on the keys.
 func (s *pass) loadRecord(ctx context.Context) error {
 	record, err := plane.ReadRecord(s.kcp.Annotations)
@@ -76,10 +73,10 @@ func (s *pass) engineFacts(ctx context.Context, isClusterInitialized bool) (fact
 	if err != nil {
 		return facts, err
 	}
-	// kubectl replace drops that finalizer together with the record.
+	// kubectl replace drops that finalizer together with the record, and so does a deletion of the control plane alone.
 	hasServed := isClusterInitialized || facts.WasInitialized
 	if hasServed && s.id.Hosting != nil && !facts.IsKamajiHosted && !facts.HasKeys {
-		facts.IsKamajiHosted, err = s.Kamaji.ExistsInHostingCluster(ctx, s.id)
+		facts.TenantControlPlane, err = s.Kamaji.FindInHostingCluster(ctx, s.id)
 	}
 	return facts, err
 }
@@ -87,6 +84,9 @@ func (s *pass) engineFacts(ctx context.Context, isClusterInitialized bool) (fact
 // saveFindings writes down what the pass has found. That comes before the status, since workers start on the status.
 func (s *pass) saveFindings(ctx context.Context, found lifecycle.Findings, proof status.Proof) status.Recorded {
 	found.IsAvailable = proof.IsAvailable()
+	if proof.Reachable.IsDone() {
+		found.Reached = s.reachedNote()
+	}
 	found.Age = s.Now().Sub(s.kcp.CreationTimestamp.Time)
 	record, rotation := lifecycle.AfterPass(s.record, found, s.Now())
 	if stage := record.Rotation.Stage; stage != s.record.Rotation.Stage {
@@ -132,18 +132,19 @@ func (s *pass) write(ctx context.Context, record plane.Record, endpoint plane.En
 	if err != nil {
 		return err
 	}
-	isMovable := lifecycle.IsMovable(record, s.id.WantedStores, s.Builtin.AreExternal(ctx, record.Stores))
+	whyNotMove := lifecycle.WhyNotMove(record, s.kcp.Spec.Settings, s.Builtin.AreExternal(ctx, record.Stores))
 	written, err := s.patch(ctx, s.kcp, func(kcp *v1alpha2.KamajiControlPlane) {
 		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
 		kcp.Spec.ControlPlaneEndpoint = v1alpha2.APIEndpoint(endpoint)
 		if finalizer := finalizerOf(record); finalizer != "" {
 			controllerutil.AddFinalizer(kcp, finalizer)
 		}
-		// A user's own block stays.
 		blocked, isBlocked := kcp.Annotations[clusterctlv1.BlockMoveAnnotation]
-		if !isMovable && !isBlocked {
-			kcp.Annotations[clusterctlv1.BlockMoveAnnotation] = blockMove
-		} else if isMovable && blocked == blockMove {
+		switch {
+		case isBlocked && !lifecycle.IsOwnMoveBlock(blocked): // a user's own block stays
+		case whyNotMove != "":
+			kcp.Annotations[clusterctlv1.BlockMoveAnnotation] = whyNotMove
+		default:
 			delete(kcp.Annotations, clusterctlv1.BlockMoveAnnotation)
 		}
 	})

@@ -95,6 +95,10 @@ func nextPass(results status.Results, policy plane.Policy, resync time.Duration)
 		}
 		return requeue{retried: retrying.Reason, longest: policy.Interval}
 	}
+	// After a move, the source lets go of the data a moment after the control plane has left it.
+	if results.Claim.Reason == v1alpha2.ReasonHeldElsewhere {
+		return requeue{retried: results.Claim.Reason, longest: unwatchedPause}
+	}
 	// Nothing in a hosting cluster is watched.
 	isRemote := results.Record.Saved.Remote
 	if waiting, isFound := results.Awaited(); isFound && isRemote {

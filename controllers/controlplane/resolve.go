@@ -12,6 +12,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/lastgood"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/scale"
 	"github.com/hangar-capi/hangar/internal/storage"
 )
 
@@ -32,6 +33,9 @@ type resolvedSpec struct {
 // resolve defaults and checks the spec. While that is invalid, a built-in control plane that has served goes on from its last good one.
 func (s *pass) resolve(ctx context.Context) resolvedSpec {
 	spec, problems := s.resolveObjects(s.kcp, s.cluster)
+	if len(problems) == 0 {
+		problems = s.checkPodRange(ctx, spec)
+	}
 	if len(problems) == 0 {
 		return resolvedSpec{Plane: spec}
 	}
@@ -63,10 +67,37 @@ func (s *pass) resolveObjects(kcp *v1alpha2.KamajiControlPlane, cluster *cluster
 	if problems := lifecycle.CheckSkew(spec.Version, s.record); len(problems) > 0 {
 		return nil, problems
 	}
+	if hasData := s.record.Served || s.record.Restored != ""; hasData {
+		if problems := lifecycle.CheckNetwork(spec.Network, s.record.Network); len(problems) > 0 {
+			return nil, problems
+		}
+	}
 	if s.record.Engine == v1alpha2.EngineKamaji {
 		return spec, s.Kamaji.Check(spec, s.record)
 	}
 	return spec, s.Builtin.Check(spec, s.record)
+}
+
+// checkPodRange refuses a pod range that leaves out a Node's part, since the controller manager would not start. It asks the tenant only about a narrower range.
+func (s *pass) checkPodRange(ctx context.Context, spec *plane.Plane) field.ErrorList {
+	wanted, inUse := lifecycle.NetworkOf(spec).Pods, s.record.Network.Pods
+	if !s.record.Served || wanted.Covers(inUse) {
+		return nil
+	}
+	workload, access := s.observe(ctx)
+	session := s.connect(ctx, access, workload, scale.Replicas{}, s.resumeAttempts())
+	defer session.close()
+	if session.client == nil {
+		return lifecycle.RefusePodRange(spec, inUse, "only a cluster that serves can show that no Node has a part of it")
+	}
+	node, err := session.client.NodeOutside(session.ctx, wanted)
+	if err != nil {
+		return lifecycle.RefusePodRange(spec, inUse, "the cluster's Nodes could not be listed")
+	}
+	if node != "" {
+		return lifecycle.RefusePodRange(spec, inUse, "Node "+node+" has a part of it")
+	}
+	return nil
 }
 
 // saveSpec keeps the present spec as the last good one, if it is valid.

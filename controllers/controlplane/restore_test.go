@@ -139,16 +139,16 @@ func TestOnlyARestoreThatOldWorkersCanReachRaisesTheRevision(t *testing.T) {
 	original, _, backup := backedUpTenant(t)
 	s := original.Site
 	original.StopPod()
-	revisionAfterRestoreAt := func(name, address string) int64 {
+	revisionAfterRestoreAt := func(name, address string, identity v1alpha2.RestoreIdentity) int64 {
 		store, admin := testenv.ExternalEtcd(s, &testenv.Server{})
 		tenant := testenv.DraftOn(s, name, store)
-		tenant.Plane.Spec.Restore = &v1alpha2.Restore{Source: backup}
+		tenant.Plane.Spec.Restore = &v1alpha2.Restore{Source: backup, Identity: identity}
 		tenant.Apply().Allocate(address)
 		tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
 		return must(admin.Get(t.Context(), "any")).Header.Revision
 	}
-	s.Expect(revisionAfterRestoreAt("clone", "192.0.2.11")).To(BeNumerically("<", 1000))
-	s.Expect(revisionAfterRestoreAt("rebuilt", testenv.Address)).To(BeNumerically(">", 10_000))
+	s.Expect(revisionAfterRestoreAt("clone", "192.0.2.11", v1alpha2.IdentityNew)).To(BeNumerically("<", 1000))
+	s.Expect(revisionAfterRestoreAt("moved", "192.0.2.12", v1alpha2.IdentityKeep)).To(BeNumerically(">", 10_000))
 }
 
 func TestASecretThatIsNoLongerNamedIsNoLongerWatched(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
@@ -34,6 +35,7 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/expose"
+	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -48,7 +50,7 @@ import (
 // +kubebuilder:rbac:groups=infrastructure.cluster.x-k8s.io;vmware.infrastructure.cluster.x-k8s.io,resources=*,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=list;watch
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=datastores,verbs=get;list;watch;create
-// +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=backups,verbs=list;watch
+// +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=backups,verbs=get;list;watch;create
 // +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch
@@ -93,6 +95,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		WatchesRawSource(r.SecretWatcher).
 		WatchesRawSource(source.Func(r.startRollouts)).
 		WatchesRawSource(r.Builtin.Storage.Tasks).
+		WatchesRawSource(r.Builtin.Scans).
 		Build(r)
 	r.Kinds.OnFirstUse = func(kind schema.GroupKind, informer cache.Informer) error {
 		events := &source.Informer{Informer: informer}
@@ -182,16 +185,26 @@ func notOnlyStatus(before, after client.Object) bool {
 		!equality.Semantic.DeepEqual(before.GetOwnerReferences(), after.GetOwnerReferences())
 }
 
-// clusterChanged leaves out the Cluster's status, which changes with every Machine.
+// clusterChanged leaves out the Cluster's status, which changes with every Machine, but for Cluster API's own probe of the endpoint.
 func clusterChanged(before, after client.Object) bool {
-	return before.GetGeneration() != after.GetGeneration() || before.GetUID() != after.GetUID()
+	was, _ := before.(*clusterv1.Cluster)
+	is, _ := after.(*clusterv1.Cluster)
+	hasLostConnection := meta.IsStatusConditionTrue(was.Status.Conditions, clusterv1.ClusterRemoteConnectionProbeCondition) && gate.IsCutOff(is)
+	return was.Generation != is.Generation || was.UID != is.UID || hasLostConnection
 }
 
 // storeChanged leaves out a store's size and its count of tenants, or each new tenant would wake all the others.
 func storeChanged(before, after client.Object) bool {
 	was, _ := before.(*hangarv1.DataStore)
 	is, _ := after.(*hangarv1.DataStore)
-	return !equality.Semantic.DeepEqual(was.Status.Conditions, is.Status.Conditions) || was.Status.Access != is.Status.Access
+	isRaised := !was.Status.RevisionRaisedAt.Equal(is.Status.RevisionRaisedAt)
+	return !equality.Semantic.DeepEqual(conditionsForTenants(was), conditionsForTenants(is)) || was.Status.Access != is.Status.Access || isRaised
+}
+
+func conditionsForTenants(store *hangarv1.DataStore) []metav1.Condition {
+	return slices.DeleteFunc(slices.Clone(store.Status.Conditions), func(condition metav1.Condition) bool {
+		return condition.Type == hangarv1.SnapshottedCondition || condition.Type == hangarv1.MembersApartCondition
+	})
 }
 
 // backupChanged leaves out a backup's progress.
@@ -201,13 +214,19 @@ func backupChanged(before, after client.Object) bool {
 	return !equality.Semantic.DeepEqual(was.Status.Conditions, is.Status.Conditions)
 }
 
-// nodeChanged says whether a Machine's Node has come, or turned ready or not, which the tunnel's condition follows.
+// nodeChanged says whether a Machine's Node has come, or changed its readiness, which TunnelReady and RemediationHeld follow.
 func nodeChanged(before, after client.Object) bool {
 	was, _ := before.(*clusterv1.Machine)
 	is, _ := after.(*clusterv1.Machine)
-	wasReady := meta.IsStatusConditionTrue(was.Status.Conditions, clusterv1.MachineNodeReadyCondition)
-	isReady := meta.IsStatusConditionTrue(is.Status.Conditions, clusterv1.MachineNodeReadyCondition)
-	return was.Status.NodeRef != is.Status.NodeRef || wasReady != isReady
+	return was.Status.NodeRef != is.Status.NodeRef || nodeReadiness(was) != nodeReadiness(is)
+}
+
+func nodeReadiness(machine *clusterv1.Machine) metav1.ConditionStatus {
+	ready := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition)
+	if ready == nil || !machine.Status.NodeRef.IsDefined() {
+		return ""
+	}
+	return ready.Status
 }
 
 func (r *Reconciler) byMachine(ctx context.Context, object client.Object) []reconcile.Request {

@@ -14,7 +14,7 @@ import (
 )
 
 // reconcileManaged is the pass of an etcd that Hangar runs.
-func (r *Reconciler) reconcileManaged(ctx context.Context, store *hangarv1.DataStore) (pass outcome) {
+func (r *Reconciler) reconcileManaged(ctx context.Context, store *hangarv1.DataStore, held *tenure) (pass outcome) {
 	members := managed.For(store)
 	applied, awaited, err := r.applyInTurn(ctx, store)
 	pass.Apply = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, ""))
@@ -23,30 +23,43 @@ func (r *Reconciler) reconcileManaged(ctx context.Context, store *hangarv1.DataS
 	if applied.IsRolling || applied.IsOnTrial {
 		pass.awaitedStore = store.Name
 	}
+	observed := members.Observe(ctx, r.Host)
+	pass.ReadyMembers, pass.Apart = observed.Ready, observed.Apart
+	if applied.Keys == nil {
+		pass.Serve = pass.Apply
+		return pass
+	}
 
-	ready, observed := members.Observe(ctx, r.Host)
-	pass.ReadyMembers = ready
-	if ready < managed.Quorum {
-		pass.Serve = observed
-		if !pass.Apply.IsDone() && !applied.IsOnTrial { // a trial is never why the members are down
-			pass.Serve = pass.Apply
+	in := rebuildInputs{members: members, keys: *applied.Keys, held: held}
+	in.snapshots = members.Snapshots(ctx, r.Host, *store.Spec.Managed, in.keys, r.Now())
+	pass.Snapshots = status.StoreSnapshots(in.snapshots)
+	hasQuorum := observed.Ready >= managed.Quorum && !in.keys.Rebuilds.Current.KeepsMembersDown()
+	switch {
+	case hasQuorum:
+		in.store, in.keys, err = r.secureManaged(ctx, store, in.keys)
+		pass.Serve = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
+		if observed.Trouble.Reason != v1alpha2.ReasonPodsStarting {
+			pass.Heal = observed.Trouble
 		}
-		return pass
-	}
-	var stuckMember plane.Verdict
-	if observed.Reason != v1alpha2.ReasonPodsStarting {
-		stuckMember = observed
+	case pass.Apply.IsDone() || applied.IsOnTrial: // a trial is never why the members are down
+		pass.Serve = observed.Trouble
+	default:
+		pass.Serve = pass.Apply
 	}
 
-	opened, err := r.secureManaged(ctx, store)
-	pass.Serve = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, "etcd has a quorum, and keeps its tenants apart."))
-	if err != nil {
-		pass.Heal = stuckMember
+	rebuild := r.followRebuild(ctx, in)
+	pass.Serve = cmp.Or(rebuild.underWay, pass.Serve)
+	pass.Request, pass.upkeepErr = rebuild.request, rebuild.markErr
+	if rebuild.isRaised {
+		pass.RaisedAt = r.Now()
+	}
+	if !pass.Serve.IsDone() {
 		return pass
 	}
-	healing := plane.VerdictOf(members.Heal(ctx, r.Host, opened.Etcd))
-	pass.Heal = cmp.Or(healing, stuckMember)
-	pass.Measure, pass.upkeepErr = r.maintainManaged(ctx, opened, managed.MayPauseMember(ready, healing))
+	healing := plane.VerdictOf(members.Heal(ctx, r.Host, in.store.Etcd))
+	pass.Heal = cmp.Or(healing, pass.Heal)
+	pass.Measure, err = r.maintainEtcd(ctx, *in.store, managed.MayPauseMember(observed.Ready, healing))
+	pass.upkeepErr = errors.Join(pass.upkeepErr, err, members.RetainVolumes(ctx, r.Host))
 	return pass
 }
 
@@ -71,24 +84,25 @@ func (r *Reconciler) applyInTurn(ctx context.Context, store *hangarv1.DataStore)
 	if awaited != "" {
 		spec.Image = running.Image
 	}
-	applied, err = members.Apply(ctx, r.Host, spec, r.Mirror, r.Now())
+	applied, err = members.Apply(ctx, r.Host, spec, r.Mirror, r.OwnImage, r.Now())
 	return applied, awaited, err
 }
 
-// secureManaged turns authentication on in a store that has a quorum, and notes that it has formed.
-func (r *Reconciler) secureManaged(ctx context.Context, store *hangarv1.DataStore) (catalog.Store, error) {
+// secureManaged turns authentication on in a store that has a quorum, and notes that it has formed. The store is nil if that fails.
+func (r *Reconciler) secureManaged(ctx context.Context, store *hangarv1.DataStore, keys managed.Keys) (*catalog.Store, managed.Keys, error) {
 	opened, err := r.secure(ctx, store)
 	if err != nil {
-		return opened, err
+		return nil, keys, err
 	}
-	if err := managed.For(store).MarkFormed(ctx, r.Host); err != nil {
-		return opened, err
+	keys, err = managed.For(store).MarkFormed(ctx, r.Host, keys)
+	if err != nil {
+		return nil, keys, err
 	}
-	return opened, r.markServed(ctx, store)
+	return &opened, keys, r.markServed(ctx, store)
 }
 
-// maintainManaged erases what no one is left to claim, measures, compacts and defragments. One that fails keeps no other from being tried.
-func (r *Reconciler) maintainManaged(ctx context.Context, store catalog.Store, mayPauseMember bool) (status.StoreFigures, error) {
+// maintainEtcd erases what no one is left to claim, measures, compacts and defragments. One that fails keeps no other from being tried.
+func (r *Reconciler) maintainEtcd(ctx context.Context, store catalog.Store, mayPauseMember bool) (status.StoreFigures, error) {
 	sweepErr := r.Stores.Sweep(ctx, store)
 	figures, space, measureErr := r.measureEtcd(ctx, store)
 	if figures.Usage == nil {

@@ -19,6 +19,7 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/controllers/announce"
+	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -42,12 +43,17 @@ type Reconciler struct {
 	Rollouts *rollout.Queue
 	// WatchFilter leaves alone the stores that are labelled for another manager. One without the label is every manager's.
 	WatchFilter string
-	Now         func() time.Time
+	// Identity tells this manager from those that serve other control planes.
+	Identity string
+	OwnImage managed.OwnImage
+	Now      func() time.Time
 
 	pace    pacing.Pace
 	written kube.Writes
 	// counted is when each store's keys were last counted.
 	counted sync.Map
+	// leases are the keys of those that this manager has held.
+	leases sync.Map
 	// newImage is held while a store decides whether to take a new default image, and takes it.
 	newImage sync.Mutex
 }
@@ -82,20 +88,47 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, nil
 	}
 
+	return r.tend(ctx, store, users)
+}
+
+// tend works on a store, unless another manager does.
+func (r *Reconciler) tend(ctx context.Context, store *hangarv1.DataStore, users []string) (reconcile.Result, error) {
+	key := client.ObjectKeyFromObject(store)
+	held, err := r.acquire(ctx, store)
 	var pass outcome
-	if store.Spec.Managed != nil {
-		pass = r.reconcileManaged(ctx, store)
-	} else {
-		pass = r.reconcileExternal(ctx, store)
+	switch refusal := plane.VerdictOf(err); {
+	case refusal.State == plane.Stalled: // as while the storage namespace is being deleted
+		pass.Serve = refusal
+	case err != nil:
+		return reconcile.Result{}, err
+	case held == nil:
+		metrics.ForgetStore(store.Name)
+		if err := r.noteRolling(ctx, store, ""); err != nil {
+			return reconcile.Result{}, err
+		}
+		return reconcile.Result{RequeueAfter: checkEvery}, nil
+	case store.Spec.Managed != nil:
+		pass = r.reconcileManaged(ctx, store, held)
+	default:
+		pass = r.reconcileExternal(ctx, store, held)
 	}
 	pass.Users = users
-	r.Stores.SecretWatcher.Prune(request.NamespacedName)
+	pass.Backup = checkBackup(store)
+	r.Stores.SecretWatcher.Prune(key)
 	rollingErr := r.noteRolling(ctx, store, pass.awaitedStore)
 	statusErr := r.report(ctx, store, status.OfDataStore(store, pass.StoreResults))
 	if err := errors.Join(plane.Unexpected(pass.Apply, pass.Serve, pass.Heal), pass.upkeepErr, rollingErr, statusErr); err != nil {
 		return reconcile.Result{}, err
 	}
-	return r.next(request.NamespacedName, pass.StoreResults), nil
+	return r.next(key, pass.StoreResults), nil
+}
+
+// checkBackup stalls on a spec.backup that cannot be used.
+func checkBackup(store *hangarv1.DataStore) plane.Verdict {
+	if problems := backup.CheckSchedule(backup.ScheduleOfStore(store)); len(problems) > 0 {
+		return plane.Stall(v1alpha2.ReasonInvalidSpec, "%s. No tenant is backed up by it until this is corrected.", plane.ListProblems(problems))
+	}
+	return plane.Verdict{}
 }
 
 // An outcome is what one pass has found.
@@ -124,7 +157,7 @@ func (r *Reconciler) noteRolling(ctx context.Context, store *hangarv1.DataStore,
 
 // next schedules the pass that no watch would bring about.
 func (r *Reconciler) next(key client.ObjectKey, results status.StoreResults) reconcile.Result {
-	for _, verdict := range []plane.Verdict{results.Apply, results.Serve, results.Heal} {
+	for _, verdict := range []plane.Verdict{results.Apply, results.Serve, results.Heal, results.Request} {
 		if verdict.State == plane.Retrying {
 			return reconcile.Result{RequeueAfter: r.pace.Pause(key, verdict.Reason, r.Now(), plane.DefaultInterval)}
 		}

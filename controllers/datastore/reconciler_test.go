@@ -29,7 +29,9 @@ func TestStoreWaitsForItsStorageClassAndTakesItsSettings(t *testing.T) {
 
 	s.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Provisioner: "test.example/none"})
 	tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, v1alpha2.ReasonWaitingForDataStore)
-	members := testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Spec
+	s.PassFillers(store.Name)
+	first := testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{})
+	members := first.Spec
 	s.Expect(members.Replicas).To(HaveValue(BeEquivalentTo(3)))
 	s.Expect(members.VolumeClaimTemplates[0].Spec.StorageClassName).To(HaveValue(Equal(s.Namespace)))
 	s.Expect(members.VolumeClaimTemplates[0].Spec.Resources.Requests.Storage().String()).To(Equal("5Gi"))
@@ -44,7 +46,7 @@ func TestStoreWaitsForItsStorageClassAndTakesItsSettings(t *testing.T) {
 	testenv.AwaitStoreStall(s, store, v1alpha2.ReasonDataStoreUnsafe)
 	s.Patch(store, `{"spec": {"managed": {"image": "registry.k8s.io/etcd:3.5.33-0"}}}`)
 	testenv.AwaitStoreStall(s, store, v1alpha2.ReasonInvalidSpec)
-	s.Expect(testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Generation).To(BeEquivalentTo(1))
+	s.Expect(testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Generation).To(Equal(first.Generation))
 
 	t.Log("The store's deletion waits for its tenant, which can go although it never reached the store.")
 	s.Delete(store)
@@ -74,9 +76,7 @@ func TestStoreSaysWhenThereIsNoDefaultStorageClass(t *testing.T) {
 func TestStoreWithVolumesMakesNoNewKeys(t *testing.T) {
 	s := env.NewSite(t)
 	store := testenv.NewStore(s, hangarv1.ManagedEtcd{})
-	volume := testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Spec.VolumeClaimTemplates[0]
-	volume.Namespace, volume.Name = hangarv1.StorageNamespace, "data-"+store.Name+"-etcd-1"
-	s.Create(&volume)
+	testenv.InStorage(s, "data-"+store.Name+"-etcd-1", &corev1.PersistentVolumeClaim{})
 	keys := testenv.InStorage(s, store.Name+"-etcd-keys", &corev1.Secret{})
 	s.Expect(keys.OwnerReferences).To(BeEmpty())
 	s.Delete(keys)

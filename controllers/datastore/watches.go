@@ -31,6 +31,8 @@ import (
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=datastores/status,verbs=patch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=create
 // +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=create
+// +kubebuilder:rbac:groups="",resources=persistentvolumes,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=apps,resources=statefulsets,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=list;watch
 
@@ -43,12 +45,16 @@ func (r *Reconciler) SetupWithManager(mgr manager.Manager, options controller.Op
 			queue.AddAfter(store, time.Second)
 		}
 	}}
+	if err := mgr.Add(manager.RunnableFunc(r.releaseOnStop)); err != nil {
+		return err
+	}
 	return builder.ControllerManagedBy(mgr).Named("datastore").WithOptions(options).
 		For(&hangarv1.DataStore{}, builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(r.everyStore)).
 		Watches(&clusterv1.Cluster{}, deletions).
 		Watches(&v1alpha2.KamajiControlPlane{}, deletions).
 		Watches(&appsv1.StatefulSet{}, owned).
+		Watches(&appsv1.Deployment{}, owned, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&corev1.Pod{}, owned).
 		Watches(&corev1.Secret{}, owned).
 		Watches(&corev1.Service{}, owned).

@@ -7,12 +7,14 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
@@ -27,7 +29,7 @@ import (
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machines,verbs=list;watch;patch
 // +kubebuilder:rbac:groups=cluster.x-k8s.io,resources=machinehealthchecks,verbs=list;watch
 
-// Reconciler reconciles Clusters, which outlive their control planes, so that the Machines of a deleted one are released too.
+// Reconciler reconciles Clusters, which outlive their control planes, so that the Machines of a deleted one are dealt with too.
 type Reconciler struct {
 	Host kube.Host
 	Now  func() time.Time
@@ -58,22 +60,25 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 func (r *Reconciler) gateOf(ctx context.Context, cluster *clusterv1.Cluster, now time.Time) (g gate.Gate, ours bool, err error) {
 	key := types.NamespacedName{Namespace: cluster.Namespace, Name: cluster.Spec.ControlPlaneRef.Name}
 	kcp, err := kube.GetCached[v1alpha2.KamajiControlPlane](ctx, r.Host, key)
-	isControlPlanePaused := kcp != nil && annotations.HasPaused(kcp)
-	if err != nil || annotations.IsPaused(cluster, cluster) || isControlPlanePaused {
+	// Health checks go on while only the control plane is paused.
+	if err != nil || annotations.IsPaused(cluster, cluster) {
 		return g, false, err
 	}
 	if kcp != nil {
 		// With a damaged record the gate counts as closed. The control plane's own conditions report the damage.
 		record, _ := plane.ReadRecord(kcp.Annotations)
-		return gate.Of(kcp, record, now), true, nil
+		g = gate.Of(kcp, record, now)
+		g.IsDown, g.IsCutOff = gate.IsDown(cluster, kcp, record), gate.IsCutOff(cluster)
+		return g, true, nil
 	}
-	// It has gone, or the cache holds only this manager's share. That is worth a request only if a Machine is held.
+	// It has gone, or the cache holds only this manager's share. That is worth a request only if a Machine is held, or may have to be.
 	machines, err := gate.MachinesOf(ctx, r.Host, client.ObjectKeyFromObject(cluster))
-	if !slices.ContainsFunc(machines, gate.IsHeld) {
+	mayBeDown := len(machines) > 0 && gate.IsCutOff(cluster)
+	if !mayBeDown && !slices.ContainsFunc(machines, gate.IsHeld) {
 		return g, false, err
 	}
 	kcp, err = kube.GetLive[v1alpha2.KamajiControlPlane](ctx, r.Host, key)
-	return g, kcp == nil && err == nil, err
+	return gate.Gate{IsDown: gate.IsDown(cluster, nil, plane.Record{})}, kcp == nil && err == nil, err
 }
 
 // SetupWithManager adds the controller to a manager.
@@ -86,13 +91,29 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 	byCluster := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
 		return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: object.GetNamespace(), Name: clusterName(object)}}}
 	})
-	specChanged := builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
+	changed := builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}, outageChanged))
 	return builder.ControllerManagedBy(mgr).Named("gate").WithOptions(options).
-		For(&clusterv1.Cluster{}, specChanged).
-		Watches(&v1alpha2.KamajiControlPlane{}, byCluster, specChanged).
-		Watches(&clusterv1.MachineHealthCheck{}, byCluster, specChanged).
+		For(&clusterv1.Cluster{}, changed).
+		Watches(&v1alpha2.KamajiControlPlane{}, byCluster, changed).
+		Watches(&clusterv1.MachineHealthCheck{}, byCluster, changed).
 		Watches(&clusterv1.Machine{}, byCluster).
 		Complete(r)
+}
+
+// outageChanged passes the changes of a status that begin or end an outage.
+var outageChanged = predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool {
+	return outageSign(update.ObjectOld) != outageSign(update.ObjectNew)
+}}
+
+func outageSign(object client.Object) bool {
+	switch object := object.(type) {
+	case *clusterv1.Cluster:
+		return gate.IsCutOff(object)
+	case *v1alpha2.KamajiControlPlane:
+		return meta.IsStatusConditionTrue(object.Status.Conditions, clusterv1.AvailableCondition)
+	default:
+		return false
+	}
 }
 
 func clusterName(object client.Object) string {

@@ -111,7 +111,10 @@ func TestGateOpensAtItsMaximumHoldEvenIfTheTenantIsDown(t *testing.T) {
 	tenant.Reconcile(1)
 	s.Expect(tenant.AwaitCondition(gateOpen, isTrue, v1alpha2.ReasonMaxHoldReached)).To(ContainSubstring("app=cloud"))
 	s.Expect(spared(s)()).To(ConsistOf("dead"))
-	s.Advance(10 * time.Minute)
+
+	tenant.RunPod()
+	s.Eventually(holdOf(s, "dead")).Should(HavePrefix("2"), "the outage has ended")
+	s.Advance(11 * time.Minute)
 	tenant.Reconcile(1)
 	s.Eventually(spared(s)).Should(BeEmpty())
 }

@@ -19,11 +19,13 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 const (
-	magic  = "hangar-backup "
-	format = "1"
+	magic = "hangar-backup "
+	// format is the one that is written. The header of format 1 lacks ClusterID, Endpoint and Network.
+	format = "2"
 	window = 1 << 20
 )
 
@@ -42,6 +44,10 @@ type Header struct {
 	// ControlPlane is a namespace and a name, and Version is the newest Kubernetes that had run.
 	ControlPlane string `json:"controlPlane"`
 	Version      string `json:"version"`
+	// ClusterID is the cluster's lasting id, and Endpoint is what its workers call.
+	ClusterID string         `json:"clusterID,omitempty"`
+	Endpoint  plane.Endpoint `json:"endpoint,omitzero"`
+	Network   plane.Network  `json:"network,omitzero"`
 	// Prefix is where the keys were. OwnEncryption is true if the user's configuration may have bound values to it.
 	Prefix        string `json:"prefix"`
 	OwnEncryption bool   `json:"ownEncryption,omitempty"`
@@ -124,7 +130,11 @@ func encode(to io.Writer, header Header, records Source) (checksum string, err e
 }
 
 // A Refusal says that a file is no whole backup under that key. Reading it again would not help.
-type Refusal struct{ error }
+type Refusal struct {
+	error
+	// IsWrongKey is true if the file may well be whole.
+	IsWrongKey bool
+}
 
 // Read visits each record, and returns no error only if the file was whole to its last byte.
 func Read(from io.Reader, key Key, visit func(datastore.Record) error) (Summary, error) {
@@ -141,9 +151,9 @@ func Read(from io.Reader, key Key, visit func(datastore.Record) error) (Summary,
 	case source.err != nil:
 		return Summary{}, source.err
 	case isWrongKey:
-		return Summary{}, Refusal{errors.New("the encryption key does not open it")}
+		return Summary{}, Refusal{error: errors.New("the encryption key does not open it"), IsWrongKey: true}
 	default:
-		return Summary{}, Refusal{fmt.Errorf("it is cut off, altered, or no backup that this Hangar reads (%.200s)", err.Error())}
+		return Summary{}, Refusal{error: fmt.Errorf("it is cut off, altered, or no backup that this Hangar reads (%.200s)", err.Error())}
 	}
 }
 
@@ -179,8 +189,8 @@ func unseal(from io.Reader, key Key, visit func(datastore.Record) error) (Summar
 func decode(from io.Reader, visit func(datastore.Record) error) (summary Summary, err error) {
 	hash, buffered := sha256.New(), bufio.NewReader(from)
 	in := decoder{Reader: io.TeeReader(buffered, hash)}
-	if start := string(in.bytes(int64(len(magic + format + "\n")))); start != magic+format+"\n" {
-		return summary, errors.Join(in.err, errors.New("it does not start as format "+format+" does"))
+	if start := string(in.bytes(int64(len(magic + format + "\n")))); start != magic+format+"\n" && start != magic+"1\n" {
+		return summary, errors.Join(in.err, errors.New("it does not start as format 1 or "+format+" does"))
 	}
 	if json.Unmarshal(in.field(largestHeader), &summary.Header) != nil || summary.Records < 0 || summary.Records > mostRecords {
 		return summary, errors.Join(in.err, fmt.Errorf("its header is damaged, or names more than %d records", mostRecords))

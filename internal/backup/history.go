@@ -36,25 +36,34 @@ func IndexByControlPlane(ctx context.Context, indexer client.FieldIndexer) error
 type History struct {
 	// scheduled are those that the schedule has made, newest first.
 	scheduled []hangarv1.Backup
-	// LastTaken is the moment that the newest complete backup holds, scheduled or not. It is zero if there is none.
-	LastTaken time.Time
+	// Last is the newest complete one, scheduled or not. It is nil if there is none.
+	Last *v1alpha2.LastBackup
+
+	clusterID string
+	// others are the names of those that are of an earlier cluster of the same name.
+	others []string
 }
 
 // ReadHistory lists a control plane's Backups from the cache.
-func ReadHistory(ctx context.Context, h kube.Host, controlPlane types.NamespacedName) (History, error) {
+func ReadHistory(ctx context.Context, h kube.Host, controlPlane types.NamespacedName, clusterID string) (History, error) {
 	var all hangarv1.BackupList
 	if err := h.Client.List(ctx, &all, client.InNamespace(controlPlane.Namespace), client.MatchingFields{ControlPlaneIndex: controlPlane.Name}); err != nil {
 		return History{}, fmt.Errorf("listing Backups: %w", err)
 	}
-	return HistoryOf(all.Items), nil
+	return HistoryOf(all.Items, clusterID), nil
 }
 
-// HistoryOf sums up one control plane's Backups.
-func HistoryOf(backups []hangarv1.Backup) History {
-	var history History
+// HistoryOf sums up those of a control plane's Backups that are of the cluster with that lasting id.
+func HistoryOf(backups []hangarv1.Backup, clusterID string) History {
+	history := History{clusterID: clusterID}
 	for _, one := range backups {
-		if IsComplete(one) && one.Status.TakenAt != nil && one.Status.TakenAt.After(history.LastTaken) {
-			history.LastTaken = one.Status.TakenAt.Time
+		if IsOfAnother(one, clusterID) {
+			history.others = append(history.others, one.Name)
+			continue
+		}
+		taken := one.Status.TakenAt
+		if IsComplete(one) && taken != nil && (history.Last == nil || history.Last.TakenAt.Before(taken)) {
+			history.Last = &v1alpha2.LastBackup{Name: one.Name, TakenAt: *taken, URL: one.Status.URL}
 		}
 		if dueOf(one) != "" {
 			history.scheduled = append(history.scheduled, one)
@@ -62,6 +71,15 @@ func HistoryOf(backups []hangarv1.Backup) History {
 	}
 	slices.SortFunc(history.scheduled, func(a, b hangarv1.Backup) int { return strings.Compare(dueOf(b), dueOf(a)) })
 	return history
+}
+
+// IsOfAnother says whether a Backup is known to be of another cluster than the one with that lasting id.
+func IsOfAnother(one hangarv1.Backup, clusterID string) bool {
+	id := one.Labels[hangarv1.ClusterIDLabel]
+	if id == "" && one.Status.URL != "" {
+		id = clusterIDIn(one.Status.URL)
+	}
+	return id != "" && id != clusterID
 }
 
 // IsComplete says whether a backup is whole at its destination.
@@ -81,13 +99,18 @@ func (h History) Lacks(due time.Time) bool {
 	return IsComplete(newest) && dueOf(newest) < due.Format(DueLayout)
 }
 
-// Surplus returns the oldest scheduled Backup if there are more than are kept, and the newest is complete. Otherwise it returns nil.
+// Surplus returns the oldest scheduled Backup but the spared one, if there are more than are kept, and the newest is complete. Otherwise it returns nil.
 // Its file is removed by the backup that has pushed it out.
-func (h History) Surplus(retentionCount int) *hangarv1.Backup {
+func (h History) Surplus(retentionCount int, spared string) *hangarv1.Backup {
 	if len(h.scheduled) <= retentionCount || !IsComplete(h.scheduled[0]) {
 		return nil
 	}
-	return &h.scheduled[len(h.scheduled)-1]
+	for _, one := range slices.Backward(h.scheduled[retentionCount:]) {
+		if one.Name != spared {
+			return &one
+		}
+	}
+	return nil
 }
 
 // Verdict says how the schedule stands, and when that can change with no event. It is that of the condition BackedUp.
@@ -115,13 +138,17 @@ func (h History) Verdict(schedule Schedule, now time.Time) (verdict plane.Verdic
 }
 
 // Scheduled renders the Backup that is due at that time. It has no owner, so that it still names its file after the cluster has gone.
-func Scheduled(controlPlane types.NamespacedName, due time.Time) *hangarv1.Backup {
+func (h History) Scheduled(controlPlane types.NamespacedName, due time.Time) *hangarv1.Backup {
 	stamp := due.Format(DueLayout)
+	name := controlPlane.Name + "-" + strings.ToLower(stamp)
+	if slices.Contains(h.others, name) {
+		name += "-" + h.clusterID
+	}
 	return &hangarv1.Backup{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: controlPlane.Namespace,
-			Name:      controlPlane.Name + "-" + strings.ToLower(stamp),
-			Labels:    map[string]string{hangarv1.ScheduledLabel: stamp},
+			Name:      name,
+			Labels:    map[string]string{hangarv1.ScheduledLabel: stamp, hangarv1.ClusterIDLabel: h.clusterID},
 		},
 		Spec: hangarv1.BackupSpec{ControlPlaneName: controlPlane.Name},
 	}

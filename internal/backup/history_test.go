@@ -37,7 +37,7 @@ func TestHistoryOfADailySchedule(t *testing.T) {
 			g := NewWithT(t)
 			var backups []hangarv1.Backup
 			for ago, state := range slices.Backward(tt.days) {
-				one := Scheduled(types.NamespacedName{Name: "demo"}, today.AddDate(0, 0, -ago))
+				one := HistoryOf(nil, "present").Scheduled(types.NamespacedName{Name: "demo"}, today.AddDate(0, 0, -ago))
 				one.Status.Conditions = []metav1.Condition{{Type: hangarv1.CompleteCondition, Status: metav1.ConditionFalse, Reason: string(state)}}
 				if state == complete {
 					one.Status.Conditions[0].Status = metav1.ConditionTrue
@@ -48,15 +48,16 @@ func TestHistoryOfADailySchedule(t *testing.T) {
 			}
 			schedule, err := ParseSchedule("@daily")
 			g.Expect(err).NotTo(HaveOccurred())
-			history, now := HistoryOf(backups), today.Add(tt.sinceDue)
+			history, now := HistoryOf(backups, "present"), today.Add(tt.sinceDue)
 			verdict, recheckAt := history.Verdict(schedule, now)
 			g.Expect(verdict.Reason).To(Equal(tt.reason))
 			g.Expect(recheckAt).To(BeTemporally(">", now))
 			g.Expect(history.Lacks(today)).To(Equal(tt.lacks))
 			if tt.hasSurplus {
-				g.Expect(history.Surplus(2)).To(Equal(&backups[0]))
+				g.Expect(history.Surplus(2, "")).To(Equal(&backups[0]))
+				g.Expect(history.Surplus(2, backups[0].Name)).To(BeNil(), "one that is to be restored stays")
 			} else {
-				g.Expect(history.Surplus(2)).To(BeNil())
+				g.Expect(history.Surplus(2, "")).To(BeNil())
 			}
 		})
 	}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,27 +30,54 @@ type Location struct {
 	key         archive.Key
 	credentials *corev1.Secret
 	network     dial.Network
-	// URL is the location's as the user gave it.
-	URL string
+	// Location is as the user gave it. DataStore is the one whose spec.backup that is, if it is not a neighbour's.
+	hangarv1.Location
+	DataStore string
 	// SecretVersions changes when one of its Secrets does.
 	SecretVersions string
 }
 
-// Locate reads a location's Secrets, which are the dependent's neighbours, and has it woken when they change.
-func Locate(ctx context.Context, h kube.Host, watcher *kube.SecretWatcher, dependent types.NamespacedName, at hangarv1.Location) (Location, error) {
+// A Finder reads the Secrets of locations for one object, and has that woken when they change.
+type Finder struct {
+	Host      kube.Host
+	Watcher   *kube.SecretWatcher
+	Dependent types.NamespacedName
+}
+
+// Locate opens a location whose Secrets are the dependent's neighbours.
+func (f Finder) Locate(ctx context.Context, at hangarv1.Location) (Location, error) {
+	return f.locateIn(ctx, f.Dependent.Namespace, at)
+}
+
+// LocateOfStore opens the destination of a DataStore's spec.backup.
+func (f Finder) LocateOfStore(ctx context.Context, name string) (Location, error) {
+	store, err := kube.GetCached[hangarv1.DataStore](ctx, f.Host, types.NamespacedName{Name: name})
+	if err != nil {
+		return Location{}, err
+	}
+	if store == nil || store.Spec.Backup == nil {
+		return Location{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "DataStore %s has no spec.backup, whose Secrets open this backup.", name)
+	}
+	located, err := f.locateIn(ctx, hangarv1.StorageNamespace, store.Spec.Backup.Destination)
+	located.DataStore = name
+	return located, err
+}
+
+func (f Finder) locateIn(ctx context.Context, namespace string, at hangarv1.Location) (Location, error) {
 	url, err := bucket.Parse(at.URL)
 	if err != nil {
 		return Location{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "The url %v.", err)
 	}
 	var secrets []*corev1.Secret
 	for _, name := range []string{at.SecretName, at.EncryptionSecretName} {
-		secret, err := watcher.GetAndWatch(ctx, h, dependent, types.NamespacedName{Namespace: dependent.Namespace, Name: name})
+		key := types.NamespacedName{Namespace: namespace, Name: name}
+		secret, err := f.Watcher.GetAndWatch(ctx, f.Host, f.Dependent, key)
 		if err != nil {
 			return Location{}, err
 		}
 		secrets = append(secrets, secret)
 		if secret == nil {
-			return Location{}, plane.Stall(v1alpha2.ReasonSecretMissing, "Secret %s, which the backup's secretName or encryptionSecretName names, does not exist.", name)
+			return Location{}, plane.Stall(v1alpha2.ReasonSecretMissing, "Secret %s, which the backup's secretName or encryptionSecretName names, does not exist.", key)
 		}
 	}
 	key, err := archive.ParseKey(string(secrets[1].Data[encryptionEntry]))
@@ -56,7 +85,34 @@ func Locate(ctx context.Context, h kube.Host, watcher *kube.SecretWatcher, depen
 		return Location{}, plane.Stall(v1alpha2.ReasonKeysInvalid, "The entry %q of Secret %s cannot be used: %v.", encryptionEntry, at.EncryptionSecretName, err)
 	}
 	versions := secrets[0].ResourceVersion + " " + secrets[1].ResourceVersion
-	return Location{url: url, key: key, credentials: secrets[0], network: h.Network, URL: at.URL, SecretVersions: versions}, nil
+	return Location{url: url, key: key, credentials: secrets[0], network: f.Host.Network, Location: at, SecretVersions: versions}, nil
+}
+
+// at is another path of the same bucket.
+func (l Location) at(path string) Location {
+	l.url.Path, l.url.IsFolder = path, false
+	l.URL = l.url.String()
+	return l
+}
+
+// Join names something in the folder.
+func (l Location) Join(names ...string) Location { return l.at(l.url.Join(names...).Path) }
+
+// Folder is the location itself if it was written as a folder, and otherwise the one that holds it.
+func (l Location) Folder() Location {
+	if l.url.IsFolder {
+		return l
+	}
+	return l.at(strings.TrimPrefix(path.Dir("/"+l.url.Path), "/"))
+}
+
+// Chosen is the file in the folder that has the name of that URL's. A location that is a file stays as it is.
+func (l Location) Chosen(url string) Location {
+	chosen, err := bucket.Parse(url)
+	if !l.url.IsFolder || err != nil {
+		return l
+	}
+	return l.Join(path.Base(chosen.Path))
 }
 
 // String is the URL, for messages.
@@ -77,10 +133,20 @@ func (l Location) explain(err error) error {
 		return err
 	}
 	if refusal, ok := errors.AsType[archive.Refusal](err); ok {
-		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s is refused: %v.", l, refusal)
+		verdict := plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s is refused: %v.", l, refusal)
+		if refusal.IsWrongKey {
+			return verdict
+		}
+		return errors.Join(verdict, ErrNotWhole)
+	}
+	if advice := bucket.Advice(err); advice != "" {
+		return plane.Retry(v1alpha2.ReasonDestinationFails, "%s cannot be used: %s. %s", l, strings.TrimSpace(bucket.Describe(err)), advice)
 	}
 	return plane.Retry(v1alpha2.ReasonDestinationFails, "%s cannot be used: %s", l, bucket.Describe(err))
 }
+
+// ErrNotWhole comes with the verdict on a file that is cut off or altered.
+var ErrNotWhole = errors.New("the backup is not whole")
 
 // Exists says whether the file does. An error means that the object store has not told.
 func (l Location) Exists(ctx context.Context) (exists bool, err error) {

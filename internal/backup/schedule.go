@@ -2,15 +2,19 @@ package backup
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"strings"
 	"time"
 
 	"github.com/robfig/cron/v3"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/bucket"
+	"github.com/hangar-capi/hangar/internal/kube"
 )
 
 // DueLayout spells the time at which a backup was due, so that it sorts.
@@ -62,15 +66,40 @@ func CheckSchedule(wanted *v1alpha2.BackupSchedule) (problems field.ErrorList) {
 
 // CheckRestore refuses a spec.restore whose URL names no backup.
 func CheckRestore(wanted *v1alpha2.Restore) field.ErrorList {
-	if wanted == nil {
+	if wanted == nil || wanted.BackupName != "" {
 		return nil
 	}
 	source, err := bucket.Parse(wanted.Source.URL)
-	if err == nil && source.Path == "" {
-		err = errors.New("must name one backup")
+	if err == nil && source.Path == "" && !source.IsFolder {
+		err = errors.New("must name one backup, or end in a slash for the newest in a folder")
 	}
 	if err != nil {
 		return field.ErrorList{field.Invalid(field.NewPath("spec", "restore", "source", "url"), field.OmitValueType{}, err.Error())}
 	}
 	return nil
+}
+
+// ScheduleOfStore is a DataStore's spec.backup, in the form that a control plane's has. It is nil if there is none.
+func ScheduleOfStore(store *hangarv1.DataStore) *v1alpha2.BackupSchedule {
+	return (*v1alpha2.BackupSchedule)(store.Spec.Backup)
+}
+
+// A Coverage is the schedule that backs a control plane up.
+type Coverage struct {
+	// BackupSchedule has been checked.
+	v1alpha2.BackupSchedule
+	// DataStore is the one whose schedule it is. It is empty for the control plane's own.
+	DataStore string
+}
+
+// CoverageOf is the control plane's own schedule, or else that of the store which has its data. It is nil if neither has one.
+func CoverageOf(ctx context.Context, h kube.Host, own *v1alpha2.BackupSchedule, storeName string) (*Coverage, error) {
+	if own != nil && own.Schedule != "" {
+		return &Coverage{BackupSchedule: *own}, nil
+	}
+	store, err := kube.GetCached[hangarv1.DataStore](ctx, h, types.NamespacedName{Name: storeName})
+	if store == nil || store.Spec.Backup == nil || len(CheckSchedule(ScheduleOfStore(store))) > 0 {
+		return nil, err
+	}
+	return &Coverage{BackupSchedule: *ScheduleOfStore(store), DataStore: storeName}, nil
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"gocloud.dev/blob"
-	"gocloud.dev/gcerrors"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/hangar-capi/hangar/internal/dial"
@@ -123,7 +122,7 @@ func (i impatient) Read(buffer []byte) (int, error) {
 // Size is negative if there is no such file.
 func (b *Bucket) Size(ctx context.Context, path string) (int64, error) {
 	attributes, err := b.blobs.Attributes(ctx, path)
-	if gcerrors.Code(err) == gcerrors.NotFound {
+	if isNotFound(err) {
 		return -1, nil
 	} else if err != nil {
 		return 0, err

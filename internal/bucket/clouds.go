@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 
@@ -16,10 +17,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"gocloud.dev/blob/azureblob"
 	"gocloud.dev/blob/gcsblob"
 	"gocloud.dev/blob/s3blob"
+	"gocloud.dev/gcerrors"
 	"gocloud.dev/gcp"
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
@@ -37,6 +40,8 @@ func (b *Bucket) openS3(ctx context.Context, client *http.Client, at URL, c Cred
 		Credentials:                awscredentials.NewStaticCredentialsProvider(c.get("AWS_ACCESS_KEY_ID"), c.get("AWS_SECRET_ACCESS_KEY"), c.get("AWS_SESSION_TOKEN")),
 		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired, ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
 		UsePathStyle: at.query.Get("use_path_style") == "true",
+		// A bucket with Object Lock takes no upload without a checksum, and every store knows Content-MD5.
+		APIOptions: []func(*middleware.Stack) error{addContentMD5},
 	}
 	if endpoint := at.query.Get("endpoint"); endpoint != "" {
 		settings.BaseEndpoint, settings.UsePathStyle = &endpoint, at.query.Get("use_path_style") != "false"
@@ -55,6 +60,13 @@ func (b *Bucket) openS3(ctx context.Context, client *http.Client, at URL, c Cred
 	}
 	b.blobs, err = s3blob.OpenBucket(ctx, service, at.bucket, nil)
 	return err
+}
+
+func addContentMD5(stack *middleware.Stack) error {
+	if stack.ID() != "PutObject" && stack.ID() != "UploadPart" {
+		return nil
+	}
+	return smithyhttp.AddContentChecksumMiddleware(stack)
 }
 
 // openGCS takes only a service account's key. Google's other kinds of credential read files or run programs.
@@ -89,6 +101,43 @@ func (b *Bucket) openAzure(ctx context.Context, client *http.Client, at URL, c C
 	}
 	b.blobs, err = azureblob.OpenBucket(ctx, service, nil)
 	return err
+}
+
+// isNotFound is true only if the store has said that there is no such file.
+// gocloud also takes a refusal by Google, a redirect by S3 and a name that does not resolve for that.
+func isNotFound(err error) bool {
+	if gcerrors.Code(err) != gcerrors.NotFound {
+		return false
+	}
+	_, isUnsent := errors.AsType[*url.Error](err)
+	status := statusOf(err)
+	return !isUnsent && (status == 0 || status == http.StatusNotFound)
+}
+
+// statusOf is that of the store's reply. It is zero if the error has none.
+func statusOf(err error) int {
+	if refusal, ok := errors.AsType[*azcore.ResponseError](err); ok {
+		return refusal.StatusCode
+	}
+	if refusal, ok := errors.AsType[*googleapi.Error](err); ok {
+		return refusal.Code
+	}
+	if refusal, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
+		return refusal.HTTPStatusCode()
+	}
+	return 0
+}
+
+// Advice says what usually mends a failure. It is empty if nothing is usual.
+func Advice(err error) string {
+	switch statusOf(err) {
+	case http.StatusForbidden:
+		return "Check the credentials, and that they may get, put, list and delete there."
+	case http.StatusMovedPermanently:
+		return "Check the option region."
+	default:
+		return ""
+	}
 }
 
 // Describe leaves out the body of a reply, since a user chooses the address, and what differs between two tries.

@@ -27,6 +27,8 @@ type URL struct {
 	query          url.Values
 	// Path has no slash at either end.
 	Path string
+	// IsFolder is true if it was written with a slash at its end.
+	IsFolder bool
 }
 
 // Parse checks a URL. Its errors quote no part that could be a secret.
@@ -54,13 +56,26 @@ func Parse(text string) (URL, error) {
 			return URL{}, errors.New("must have an endpoint that starts with https:// or http://, with no credentials and no query")
 		}
 	}
-	return URL{scheme: parsed.Scheme, bucket: parsed.Host, query: query, Path: strings.Trim(path.Clean("/"+parsed.Path), "/")}, nil
+	return URL{
+		scheme: parsed.Scheme, bucket: parsed.Host, query: query,
+		Path: strings.Trim(path.Clean("/"+parsed.Path), "/"), IsFolder: strings.HasSuffix(parsed.Path, "/"),
+	}, nil
 }
 
 // Join names something in the folder.
 func (u URL) Join(names ...string) URL {
 	u.Path = path.Join(append([]string{u.Path}, names...)...)
+	u.IsFolder = false
 	return u
+}
+
+// Endpoint is the server that the options name. It is empty for the cloud's own.
+func (u URL) Endpoint() string { return strings.TrimSuffix(u.query.Get("endpoint"), "/") }
+
+// Holds says whether that file lies in this folder, or below it.
+func (u URL) Holds(file URL) bool {
+	isSameBucket := u.scheme == file.scheme && u.bucket == file.bucket && u.Endpoint() == file.Endpoint()
+	return isSameBucket && strings.HasPrefix(file.Path, u.Path+"/")
 }
 
 func (u URL) String() string {

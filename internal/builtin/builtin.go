@@ -16,6 +16,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/rollout"
 	"github.com/hangar-capi/hangar/internal/storage"
+	"github.com/hangar-capi/hangar/internal/task"
 )
 
 // An Engine has what the steps need.
@@ -25,6 +26,8 @@ type Engine struct {
 	Keyring keyring.Keyring
 	Stores  *catalog.Catalog
 	Storage *storage.Reconciler
+	// Scans look for a stored value that a change of the encryption would make unreadable.
+	Scans *task.Runner[string]
 	// Rollouts paces the rollouts that no spec asked for.
 	Rollouts *rollout.Queue
 	// OwnImage is the manager's image, which holds trustd too.
@@ -45,7 +48,10 @@ type Scope struct {
 }
 
 // StopTasks ends a control plane's long work. It starts again with the next pass.
-func (e *Engine) StopTasks(key types.NamespacedName) { e.Storage.Tasks.Stop(key) }
+func (e *Engine) StopTasks(key types.NamespacedName) {
+	e.Storage.Tasks.Stop(key)
+	e.Scans.Stop(key)
+}
 
 // Forget drops what is kept in memory for a control plane that has gone.
 func (e *Engine) Forget(key types.NamespacedName) {

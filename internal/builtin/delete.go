@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
@@ -22,6 +23,11 @@ func (e *Engine) Delete(ctx context.Context, id plane.Identity, record plane.Rec
 	if disposal == lifecycle.HandOver {
 		return nil
 	}
+	if disposal == lifecycle.Keep {
+		if err := e.keepKeys(ctx, id, record); err != nil {
+			return err
+		}
+	}
 	if clusterLivesOn {
 		if err := e.Keyring.LeaveForCluster(ctx, id, record); err != nil {
 			return err
@@ -31,6 +37,9 @@ func (e *Engine) Delete(ctx context.Context, id plane.Identity, record plane.Rec
 		if err := e.deleteHosted(ctx, id, record, clusterLivesOn); err != nil {
 			return err
 		}
+	}
+	if disposal == lifecycle.Keep {
+		return nil
 	}
 	// A store that fails keeps no other from being dealt with.
 	var worst plane.Verdict
@@ -53,13 +62,26 @@ func (e *Engine) dispose(ctx context.Context, id plane.Identity, record plane.Re
 	if disposal == lifecycle.Leave {
 		return store.Leave(ctx, id.UID, datastore.KeptFor{Namespace: id.Namespace, Cluster: id.Cluster, DataStore: store.UID})
 	}
-	if err := e.Keyring.SyncRetainedCopies(ctx, id, record); err != nil {
+	hasErased, err := store.Release(ctx, id.UID)
+	if !hasErased {
 		return err
 	}
-	if disposal == lifecycle.Erase {
-		return store.Release(ctx, id.UID)
+	return e.Keyring.RemoveCopies(ctx, id, record)
+}
+
+// keepKeys sees to it that retained data can be opened again.
+func (e *Engine) keepKeys(ctx context.Context, id plane.Identity, record plane.Record) error {
+	if record.Storage == "" { // it has never served
+		return nil
 	}
-	return nil
+	if err := e.Keyring.KeepCopies(ctx, id, record, false); err != nil {
+		return err
+	}
+	hasCopy, err := e.Keyring.HasCopy(ctx, record)
+	if err == nil && !hasCopy {
+		return plane.Stall(v1alpha2.ReasonKeysMissing, "Secret %s has gone before it could be copied, so the retained data could not be opened. Restore it, or set spec.deletionPolicy to Delete.", id.KeysSecret())
+	}
+	return err
 }
 
 // deleteHosted does in a hosting cluster what owner references do in this one. The Service holds the address, and stays for a Cluster that lives on.

@@ -24,7 +24,9 @@ import (
 
 // DeployInputs are the results that Deploy needs.
 type DeployInputs struct {
+	Record   plane.Record
 	Observed Observation
+	Keys     Keys
 	Exposure plane.Exposure
 	Data     storage.Result
 	Replicas scale.Replicas
@@ -57,14 +59,7 @@ func (e *Engine) Deploy(ctx context.Context, scope Scope, in DeployInputs) Deplo
 	}
 
 	key, target := scope.Spec.Self(), scope.Targets.Pods
-	deployment, pending, err := e.applyDeployment(ctx, scope, workload.Inputs{
-		Exposure:  in.Exposure,
-		Replicas:  in.Replicas.Count,
-		Files:     in.Issued.PodFiles,
-		Storage:   in.Claim.Connection,
-		Placement: *in.Data.Placement,
-		OwnImage:  e.OwnImage,
-	})
+	deployment, pending, err := e.applyDeployment(ctx, scope, in)
 	if err != nil {
 		unchanged.Verdict = plane.VerdictOf(err)
 		unchanged.IsRefused = unchanged.Verdict.State == plane.Stalled
@@ -96,7 +91,7 @@ func scaleTo(ctx context.Context, target hosting.Target, pods *plane.Pods, count
 	if pods == nil || !pods.IsDeployed || pods.Wanted == count {
 		return nil
 	}
-	log.FromContext(ctx).Info("Scaling the pods for a transfer", "replicas", count)
+	log.FromContext(ctx).Info("Scaling the pods for the sake of the data", "replicas", count)
 	deployment := &appsv1.Deployment{ObjectMeta: target.ID.Meta(target.ID.Name)}
 	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, count))
 	return kube.WriteError(target.Host.Client.Patch(ctx, deployment, patch), deployment)
@@ -104,10 +99,21 @@ func scaleTo(ctx context.Context, target hosting.Target, pods *plane.Pods, count
 
 // applyDeployment writes the Deployment if it differs. A pod template that the user did not ask for is held back until its turn,
 // and the verdict is that of RolloutPending.
-func (e *Engine) applyDeployment(ctx context.Context, scope Scope, in workload.Inputs) (*appsv1.Deployment, plane.Verdict, error) {
+func (e *Engine) applyDeployment(ctx context.Context, scope Scope, results DeployInputs) (*appsv1.Deployment, plane.Verdict, error) {
 	target := scope.Targets.Pods
 	if err := checkAnonymousPaths(ctx, target, scope.Spec); err != nil {
 		return nil, plane.Verdict{}, err
+	}
+	if err := e.checkEncryption(ctx, scope, results); err != nil {
+		return nil, plane.Verdict{}, err
+	}
+	in := workload.Inputs{
+		Exposure:  results.Exposure,
+		Replicas:  results.Replicas.Count,
+		Files:     results.Issued.PodFiles,
+		Storage:   results.Claim.Connection,
+		Placement: *results.Data.Placement,
+		OwnImage:  e.OwnImage,
 	}
 	// First from the cache. Anything that would be written is decided again on what the API server has.
 	current, err := kube.GetCached[appsv1.Deployment](ctx, target.Host, target.ID.Self())

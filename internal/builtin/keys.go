@@ -45,11 +45,15 @@ func (e *Engine) importKeys(ctx context.Context, scope Scope, record plane.Recor
 	return e.Storage.ImportKeys(ctx, storage.Inputs{Spec: scope.Spec, Record: record, IsRestoreWithdrawn: scope.IsRestoreWithdrawn})
 }
 
-// RetainKeys keeps or removes the copies of the keys, as spec.deletionPolicy asks.
-// Only a control plane that has its claim does, so that one with borrowed keys removes no other's copies.
-func (e *Engine) RetainKeys(ctx context.Context, scope Scope, record plane.Record, claim Claim) plane.Verdict {
-	if !claim.IsGranted {
+// RetainKeys keeps or removes the copies of the keys, as spec.deletionPolicy asks. It needs no other step to have succeeded in order to make them.
+// Only a control plane that has its claim replaces them, and only one that has also served removes them: any other may have borrowed the keys.
+func (e *Engine) RetainKeys(ctx context.Context, id plane.Identity, record plane.Record, hasClaim bool) plane.Verdict {
+	switch {
+	case id.Retain && (hasClaim || record.Served):
+		return plane.VerdictOf(e.Keyring.KeepCopies(ctx, id, record, hasClaim))
+	case !id.Retain && hasClaim && record.Served:
+		return plane.VerdictOf(e.Keyring.RemoveCopies(ctx, id, record))
+	default:
 		return plane.Verdict{}
 	}
-	return plane.VerdictOf(e.Keyring.SyncRetainedCopies(ctx, scope.Spec.Identity, record))
 }

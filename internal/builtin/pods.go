@@ -84,6 +84,7 @@ func summarize(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Pods {
 		Versions:       startedVersions(pods),
 		Trouble:        troubleOf(deployment, pods),
 	}
+	seen.Encryption, _ = workload.DeployedEncryption(deployment)
 	var admitted [][]byte
 	for _, pod := range pods {
 		if pod.DeletionTimestamp != nil {

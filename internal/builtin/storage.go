@@ -23,11 +23,11 @@ import (
 var leaderLeases = []string{"leases/kube-system/kube-controller-manager", "leases/kube-system/kube-scheduler"}
 
 // PlaceData brings the data a step nearer to where the spec wants it: see the package storage.
-func (e *Engine) PlaceData(ctx context.Context, scope Scope, record plane.Record, keys Keys, exposure plane.Exposure, pods *plane.Pods) storage.Result {
+func (e *Engine) PlaceData(ctx context.Context, scope Scope, record plane.Record, keys Keys, pods *plane.Pods) storage.Result {
 	if !keys.Verdict.IsDone() {
 		return storage.Result{Storage: status.Storage{Verdict: keys.Import}}
 	}
-	in := storage.Inputs{Spec: scope.Spec, Record: record, IsRestoreWithdrawn: scope.IsRestoreWithdrawn, Exposure: exposure, Pods: pods}
+	in := storage.Inputs{Spec: scope.Spec, Record: record, IsRestoreWithdrawn: scope.IsRestoreWithdrawn, Pods: pods}
 	return e.Storage.Reconcile(ctx, in, keys.Keys)
 }
 
@@ -54,6 +54,8 @@ type Claim struct {
 	IsGranted  bool
 	Connection datastore.Connection
 	Attempts   readiness.Attempts
+	// Hold keeps the pods down, since those that run must not go on with this data. Its state is Unknown if nothing does.
+	Hold plane.Verdict
 }
 
 // ClaimStorage gets the tenant its place and its login, unless a transfer needs it locked out.
@@ -80,6 +82,9 @@ func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) 
 	}
 	claim.IsGranted = err == nil
 	claim.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonClaimed, "DataStore %s keeps the data under %s.", name, claim.Connection.Prefix))
+	if reason := claim.Verdict.Reason; reason == v1alpha2.ReasonWentBack || reason == v1alpha2.ReasonHeldElsewhere {
+		claim.Hold = claim.Verdict
+	}
 	// A full store explains a failed write.
 	if claim.IsGranted || claim.Verdict.State == plane.Retrying {
 		claim.Verdict = e.Stores.WithSpace(ctx, name, claim.Verdict)
@@ -92,8 +97,9 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 	keys := in.Keys.Keys
 	keys.Placement = placement
 	tenant := keys.Tenant(spec.Identity)
+	tenant.HasServed = in.HasServed
 
-	store, err := e.storeInUse(ctx, spec, placement, hasData)
+	store, err := e.storeInUse(ctx, spec, in.Data)
 	if err != nil {
 		return connection, err
 	}
@@ -101,7 +107,7 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 	if err != nil {
 		return connection, err
 	}
-	if err := claimPlace(ctx, store, tenant.Place(datastore.ForData), hasData); err != nil {
+	if err := in.claimPlace(ctx, store, tenant.Place(datastore.ForData), hasData); err != nil {
 		return connection, err
 	}
 	connection, err = saveLogin(ctx, scope, store, tenant)
@@ -110,7 +116,7 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 	}
 	connection.Overrides = map[string][]string{}
 	for resource, other := range overrides {
-		if err := claimPlace(ctx, other, tenant.Place(datastore.ForOverride), hasData && !plane.IsEvents(resource)); err != nil {
+		if err := in.claimPlace(ctx, other, tenant.Place(datastore.ForOverride), hasData && !plane.IsEvents(resource)); err != nil {
 			return connection, err
 		}
 		connection.Overrides[resource] = other.Etcd.Endpoints()
@@ -136,19 +142,29 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 }
 
 // storeInUse opens the placement's store. A tenant may serve from one that it is no longer allowed, while it leaves it.
-func (e *Engine) storeInUse(ctx context.Context, spec *plane.Plane, placement plane.Placement, hasData bool) (catalog.Store, error) {
-	isLeaving := placement.Store != spec.DataStore
-	if isLeaving && hasData {
-		return e.Stores.Ready(ctx, placement.Store)
+func (e *Engine) storeInUse(ctx context.Context, spec *plane.Plane, data storage.Result) (catalog.Store, error) {
+	if data.IsLeaving && data.HasData {
+		return e.Stores.Ready(ctx, data.Placement.Store)
 	}
-	return e.Stores.ReadyFor(ctx, spec.Identity, placement.Store, hasData || isLeaving)
+	return e.Stores.ReadyFor(ctx, spec.Identity, data.Placement.Store, data.HasData || data.IsLeaving)
 }
 
-func claimPlace(ctx context.Context, store catalog.Store, place datastore.Place, hasData bool) error {
+// claimPlace takes the place. One whose store has gone back in time is had again only once the pods have gone, with all that they have cached.
+func (in ClaimInputs) claimPlace(ctx context.Context, store catalog.Store, place datastore.Place, hasData bool) error {
+	claim := store.Claim
 	if hasData {
-		return store.Reclaim(ctx, place)
+		claim = store.Reclaim
 	}
-	return store.Claim(ctx, place)
+	err := claim(ctx, place)
+	arePodsGone := in.Pods != nil && in.Pods.AreGone()
+	if plane.VerdictOf(err).Reason != v1alpha2.ReasonWentBack || !arePodsGone {
+		return err
+	}
+	log.FromContext(ctx).Info("Catching up with a store whose revision has been raised", "dataStore", store.Name)
+	if err := store.CatchUp(ctx, place); err != nil {
+		return err
+	}
+	return claim(ctx, place)
 }
 
 // saveLogin keeps the Secret with which the pods log in at the store, and returns the connection that it holds.

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	claimFormat = 1
+	// claimFormat is the one that is written. Format 1 lacks Home, Floor and IsInherited, and is read as it is.
+	claimFormat = 2
 	// mostRestored bounds a claim, which is read in every pass.
 	mostRestored = 8
 )
@@ -38,6 +39,12 @@ type claim struct {
 	Restored string `json:"restored,omitempty"`
 	// KeptFor is set once the owner has been deleted without its Cluster.
 	KeptFor KeptFor `json:"heir,omitzero"`
+	// Home is the DataStore through which the owner holds the place. It is empty once the owner has left that management cluster.
+	Home types.UID `json:"home,omitempty"`
+	// IsInherited is true while the data is a former owner's, and the present one has yet to serve it. Its deletion then erases nothing.
+	IsInherited bool `json:"inherited,omitempty"`
+	// Floor is set when the store has gone back in time. It is the revision to be passed before the tenant's pods may log in again.
+	Floor int64 `json:"floor,omitempty"`
 }
 
 type claimStage string
@@ -57,14 +64,26 @@ type request struct {
 	mustExist bool
 	// mayChangeKey lets the place's present owner bring a new key.
 	mayChangeKey bool
+	// mayBeBehind takes a place that has gone back in time, and leaves it marked as such.
+	mayBeBehind bool
 }
 
-// claim is what the store holds once the request is met.
-func (r request) claim() claim {
+// claim is what the store holds once the request is met. It keeps of the present claim what outlasts a request.
+func (r request) claim(have claim, home types.UID) claim {
+	isFormerOwners := have.Owner != "" && have.Owner != r.Owner && have.KeptFor == KeptFor{}
 	return claim{
 		Format: claimFormat, Holder: holderOf(r.Tenant), Owner: r.Owner, Name: r.Name, User: r.User,
-		Stage: granted, Fenced: r.fence != "", Purpose: r.Purpose,
+		Stage: granted, Fenced: r.fence != "", Purpose: r.Purpose, Home: home,
+		Restored:    mergeRestored(have.Restored, r.Restored),
+		IsInherited: !r.HasServed && (have.IsInherited || isFormerOwners),
+		Floor:       have.Floor,
 	}
+}
+
+// isHeldElsewhere says whether a control plane of another management cluster has the place, as when the tenant is a copy of that one.
+func (c claim) isHeldElsewhere(tenant Tenant, home types.UID) bool {
+	hasOtherHome := c.Home != "" && c.Home != home
+	return hasOtherHome && c.Owner != tenant.Owner && c.Home != tenant.TakeOverFrom
 }
 
 func holderOf(tenant Tenant) string {
@@ -89,8 +108,8 @@ func (e Entry) claim() (held claim, err error) {
 		return held, nil
 	}
 	err = json.Unmarshal(e.Text, &held)
-	if err == nil && held.Format != claimFormat {
-		err = fmt.Errorf("it has format %d, and this Hangar reads format %d", held.Format, claimFormat)
+	if isKnown := held.Format >= 1 && held.Format <= claimFormat; err == nil && !isKnown {
+		err = fmt.Errorf("it has format %d, and this Hangar reads up to format %d", held.Format, claimFormat)
 	}
 	if err != nil {
 		return claim{}, plane.Stall(v1alpha2.ReasonStorageTaken, "The claim on the schema %s cannot be read: %v.", e.Schema, err)
@@ -99,7 +118,7 @@ func (e Entry) claim() (held claim, err error) {
 }
 
 // mayTake is the rule that keeps tenants apart: it says why the request must not have the place, if it must not.
-func mayTake(r request, have claim) error {
+func mayTake(r request, have claim, home types.UID) error {
 	exists := have != claim{}
 	hasKey := have.Holder == holderOf(r.Tenant)
 	isOwnerWithNewKey := r.mayChangeKey && have.Owner == r.Owner
@@ -108,12 +127,19 @@ func mayTake(r request, have claim) error {
 	switch {
 	case exists && !isHolder:
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s belongs to another control plane.", r.Schema)
+	case have.isHeldElsewhere(r.Tenant, home):
+		return plane.Stall(v1alpha2.ReasonHeldElsewhere, "The control plane %s of another management cluster has the same keys, and holds this data, so no pod runs here. "+
+			"For a drill, restore a backup. If that management cluster is lost, and its pods have stopped, set the annotation %s to %s.",
+			have.Name, v1alpha2.TakeOverDataAnnotation, have.Home)
 	case exists && hasOtherPurpose:
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The target holds this cluster's schema %s already. Two DataStores may name one database.", r.Schema)
 	case r.mustExist && have.Stage != granted:
 		return Missing(r.Tenant)
 	case have.Stage == erasing:
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s is being erased, because its control plane was deleted.", r.Schema)
+	case have.Floor != 0 && !r.mayBeBehind:
+		return plane.Wait(v1alpha2.ReasonWentBack, "The store's revision has been raised, because its data has gone back in time or its owner asked for that. "+
+			"The pods stop, and then start again, so that every watcher lists anew.")
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ type Store interface {
 	Claims
 	Logins
 	Bulk
+	Marks
 	// Secure returns once the store has shown that it answers, and that it keeps tenants apart.
 	Secure(ctx context.Context) error
 	Close() error
@@ -56,20 +57,44 @@ type Claims interface {
 	// FenceToErase is FenceToRead for data that is about to be replaced. So the place may be new, and its present owner may bring a new key.
 	FenceToErase(ctx context.Context, place Place) (Login, error)
 
+	// CatchUp frees a place whose store has gone back, once its revision has passed the floor. None of the tenant's pods may run.
+	CatchUp(ctx context.Context, place Place) error
+
 	// Holds says whether the tenant has its place.
 	Holds(ctx context.Context, tenant Tenant) (bool, error)
 	// HasRestored says whether the tenant's place has been given that backup, which a record that is itself restored may not know.
 	HasRestored(ctx context.Context, tenant Tenant, digest string) (bool, error)
 	// Drop erases the place that the tenant no longer uses, or that its transfer had begun to fill.
 	Drop(ctx context.Context, place Place) error
-	// Release erases the data and the login of every claim that the owner holds.
-	Release(ctx context.Context, owner types.UID) error
+	// Release erases the data and the login of every claim that the owner holds, but for those that it has only inherited.
+	// It says whether it has erased the data that a cluster served from.
+	Release(ctx context.Context, owner types.UID) (hasErased bool, err error)
+	// LetGo ends this management cluster's hold on the places whose control planes have left it, so that they can be opened from another.
+	LetGo(ctx context.Context) error
 	// Leave keeps the owner's data for a Cluster that lives on without its control plane.
 	Leave(ctx context.Context, owner types.UID, cluster KeptFor) error
 	// Left lists the owners that have left, and whose data no control plane has claimed since.
 	Left(ctx context.Context) (map[types.UID]KeptFor, error)
 	// Tenants gives the name of each claim's control plane, by its schema.
 	Tenants(ctx context.Context) (map[string]string, error)
+}
+
+// Marks tell that a store has gone back in time. Each DataStore object keeps a counter in its store, and a copy of that outside.
+type Marks interface {
+	// ReadMark returns the counter of that DataStore.
+	ReadMark(ctx context.Context, store types.UID) (Mark, error)
+	// AdvanceMark raises it, and returns the new one. In etcd, that is a revision.
+	AdvanceMark(ctx context.Context, store types.UID) (int64, error)
+	// SetBehind refuses every tenant its place, until CatchUp finds the revision past the floor.
+	SetBehind(ctx context.Context, floor int64) error
+}
+
+// A Mark is what a store knows of the DataStore objects that have tended it.
+type Mark struct {
+	// Count is zero if this one has not.
+	Count int64
+	// HasOthers is true if another has.
+	HasOthers bool
 }
 
 // A KeptFor is the Cluster for which data is kept. When it goes, so does the data.
@@ -92,6 +117,10 @@ type Tenant struct {
 	Name  string
 	// Restored are the digests of the backups that the data has come from.
 	Restored []string
+	// HasServed is true if that owner is known to have served the data.
+	HasServed bool
+	// TakeOverFrom is the DataStore of another management cluster whose hold the user has ended, if there is one.
+	TakeOverFrom types.UID
 }
 
 // The purposes of a place. Any other is the id of the transfer that is filling it.
@@ -154,12 +183,14 @@ func (c Connection) Credential() pki.Credential {
 // Access is an administrator's way into a store.
 type Access struct {
 	Endpoints []plane.Endpoint
-	// Credential verifies the store, and may hold the administrator's certificate. Its CA is empty for plain text.
+	// Credential verifies the store, and may hold the administrator's certificate. An SQL store without a CA is verified against the public ones.
 	Credential pki.Credential
 	// Issuer signs the tenants' certificates. An SQL store can do without.
 	Issuer *pki.Authority
 	// User and Password are for SQL.
 	User, Password string
+	// IsPlainText and VerifiesCAOnly are as in the DataStore's spec.sql.
+	IsPlainText, VerifiesCAOnly bool
 }
 
 // Files are what a tenant needs for TLS. The current ones are kept for as long as they fit.

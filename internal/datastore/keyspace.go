@@ -78,6 +78,20 @@ func (k *Keyspace) Scan(ctx context.Context, revision int64, visit func(Record) 
 	}
 }
 
+// ScanAll visits every key that a login reaches, as it is now.
+func ScanAll(ctx context.Context, store Bulk, login Login, visit func(Record) error) error {
+	keys, err := store.Open(ctx, login)
+	if err != nil {
+		return err
+	}
+	defer keys.Close()
+	revision, _, err := keys.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	return keys.Scan(ctx, revision, visit)
+}
+
 type scan struct {
 	*Keyspace
 	revision int64

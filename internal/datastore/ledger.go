@@ -39,17 +39,23 @@ type Backend interface {
 	InUse(ctx context.Context, tenant Tenant) (bool, error)
 	// Grant makes the place and the login, and puts up or takes down the fence.
 	Grant(ctx context.Context, login Login) error
+	// IsRevisionShared is true if all tenants have one revision, and false if each has its own.
+	IsRevisionShared() bool
+	// Pass succeeds once the revision that a fenced login sees is past the floor. It raises one that is the tenant's own, and keeps the data.
+	Pass(ctx context.Context, login Login, floor int64) error
 	// Erase removes the login, then the data, then the claim.
 	Erase(ctx context.Context, schema, user string) error
 }
 
-// Owners tells a Ledger which control planes exist.
+// Owners tells a Ledger which control planes exist in this management cluster.
 type Owners interface {
-	// Exists says whether there is still a control plane with that Tenant.Name and UID.
-	Exists(ctx context.Context, name string, owner types.UID) (bool, error)
+	// Gone returns those of the control planes that do not exist. Each is a Tenant.Name, by its UID.
+	Gone(ctx context.Context, names map[types.UID]string) ([]types.UID, error)
+	// Home is the DataStore object's UID, if other management clusters can reach its database, and otherwise empty.
+	Home() types.UID
 }
 
-// A Ledger holds the rules on who may have a place, which are the same for every database. It implements Claims.
+// A Ledger holds the rules on who may have a place, which are the same for every database. It implements Claims and Marks.
 type Ledger struct {
 	backend Backend
 	owners  Owners
@@ -81,7 +87,7 @@ func (l *Ledger) FenceToRead(ctx context.Context, place Place) (Login, error) {
 // FenceToErase implements Claims.
 func (l *Ledger) FenceToErase(ctx context.Context, place Place) (Login, error) {
 	login := Login{Tenant: place.Tenant, Fence: rand.Text()}
-	return login, l.take(ctx, request{Place: place, fence: login.Fence, mayChangeKey: true})
+	return login, l.take(ctx, request{Place: place, fence: login.Fence, mayChangeKey: true, mayBeBehind: true})
 }
 
 // inTurn waits before the work's deadline starts, or a queue of new tenants would pass for a store that does not answer.
@@ -105,7 +111,7 @@ func (l *Ledger) take(ctx context.Context, r request) error {
 	}
 	needsTurn := false
 	err := l.with(ctx, r.Schema, func(ctx context.Context, entry Entry, have claim) error {
-		if err := mayTake(r, have); err != nil {
+		if err := mayTake(r, have, l.owners.Home()); err != nil {
 			return err
 		}
 		needsTurn = changesLogin(r, have)
@@ -119,7 +125,7 @@ func (l *Ledger) take(ctx context.Context, r request) error {
 	}
 	return l.inTurn(ctx, func() error {
 		return l.with(ctx, r.Schema, func(ctx context.Context, entry Entry, have claim) error {
-			if err := mayTake(r, have); err != nil {
+			if err := mayTake(r, have, l.owners.Home()); err != nil {
 				return err
 			}
 			return l.grant(ctx, r, entry, have)
@@ -147,8 +153,7 @@ func changesLogin(r request, have claim) bool {
 
 // grant brings the login and the claim to what a request that mayTake has passed asks for.
 func (l *Ledger) grant(ctx context.Context, r request, entry Entry, have claim) (err error) {
-	want := r.claim()
-	want.Restored = mergeRestored(have.Restored, r.Restored)
+	want := r.claim(have, l.owners.Home())
 	if have == want && !want.Fenced {
 		return nil
 	}
@@ -173,8 +178,8 @@ func (l *Ledger) refuseCopy(ctx context.Context, tenant Tenant, have claim) erro
 	if have.Owner == "" || have.Owner == tenant.Owner {
 		return nil
 	}
-	exists, err := l.owners.Exists(ctx, have.Name, have.Owner)
-	if exists {
+	gone, err := l.owners.Gone(ctx, map[types.UID]string{have.Owner: have.Name})
+	if err == nil && len(gone) == 0 {
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The control plane %s has the same keys, and serves this data. To clone a cluster, restore a backup of it.", have.Name)
 	}
 	return err
@@ -202,7 +207,8 @@ func (l *Ledger) prepare(ctx context.Context, r request, entry Entry, have claim
 	if inUse {
 		return entry, plane.Stall(v1alpha2.ReasonStorageTaken, "The user %s or the schema %s is taken, in this store or in one with the same CA.", r.User, r.Schema)
 	}
-	reservation := r.claim()
+	reservation := r.claim(have, l.owners.Home())
+	reservation.Restored = ""
 	reservation.Stage = reserved
 	return l.write(ctx, entry, reservation)
 }
@@ -241,28 +247,66 @@ func (l *Ledger) Drop(ctx context.Context, place Place) error {
 	return l.eraseIf(ctx, place.Schema, func(have claim) bool {
 		// A place that has held the tenant's data goes only if a transfer has fenced it off.
 		isLive := have.Stage == granted && have.Purpose == ForData && !have.Fenced
-		return have.Holder == holderOf(place.Tenant) && have.Purpose == place.Purpose && !isLive
+		isOwn := have.Holder == holderOf(place.Tenant) && !have.isHeldElsewhere(place.Tenant, l.owners.Home())
+		return isOwn && have.Purpose == place.Purpose && !isLive
 	})
 }
 
 // Release implements Claims.
-func (l *Ledger) Release(ctx context.Context, owner types.UID) error {
-	isOwned := func(held claim) bool { return held.Owner == owner }
-	var schemas []string
-	err := l.backend.Attempt(ctx, func(ctx context.Context) error {
+func (l *Ledger) Release(ctx context.Context, owner types.UID) (hasErased bool, err error) {
+	isDue := func(held claim) bool { return held.Owner == owner && !held.IsInherited }
+	due, err := l.claimsWhere(ctx, isDue)
+	if err != nil {
+		return false, err
+	}
+	for schema, held := range due {
+		if err := l.eraseIf(ctx, schema, isDue); err != nil {
+			return false, err
+		}
+		hasErased = hasErased || held.Purpose == ForData
+	}
+	return hasErased, nil
+}
+
+// LetGo implements Claims. Data that is kept for a Cluster stays held, since that Cluster is still here.
+func (l *Ledger) LetGo(ctx context.Context) error {
+	isHeldHere := func(held claim) bool {
+		return held.Home != "" && held.Home == l.owners.Home() && held.KeptFor == KeptFor{}
+	}
+	here, err := l.claimsWhere(ctx, isHeldHere)
+	if err != nil {
+		return err
+	}
+	names := map[types.UID]string{}
+	for _, held := range here {
+		names[held.Owner] = held.Name
+	}
+	gone, err := l.owners.Gone(ctx, names)
+	if len(gone) == 0 {
+		return err
+	}
+	return l.backend.Attempt(ctx, func(ctx context.Context) error {
+		return l.each(ctx, func(entry Entry, held claim) (err error) {
+			if isHeldHere(held) && slices.Contains(gone, held.Owner) {
+				held.Home = ""
+				_, err = l.write(ctx, entry, held)
+			}
+			return err
+		})
+	})
+}
+
+// claimsWhere lists the claims that match, by their schemas.
+func (l *Ledger) claimsWhere(ctx context.Context, matches func(claim) bool) (map[string]claim, error) {
+	found := map[string]claim{}
+	return found, l.backend.Attempt(ctx, func(ctx context.Context) error {
 		return l.each(ctx, func(entry Entry, held claim) error {
-			if isOwned(held) {
-				schemas = append(schemas, entry.Schema)
+			if matches(held) {
+				found[entry.Schema] = held
 			}
 			return nil
 		})
 	})
-	for _, schema := range schemas {
-		if err == nil {
-			err = l.eraseIf(ctx, schema, isOwned)
-		}
-	}
-	return err
 }
 
 // Leave implements Claims.
@@ -333,7 +377,7 @@ func (l *Ledger) with(ctx context.Context, schema string, use func(context.Conte
 	})
 }
 
-// each passes over the claims that it cannot read, which this Hangar did not write.
+// each passes over the entries that it cannot read as claims: the marks, and what a later Hangar has written.
 func (l *Ledger) each(ctx context.Context, visit func(Entry, claim) error) error {
 	entries, err := l.backend.List(ctx)
 	if err != nil {
@@ -370,6 +414,7 @@ func (l *Ledger) eraseIf(ctx context.Context, schema string, isDue func(claim) b
 }
 
 func (l *Ledger) write(ctx context.Context, entry Entry, value claim) (_ Entry, err error) {
+	value.Format = claimFormat
 	entry.Text, err = json.Marshal(value)
 	if err != nil {
 		return entry, err

@@ -1,4 +1,4 @@
-// Package gate holds MachineHealthCheck back until the pods that workers depend on are running.
+// Package gate holds MachineHealthCheck back while workers are without their control plane, and until the pods that they depend on are running.
 //
 // It uses the annotation skip-remediation on each Machine. Delaying initialization or pausing would also stop
 // the workers that those pods need, and a raised timeout would be put back by a topology or by GitOps.
@@ -32,6 +32,9 @@ type Gate struct {
 	Opened time.Time
 	// Deadline is when a closed gate opens anyway. It is zero before initialization.
 	Deadline time.Time
+
+	// IsDown and IsCutOff hold Machines with or without a gate. See the functions of those names.
+	IsDown, IsCutOff bool
 }
 
 // Of reads the gate of a control plane. The maximum hold ends on time even if no one has recorded that.

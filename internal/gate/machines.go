@@ -23,7 +23,7 @@ import (
 // ClusterIndex finds cached Machines by the name of their Cluster.
 const ClusterIndex = "cluster"
 
-// Holds says whether a Machine is to be spared now, and when that ends by itself, if it does.
+// Holds says whether the gate spares a Machine now, and when that ends by itself, if it does.
 // No annotation stops a health check's clock, so a full timeout from the gate's opening is a hold of that length.
 func (g Gate) Holds(machine *clusterv1.Machine, checks []clusterv1.MachineHealthCheck, now time.Time) (holds bool, until time.Time) {
 	if !g.On || metav1.HasAnnotation(machine.ObjectMeta, clusterv1.RemediateMachineAnnotation) {
@@ -38,17 +38,25 @@ func (g Gate) Holds(machine *clusterv1.Machine, checks []clusterv1.MachineHealth
 	}
 	var longest time.Duration
 	healthy := machine.Status.NodeRef.IsDefined()
-	for _, check := range checks {
-		selector, err := metav1.LabelSelectorAsSelector(&check.Spec.Selector)
-		if err == nil && check.Spec.ClusterName == machine.Spec.ClusterName && selector.Matches(labels.Set(machine.Labels)) {
-			longest, healthy = max(longest, longestTimeout(check.Spec.Checks)), healthy && surelyPasses(machine, check.Spec.Checks)
-		}
+	for _, check := range checksOn(machine, checks) {
+		longest, healthy = max(longest, longestTimeout(check)), healthy && surelyPasses(machine, check)
 	}
 	until = g.Opened.Add(longest)
 	if healthy || !now.Before(until) {
 		return false, time.Time{}
 	}
 	return true, until
+}
+
+// checksOn are those of the health checks that select the Machine.
+func checksOn(machine *clusterv1.Machine, all []clusterv1.MachineHealthCheck) (checks []clusterv1.MachineHealthCheckChecks) {
+	for _, check := range all {
+		selector, err := metav1.LabelSelectorAsSelector(&check.Spec.Selector)
+		if err == nil && check.Spec.ClusterName == machine.Spec.ClusterName && selector.Matches(labels.Set(machine.Labels)) {
+			checks = append(checks, check.Spec.Checks)
+		}
+	}
+	return checks
 }
 
 func longestTimeout(checks clusterv1.MachineHealthCheckChecks) time.Duration {
@@ -79,7 +87,7 @@ func surelyPasses(machine *clusterv1.Machine, checks clusterv1.MachineHealthChec
 	})
 }
 
-// IsHeld says whether a Machine's skip-remediation annotation is the gate's.
+// IsHeld says whether a Machine's skip-remediation annotation is Hangar's.
 func IsHeld(machine clusterv1.Machine) bool {
 	return metav1.HasAnnotation(machine.ObjectMeta, v1alpha2.HoldAnnotation)
 }
@@ -97,30 +105,33 @@ func MachinesOf(ctx context.Context, h kube.Host, cluster types.NamespacedName) 
 func SyncMachines(ctx context.Context, h kube.Host, cluster types.NamespacedName, g Gate, now time.Time) (next time.Time, err error) {
 	machines, err := MachinesOf(ctx, h, cluster)
 	var checks clusterv1.MachineHealthCheckList
-	if err == nil && !g.Opened.IsZero() {
+	if err == nil {
 		err = h.Client.List(ctx, &checks, client.InNamespace(cluster.Namespace))
 	}
 	if err != nil {
 		return next, err
 	}
+	isOutage := g.isOutage(machines)
 	for _, machine := range machines {
-		holds, until := g.Holds(&machine, checks.Items, now)
-		if !until.IsZero() && (next.IsZero() || until.Before(next)) {
+		wanted := g.holdOn(&machine, checks.Items, isOutage, now)
+		if until := wanted.until; !until.IsZero() && (next.IsZero() || until.Before(next)) {
 			next = until
 		}
-		err = errors.Join(err, annotate(ctx, h, &machine, holds))
+		err = errors.Join(err, annotate(ctx, h, &machine, wanted))
 	}
 	return next, err
 }
 
 // annotate writes under a lock, so that a skip-remediation which a user adds meanwhile is never taken for ours.
-func annotate(ctx context.Context, h kube.Host, machine *clusterv1.Machine, hold bool) error {
+func annotate(ctx context.Context, h kube.Host, machine *clusterv1.Machine, wanted hold) error {
 	before, skipped := machine.DeepCopy(), metav1.HasAnnotation(machine.ObjectMeta, clusterv1.MachineSkipRemediationAnnotation)
 	switch {
-	case hold && !skipped && machine.DeletionTimestamp.IsZero():
+	case wanted.isHeld && !skipped && machine.DeletionTimestamp.IsZero():
 		metav1.SetMetaDataAnnotation(&machine.ObjectMeta, clusterv1.MachineSkipRemediationAnnotation, "")
-		metav1.SetMetaDataAnnotation(&machine.ObjectMeta, v1alpha2.HoldAnnotation, "")
-	case !hold && IsHeld(*machine):
+		metav1.SetMetaDataAnnotation(&machine.ObjectMeta, v1alpha2.HoldAnnotation, wanted.note)
+	case wanted.isHeld && IsHeld(*machine) && machine.Annotations[v1alpha2.HoldAnnotation] != wanted.note:
+		machine.Annotations[v1alpha2.HoldAnnotation] = wanted.note
+	case !wanted.isHeld && IsHeld(*machine):
 		if machine.Annotations[clusterv1.MachineSkipRemediationAnnotation] == "" { // a value is a user's
 			delete(machine.Annotations, clusterv1.MachineSkipRemediationAnnotation)
 		}

@@ -11,9 +11,6 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// sourceAdopted is the source of an endpoint that came from the InfraCluster.
-const sourceAdopted = "InfraCluster"
-
 // Own is what the control plane itself says about its endpoint.
 type Own struct {
 	// Spec is the endpoint in the control plane's spec.
@@ -66,7 +63,7 @@ func (m mention) String() string { return fmt.Sprintf("%s has %s", m.where, m.En
 func Decide(f Facts) Plan {
 	offered := f.Offer.Hosts()
 	if f.strategy() == v1alpha2.StrategyAdopt {
-		f.Source, f.Offer.Endpoint = sourceAdopted, f.adopted()
+		f.Source, f.Offer.Endpoint = plane.SourceAdopted, f.adopted()
 	}
 	record, conflict := choose(f)
 	plan := Plan{Record: record, Hosts: hosts(f, record, offered)}
@@ -75,7 +72,7 @@ func Decide(f Facts) Plan {
 	case len(conflict) > 0:
 		plan.Verdict = disagreement(conflict)
 		return plan
-	case !endpoint.IsSet() && f.Source == sourceAdopted:
+	case !endpoint.IsSet() && f.Source == plane.SourceAdopted:
 		plan.Verdict = plane.Wait(v1alpha2.ReasonWaitingForInfraCluster, "The strategy is Adopt, and the Cluster has no InfraCluster with an endpoint yet.")
 		return plan
 	case !endpoint.IsSet():
@@ -209,7 +206,7 @@ func (f Facts) usersMentions() []mention {
 		mentions = append(mentions, mention{f.Infra.String(), f.Infra.Endpoint})
 	}
 	return slices.DeleteFunc(mentions, func(m mention) bool {
-		isAdopted := f.Source == sourceAdopted && m.Host == f.Offer.Endpoint.Host
+		isAdopted := f.Source == plane.SourceAdopted && m.Host == f.Offer.Endpoint.Host
 		return !m.IsSet() || f.Record.Published(m.Endpoint) || isAdopted
 	})
 }
@@ -254,7 +251,7 @@ func hosts(f Facts, record plane.Record, offered []string) []string {
 // Allocation is the verdict on the address, given the engine's. A published endpoint does not follow its Service.
 func Allocation(own Own, engines plane.Verdict) plane.Verdict {
 	published := own.Record.Endpoint
-	if engines.Reason == v1alpha2.ReasonServiceAddressNeeded && published.IsSet() && (own.Record.Source == plane.SourceUser || own.Record.Source == sourceAdopted) {
+	if engines.Reason == v1alpha2.ReasonServiceAddressNeeded && published.IsSet() && (own.Record.Source == plane.SourceUser || own.Record.Source == plane.SourceAdopted) {
 		return plane.Succeed(v1alpha2.ReasonAllocated, "The Service has the node port %d, to which %s must lead.", own.Offer.APIPort, published)
 	}
 	if engines.IsDone() && published.IsSet() && own.Record.Source == own.Source && !slices.Contains(own.Offer.Hosts(), published.Host) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -23,6 +24,9 @@ var Kind = schema.GroupVersionKind{Group: "kamaji.clastix.io", Version: "v1alpha
 // CRDName is the name of that kind's CRD.
 const CRDName = "tenantcontrolplanes.kamaji.clastix.io"
 
+// leftForAnnotation is the UID of the Cluster for which a TenantControlPlane in a hosting cluster has outlived its control plane.
+const leftForAnnotation = "hangar.cluster.x-k8s.io/left-for"
+
 // A home is where one control plane's TenantControlPlane is.
 type home struct {
 	kube.Host
@@ -37,7 +41,7 @@ func (e *Engine) home(ctx context.Context, id plane.Identity, record plane.Recor
 		if err != nil {
 			return home{}, err
 		}
-		return home{Host: host, key: types.NamespacedName{Namespace: id.Hosting.DeploymentNamespace, Name: "kcp-" + string(id.UID)}, isRemote: true}, nil
+		return home{Host: host, key: types.NamespacedName{Namespace: id.Hosting.DeploymentNamespace, Name: cmp.Or(record.Tenant, "kcp-"+string(id.UID))}, isRemote: true}, nil
 	}
 	h := home{Host: e.Host, key: id.Key(cmp.Or(record.Tenant, id.Name))}
 	crd, err := e.Kinds.CRD(ctx, CRDName)
@@ -74,21 +78,20 @@ func (h home) read(ctx context.Context, controlPlane string, fresh bool) (*unstr
 	return object, nil
 }
 
-// Find returns the name of the TenantControlPlane that a control plane already has here: one that it owns, or one of its name.
+// Find returns the name of the TenantControlPlane that a control plane already has here: one that it or its Cluster owns, or one of its name.
 // Which engine runs a cluster depends on the answer, so it does not come from the cache.
 func (e *Engine) Find(ctx context.Context, id plane.Identity) (string, error) {
 	crd, err := e.Kinds.CRD(ctx, CRDName)
 	if crd == nil {
 		return "", err
 	}
-	all := &metav1.PartialObjectMetadataList{}
-	all.SetGroupVersionKind(Kind.GroupVersion().WithKind(Kind.Kind + "List"))
-	if err := e.Host.Live.List(ctx, all, client.InNamespace(id.Namespace)); err != nil {
-		return "", fmt.Errorf("looking for a TenantControlPlane: %w", err)
+	all, err := listIn(ctx, e.Host.Live, id.Namespace)
+	if err != nil {
+		return "", err
 	}
 	var found string
-	for _, candidate := range all.Items {
-		if metav1.IsControlledBy(&candidate, &metav1.ObjectMeta{UID: id.UID}) {
+	for _, candidate := range all {
+		if isOwnedBy(&candidate, id.UID) || isOwnedBy(&candidate, id.ClusterUID) {
 			return candidate.Name, nil
 		}
 		if candidate.Name == id.Name {
@@ -98,14 +101,32 @@ func (e *Engine) Find(ctx context.Context, id plane.Identity) (string, error) {
 	return found, nil
 }
 
-// ExistsInHostingCluster says whether the control plane has a TenantControlPlane in the cluster that its spec names.
-func (e *Engine) ExistsInHostingCluster(ctx context.Context, id plane.Identity) (bool, error) {
+// FindInHostingCluster is Find for the cluster that the spec names. There it is named after the control plane's UID, or was left for its Cluster.
+func (e *Engine) FindInHostingCluster(ctx context.Context, id plane.Identity) (string, error) {
 	h, err := e.home(ctx, id, plane.Record{})
 	if err != nil {
-		return false, err
+		return "", err
 	}
-	object, err := h.read(ctx, id.Name, true)
-	return object != nil, err
+	all, err := listIn(ctx, h.Client, h.key.Namespace)
+	for _, candidate := range all {
+		if candidate.Name == h.key.Name || candidate.Annotations[leftForAnnotation] == string(id.ClusterUID) {
+			return candidate.Name, nil
+		}
+	}
+	return "", err
+}
+
+func listIn(ctx context.Context, reader client.Reader, namespace string) ([]metav1.PartialObjectMetadata, error) {
+	all := &metav1.PartialObjectMetadataList{}
+	all.SetGroupVersionKind(Kind.GroupVersion().WithKind(Kind.Kind + "List"))
+	if err := reader.List(ctx, all, client.InNamespace(namespace)); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("looking for a TenantControlPlane: %w", err)
+	}
+	return all.Items, nil
+}
+
+func isOwnedBy(object metav1.Object, owner types.UID) bool {
+	return slices.ContainsFunc(object.GetOwnerReferences(), func(reference metav1.OwnerReference) bool { return reference.UID == owner })
 }
 
 func observe(object *unstructured.Unstructured) (*observed, error) {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,6 +15,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
@@ -179,16 +181,28 @@ func (e *Engine) secret(ctx context.Context, h home, id plane.Identity, name str
 	case h.isRemote:
 		return kube.GetLive[corev1.Secret](ctx, h.Host, key)
 	default:
-		e.SecretWatcher.Watch(id.Key(id.Name), key)
-		return e.SecretWatcher.Get(ctx, h.Host, id.Key(id.Name), key)
+		e.SecretWatcher.Watch(id.Self(), key)
+		return e.SecretWatcher.Get(ctx, h.Host, id.Self(), key)
 	}
 }
 
-// Delete deletes a TenantControlPlane in a hosting cluster. One in this cluster goes by its owner reference. Kamaji erases the data when its object goes.
-func (e *Engine) Delete(ctx context.Context, id plane.Identity, record plane.Record) error {
+// Delete deals with a deleted control plane's TenantControlPlane. Kamaji erases the data when that goes.
+// One in this cluster goes by its owner references, once the Cluster has gone too.
+func (e *Engine) Delete(ctx context.Context, id plane.Identity, record plane.Record, disposal lifecycle.Disposal, clusterLivesOn bool) error {
+	if disposal == lifecycle.Keep && !clusterLivesOn {
+		return plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.deletionPolicy is Retain, and Kamaji erases the data with its TenantControlPlane. Save the data, and then set the policy to Delete.")
+	}
+	isHosted := id.Hosting != nil || record.Remote
+	if !isHosted || disposal == lifecycle.HandOver {
+		return nil
+	}
 	h, err := e.home(ctx, id, record)
 	if err != nil {
 		return err
 	}
-	return kube.WriteError(client.IgnoreNotFound(h.Client.Delete(ctx, h.blank())), h.blank())
+	if disposal == lifecycle.Erase {
+		return kube.WriteError(client.IgnoreNotFound(h.Client.Delete(ctx, h.blank())), h.blank())
+	}
+	leave := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, leftForAnnotation, id.ClusterUID))
+	return kube.WriteError(client.IgnoreNotFound(h.Client.Patch(ctx, h.blank(), leave)), h.blank())
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/hack/toolbox"
@@ -30,14 +31,21 @@ import (
 
 var isGone = MatchError(apierrors.IsNotFound, "IsNotFound")
 
-// running is a TenantControlPlane that differs from what Hangar would write.
+// running is a TenantControlPlane as Kamaji's provider writes it for draft, with what Kamaji fills in.
 func running(namespace, name string) *unstructured.Unstructured {
 	object := tcp(namespace, name)
-	object.Object["spec"] = map[string]any{
-		"controlPlane":   map[string]any{"service": map[string]any{"serviceType": "LoadBalancer"}, "deployment": map[string]any{"replicas": int64(1)}},
-		"networkProfile": map[string]any{},
-		"kubernetes":     map[string]any{"version": "v1.34.3", "kubelet": map[string]any{}},
+	var spec map[string]any
+	if err := yaml.Unmarshal([]byte(`
+dataStore: default
+addons: {coreDNS: {}, kubeProxy: {}, konnectivity: {server: {port: 8132}, agent: {mode: DaemonSet}}}
+kubernetes: {version: v1.34.3, kubelet: {cgroupfs: systemd, preferredAddressTypes: [InternalIP, ExternalIP, Hostname]}}
+networkProfile: {port: 6443, clusterDomain: cluster.local, serviceCidrs: [10.96.0.0/16], podCidrs: [10.244.0.0/16]}
+controlPlane:
+  service: {serviceType: LoadBalancer, additionalMetadata: {annotations: {load-balancer.hetzner.cloud/location: fsn1}}}
+  deployment: {replicas: 1, registrySettings: {registry: registry.k8s.io}, extraArgs: {controllerManager: [--cloud-provider=external]}}`), &spec); err != nil {
+		panic(err)
 	}
+	object.Object["spec"] = spec
 	return object
 }
 
@@ -105,7 +113,50 @@ func TestRunningTenantIsTakenOverAsItStandsOnceTheOtherProviderStops(t *testing.
 	s.Expect(s.Client.Get(t.Context(), s.Key("demo"), &appsv1.Deployment{})).To(isGone)
 
 	s.Patch(named.Plane, `{"spec": {"version": "v1.35.0"}}`)
-	s.Eventually(specOf(s, "demo")).Should(And(ContainSubstring("v1.35.0"), Not(ContainSubstring("cloud-provider"))))
+	s.Eventually(specOf(s, "demo")).Should(And(ContainSubstring("v1.35.0"), Not(ContainSubstring("dnsServiceIPs"))))
+}
+
+func TestATakeoverDropsNoPendingChange(t *testing.T) {
+	installKamaji(t)
+	s := env.NewSite(t)
+	object := running(s.Namespace, "demo")
+	s.Create(object)
+	s.Patch(object, `{"spec": {"networkProfile": {"loadBalancerSourceRanges": ["192.0.2.0/24"]}}}`)
+	tenant := draft(s, "demo")
+	tenant.Plane.Spec.Version = "v1.34.4"
+	s.Expect(tenant.Apply().AwaitStall(v1alpha2.ReasonTakeoverDiffers)).To(ContainSubstring("in spec.kubernetes.version, spec.networkProfile.loadBalancerSourceRanges."))
+	s.Expect(testenv.Await(s, "demo", tcp("", "")).GetGeneration()).To(Equal(object.GetGeneration()))
+
+	s.Patch(object, `{"spec": {"kubernetes": {"version": "v1.34.4"}}}`)
+	s.Patch(tenant.Plane, `{"spec": {"network": {"loadBalancerConfig": {"loadBalancerSourceRanges": ["192.0.2.0/24"]}}}}`)
+	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, v1alpha2.ReasonWaitingForKamaji)
+}
+
+func TestKamajisDataGoesOnlyWithTheCluster(t *testing.T) {
+	installKamaji(t)
+	s := env.NewSite(t)
+	tenant := draft(s, "demo")
+	tenant.Plane.Spec.Engine = v1alpha2.EngineKamaji
+	manifest := tenant.Plane.DeepCopy()
+	owners := func() []metav1.OwnerReference { return testenv.Await(s, "demo", tcp("", "")).GetOwnerReferences() }
+	tenant.Apply()
+	s.Eventually(owners).Should(ConsistOf(HaveField("UID", tenant.Plane.UID), HaveField("UID", tenant.Cluster.UID)))
+
+	s.Delete(tenant.Plane)
+	testenv.AwaitGone(s, tenant.Plane)
+	tenant.Own(manifest)
+	s.Create(manifest)
+	s.Eventually(owners).Should(ConsistOf(HaveField("UID", manifest.UID), HaveField("UID", tenant.Cluster.UID)))
+
+	t.Log("Retain, which Kamaji cannot keep, holds the deletion up.")
+	s.Patch(manifest, `{"spec": {"deletionPolicy": "Retain"}}`)
+	tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)
+	s.Patch(tenant.Cluster, `{"metadata": {"finalizers": ["cluster.cluster.x-k8s.io"]}}`)
+	s.Delete(tenant.Cluster)
+	s.Delete(manifest)
+	s.Expect(tenant.AwaitCondition(clusterv1.DeletingCondition, metav1.ConditionTrue, v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("Retain"))
+	s.Patch(manifest, `{"spec": {"deletionPolicy": "Delete"}}`)
+	testenv.AwaitGone(s, manifest)
 }
 
 func TestSomeoneElsesTenantOfTheSameNameIsNotUsed(t *testing.T) {
@@ -159,8 +210,20 @@ func TestTenantInAnotherClusterIsTakenOverAndDeleted(t *testing.T) {
 	s.Expect(remote.GetGeneration()).To(BeEquivalentTo(1))
 	s.Expect(remote.GetOwnerReferences()).To(BeEmpty())
 
+	t.Log("It outlives the control plane alone, and is found by the next.")
+	markInitialized(tenant)
+	again := testenv.AsRestored(tenant.Current())
+	again.Annotations, again.Finalizers = nil, nil
 	s.Delete(tenant.Plane)
-	s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key("demo"), &v1alpha2.KamajiControlPlane{}) }).Should(isGone)
+	testenv.AwaitGone(s, tenant.Plane)
+	tenant.Own(again)
+	s.Create(again)
+	s.Eventually(func() []string { return tenant.Current().Finalizers }).Should(ConsistOf(kamaji.RemoteFinalizer))
+	s.Expect(tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionTrue, v1alpha2.ReasonAllocated)).To(ContainSubstring(remote.GetName()))
+
+	s.Delete(tenant.Cluster)
+	s.Delete(again)
+	testenv.AwaitGone(s, again)
 	s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(remote), remote)).To(isGone)
 }
 

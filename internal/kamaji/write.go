@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -22,8 +23,8 @@ import (
 )
 
 const (
-	// renderedAnnotation holds what the control plane's spec last came to. Only changes to that are written, so a
-	// TenantControlPlane that is taken over stays as it stands, and what Kamaji's webhook fills in is left alone.
+	// renderedAnnotation holds what the control plane's spec last came to. Only changes to that are written, so
+	// a takeover restarts nothing, and what Kamaji's webhook fills in is left alone.
 	renderedAnnotation = "hangar.cluster.x-k8s.io/rendered"
 	renderedFormat     = 1
 )
@@ -54,7 +55,7 @@ func (h home) sync(ctx context.Context, p *plane.Plane, record plane.Record) (*o
 		return nil, err
 	}
 	if object != nil {
-		if next, err := h.next(object, p, record); err != nil || next == nil {
+		if next, err := h.next(object, p, record); next == nil {
 			seen, readErr := observe(object)
 			return seen, errors.Join(err, readErr)
 		}
@@ -68,10 +69,11 @@ func (h home) sync(ctx context.Context, p *plane.Plane, record plane.Record) (*o
 	}
 	next, err := h.next(object, p, record)
 	if next != nil {
-		err = kube.WriteError(h.Client.Patch(ctx, next, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})), next)
-		if err == nil {
+		writeErr := kube.WriteError(h.Client.Patch(ctx, next, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})), next)
+		if writeErr == nil {
 			object = next
 		}
+		err = cmp.Or(writeErr, err)
 	}
 	seen, readErr := observe(object)
 	return seen, errors.Join(err, readErr)
@@ -101,6 +103,7 @@ func (h home) create(ctx context.Context, p *plane.Plane, record plane.Record) (
 }
 
 // next is the object with the control plane's changes since the last write, or nil if there is nothing to write.
+// One that cannot be taken over yet comes with an error, and gets only its owners.
 func (h home) next(object *unstructured.Unstructured, p *plane.Plane, record plane.Record) (*unstructured.Unstructured, error) {
 	seen, err := observe(object)
 	if err != nil {
@@ -126,7 +129,13 @@ func (h home) next(object *unstructured.Unstructured, p *plane.Plane, record pla
 	if err != nil {
 		return nil, fmt.Errorf("comparing TenantControlPlanes: %w", err)
 	}
-	if _, taken := seen.Annotations[renderedAnnotation]; taken && string(changes) == "{}" && (h.isRemote || metav1.IsControlledBy(seen, &metav1.ObjectMeta{UID: p.UID})) {
+	_, isTakenOver := seen.Annotations[renderedAnnotation]
+	if !isTakenOver {
+		if err := h.checkTakeover(object, now.Spec, p); err != nil {
+			return h.owned(object, p), err
+		}
+	}
+	if isTakenOver && string(changes) == "{}" && h.hasOwners(object, p) {
 		return nil, nil
 	}
 	return h.patched(object, changes, now, p)
@@ -148,9 +157,22 @@ func (h home) patched(object *unstructured.Unstructured, changes []byte, now doc
 		return nil, fmt.Errorf("changing TenantControlPlane %s: %w", h.key, err)
 	}
 	next.SetAnnotations(kube.Merge(next.GetAnnotations(), map[string]string{renderedAnnotation: string(note)}))
-	if !h.isRemote && !metav1.IsControlledBy(next, &metav1.ObjectMeta{UID: p.UID}) {
-		others := slices.DeleteFunc(next.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return ptr.Deref(owner.Controller, false) })
-		next.SetOwnerReferences(append(others, p.Meta("").OwnerReferences...))
+	return cmp.Or(h.owned(next, p), next), nil
+}
+
+func (h home) hasOwners(object metav1.Object, p *plane.Plane) bool {
+	return h.isRemote || (isOwnedBy(object, p.UID) && isOwnedBy(object, p.ClusterUID))
+}
+
+// owned returns a copy of the object with its owners, or nil if it has them. The Cluster is one, so that the data outlives the control plane alone.
+func (h home) owned(object *unstructured.Unstructured, p *plane.Plane) *unstructured.Unstructured {
+	if h.hasOwners(object, p) {
+		return nil
 	}
-	return next, nil
+	others := slices.DeleteFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
+		return ptr.Deref(owner.Controller, false) || (owner.Kind == clusterv1.ClusterKind && owner.Name == p.Cluster)
+	})
+	next := object.DeepCopy()
+	next.SetOwnerReferences(append(others, p.ClusterOwnedMeta("").OwnerReferences...))
+	return next
 }

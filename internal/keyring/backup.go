@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -35,7 +36,7 @@ func (k Keyring) Export(ctx context.Context, id plane.Identity, record plane.Rec
 		return nil, err
 	}
 	parts := map[string]pki.Files{caPart: ca.Data, keysPart: maps.Clone(live.secret.Data)}
-	for _, entry := range []string{storageIDEntry, claimKeyEntry, placementEntry} {
+	for _, entry := range []string{storageIDEntry, claimKeyEntry, placementEntry, retainedEntry} {
 		delete(parts[keysPart], entry)
 	}
 	if record.Talos.CA != "" {
@@ -50,12 +51,17 @@ func (k Keyring) Export(ctx context.Context, id plane.Identity, record plane.Rec
 
 // Opens says whether the keys are those of the cluster that a backup was taken of. The CA may have been rotated since.
 func (keys Keys) Opens(parts map[string]pki.Files) bool {
+	return keys.Decrypts(parts) && bytes.Equal(parts[keysPart].Pair(tokenKeyEntry).Cert, keys.TokenKey.Cert)
+}
+
+// Decrypts says whether the keys can read a backup's Secrets.
+func (keys Keys) Decrypts(parts map[string]pki.Files) bool {
 	for key := range slices.Chunk(parts[keysPart][encryptionEntry], secretKeySize) {
 		if !slices.ContainsFunc(keys.Encryption, func(have []byte) bool { return bytes.Equal(have, key) }) {
 			return false
 		}
 	}
-	return bytes.Equal(parts[keysPart].Pair(tokenKeyEntry).Cert, keys.TokenKey.Cert)
+	return true
 }
 
 // Lacks says whether one of the Secrets that a backup could bring is absent.
@@ -65,12 +71,25 @@ func (k Keyring) Lacks(ctx context.Context, id plane.Identity, record plane.Reco
 		names = append(names, id.TalosSecret())
 	}
 	for _, name := range names {
-		secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(name))
+		secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Self(), id.Key(name))
 		if secret == nil {
 			return true, err
 		}
 	}
 	return false, nil
+}
+
+// ImportForReading makes new keys, unless they exist, and adds to them only what reads a backup's Secrets. Open then makes a new CA.
+func (k Keyring) ImportForReading(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files, now time.Time) error {
+	_, err := k.getOrCreate(ctx, p.Identity, p.KeysSecret(), clusterv1.ClusterSecretType, false, func() (pki.Files, error) {
+		files, err := k.generateKeys(ctx, p, record, now)
+		if err != nil {
+			return nil, err
+		}
+		files[encryptionEntry] = slices.Concat(files[encryptionEntry], parts[keysPart][encryptionEntry])
+		return files, nil
+	})
+	return err
 }
 
 // Import makes those of a backup's Secrets that are absent. It changes none that exists.

@@ -118,7 +118,7 @@ func checkRecord(id plane.Identity, record plane.Record, keys Keys) error {
 func (k Keyring) getOrCreate(ctx context.Context, id plane.Identity, name string, kind corev1.SecretType, inUse bool,
 	generate func() (pki.Files, error)) (*corev1.Secret, error) {
 	meta := id.ClusterOwnedMeta(name)
-	secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(name))
+	secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Self(), id.Key(name))
 	switch {
 	case err != nil:
 		return nil, err
@@ -128,7 +128,7 @@ func (k Keyring) getOrCreate(ctx context.Context, id plane.Identity, name string
 	case secret != nil:
 		return secret, nil
 	case inUse:
-		k.SecretWatcher.Watch(id.Key(id.Name), id.Key(name))
+		k.SecretWatcher.Watch(id.Self(), id.Key(name))
 		return nil, plane.Stall(v1alpha2.ReasonKeysMissing,
 			"Secret %s is missing. This cluster has served, so Hangar makes no new key. Restore the Secret from a backup.", name)
 	}

@@ -27,14 +27,20 @@ const (
 	storageIDEntry  = "storage-id"
 	claimKeyEntry   = "claim-key"
 	placementEntry  = "placement"
+	// retainedEntry is only in a retained copy, and in what a user has made from one.
+	retainedEntry = "retained"
 
-	format = "1"
+	// format is the one that is written. Format 1 lacks retainedEntry and parts of the placement, and is read as it is.
+	format = "2"
 
 	secretKeySize   = 32
 	storageIDLength = 12
 )
 
 var storageIDPattern = regexp.MustCompile(fmt.Sprintf(`^[a-z2-7]{%d}$`, storageIDLength))
+
+// IsStorageID says whether a text has the form of a storage id. One from the record may have been edited.
+func IsStorageID(text string) bool { return storageIDPattern.MatchString(text) }
 
 // Keys are what a control plane cannot be rebuilt without.
 type Keys struct {
@@ -50,6 +56,8 @@ type Keys struct {
 	// StorageID names the tenant's data, and ClaimKey proves that it is this tenant's.
 	StorageID string
 	ClaimKey  []byte
+	// WereRetained is true if they were kept for data that has served, which an empty place must not pass for.
+	WereRetained bool
 	// Placement may come from a cache. ReadLive gives the one to act on.
 	Placement plane.Placement
 	// Talos is nil unless Talos workers are served.
@@ -89,14 +97,15 @@ func withIdentity(keys pki.Files, p *plane.Plane, record plane.Record) (pki.File
 
 // parseKeyFiles reads what newKeyFiles and withIdentity make. Its errors name entries, and never quote one.
 func parseKeyFiles(files pki.Files) (Keys, error) {
-	if string(files[formatEntry]) != format {
-		return Keys{}, fmt.Errorf("its entry %s is not %s, the only format that this Hangar reads", formatEntry, format)
+	if !slices.Contains([]string{"1", format}, string(files[formatEntry])) {
+		return Keys{}, fmt.Errorf("its entry %s is not 1 or %s, the formats that this Hangar reads", formatEntry, format)
 	}
 	keys := Keys{
-		TokenKey:   files.Pair(tokenKeyEntry),
-		Encryption: slices.Collect(slices.Chunk(bytes.Clone(files[encryptionEntry]), secretKeySize)),
-		StorageID:  string(files[storageIDEntry]),
-		ClaimKey:   files[claimKeyEntry],
+		TokenKey:     files.Pair(tokenKeyEntry),
+		Encryption:   slices.Collect(slices.Chunk(bytes.Clone(files[encryptionEntry]), secretKeySize)),
+		StorageID:    string(files[storageIDEntry]),
+		ClaimKey:     files[claimKeyEntry],
+		WereRetained: len(files[retainedEntry]) > 0,
 	}
 	var err error
 	keys.FrontProxy, err = pki.ParseAuthority(files.Pair(frontProxyEntry))

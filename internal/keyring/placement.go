@@ -17,12 +17,13 @@ import (
 // Tenant is how the control plane that has these keys presents itself to a store.
 func (keys Keys) Tenant(id plane.Identity) datastore.Tenant {
 	return datastore.Tenant{
-		Schema:   keys.Placement.Schema,
-		User:     keys.Placement.User,
-		Key:      keys.ClaimKey,
-		Restored: keys.Placement.Restored,
-		Owner:    id.UID,
-		Name:     id.Self().String(),
+		Schema:       keys.Placement.Schema,
+		User:         keys.Placement.User,
+		Key:          keys.ClaimKey,
+		Restored:     keys.Placement.Restored,
+		Owner:        id.UID,
+		Name:         id.Self().String(),
+		TakeOverFrom: id.TakeOverFrom,
 	}
 }
 
@@ -61,6 +62,7 @@ func (k Keyring) SavePlacement(ctx context.Context, keys LiveKeys, placement pla
 	}
 	changed := keys.secret.DeepCopy()
 	changed.Data[placementEntry] = encoded
+	changed.Data[formatEntry] = []byte(format)
 	if err := k.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(keys.secret, client.MergeFromWithOptimisticLock{})); err != nil {
 		return keys, kube.WriteError(err, changed)
 	}

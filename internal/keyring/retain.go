@@ -2,9 +2,15 @@ package keyring
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -17,41 +23,80 @@ const RetainedFrom = "hangar.cluster.x-k8s.io/retained-from"
 // retainedOwner cannot be a DataStore's name, and stays the same through a migration.
 const retainedOwner = "retained.keys"
 
-// SyncRetainedCopies keeps copies of the keys beside the data if the policy asks for that, and otherwise removes them.
-// They are made long before a deletion, since a namespace's Secrets can go before any finalizer has run.
-func (k Keyring) SyncRetainedCopies(ctx context.Context, id plane.Identity, record plane.Record) error {
-	keys, err := k.SecretWatcher.Get(ctx, k.Host, id.Key(id.Name), id.Key(id.KeysSecret()))
+// A retainedCopy is one of a control plane's Secrets, and the place of its copy.
+type retainedCopy struct {
+	original string
+	meta     metav1.ObjectMeta
+}
+
+// retainedCopies lists the copies that a control plane would have. There are none if its keys' Secret is missing.
+func (k Keyring) retainedCopies(ctx context.Context, id plane.Identity, record plane.Record) (copies []retainedCopy, err error) {
+	keys, err := k.SecretWatcher.Get(ctx, k.Host, id.Self(), id.Key(id.KeysSecret()))
 	if keys == nil {
-		return err
+		return nil, err
 	}
 	originals := map[string]string{"keys": id.KeysSecret(), "ca": id.CASecret()}
 	if record.Talos.CA != "" {
 		originals["talos"] = id.TalosSecret()
 	}
 	for suffix, name := range originals {
-		kept := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+		copies = append(copies, retainedCopy{original: name, meta: metav1.ObjectMeta{
 			// The claim key is in the name, so that no one can touch another's copies by forging a storage id.
 			Namespace: hangarv1.StorageNamespace, Name: "retained-" + kube.Digest(keys.Data[claimKeyEntry]) + "-" + suffix,
 			Labels: map[string]string{plane.OwnerLabel: retainedOwner}, Annotations: map[string]string{RetainedFrom: id.Key(name).String()},
-		}}
-		if id.Retain {
-			err = k.copySecret(ctx, id, name, kept)
-		} else {
-			err = kube.Prune(ctx, k.Host, kept)
-		}
-		if err != nil {
+		}})
+	}
+	return copies, nil
+}
+
+// KeepCopies keeps copies of the keys beside the data. They are made long before a deletion, since a namespace's Secrets can go before any
+// finalizer has run. Only a control plane that has its claim may replace a copy: any other may have borrowed the keys.
+func (k Keyring) KeepCopies(ctx context.Context, id plane.Identity, record plane.Record, mayReplace bool) error {
+	copies, err := k.retainedCopies(ctx, id, record)
+	if err != nil {
+		return err
+	}
+	for _, one := range copies {
+		if err := k.keepCopy(ctx, id, record, one, mayReplace); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// copySecret applies the copy with the data of the control plane's Secret of that name, if it exists.
-func (k Keyring) copySecret(ctx context.Context, id plane.Identity, name string, like *corev1.Secret) error {
-	original, err := k.SecretWatcher.Get(ctx, k.Host, id.Self(), id.Key(name))
+func (k Keyring) keepCopy(ctx context.Context, id plane.Identity, record plane.Record, one retainedCopy, mayReplace bool) error {
+	if !mayReplace {
+		existing, err := kube.GetCachedOrLive[corev1.Secret](ctx, k.Host, types.NamespacedName{Namespace: one.meta.Namespace, Name: one.meta.Name})
+		if existing != nil || err != nil {
+			return err
+		}
+	}
+	original, err := k.SecretWatcher.Get(ctx, k.Host, id.Self(), id.Key(one.original))
 	if original == nil {
 		return err
 	}
-	_, err = kube.Apply(ctx, k.Host, &corev1.Secret{ObjectMeta: like.ObjectMeta, Data: original.Data})
+	data := maps.Clone(original.Data)
+	if one.original == id.KeysSecret() && record.Served {
+		data[retainedEntry], data[formatEntry] = []byte("true"), []byte(format)
+	}
+	_, err = kube.Apply(ctx, k.Host, &corev1.Secret{ObjectMeta: one.meta, Data: data})
 	return err
+}
+
+// RemoveCopies deletes what KeepCopies has made.
+func (k Keyring) RemoveCopies(ctx context.Context, id plane.Identity, record plane.Record) error {
+	copies, err := k.retainedCopies(ctx, id, record)
+	for _, one := range copies {
+		err = errors.Join(err, kube.Prune(ctx, k.Host, &corev1.Secret{ObjectMeta: one.meta}))
+	}
+	return err
+}
+
+// HasCopy says whether the keys to the record's data have a copy. It needs none of the control plane's own Secrets.
+func (k Keyring) HasCopy(ctx context.Context, record plane.Record) (bool, error) {
+	var copies corev1.SecretList
+	if err := k.Host.Live.List(ctx, &copies, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: retainedOwner}); err != nil {
+		return false, fmt.Errorf("listing the retained keys: %w", err)
+	}
+	return slices.ContainsFunc(copies.Items, func(one corev1.Secret) bool { return string(one.Data[storageIDEntry]) == record.Storage }), nil
 }

@@ -28,6 +28,7 @@ func OwnObjectsOnly() (map[client.Object]cache.ByObject, error) {
 		&corev1.Secret{}:                {Label: ours},
 		&corev1.Service{}:               {Label: ours},
 		&corev1.PersistentVolumeClaim{}: {Label: ours},
+		&corev1.PersistentVolume{}:      {Label: ours},
 		&corev1.Pod{}:                   {Label: ours, Transform: keepPodStatus},
 		&networkingv1.Ingress{}:         {Label: ours},
 		&appsv1.Deployment{}:            {Label: ours},

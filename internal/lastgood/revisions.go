@@ -156,3 +156,12 @@ func deleteAll(ctx context.Context, h kube.Host, revisions []appsv1.ControllerRe
 	}
 	return nil
 }
+
+// BackupCoverage returns the schedule that backs the control plane up, or nil. It takes the store from the status, which only Hangar writes.
+func BackupCoverage(ctx context.Context, h kube.Host, kcp *v1alpha2.KamajiControlPlane) (*backup.Coverage, error) {
+	own, err := BackupSchedule(ctx, h, kcp)
+	if err != nil {
+		return nil, err
+	}
+	return backup.CoverageOf(ctx, h, own, kcp.Status.DataStoreName)
+}

@@ -22,6 +22,7 @@ var keptAnnotations = []string{
 	v1alpha2.RotateCAAnnotation,
 	v1alpha2.RetryAnnotation,
 	v1alpha2.AcceptLowerRevisionAnnotation,
+	v1alpha2.TakeOverDataAnnotation,
 }
 
 // A Snapshot is all that the user has asked of a control plane. Users can edit it, so it is checked like any spec before it is used.

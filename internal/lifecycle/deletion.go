@@ -1,6 +1,8 @@
 package lifecycle
 
 import (
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -22,7 +24,6 @@ const (
 
 // DeletionFacts are what tells the deletion of a cluster from a move, and from a slip that took only the control plane.
 type DeletionFacts struct {
-	Engine v1alpha2.Engine
 	// IsMove is true if clusterctl has marked the control plane before deleting it.
 	IsMove bool
 	// Retain is spec.deletionPolicy.
@@ -36,8 +37,6 @@ func DecideDisposal(f DeletionFacts) Disposal {
 	switch {
 	case f.IsMove:
 		return HandOver
-	case f.Engine == v1alpha2.EngineKamaji:
-		return Erase // Kamaji erases the data when its object goes, and has no other way
 	case f.Retain:
 		return Keep
 	case f.ClusterLivesOn:
@@ -47,9 +46,30 @@ func DecideDisposal(f DeletionFacts) Disposal {
 	}
 }
 
-// IsMovable says whether clusterctl may move the control plane. A move would leave behind a managed etcd's volumes,
-// half of a migration, or Kamaji's TenantControlPlane and its keys.
-func IsMovable(record plane.Record, wantedStores []string, areStoresExternal bool) bool {
-	isMigrating := len(record.Stores) > len(wantedStores)
-	return record.Engine == v1alpha2.EngineBuiltin && areStoresExternal && !isMigrating
+// The values that Hangar gives clusterctl's annotation block-move.
+const (
+	moveLosesData    = "A move would leave the cluster's data behind."
+	moveLosesAddress = "A move would give the cluster another address than its workers call."
+)
+
+// WhyNotMove says why clusterctl may not move the control plane. It is empty if it may.
+// A move would leave behind a managed etcd's volumes, half of a migration, Kamaji's TenantControlPlane and its keys, or the Service with its address.
+func WhyNotMove(record plane.Record, spec v1alpha2.Settings, areStoresExternal bool) string {
+	overrideStores := sets.New[string]()
+	for _, override := range spec.DataStoreOverrides {
+		overrideStores.Insert(override.DataStore)
+	}
+	isMigrating := len(record.Stores) > 1+overrideStores.Len()
+	if record.Engine != v1alpha2.EngineBuiltin || !areStoresExternal || isMigrating {
+		return moveLosesData
+	}
+	network := spec.Network
+	isChosenByUser := record.Source == plane.SourceUser || record.Source == plane.SourceAdopted || network.ServiceAddress != "" || network.Ingress != nil || network.Gateway != nil
+	if record.Served && !record.Remote && !isChosenByUser {
+		return moveLosesAddress
+	}
+	return ""
 }
+
+// IsOwnMoveBlock tells a value that WhyNotMove has given from a user's.
+func IsOwnMoveBlock(value string) bool { return value == moveLosesData || value == moveLosesAddress }

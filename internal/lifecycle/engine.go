@@ -25,9 +25,9 @@ type EngineFacts struct {
 	// ClusterEndpoint is the one in the Cluster's spec.
 	ClusterEndpoint plane.Endpoint
 
-	// TenantControlPlane is the name of the one that the control plane already has in this cluster, if any.
+	// TenantControlPlane is the name of the one that the control plane was found to have, if any.
 	TenantControlPlane string
-	// IsKamajiHosted is true if it has one in a hosting cluster.
+	// IsKamajiHosted is true if its finalizer says that it has one in a hosting cluster.
 	IsKamajiHosted bool
 
 	// HasKeys is true if the built-in engine's Secret exists. Copy is the record on it, and is empty if there is none.

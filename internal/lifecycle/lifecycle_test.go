@@ -1,6 +1,8 @@
 package lifecycle_test
 
 import (
+	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -99,14 +101,12 @@ func TestDecideDisposal(t *testing.T) {
 		facts lifecycle.DeletionFacts
 		want  lifecycle.Disposal
 	}{
-		"the cluster ends":                  {lifecycle.DeletionFacts{Engine: builtin}, lifecycle.Erase},
-		"only the control plane is deleted": {lifecycle.DeletionFacts{Engine: builtin, ClusterLivesOn: true}, lifecycle.Leave},
-		"Retain":                            {lifecycle.DeletionFacts{Engine: builtin, Retain: true}, lifecycle.Keep},
-		"Retain outlasts the Cluster":       {lifecycle.DeletionFacts{Engine: builtin, Retain: true, ClusterLivesOn: true}, lifecycle.Keep},
-		"a move":                            {lifecycle.DeletionFacts{Engine: builtin, IsMove: true}, lifecycle.HandOver},
-		"a move with Retain":                {lifecycle.DeletionFacts{Engine: builtin, IsMove: true, Retain: true, ClusterLivesOn: true}, lifecycle.HandOver},
-		"a move of Kamaji's":                {lifecycle.DeletionFacts{Engine: kamaji, IsMove: true}, lifecycle.HandOver},
-		"Kamaji's goes with its object":     {lifecycle.DeletionFacts{Engine: kamaji, ClusterLivesOn: true}, lifecycle.Erase},
+		"the cluster ends":                  {lifecycle.DeletionFacts{}, lifecycle.Erase},
+		"only the control plane is deleted": {lifecycle.DeletionFacts{ClusterLivesOn: true}, lifecycle.Leave},
+		"Retain":                            {lifecycle.DeletionFacts{Retain: true}, lifecycle.Keep},
+		"Retain outlasts the Cluster":       {lifecycle.DeletionFacts{Retain: true, ClusterLivesOn: true}, lifecycle.Keep},
+		"a move":                            {lifecycle.DeletionFacts{IsMove: true}, lifecycle.HandOver},
+		"a move with Retain":                {lifecycle.DeletionFacts{IsMove: true, Retain: true, ClusterLivesOn: true}, lifecycle.HandOver},
 	} {
 		NewWithT(t).Expect(lifecycle.DecideDisposal(tt.facts)).To(Equal(tt.want), name)
 	}
@@ -196,10 +196,45 @@ func TestNoRotationGetsPastItsFirstStageWithoutANewCA(t *testing.T) {
 	g.Expect(lifecycle.BeforePass(record, spec).Rotation).To(Equal(plane.Rotation{Value: "1"}), "one that was stored so is over")
 }
 
-func TestIsMovable(t *testing.T) {
-	g, wanted := NewWithT(t), []string{"a"}
-	g.Expect(lifecycle.IsMovable(plane.Record{Engine: builtin, Stores: wanted}, wanted, true)).To(BeTrue())
-	g.Expect(lifecycle.IsMovable(plane.Record{Engine: builtin, Stores: wanted}, wanted, false)).To(BeFalse(), "on a managed etcd")
-	g.Expect(lifecycle.IsMovable(plane.Record{Engine: builtin, Stores: []string{"a", "b"}}, wanted, true)).To(BeFalse(), "in a migration")
-	g.Expect(lifecycle.IsMovable(plane.Record{Engine: kamaji}, wanted, true)).To(BeFalse())
+func TestWhyNotMove(t *testing.T) {
+	g := NewWithT(t)
+	var spec v1alpha2.Settings
+	allocated := plane.Record{Engine: builtin, Stores: []string{"a"}, Served: true, Source: "LoadBalancer:6443"}
+	named := allocated
+	named.Source = plane.SourceUser
+	g.Expect(lifecycle.WhyNotMove(named, spec, true)).To(BeEmpty())
+	g.Expect(lifecycle.WhyNotMove(named, spec, false)).To(ContainSubstring("data"), "on a managed etcd")
+	g.Expect(lifecycle.WhyNotMove(plane.Record{Engine: builtin, Stores: []string{"a", "b"}}, spec, true)).To(ContainSubstring("data"), "in a migration")
+	g.Expect(lifecycle.WhyNotMove(plane.Record{Engine: kamaji}, spec, true)).To(ContainSubstring("data"))
+	g.Expect(lifecycle.WhyNotMove(allocated, spec, true)).To(ContainSubstring("address"))
+	spec.Network.ServiceAddress = "192.0.2.1"
+	g.Expect(lifecycle.WhyNotMove(allocated, spec, true)).To(BeEmpty(), "the user answers for an address that the spec names")
+}
+
+func TestCheckNetwork(t *testing.T) {
+	network := func(services, dns, domain string) plane.Network {
+		ranges, _ := plane.ParseRanges(strings.Fields(services), "", nil)
+		made := plane.Network{Services: ranges, Domain: domain}
+		for address := range strings.FieldsSeq(dns) {
+			made.DNS = append(made.DNS, netip.MustParseAddr(address))
+		}
+		return made
+	}
+	inUse := network("10.96.0.0/16", "10.96.0.10", "cluster.local")
+	for refused, wanted := range map[string][]plane.Network{
+		"":              {inUse, network("10.96.0.0/16 fd00::/112", "10.96.0.10 fd00::a", "cluster.local")},
+		"cidrBlocks":    {network("10.96.0.0/12", "10.96.0.10", "cluster.local"), network("fd00::/112 10.96.0.0/16", "10.96.0.10", "cluster.local")},
+		"dnsServiceIPs": {network("10.96.0.0/16", "10.96.0.53", "cluster.local")},
+		"serviceDomain": {network("10.96.0.0/16", "10.96.0.10", "example.internal")},
+	} {
+		for _, one := range wanted {
+			g, problems := NewWithT(t), lifecycle.CheckNetwork(one, inUse)
+			if refused == "" {
+				g.Expect(problems).To(BeEmpty())
+			} else {
+				g.Expect(problems).To(ConsistOf(HaveField("Field", HaveSuffix(refused))))
+			}
+			g.Expect(lifecycle.CheckNetwork(one, plane.Network{})).To(BeEmpty(), "nothing is pinned yet")
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -18,6 +19,7 @@ func BeforePass(record plane.Record, spec *plane.Plane) plane.Record {
 	record.Rotation = record.Rotation.Asked(spec.RotateCA, record.Served)
 	if record.Engine == v1alpha2.EngineBuiltin {
 		record.Stores = spec.DataStores(record) // a deletion finds a claim only in a recorded store
+		record.Network = NetworkOf(spec)
 	}
 	return record
 }
@@ -30,6 +32,10 @@ type Findings struct {
 	Age time.Duration
 	// Pods is nil if they could not be looked at.
 	Pods *plane.Pods
+	// Reached is set if the endpoint has just answered.
+	Reached string
+	// Network is set once Kamaji has been given it.
+	Network *plane.Network
 
 	// The rest are the built-in engine's alone.
 
@@ -58,6 +64,8 @@ func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record
 	if record.Served {
 		record = pinned(record, found)
 	}
+	record.Reached = cmp.Or(found.Reached, record.Reached)
+	record.Network = ptr.Deref(found.Network, record.Network)
 	if len(found.Stores) > 0 {
 		record.Stores = found.Stores
 	}
@@ -80,6 +88,7 @@ func pinned(record plane.Record, found Findings) plane.Record {
 	if found.Pods != nil {
 		versions := slices.AppendSeq([]string{record.Ran}, maps.Keys(found.Pods.Versions))
 		record.Ran = slices.MaxFunc(versions, plane.CompareVersions)
+		record.Encryption = cmp.Or(found.Pods.Encryption, record.Encryption)
 	}
 	return record
 }

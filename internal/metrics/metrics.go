@@ -26,6 +26,7 @@ var (
 	certificateExpiry = gauge("certificate_expiry_timestamp_seconds", "When the first of a control plane's certificates expires.", "namespace", "name")
 	storeReady        = gauge("datastore_ready", "1 while a DataStore answers and keeps its tenants apart.", "datastore")
 	storeMembers      = gauge("datastore_ready_members", "The ready members of a managed etcd.", "datastore")
+	storeSnapshotted  = gauge("datastore_snapshotted", "1 while a managed etcd has a recent snapshot.", "datastore")
 	storeTenants      = gauge("datastore_tenants", "The control planes that have data in a DataStore.", "datastore")
 	storeExpiry       = gauge("datastore_certificate_expiry_timestamp_seconds", "When the first of a managed etcd's certificates expires.", "datastore")
 )
@@ -48,7 +49,7 @@ var (
 	}
 	conditions = []string{
 		clusterv1.AvailableCondition, v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, v1alpha2.BackedUpCondition,
-		v1alpha2.RolloutPendingCondition, v1alpha2.TunnelReadyCondition,
+		v1alpha2.RolloutPendingCondition, v1alpha2.TunnelReadyCondition, v1alpha2.RemediationHeldCondition,
 	}
 )
 
@@ -74,7 +75,9 @@ func ObserveControlPlane(kcp *v1alpha2.KamajiControlPlane, status v1alpha2.Kamaj
 		found := meta.FindStatusCondition(status.Conditions, name)
 		// A cluster without workers has no tunnel to be down.
 		isUntriedTunnel := name == v1alpha2.TunnelReadyCondition && found != nil && found.Status == metav1.ConditionUnknown
-		if found != nil && !isUntriedTunnel {
+		// A cluster without a schedule has no backup that could fail.
+		isUnscheduled := found != nil && found.Reason == string(v1alpha2.ReasonNoSchedule)
+		if found != nil && !isUntriedTunnel && !isUnscheduled {
 			condition.WithLabelValues(kcp.Namespace, kcp.Name, name).Set(truth(status.Conditions, name))
 		} else {
 			condition.DeleteLabelValues(kcp.Namespace, kcp.Name, name)
@@ -108,12 +111,13 @@ func ObserveStore(name string, status hangarv1.DataStoreStatus) {
 	if expiry := status.CertificatesExpireAt; expiry != nil {
 		storeExpiry.WithLabelValues(name).Set(float64(expiry.Unix()))
 		storeMembers.WithLabelValues(name).Set(float64(status.ReadyMembers))
+		storeSnapshotted.WithLabelValues(name).Set(truth(status.Conditions, hangarv1.SnapshottedCondition))
 	}
 }
 
 // ForgetStore drops the series of a DataStore that has gone.
 func ForgetStore(name string) {
-	for _, metric := range []*prometheus.GaugeVec{storeReady, storeMembers, storeTenants, storeExpiry, StoreSize, StoreQuota, TenantKeys} {
+	for _, metric := range []*prometheus.GaugeVec{storeReady, storeMembers, storeSnapshotted, storeTenants, storeExpiry, StoreSize, StoreQuota, TenantKeys} {
 		metric.DeletePartialMatch(prometheus.Labels{"datastore": name})
 	}
 }

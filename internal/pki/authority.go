@@ -188,3 +188,17 @@ func parse(pair Pair) ([]*x509.Certificate, crypto.Signer, error) {
 func encode(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: der})
 }
+
+// IsDue says whether two thirds of the authority's life are over.
+func (a Authority) IsDue(now time.Time) bool { return isDue(a.Trusted[0], now) }
+
+// Renewed is the same key and name with a new life, so each of the two accepts all that the other has signed.
+func (a Authority) Renewed(now time.Time) (Authority, error) {
+	template := authorityTemplate(a.Trusted[0].Subject, now)
+	template.SubjectKeyId = a.Trusted[0].SubjectKeyId
+	der, err := x509.CreateCertificate(rand.Reader, template, template, a.key.Public(), a.key)
+	if err != nil {
+		return Authority{}, fmt.Errorf("renewing the CA %s: %w", template.Subject.CommonName, err)
+	}
+	return ParseAuthority(Pair{Cert: encode(der), Key: a.keyPEM})
+}

@@ -83,7 +83,12 @@ func (l Leaf) inspect(pair Pair, now time.Time) (fits, due bool) {
 		slices.Equal(have.ExtKeyUsage, l.usages()) &&
 		hosts.Equal(l.hosts()) &&
 		have.CheckSignatureFrom(l.Issuer.Trusted[0]) == nil
-	return fits, fits && !now.Before(have.NotBefore.Add(have.NotAfter.Sub(have.NotBefore)/3*2))
+	return fits, fits && isDue(have, now)
+}
+
+func isDue(certificate *x509.Certificate, now time.Time) bool {
+	life := certificate.NotAfter.Sub(certificate.NotBefore)
+	return !now.Before(certificate.NotBefore.Add(life / 3 * 2))
 }
 
 // Files are the entries of a Secret. The pair named x is in x.crt and x.key.

@@ -41,10 +41,12 @@ type Identity struct {
 
 	// APIPort is the Service's port for the API server.
 	APIPort int32
-	// DataStore is the store that the spec asks for. The Placement has the one in use.
+	// DataStore is the store that the spec names, or else the default one. The Placement has the one in use.
 	DataStore string
-	// WantedStores are that one, and those of the overrides.
+	// WantedStores are those that the spec asks for, the overrides' included.
 	WantedStores []string
+	// TakeOverFrom is the value of the annotation take-over-data.
+	TakeOverFrom types.UID
 	// Retain keeps the data and the keys when the cluster is deleted.
 	Retain bool
 	// Hosting is set if the pods run in another cluster.
@@ -64,6 +66,7 @@ func Identify(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) Iden
 		APIPort:      defaultAPIPort,
 		DataStore:    DataStoreName(kcp),
 		WantedStores: wantedStores(kcp),
+		TakeOverFrom: types.UID(strings.TrimSpace(kcp.Annotations[v1alpha2.TakeOverDataAnnotation])),
 		Retain:       kcp.Spec.DeletionPolicy == "Retain",
 		Hosting:      kcp.Spec.Deployment.ExternalClusterReference,
 		Policy:       policyOf(kcp.Spec.Settings),
@@ -91,7 +94,7 @@ func ClusterName(kcp metav1.Object) string {
 	return cmp.Or(OwnerName(kcp), kcp.GetLabels()[clusterv1.ClusterNameLabel])
 }
 
-// DataStoreName is the DataStore that a control plane uses.
+// DataStoreName is the DataStore that a new control plane uses.
 func DataStoreName(kcp *v1alpha2.KamajiControlPlane) string {
 	if kcp.Spec.DataStoreName == "" {
 		return hangarv1.DefaultDataStore

@@ -23,9 +23,10 @@ const (
 
 // Network is the addressing inside a tenant. In each list, the primary family comes first.
 type Network struct {
-	Services, Pods Ranges
-	Domain         string
-	DNS            []netip.Addr
+	Services Ranges       `json:"services"`
+	Pods     Ranges       `json:"pods"`
+	Domain   string       `json:"domain"`
+	DNS      []netip.Addr `json:"dns"`
 }
 
 // Ranges holds one range, or one of each family.
@@ -37,6 +38,16 @@ func (r Ranges) String() string { return strings.Join(Strings(r), ",") }
 // Contains says whether one of the ranges holds the address.
 func (r Ranges) Contains(ip netip.Addr) bool {
 	return slices.ContainsFunc(r, func(prefix netip.Prefix) bool { return prefix.Contains(ip) })
+}
+
+// Covers says whether each of those ranges lies within the one at the same place in this list.
+func (r Ranges) Covers(inner Ranges) bool {
+	for i, prefix := range inner {
+		if i >= len(r) || r[i].Bits() > prefix.Bits() || !r[i].Contains(prefix.Addr()) {
+			return false
+		}
+	}
+	return true
 }
 
 // APIAddresses are the addresses of the kubernetes Service, one for each range.
@@ -59,8 +70,8 @@ func Strings[T interface{ String() string }](values []T) []string {
 
 func resolveNetwork(from clusterv1.ClusterNetwork, spec v1alpha2.Settings) (Network, field.ErrorList) {
 	path := field.NewPath("Cluster", "spec", "clusterNetwork")
-	services, problems := parseRanges(from.Services.CIDRBlocks, defaultServiceRange, path.Child("services", "cidrBlocks"))
-	pods, podProblems := parseRanges(from.Pods.CIDRBlocks, defaultPodRange, path.Child("pods", "cidrBlocks"))
+	services, problems := ParseRanges(from.Services.CIDRBlocks, defaultServiceRange, path.Child("services", "cidrBlocks"))
+	pods, podProblems := ParseRanges(from.Pods.CIDRBlocks, defaultPodRange, path.Child("pods", "cidrBlocks"))
 	problems = append(problems, podProblems...)
 
 	network := Network{Services: services, Pods: pods, Domain: cmp.Or(from.ServiceDomain, defaultDomain)}
@@ -79,7 +90,8 @@ func resolveNetwork(from clusterv1.ClusterNetwork, spec v1alpha2.Settings) (Netw
 	return network, problems
 }
 
-func parseRanges(blocks []string, fallback string, path *field.Path) (ranges Ranges, problems field.ErrorList) {
+// ParseRanges reads one range, or one of each family. Without any, it gives the fallback.
+func ParseRanges(blocks []string, fallback string, path *field.Path) (ranges Ranges, problems field.ErrorList) {
 	if len(blocks) == 0 {
 		blocks = []string{fallback}
 	}

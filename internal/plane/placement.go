@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -33,12 +34,23 @@ type Placement struct {
 	Transfer Transfer `json:"transfer,omitzero"`
 	// Damaged is set just before a restore erases the data in Store, and cleared once one has ended.
 	Damaged bool `json:"damaged,omitempty"`
-	// Failed is the last migration, if it was given up.
+	// Failed is the last transfer, if it was given up.
 	Failed Failure `json:"failed,omitzero"`
 	// Leftovers are yet to be erased.
 	Leftovers []Leftover `json:"leftovers,omitempty"`
 	// Restored are digests of the URLs that have been acted on.
 	Restored []string `json:"restored,omitempty"`
+	// LastRestore is the one that the data has come from.
+	LastRestore RestoredFile `json:"lastRestore,omitzero"`
+	// SafetyBackup names the Backup of the data that was last replaced by a restore.
+	SafetyBackup string `json:"safetyBackup,omitempty"`
+}
+
+// A RestoredFile is a backup that has been restored, or is being.
+type RestoredFile struct {
+	URL string `json:"url"`
+	// Content is a digest of its checksum and of the URL's fragment. It stays the same if the file is moved.
+	Content string `json:"content"`
 }
 
 // A Transfer is a migration or a restore that is under way.
@@ -48,6 +60,12 @@ type Transfer struct {
 	// Restore is the digest of a backup's URL, and Checksum is what that backup was verified to hold.
 	Restore  string `json:"restore,omitempty"`
 	Checksum string `json:"checksum,omitempty"`
+	// File is the one that was chosen.
+	File RestoredFile `json:"file,omitzero"`
+	// HasNewKeys is true if the control plane has other keys than the backup's cluster.
+	HasNewKeys bool `json:"newKeys,omitempty"`
+	// SaveAt names the backup that has yet to be taken of the present data. It is zero once that is done, or if there is nothing to save.
+	SaveAt time.Time `json:"saveAt,omitzero"`
 	// Floor is the revision to be passed. It is zero if the user has accepted a lower one.
 	Floor int64 `json:"floor,omitempty"`
 	// Stopping keeps the pods down.
@@ -130,8 +148,15 @@ func DataStoresOf(kcp *v1alpha2.KamajiControlPlane) []string {
 	return Identify(kcp, nil).DataStores(record)
 }
 
+// wantedStores leaves the default one out for a cluster that has served and names none, since that stays where it is.
 func wantedStores(kcp *v1alpha2.KamajiControlPlane) []string {
 	stores := []string{DataStoreName(kcp)}
+	if kcp.Spec.DataStoreName == "" {
+		record, _ := ReadRecord(kcp.Annotations) // a damaged one stops the pass
+		if record.Served && len(record.Stores) > 0 {
+			stores = nil
+		}
+	}
 	for _, override := range kcp.Spec.DataStoreOverrides {
 		stores = append(stores, override.DataStore)
 	}

@@ -8,6 +8,8 @@ type Pods struct {
 	IsDeployed bool
 	// Version is that of Kubernetes in the Deployment's template. It is empty if there is none.
 	Version string
+	// Encryption is that of the template likewise.
+	Encryption Encryption
 	// Wanted is the number asked of the Deployment.
 	Wanted                            int32
 	Total, Ready, Available, UpToDate int32

@@ -18,6 +18,8 @@ type Policy struct {
 	MaxAttempts     int32
 	Interval        time.Duration
 	RequireEndpoint bool
+	// FollowsEndpoint has Available turn false when an endpoint that has answered stops doing so.
+	FollowsEndpoint bool
 }
 
 func policyOf(spec v1alpha2.Settings) Policy {
@@ -26,5 +28,6 @@ func policyOf(spec v1alpha2.Settings) Policy {
 		Interval:    cmp.Or(time.Duration(spec.Readiness.IntervalSeconds)*time.Second, DefaultInterval),
 		// An adopted address leads nowhere until someone routes it.
 		RequireEndpoint: ptr.Deref(spec.Readiness.RequireEndpoint, spec.Network.EndpointStrategy == v1alpha2.StrategyAdopt),
+		FollowsEndpoint: ptr.Deref(spec.Readiness.RequireEndpoint, true),
 	}
 }

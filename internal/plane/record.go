@@ -10,13 +10,29 @@ import (
 )
 
 const (
-	recordFormat = 1
+	// recordFormat is the one that is written. Format 1 lacks Network, Encryption and Reached, and is read as it is.
+	recordFormat = 2
 	// maxFormerEndpoints bounds the annotation and the certificate.
 	maxFormerEndpoints = 8
 )
 
-// SourceUser is the Source of an endpoint that a person wrote.
-const SourceUser = "User"
+// The Sources of an endpoint that Hangar did not allocate.
+const (
+	// SourceUser means that a person wrote it.
+	SourceUser = "User"
+	// SourceAdopted means that it came from the InfraCluster.
+	SourceAdopted = "InfraCluster"
+)
+
+// An Encryption says whose configuration encrypts a cluster's Secrets.
+type Encryption string
+
+// The two.
+const (
+	HangarsEncryption Encryption = "Hangar"
+	// OwnEncryption is the user's --encryption-provider-config.
+	OwnEncryption Encryption = "Own"
+)
 
 // A Record holds the facts that must outlive a control plane's status, which a move or a restore loses.
 // The packages lifecycle, infra and gate each decide a part of it, and the control plane's controller alone writes it.
@@ -41,6 +57,8 @@ type Record struct {
 	Moving bool `json:"moving,omitempty"`
 	// Advertised are the present and former values of advertiseAddress, which stay in the certificate likewise.
 	Advertised []string `json:"advertised,omitempty"`
+	// Reached identifies the control plane object and the endpoint that the manager has once had an answer from.
+	Reached string `json:"reached,omitempty"`
 
 	// Served means that workers may exist. From then on, no key and no storage is made anew.
 	Served bool `json:"served,omitempty"`
@@ -57,6 +75,10 @@ type Record struct {
 	Restored string `json:"restored,omitempty"`
 	// Talos identifies the bundle that Talos workers were last served with.
 	Talos TalosRecord `json:"talos,omitzero"`
+	// Network is the addressing that was last acted on. It is empty until then.
+	Network Network `json:"network,omitzero"`
+	// Encryption is that of the Deployment. It is empty until one has been seen.
+	Encryption Encryption `json:"encryption,omitempty"`
 
 	Rotation Rotation   `json:"rotation,omitzero"`
 	Gate     GateRecord `json:"gate,omitzero"`
@@ -92,8 +114,8 @@ func ReadRecord(annotations map[string]string) (Record, error) {
 	if err := json.Unmarshal([]byte(text), &stored); err != nil {
 		return Record{}, Stall(v1alpha2.ReasonUnreadableRecord, "The annotation %s is damaged (%v). Restore it from a backup.", v1alpha2.RecordAnnotation, err)
 	}
-	if stored.Format != recordFormat {
-		return Record{}, Stall(v1alpha2.ReasonUnreadableRecord, "The annotation %s has format %d, and this Hangar reads format %d. Upgrade Hangar.",
+	if stored.Format < 1 || stored.Format > recordFormat {
+		return Record{}, Stall(v1alpha2.ReasonUnreadableRecord, "The annotation %s has format %d, and this Hangar reads up to format %d. Upgrade Hangar.",
 			v1alpha2.RecordAnnotation, stored.Format, recordFormat)
 	}
 	return stored.Record, nil

@@ -17,7 +17,7 @@ type Replicas struct {
 	IsForcedDown bool
 }
 
-// Decide gives the number of pods. The hold is the storage's, and its state is Unknown if there is none.
+// Decide gives the number of pods. The hold is the storage's or the claim's, and its state is Unknown if there is none.
 func Decide(spec *plane.Plane, hold plane.Verdict) Replicas {
 	switch {
 	case hold.State != plane.Unknown:

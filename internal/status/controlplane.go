@@ -36,6 +36,10 @@ func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.Kamaji
 	if r.Storage.DataStoreName != "" {
 		status.DataStoreName = r.Storage.DataStoreName
 		status.Storage.Transfer = r.Storage.Transfer
+		status.Storage.SafetyBackupName = r.Storage.SafetyBackup
+	}
+	if r.Backups.Verdict.State != plane.Unknown && !r.Backups.Verdict.IsUnexpected {
+		status.LastBackup = r.Backups.Last
 	}
 	if pods := r.Deploy.Pods; pods != nil {
 		status.Replicas = new(pods.Total)

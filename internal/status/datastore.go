@@ -28,10 +28,25 @@ type StoreResults struct {
 	Serve plane.Verdict
 	// Heal is about a member that is stuck, or is being replaced.
 	Heal plane.Verdict
+	// Request says why an annotation that asks for a rebuild is not acted on, and Backup why spec.backup is not.
+	Request, Backup plane.Verdict
+	// Apart and Snapshots are those of a managed etcd. Neither counts towards another condition.
+	Apart     plane.Verdict
+	Snapshots StoreSnapshots
+	// RaisedAt is set if the revision has just been raised.
+	RaisedAt time.Time
 	// Measure is empty if the store could not be asked.
 	Measure StoreFigures
 	// Users are the control planes that hold up its deletion.
 	Users []string
+}
+
+// StoreSnapshots are those of a managed etcd.
+type StoreSnapshots struct {
+	Verdict plane.Verdict
+	// Names say nothing unless HasAnswered.
+	Names       []string
+	HasAnswered bool
 }
 
 // StoreFigures are what a store has told of itself. Each is empty if it has not.
@@ -74,9 +89,21 @@ func OfDataStore(store *hangarv1.DataStore, r StoreResults) hangarv1.DataStoreSt
 	if !r.Expiry.IsZero() {
 		status.CertificatesExpireAt = new(metav1.NewTime(r.Expiry))
 	}
+	if !r.RaisedAt.IsZero() {
+		status.RevisionRaisedAt = new(metav1.NewTime(r.RaisedAt))
+	}
+	if r.Snapshots.HasAnswered {
+		status.Snapshots = r.Snapshots.Names
+	}
 
 	conditions := &conditionList{list: status.Conditions, generation: store.Generation}
 	conditions.set(hangarv1.ReadyCondition, trueIfDone(r.Serve))
+	if r.Snapshots.Verdict.State != plane.Unknown {
+		conditions.set(hangarv1.SnapshottedCondition, trueIfDone(r.Snapshots.Verdict))
+	}
+	if r.Apart.State != plane.Unknown {
+		conditions.set(hangarv1.MembersApartCondition, trueIfDone(r.Apart))
+	}
 	var space plane.Verdict
 	if usage := r.Measure.Usage; usage != nil {
 		const mebibyte = 1 << 20
@@ -86,7 +113,7 @@ func OfDataStore(store *hangarv1.DataStore, r StoreResults) hangarv1.DataStoreSt
 		space = usage.spaceAvailable(store.Spec.Managed != nil)
 		conditions.set(hangarv1.SpaceAvailableCondition, trueIfDone(space))
 	}
-	conditions.setProgress(r.Apply, r.Serve, space, r.Heal)
+	conditions.setProgress(r.Request, r.Apply, r.Serve, space, r.Heal, r.Backup)
 	if len(r.Users) > 0 {
 		conditions.set(clusterv1.DeletingCondition, isTrue(v1alpha2.ReasonInUse, "It goes on serving until these control planes have gone: "+strings.Join(r.Users, ", ")+"."))
 	}

@@ -54,6 +54,10 @@ func isNews(was, now metav1.Condition) bool {
 		// That it works from the start is no news.
 		hadFailed := was.Reason != "" && was.Status == metav1.ConditionFalse
 		return isKnown && hasNewReason && (now.Status == metav1.ConditionFalse || hadFailed)
+	case v1alpha2.BackedUpCondition:
+		// That a new cluster has no schedule is no news.
+		isUncoveredFromStart := now.Reason == string(v1alpha2.ReasonNoSchedule) && was.Status != metav1.ConditionTrue
+		return isKnown && (now.Status != was.Status || hasNewReason) && !isUncoveredFromStart
 	case v1alpha2.StalledCondition:
 		isNewStall := now.Status == metav1.ConditionTrue && hasNewReason
 		return now.Status != was.Status || isNewStall

@@ -35,6 +35,8 @@ type Results struct {
 	Rediscover plane.Verdict
 	Record     Recorded
 	Backups    Backups
+	// Remediation is Waiting while health checks are held because most Nodes are lost.
+	Remediation plane.Verdict
 }
 
 // Storage is the result of bringing the data to where the spec wants it.
@@ -43,8 +45,10 @@ type Storage struct {
 	Verdict plane.Verdict
 	// DataStoreName is the store in use. It is empty if that is not known, and the rest then says nothing.
 	DataStoreName string
-	// IsRestored is true once spec.restore has been acted on.
-	IsRestored bool
+	// Restore is Unknown until spec.restore has been acted on. It is then Done, or Stalled if another backup has been restored since.
+	Restore plane.Verdict
+	// SafetyBackup names the Backup of the data that the last restore replaced.
+	SafetyBackup string
 	// Transfer is nil if none is asked for.
 	Transfer *v1alpha2.TransferStatus
 }
@@ -81,9 +85,11 @@ type Sync struct {
 // Proof is the result of the real requests to the tenant.
 type Proof struct {
 	APIServer, Join plane.Verdict
-	// Reachable is about the published endpoint. It counts towards other conditions only if IsEndpointRequired.
+	// Reachable is about the published endpoint. It counts towards other conditions only if IsEndpointRequired or HasLostEndpoint.
 	Reachable          plane.Verdict
 	IsEndpointRequired bool
+	// HasLostEndpoint is true if the cluster has served, and its endpoint has stopped answering.
+	HasLostEndpoint bool
 	// Tunnel counts towards no other condition, since it needs workers.
 	Tunnel plane.Verdict
 	// GatePods is the verdict on the remediation gate's pods.
@@ -91,8 +97,10 @@ type Proof struct {
 	Attempts v1alpha2.ReadinessStatus
 }
 
-// IsAvailable says whether the API server has just answered, and workers could join.
-func (p Proof) IsAvailable() bool { return p.APIServer.IsDone() && p.Join.IsDone() }
+// IsAvailable says whether the API server has just answered, workers could join, and the endpoint has not been lost.
+func (p Proof) IsAvailable() bool {
+	return p.APIServer.IsDone() && p.Join.IsDone() && !p.HasLostEndpoint
+}
 
 // Recorded is the result of writing down what the pass has found.
 type Recorded struct {
@@ -112,6 +120,8 @@ type Backups struct {
 	Verdict plane.Verdict
 	// RecheckAt is when the verdict can change with no event. It is zero if there is no schedule.
 	RecheckAt time.Time
+	// Last is the newest complete one. It says nothing unless the verdict does.
+	Last *v1alpha2.LastBackup
 }
 
 // Blocked gives the results of a pass that could try no step.
@@ -131,13 +141,13 @@ func Blocked(why plane.Verdict, record plane.Record) Results {
 // Required are the verdicts that Stalled and Reconciling sum up. The earliest cause comes first, since that is the one to mend.
 func (r Results) Required() []plane.Verdict {
 	var endpoint plane.Verdict
-	if r.Prove.IsEndpointRequired {
+	if r.Prove.IsEndpointRequired || r.Prove.HasLostEndpoint {
 		endpoint = r.Prove.Reachable
 	}
 	return []plane.Verdict{
 		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, r.Prove.APIServer, endpoint, r.Prove.Join,
 		// The cluster can be available without the rest.
-		r.Storage.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Deploy.Verdict, r.Deploy.Fallback,
+		r.Storage.Verdict, r.Storage.Restore, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Deploy.Verdict, r.Deploy.Fallback,
 		r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
 	}
 }

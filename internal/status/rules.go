@@ -27,6 +27,7 @@ var controlPlaneConditions = []struct {
 	{v1alpha2.BackedUpCondition, backedUp},
 	{v1alpha2.RestoredCondition, restored},
 	{v1alpha2.RemediationGateOpenCondition, remediationGateOpen},
+	{v1alpha2.RemediationHeldCondition, remediationHeld},
 	{v1alpha2.EndpointReachableCondition, endpointReachable},
 	{v1alpha2.ReachableFromPodsCondition, reachableFromPods},
 	{v1alpha2.TunnelReadyCondition, tunnelReady},
@@ -60,10 +61,7 @@ func workersCanJoin(_ spec, r Results) value { return trueIfDone(r.Prove.Join) }
 
 func rotatingCA(_ spec, r Results) value { return trueUntilDone(r.Record.Rotation) }
 
-func backedUp(s spec, r Results) value {
-	if s.Backup == nil || s.Backup.Schedule == "" {
-		return absent
-	}
+func backedUp(_ spec, r Results) value {
 	return trueIfDone(cmp.Or(r.Backups.Verdict, r.Resolve, notYet("")))
 }
 
@@ -71,8 +69,8 @@ func restored(s spec, r Results) value {
 	switch {
 	case s.Restore == nil:
 		return absent
-	case r.Storage.IsRestored:
-		return isTrue(v1alpha2.ReasonRestored, "The backup in spec.restore has been restored, and will not be again.")
+	case r.Storage.Restore.State != plane.Unknown:
+		return trueIfDone(r.Storage.Restore)
 	default:
 		return trueIfDone(cmp.Or(r.Storage.Verdict, notYet("The spec and the keys have to be in order first.")))
 	}
@@ -87,6 +85,13 @@ func remediationGateOpen(s spec, r Results) value {
 	default:
 		return unchanged
 	}
+}
+
+func remediationHeld(_ spec, r Results) value {
+	if r.Remediation.IsUnmet() {
+		return trueUntilDone(r.Remediation)
+	}
+	return absent
 }
 
 func endpointReachable(_ spec, r Results) value {
@@ -110,6 +115,8 @@ func available(_ spec, r Results) value {
 	}
 	cause, isFound := First(r.Required(), plane.Waiting, plane.Retrying, plane.Stalled)
 	switch {
+	case r.Prove.HasLostEndpoint:
+		return trueIfDone(r.Prove.Reachable)
 	case isFound && !r.isAsleep():
 		return trueIfDone(cause)
 	case r.Prove.APIServer.IsDone():

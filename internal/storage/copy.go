@@ -1,12 +1,15 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
+	"errors"
 	"fmt"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -32,10 +35,7 @@ func (s step) target(ctx context.Context) (catalog.Store, datastore.Place, error
 	}
 	store, err := s.targetStore(ctx)
 	if err != nil {
-		// A store can be mended without a change to the control plane, so even its stall does not end a restore's retries.
-		verdict := plane.VerdictOf(err)
-		verdict.State = plane.Retrying
-		return store, place, verdict
+		return store, place, asRetry(err) // a store can be mended without a change to the control plane
 	}
 	return store, place, nil
 }
@@ -69,7 +69,7 @@ func fenceAndEmpty(ctx context.Context, store catalog.Store, place datastore.Pla
 }
 
 // prepareTarget shows that the pods could log in at the target. A migration also raises its revision now, which can take minutes.
-func (s step) prepareTarget(ctx context.Context, _ *task.Progress) error {
+func (s step) prepareTarget(ctx context.Context) error {
 	if isInPlace(s.placement()) {
 		return nil
 	}
@@ -93,29 +93,48 @@ func (s step) prepareTarget(ctx context.Context, _ *task.Progress) error {
 	return err
 }
 
-// recheckBackup shows that the backup is still the one that was verified, and that the store takes a fence.
+// recheckBackup shows that the backup is still the one that was verified, and fences the place in use. It returns the fence's login.
 // It stalls if the backup has gone or changed, which ends the transfer.
-func (s step) recheckBackup(ctx context.Context, from backup.Location) error {
+func (s step) recheckBackup(ctx context.Context, from backup.Location) (datastore.Login, error) {
 	exists, err := from.Exists(ctx)
 	if err != nil {
-		return err
+		return datastore.Login{}, err
 	}
 	if !exists {
-		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s has gone since it was verified.", from)
+		return datastore.Login{}, plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s has gone since it was verified.", from)
 	}
 	if err := s.readVerified(ctx, from, func(datastore.Record) error { return nil }); err != nil {
-		return err
+		return datastore.Login{}, err
 	}
-	store, place, err := s.target(ctx)
+	store, err := s.storeInUse(ctx)
 	if err != nil {
-		return err
+		return datastore.Login{}, err
 	}
-	if _, err := fence(ctx, store.FenceToErase, place); err != nil {
-		verdict := plane.VerdictOf(err)
-		verdict.State = plane.Retrying // to end the transfer would only begin it again, and stop the pods each time
-		return verdict
+	login, err := fence(ctx, store.FenceToErase, s.tenant().Place(datastore.ForData))
+	if err != nil {
+		return login, asRetry(err) // to end the transfer would only begin it again, and stop the pods each time
 	}
-	return nil
+	return login, nil
+}
+
+// storeInUse opens the store whose data a restore replaces. If that is not the target, and is lost meanwhile, the data cannot be saved.
+func (s step) storeInUse(ctx context.Context) (catalog.Store, error) {
+	if isInPlace(s.placement()) {
+		store, _, err := s.target(ctx)
+		return store, err
+	}
+	store, err := s.Stores.Ready(ctx, s.placement().Store)
+	if err != nil {
+		return store, cannotSave(err)
+	}
+	return store, nil
+}
+
+// asRetry keeps a stall from ending a restore's retries.
+func asRetry(err error) plane.Verdict {
+	verdict := plane.VerdictOf(err)
+	verdict.State = plane.Retrying
+	return verdict
 }
 
 // readVerified visits the backup's records, and fails at their end if they are not those that were verified.
@@ -142,7 +161,12 @@ func (s step) copyFromBackup(ctx context.Context, from backup.Location, progress
 	}
 	progress.Total.Store(total)
 	return s.fillTarget(ctx, s.placement().Transfer.Floor, progress, func(visit func(datastore.Record) error) error {
-		return s.readVerified(ctx, from, visit)
+		return s.readVerified(ctx, from, func(record datastore.Record) error {
+			if s.placement().Transfer.HasNewKeys && trustsFormerKeys(record.Key) {
+				return nil
+			}
+			return visit(record)
+		})
 	})
 }
 
@@ -195,6 +219,11 @@ func (s step) fillTarget(ctx context.Context, floor int64, progress *task.Progre
 	defer into.Close()
 	log.FromContext(ctx).Info("Writing the keys", "dataStore", store.Name, "keys", progress.Total.Load())
 	written, err := writeAll(ctx, into, records, progress)
+	if errors.Is(err, rpctypes.ErrNoSpace) {
+		// Half of a copy is of no use, and would keep all the store's tenants from writing.
+		overflowed := plane.Stall(v1alpha2.ReasonDoesNotFit, "DataStore %s has filled up during the copy, which has been erased again. Give it room, and the annotation %s a new value.", store.Name, v1alpha2.RetryAnnotation)
+		return cmp.Or(store.Empty(ctx, login, 0), error(overflowed))
+	}
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
@@ -15,8 +16,9 @@ import (
 //	migration:  Pending   -> Preparing -> Stopping ->               Copying -> Settled
 //	restore:    Verifying -> Preparing -> Stopping -> Rechecking -> Copying -> Settled
 //
-// A migration that fails goes to Failed, and the source serves on. A restore that fails is tried again in its phase.
-// Only a restore into the store in use has Rechecking. If that one is withdrawn while Copying, it goes to Interrupted.
+// A migration that fails goes to Failed, and the source serves on. So does a restore that cannot save the present data.
+// Any other restore that fails is tried again in its phase. Rechecking is for one that has data to save, or to erase.
+// If one into the store in use is withdrawn while Copying, it goes to Interrupted.
 
 // Settled is the phase in which no transfer is asked for. Leftovers may remain to be erased.
 const Settled v1alpha2.TransferPhase = ""
@@ -32,20 +34,23 @@ func PhaseOf(p plane.Placement, r Request, arePodsGone bool) v1alpha2.TransferPh
 			return v1alpha2.TransferPreparing
 		case !arePodsGone:
 			return v1alpha2.TransferStopping
-		case isInPlace(p) && !p.Damaged:
+		case !p.Transfer.SaveAt.IsZero(), isInPlace(p) && !p.Damaged:
 			return v1alpha2.TransferRechecking
 		default:
 			return v1alpha2.TransferCopying
 		}
 	}
+	hasFailed := p.Failed.Asked == r.attemptKey(p)
 	switch {
+	case r.pendingRestore(p) != "" && hasFailed:
+		return v1alpha2.TransferFailed
 	case r.pendingRestore(p) != "":
 		return v1alpha2.TransferVerifying
 	case p.Damaged:
 		return v1alpha2.TransferInterrupted
 	case p.Store == r.Store:
 		return Settled
-	case p.Failed.Asked == r.attemptKey():
+	case hasFailed:
 		return v1alpha2.TransferFailed
 	default:
 		return v1alpha2.TransferPending
@@ -63,12 +68,14 @@ type Facts struct {
 
 	// HasSucceeded and HasFailed are set once the work of a transfer's phase has ended, and will not be tried again.
 	HasSucceeded, HasFailed bool
+	// SafetyBackup is the Backup that Rechecking has taken, if there was anything to save.
+	SafetyBackup string
 	// Keys and TotalKeys are the progress of Copying.
 	Keys, TotalKeys int64
 
 	// IsUnused is true if the place in use has never been claimed, so that there is nothing to take along.
 	IsUnused bool
-	// WasRestored is true if the store says that it has been given the pending backup already.
+	// WasRestored is true if the data has come from the pending backup already.
 	WasRestored bool
 	// Erased are leftovers that have just gone.
 	Erased []plane.Leftover
@@ -91,8 +98,8 @@ func nextInTransfer(p plane.Placement, r Request, f Facts) plane.Placement {
 	phase := PhaseOf(p, r, f.ArePodsGone)
 	isMigration := p.Transfer.Restore == ""
 	switch {
-	case f.HasFailed && isMigration:
-		return abandoned(p, plane.Failure{Asked: r.attemptKey(), Message: plane.Shorten(f.Verdict.Message, 1000)})
+	case f.HasFailed && (isMigration || f.Verdict.Reason == v1alpha2.ReasonSafetyBackupFailed):
+		return abandoned(p, plane.Failure{Asked: r.attemptKey(p), Message: plane.Shorten(f.Verdict.Message, 1000)})
 	case f.HasFailed && phase == v1alpha2.TransferRechecking:
 		// The backup has gone or changed, and the data is intact. So the cluster serves again while it is verified anew.
 		return abandoned(p, plane.Failure{})
@@ -100,7 +107,9 @@ func nextInTransfer(p plane.Placement, r Request, f Facts) plane.Placement {
 	case phase == v1alpha2.TransferPreparing:
 		p.Transfer.Stopping = true
 	case phase == v1alpha2.TransferRechecking:
-		p.Damaged = true
+		p.Damaged = isInPlace(p)
+		p.SafetyBackup = f.SafetyBackup
+		p.Transfer.SaveAt = time.Time{}
 	case phase == v1alpha2.TransferCopying:
 		return switched(p)
 	}
@@ -114,6 +123,7 @@ func switched(p plane.Placement) plane.Placement {
 	}
 	if p.Transfer.Restore != "" {
 		p = withRestored(p, p.Transfer.Restore)
+		p.LastRestore = p.Transfer.File
 	}
 	p.Store = p.Transfer.To
 	p.Transfer = plane.Transfer{}
@@ -153,6 +163,10 @@ func nextAtRest(p plane.Placement, r Request, f Facts) plane.Placement {
 	case f.Plan.ID != "":
 		p.Transfer = f.Plan
 		p.Failed = plane.Failure{}
+		// One that follows an interrupted restore saves nothing, and what that one saved is still the way back.
+		if f.Plan.Restore != "" && f.Plan.SaveAt.IsZero() && !p.Damaged {
+			p.SafetyBackup = ""
+		}
 	case PhaseOf(p, r, f.ArePodsGone) == Settled:
 		p.Failed = plane.Failure{}
 	}

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -11,8 +12,10 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/task"
 	"github.com/hangar-capi/hangar/internal/test/planetest"
@@ -31,6 +34,7 @@ func TestTransitions(t *testing.T) {
 	stay, migrate, restore := Request{Store: "a", HasServed: true}, Request{Store: "b", HasServed: true}, Request{Store: "a", Restore: "x", HasServed: true}
 	typo := Request{Store: "a", Restore: "x", HasServed: true, IsRestoreWithdrawn: true}
 	migration, restoration := plane.Transfer{ID: "1", To: "b"}, plane.Transfer{ID: "1", To: "a", Restore: "x"}
+	away, saving := Request{Store: "b", Restore: "x", HasServed: true}, plane.Transfer{ID: "1", To: "b", Restore: "x", SaveAt: time.Unix(1, 0)}
 	stopping := func(transfer plane.Transfer) plane.Transfer {
 		transfer.Stopping = true
 		return transfer
@@ -38,7 +42,7 @@ func TestTransitions(t *testing.T) {
 	succeeded, failed := Facts{ArePodsGone: true, HasSucceeded: true}, Facts{ArePodsGone: true, HasFailed: true, Verdict: plane.Retry("Cause", "Why.")}
 	halfFilled := []plane.Leftover{{Store: "b", Purpose: "1"}}
 	givenUp := with(func(p *plane.Placement) {
-		p.Leftovers, p.Failed = halfFilled, plane.Failure{Asked: migrate.attemptKey(), Message: "Why."}
+		p.Leftovers, p.Failed = halfFilled, plane.Failure{Asked: migrate.attemptKey(onA), Message: "Why."}
 	})
 
 	for name, tt := range map[string]struct {
@@ -70,6 +74,18 @@ func TestTransitions(t *testing.T) {
 		"withdrawn, it keeps the pods down": {during(stopping(restoration), true), stay, Facts{}, during(plane.Transfer{}, true), v1alpha2.TransferInterrupted},
 		"ended, it acts no more":            {during(stopping(restoration), true), restore, succeeded, with(func(p *plane.Placement) { p.Restored = []string{"x"} }), Settled},
 		"the store may know that it has":    {onA, restore, Facts{WasRestored: true}, with(func(p *plane.Placement) { p.Restored = []string{"x"} }), Settled},
+
+		"one into another store saves first": {during(stopping(saving), false), away, Facts{ArePodsGone: true}, during(stopping(saving), false), v1alpha2.TransferRechecking},
+		"and damages nothing": {during(stopping(saving), false), away, Facts{ArePodsGone: true, HasSucceeded: true, SafetyBackup: "saved"},
+			with(func(p *plane.Placement) {
+				p.Transfer, p.SafetyBackup = stopping(plane.Transfer{ID: "1", To: "b", Restore: "x"}), "saved"
+			}), v1alpha2.TransferCopying},
+		"one that cannot save is given up": {during(stopping(saving), false), away, Facts{ArePodsGone: true, HasFailed: true, Verdict: cannotSave(errors.New("why"))},
+			with(func(p *plane.Placement) {
+				p.Leftovers, p.Failed = halfFilled, plane.Failure{Asked: away.attemptKey(onA), Message: cannotSave(errors.New("why")).Message}
+			}), v1alpha2.TransferFailed},
+		"a waiver plans it anew": {during(saving, false), Request{Store: "b", Restore: "x", HasServed: true, SkipsSafetyBackup: true}, Facts{},
+			with(func(p *plane.Placement) { p.Leftovers = halfFilled }), v1alpha2.TransferVerifying},
 
 		"an unused place follows the spec": {onA, Request{Store: "b", Schema: "t"}, Facts{IsUnused: true}, plane.Placement{Schema: "t", User: "u", Store: "b"}, Settled},
 		"events may move": {with(func(p *plane.Placement) { p.Overrides = map[string]string{"/events": "c"} }), stay, Facts{},
@@ -129,14 +145,42 @@ func TestProgressSaysWhyNoKeyIsCopiedYet(t *testing.T) {
 	g.Expect(copyProgress(2_000_000, 7)).To(HaveSuffix("Keys copied: 7."))
 }
 
-func TestOnlyAControlPlaneThatOldNodesCannotVerifyIsAClone(t *testing.T) {
-	served := []string{"192.0.2.1", "API.example", "*.clusters.example", "2001:db8::1"}
-	for host, want := range map[string]bool{
-		"192.0.2.1": false, "api.example": false, "a.clusters.example": false, "2001:db8:0::1": false, "": false,
-		"192.0.2.2": true, "other.example": true,
+func TestOnlyTheBackupsEndpointKeepsItsKeysUnasked(t *testing.T) {
+	backup := VerifiedBackup{NodesHost: "192.0.2.9"}
+	backup.Endpoint = plane.Endpoint{Host: "API.example", Port: 6443}
+	released := VerifiedBackup{NodesHost: "2001:db8:0::1"}
+	for name, tt := range map[string]struct {
+		backup VerifiedBackup
+		record plane.Record
+		asked  v1alpha2.RestoreIdentity
+		want   v1alpha2.RestoreIdentity
+	}{
+		"the same endpoint":           {backup: backup, record: plane.Record{Endpoint: plane.Endpoint{Host: "api.example", Port: 6443}}, want: v1alpha2.IdentityKeep},
+		"another port":                {backup: backup, record: plane.Record{Endpoint: plane.Endpoint{Host: "api.example", Port: 443}}},
+		"another host":                {backup: backup, record: plane.Record{Endpoint: plane.Endpoint{Host: "192.0.2.9", Port: 6443}}},
+		"no endpoint yet":             {backup: backup},
+		"as the user says":            {backup: backup, asked: v1alpha2.IdentityNew, want: v1alpha2.IdentityNew},
+		"lost keys":                   {backup: backup, record: plane.Record{Served: true}, asked: v1alpha2.IdentityNew, want: v1alpha2.IdentityKeep},
+		"format 1, where nodes dial":  {backup: released, record: plane.Record{Endpoint: plane.Endpoint{Host: "2001:db8::1", Port: 6443}}, want: v1alpha2.IdentityKeep},
+		"format 1, which cannot tell": {record: plane.Record{Endpoint: plane.Endpoint{Host: "api.example", Port: 6443}}},
 	} {
-		NewWithT(t).Expect(isClone(host, served)).To(Equal(want), host)
+		identity, err := identityFor(&plane.Plane{Restore: &v1alpha2.Restore{Identity: tt.asked}}, tt.record, tt.backup)
+		g := NewWithT(t)
+		g.Expect(identity).To(Equal(tt.want), name)
+		g.Expect(err != nil).To(Equal(tt.want == ""), name)
 	}
+}
+
+func TestABackupThatTheFirstReleaseRestoredIsNotRestoredAgain(t *testing.T) {
+	g := NewWithT(t)
+	at := func(url string) *v1alpha2.Restore { return &v1alpha2.Restore{Source: hangarv1.Location{URL: url}} }
+	restore := at("s3://bucket/file?endpoint=https://one.example#2")
+	released := plane.Placement{Restored: []string{kube.Digest([]byte("s3://bucket/file"), []byte("2"))}}
+	g.Expect(Request{Restore: digestIn(released, restore)}.pendingRestore(released)).To(BeEmpty())
+
+	restored := plane.Placement{Restored: []string{RestoreDigest(restore)}}
+	g.Expect(digestIn(restored, at("s3://bucket/file?region=other&endpoint=https://one.example/#2"))).To(Equal(restored.Restored[0]))
+	g.Expect(digestIn(restored, at("s3://bucket/file?endpoint=https://two.example#2"))).NotTo(Equal(restored.Restored[0]), "that server may have another file at that path")
 }
 
 func TestAWithdrawnRestoreTakesItsChangeOfStoreAlong(t *testing.T) {
@@ -152,7 +196,7 @@ func TestAMigrationGivesUpOnPodsThatDoNotStop(t *testing.T) {
 		queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
 		defer queue.ShutDown()
 		g, spec := NewWithT(t), &plane.Plane{Identity: plane.Identity{DataStore: "b"}}
-		stopping := step{Reconciler: &Reconciler{Tasks: task.NewRunner[VerifiedBackup]()}, Inputs: Inputs{Spec: spec, Pods: &plane.Pods{Wanted: 1, Total: 1}}}
+		stopping := step{Reconciler: &Reconciler{Tasks: task.NewRunner[Outcome]()}, Inputs: Inputs{Spec: spec, Pods: &plane.Pods{Wanted: 1, Total: 1}}}
 		stopping.keys.Placement = plane.Placement{Store: "a", Transfer: plane.Transfer{ID: "1", To: "b", Stopping: true}}
 		g.Expect(stopping.Tasks.Start(t.Context(), queue)).To(Succeed())
 		next := func() plane.Placement {

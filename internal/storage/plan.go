@@ -3,21 +3,14 @@ package storage
 import (
 	"context"
 	"crypto/rand"
-	"net"
-	"slices"
-	"strings"
 	"time"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
-)
-
-// A cluster goes on after its backup, and its watchers with it. Where its store is lost, this is the guess at how far.
-const (
-	revisionsPerSecond = 100
-	leastMargin        = 10_000
 )
 
 // A watermark is how far a cluster's watchers have come. The target's revision must pass it, or they would go stale in silence.
@@ -40,6 +33,15 @@ func (s step) planMigration(ctx context.Context) Facts {
 	revision, err := s.proveSource(ctx, hasData)
 	if err != nil {
 		return Facts{Verdict: plane.VerdictOf(err)}
+	}
+	if hasData {
+		data, err := s.bulkOfSource(ctx, target)
+		if err == nil {
+			err = checkFit(ctx, target, data)
+		}
+		if err != nil {
+			return Facts{Verdict: plane.VerdictOf(err)}
+		}
 	}
 	// A full store takes no fence, so the pods would be stopped for nothing.
 	space := s.Stores.WithSpace(ctx, s.placement().Store, plane.Verdict{})
@@ -76,44 +78,92 @@ func (s step) proveSource(ctx context.Context, hasData bool) (revision int64, er
 
 // planRestore is the work of Verifying: it reads the whole backup while the cluster serves.
 func (s step) planRestore(ctx context.Context) Facts {
-	digest := s.request().Restore
-	var intact *catalog.Store
-	source, err := s.Stores.Ready(ctx, s.placement().Store)
-	if err == nil && !s.placement().Damaged {
-		intact = &source
-		// Keys that come from a backup of the management cluster may be older than the restore.
-		wasRestored, err := source.HasRestored(ctx, s.tenant(), digest)
-		if wasRestored {
-			return Facts{WasRestored: true}
-		}
-		if err != nil && source.Name == s.request().Store {
-			return Facts{Verdict: plane.VerdictOf(err)}
-		}
+	present, err := s.presentData(ctx)
+	if err != nil || present.wasRestored {
+		return Facts{WasRestored: present.wasRestored, Verdict: plane.VerdictOf(err)}
 	}
-	verified, err := s.verify(ctx, s.Spec, s.placement().Schema)
+	verified, err := s.verify(ctx, s.Inputs, s.placement().Schema)
 	if err != nil {
 		return Facts{Verdict: plane.VerdictOf(err)}
 	}
-	if !s.keys.Opens(verified.Secrets) {
-		return Facts{Verdict: plane.Stall(v1alpha2.ReasonBackupRefused, "The backup is of another cluster, whose keys this one's workers do not trust. Restore it into a new control plane.")}
+	transfer := plane.Transfer{
+		Restore: s.request().Restore, Checksum: verified.Checksum,
+		File: plane.RestoredFile{URL: verified.URL, Content: kube.Digest([]byte(verified.Checksum), []byte(fragmentOf(s.Spec.Restore)))},
+	}
+	// The same file under a new name, as after a move to another bucket, is no new request.
+	staysInPlace := present.store != nil && present.store.Name == s.request().Store
+	if staysInPlace && transfer.File.Content == s.placement().LastRestore.Content {
+		return Facts{WasRestored: true}
+	}
+	transfer.HasNewKeys, err = s.hasNewKeys(verified)
+	if err != nil {
+		return Facts{Verdict: plane.VerdictOf(err)}
 	}
 	target, err := s.targetStore(ctx)
+	if err == nil {
+		err = checkFit(ctx, target, verified.bulk)
+	}
 	if err != nil {
 		return Facts{Verdict: plane.VerdictOf(err)}
 	}
-	if !s.Record.Served && !s.Exposure.API.IsSet() {
-		return Facts{Verdict: plane.Wait(v1alpha2.ReasonRestoring, "The restore waits for the endpoint, which tells whether the backup's workers will come here.")}
+	if present.store != nil && s.request().hasData(s.placement()) && !s.request().SkipsSafetyBackup {
+		transfer.SaveAt = s.Now().UTC().Truncate(time.Second)
 	}
-	return s.plan(ctx, target, plane.Transfer{Restore: digest, Checksum: verified.Checksum}, s.watermarkOf(ctx, verified, intact, target))
+	var mark watermark
+	if s.Record.Served || !transfer.HasNewKeys { // no watcher of the original can log in at a new clone
+		mark = s.watermarkOf(ctx, verified, present.store, target)
+	}
+	return s.plan(ctx, target, transfer, mark)
+}
+
+// presentData is what the store in use says before a restore.
+type presentData struct {
+	// store is nil unless it answers, and has the cluster's place intact.
+	store *catalog.Store
+	// wasRestored is true if that place has been given the pending backup. Keys that come from a backup of the management cluster may not know.
+	wasRestored bool
+}
+
+// presentData asks the store in use. It goes without an answer only from one that is down, and that the restore leaves or has nothing in.
+func (s step) presentData(ctx context.Context) (present presentData, err error) {
+	if s.placement().Damaged {
+		return present, nil
+	}
+	present, err = s.askStoreInUse(ctx)
+	if err == nil {
+		return present, nil
+	}
+	_, notReady := s.Stores.Ready(ctx, s.placement().Store)
+	isLeftForLost := s.placement().Store != s.request().Store && notReady != nil
+	isYetToBeMade := !s.request().hasData(s.placement()) && notReady != nil
+	if isLeftForLost || isYetToBeMade {
+		return presentData{}, nil
+	}
+	return present, err
+}
+
+func (s step) askStoreInUse(ctx context.Context) (present presentData, err error) {
+	store, err := s.Stores.Ready(ctx, s.placement().Store)
+	if err != nil {
+		return present, err
+	}
+	for _, digest := range digestsOf(s.Spec.Restore) {
+		present.wasRestored, err = store.HasRestored(ctx, s.tenant(), digest)
+		if present.wasRestored || err != nil {
+			return present, err
+		}
+	}
+	holds, err := store.Holds(ctx, s.tenant())
+	if holds {
+		present.store = &store
+	}
+	return present, err
 }
 
 // watermarkOf finds how far the watchers of a backup's cluster have come. The store in use is nil unless it answers, and has its data.
 func (s step) watermarkOf(ctx context.Context, verified VerifiedBackup, inUse *catalog.Store, target catalog.Store) watermark {
-	if !s.Record.Served && isClone(verified.NodesHost, slices.Concat(s.Exposure.Hosts, s.Spec.Spec.Network.CertSANs)) {
-		return watermark{}
-	}
-	age := int64(s.Now().Sub(verified.Taken) / time.Second)
-	mark := watermark{revision: verified.Revision, margin: max(leastMargin, age*revisionsPerSecond)}
+	// A cluster goes on after its backup, and its watchers with it.
+	mark := watermark{revision: verified.Revision, margin: datastore.Margin(s.Now().Sub(verified.Taken))}
 	// The etcd that the backup came from has passed all that its watchers saw, unless it has gone back.
 	if target.UID == verified.DataStore && target.Etcd != nil {
 		reached, err := target.Revision(ctx, s.tenant())
@@ -125,35 +175,14 @@ func (s step) watermarkOf(ctx context.Context, verified VerifiedBackup, inUse *c
 		return mark
 	}
 	// A place that is still there tells how far the watchers have come.
-	holds, _ := inUse.Holds(ctx, s.tenant())
-	if !holds {
-		return mark
-	}
 	if inUse.Name == target.Name {
 		return watermark{revision: mark.revision}
 	}
 	reached, err := inUse.Revision(ctx, s.tenant())
 	if err == nil {
-		return watermark{revision: max(mark.revision, reached), margin: leastMargin}
+		return watermark{revision: max(mark.revision, reached), margin: datastore.LeastMargin}
 	}
 	return mark
-}
-
-// isClone says whether the nodes of the backup's cluster cannot come to a control plane that serves those hosts,
-// since its certificate lacks the one that they dial. If that one is not known, they may.
-func isClone(nodesHost string, served []string) bool {
-	return nodesHost != "" && !slices.ContainsFunc(served, func(host string) bool {
-		domain, isWildcard := strings.CutPrefix(strings.ToLower(host), "*")
-		if isWildcard {
-			return strings.HasSuffix(strings.ToLower(nodesHost), domain)
-		}
-		return strings.EqualFold(host, nodesHost) || isSameAddress(host, nodesHost)
-	})
-}
-
-func isSameAddress(a, b string) bool {
-	first := net.ParseIP(a)
-	return first != nil && first.Equal(net.ParseIP(b))
 }
 
 // plan completes a transfer, once the source has just answered or the backup has been verified.
@@ -176,16 +205,23 @@ func (s step) plan(ctx context.Context, target catalog.Store, transfer plane.Tra
 	switch {
 	case err != nil:
 		return Facts{Verdict: plane.VerdictOf(err)}
-	case mark.revision <= ceiling:
-		transfer.Floor = min(mark.revision+mark.margin, ceiling)
+	case mark.revision+mark.margin <= ceiling:
+		transfer.Floor = mark.revision + mark.margin
 	case s.Spec.AcceptLowerRevision != target.Name:
-		return Facts{Verdict: plane.Stall(v1alpha2.ReasonRevisionTooLow,
-			"The revision of DataStore %s is too far behind this cluster's to be raised, so watchers would go stale in silence. "+
-				"To go on, set the annotation %s to %[1]s, and afterwards restart every kubelet and pod of the cluster.", target.Name, v1alpha2.AcceptLowerRevisionAnnotation)}
+		return Facts{Verdict: revisionTooLow(target)}
 	}
 	transfer.ID = rand.Text()
 	transfer.To = target.Name
 	return Facts{Plan: transfer}
+}
+
+func revisionTooLow(target catalog.Store) plane.Verdict {
+	remedy := "Have its owner restore it from a snapshot of itself, with etcdutl's --bump-revision and --mark-compacted."
+	if target.Spec.Managed != nil {
+		remedy = "Have its owner give it a new value for the annotation " + hangarv1.RaiseRevisionAnnotation + ", which restarts its tenants."
+	}
+	return plane.Stall(v1alpha2.ReasonRevisionTooLow, "The revision of DataStore %s is too far behind this cluster's to be raised by writes, so watchers would go stale in silence. %s "+
+		"Or set this control plane's annotation %s to %[1]s, and afterwards restart every kubelet and pod of the cluster.", target.Name, remedy, v1alpha2.AcceptLowerRevisionAnnotation)
 }
 
 // targetStore is the store that the spec asks for, if the control plane may use it together with its overrides.

@@ -22,9 +22,17 @@ import (
 type Reconciler struct {
 	Keyring keyring.Keyring
 	Stores  *catalog.Catalog
-	// Tasks runs the work that outlasts a pass. Only verifying a backup has a result.
-	Tasks *task.Runner[VerifiedBackup]
+	// Tasks runs the work that outlasts a pass.
+	Tasks *task.Runner[Outcome]
 	Now   func() time.Time
+}
+
+// An Outcome is the result of a task. Most have none.
+type Outcome struct {
+	// Verified is that of Verifying.
+	Verified VerifiedBackup
+	// SafetyBackup is the name of the Backup that Rechecking has taken.
+	SafetyBackup string
 }
 
 // Inputs are what one pass knows of a control plane.
@@ -33,23 +41,25 @@ type Inputs struct {
 	Record plane.Record
 	// IsRestoreWithdrawn is as in Request.
 	IsRestoreWithdrawn bool
-	Exposure           plane.Exposure
 	// Pods is nil if they could not be looked at.
 	Pods *plane.Pods
 }
 
-// requestFor is what is asked of data that has that placement.
-func (in Inputs) requestFor(p plane.Placement) Request {
+// requestFor is what is asked of the data that has those keys.
+func (in Inputs) requestFor(keys keyring.Keys) Request {
+	p := keys.Placement
 	return Request{
 		Store:              in.Spec.DataStore,
+		IsStoreImplied:     in.Spec.Spec.DataStoreName == "",
 		Schema:             in.Spec.Spec.DataStoreSchema,
 		User:               in.Spec.Spec.DataStoreUsername,
 		Overrides:          in.Spec.WantedPlacement("").Overrides,
-		Restore:            RestoreDigest(in.Spec.Restore),
+		Restore:            digestIn(p, in.Spec.Restore),
+		SkipsSafetyBackup:  in.Spec.Restore != nil && in.Spec.Restore.SkipSafetyBackup,
 		IsRestoreWithdrawn: in.IsRestoreWithdrawn,
 		Retry:              in.Spec.Retry,
-		HasServed:          in.Record.Served,
-	}.withoutWithdrawn(p)
+		HasServed:          in.Record.Served || keys.WereRetained,
+	}.withoutWithdrawn(p).staying(p)
 }
 
 func (in Inputs) arePodsGone() bool { return in.Pods != nil && in.Pods.AreGone() }
@@ -59,8 +69,8 @@ type Result struct {
 	status.Storage
 	// Placement is nil if it could not be read.
 	Placement *plane.Placement
-	// HasData is true if an empty place would be a loss.
-	HasData bool
+	// HasData is true if an empty place would be a loss. IsLeaving is true if another store is asked for.
+	HasData, IsLeaving bool
 	// Hold keeps the pods down and the place unclaimed, and says why. Its state is Unknown if nothing does.
 	Hold plane.Verdict
 	// Restored is the digest of the backup in spec.restore, once that has been restored.
@@ -75,13 +85,13 @@ type step struct {
 }
 
 func (s step) placement() plane.Placement { return s.keys.Placement }
-func (s step) request() Request           { return s.requestFor(s.placement()) }
+func (s step) request() Request           { return s.requestFor(s.keys) }
 func (s step) tenant() datastore.Tenant   { return s.keys.Tenant(s.Spec.Identity) }
 
 // Reconcile makes every transition that can be made now. The keys may come from a cache.
 func (r *Reconciler) Reconcile(ctx context.Context, in Inputs, cached keyring.Keys) Result {
 	key := in.Spec.Self()
-	if request := in.requestFor(cached.Placement); request.isMet(cached.Placement) && !r.Tasks.Has(key) {
+	if request := in.requestFor(cached); request.isMet(cached.Placement) && !r.Tasks.Has(key) {
 		return resultOf(cached.Placement, request, Facts{})
 	}
 	keys, err := r.Keyring.ReadLive(ctx, in.Spec.Identity)
@@ -90,7 +100,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, in Inputs, cached keyring.Ke
 	}
 	for {
 		current := keys.Placement
-		request := in.requestFor(current)
+		request := in.requestFor(keys.Keys)
 		facts := step{Reconciler: r, Inputs: in, keys: keys.Keys}.work(ctx)
 		facts.ArePodsGone = in.arePodsGone()
 		next := Next(current, request, facts)
@@ -120,7 +130,7 @@ func (s step) work(ctx context.Context) Facts {
 	}
 	switch phase := PhaseOf(placement, request, s.arePodsGone()); phase {
 	case v1alpha2.TransferPreparing:
-		return s.prepare()
+		return s.prepare(ctx)
 	case v1alpha2.TransferStopping:
 		return s.awaitPods()
 	case v1alpha2.TransferRechecking:
@@ -133,7 +143,7 @@ func (s step) work(ctx context.Context) Facts {
 }
 
 func resultOf(p plane.Placement, r Request, f Facts) Result {
-	result := Result{Placement: &p, HasData: r.hasData(p)}
+	result := Result{Placement: &p, HasData: r.hasData(p), IsLeaving: p.Store != r.Store}
 	result.Verdict = f.Verdict
 	result.DataStoreName = p.Store
 	if r.needsPodsDown(p) {
@@ -141,8 +151,9 @@ func resultOf(p plane.Placement, r Request, f Facts) Result {
 	}
 	if slices.Contains(p.Restored, r.Restore) {
 		result.Restored = r.Restore
-		result.IsRestored = !r.IsRestoreWithdrawn
+		result.Restore = restoredVerdict(p, r)
 	}
+	result.SafetyBackup = p.SafetyBackup
 	phase := PhaseOf(p, r, f.ArePodsGone)
 	if phase == Settled {
 		return result
@@ -152,4 +163,20 @@ func resultOf(p plane.Placement, r Request, f Facts) Result {
 		result.Transfer.Kind = v1alpha2.TransferRestore
 	}
 	return result
+}
+
+// restoredVerdict is the verdict on a spec.restore that has been acted on.
+func restoredVerdict(p plane.Placement, r Request) plane.Verdict {
+	if r.IsRestoreWithdrawn {
+		return plane.Verdict{}
+	}
+	if r.isSuperseded(p) {
+		return plane.Stall(v1alpha2.ReasonRestoredBefore, "The backup in spec.restore was restored earlier, and another has replaced the data since. "+
+			"To restore it again, name it in spec.restore.source.url with #2, or another new number, at its end. Otherwise remove spec.restore.")
+	}
+	verdict := plane.Succeed(v1alpha2.ReasonRestored, "The backup %s has been restored, and will not be again.", cmp.Or(p.LastRestore.URL, "in spec.restore"))
+	if p.SafetyBackup != "" {
+		verdict.Message += " To undo that, set spec.restore.backupName to " + p.SafetyBackup + "."
+	}
+	return verdict
 }

@@ -5,6 +5,7 @@
 package storage
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/bucket"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -19,6 +21,8 @@ import (
 // A Request is what the spec asks of the data. The Placement has what is in use.
 type Request struct {
 	Store string
+	// IsStoreImplied is true if the spec names no store. That never starts a migration.
+	IsStoreImplied bool
 	// Schema and User are empty if the spec names none.
 	Schema, User string
 	// Overrides name another store, by the resource that it keeps.
@@ -27,21 +31,51 @@ type Request struct {
 	Restore string
 	// IsRestoreWithdrawn is true if only the last good spec names that backup, and the present one does not.
 	IsRestoreWithdrawn bool
+	// SkipsSafetyBackup is that field of spec.restore.
+	SkipsSafetyBackup bool
 	// Retry is the value of the retry annotation.
 	Retry string
-	// HasServed is true once workers may exist.
+	// HasServed is true once workers may exist, or if the keys were retained from a cluster that had served.
 	HasServed bool
 }
 
-// RestoreDigest identifies the backup in spec.restore, and is empty if there is none.
+// RestoreDigest identifies the backup in spec.restore, and is empty if there is none. Of the URL's options, only the endpoint says which file it is.
 func RestoreDigest(restore *v1alpha2.Restore) string {
 	if restore == nil {
 		return ""
 	}
-	// The options say how the file is reached, and not which it is.
+	if restore.BackupName != "" {
+		return kube.Digest([]byte(restore.BackupName))
+	}
+	url, _ := bucket.Parse(restore.Source.URL) // a bad one is refused with the spec
+	file, _, _ := strings.Cut(restore.Source.URL, "?")
+	return kube.Digest([]byte(file), []byte(url.Endpoint()), []byte(fragmentOf(restore)))
+}
+
+// digestsOf are the one that RestoreDigest gives, and the one that stands for the same backup in format 1 of a placement, a claim or a record.
+func digestsOf(restore *v1alpha2.Restore) []string {
+	if restore == nil {
+		return nil
+	}
 	file, _, _ := strings.Cut(restore.Source.URL, "?")
 	_, again, _ := strings.Cut(restore.Source.URL[len(file):], "#")
-	return kube.Digest([]byte(file), []byte(again))
+	return []string{RestoreDigest(restore), kube.Digest([]byte(file), []byte(again))}
+}
+
+// digestIn is the one under which the placement knows the backup in spec.restore, or will.
+func digestIn(p plane.Placement, restore *v1alpha2.Restore) string {
+	for _, digest := range digestsOf(restore) {
+		if digest == p.Transfer.Restore || slices.Contains(p.Restored, digest) {
+			return digest
+		}
+	}
+	return RestoreDigest(restore)
+}
+
+// fragmentOf is what follows the # in the source's URL. A new one restores the same file again.
+func fragmentOf(restore *v1alpha2.Restore) string {
+	_, fragment, _ := strings.Cut(restore.Source.URL, "#")
+	return fragment
 }
 
 // hasData says whether an empty place would be a loss.
@@ -59,10 +93,23 @@ func (r Request) pendingRestore(p plane.Placement) string {
 	return r.Restore
 }
 
+// isSuperseded says whether the backup has been restored, and another since.
+func (r Request) isSuperseded(p plane.Placement) bool {
+	return slices.Contains(p.Restored, r.Restore) && (p.Damaged || p.Restored[len(p.Restored)-1] != r.Restore)
+}
+
 // withoutWithdrawn takes back the change of store that came with a withdrawn restore. Alone, it would start a migration that no one asked for.
 func (r Request) withoutWithdrawn(p plane.Placement) Request {
 	isCalledOff := r.Restore != "" && r.pendingRestore(p) == "" && !slices.Contains(p.Restored, r.Restore)
 	if isCalledOff {
+		r.Store = p.Store
+	}
+	return r
+}
+
+// staying keeps data where it is if the spec names no store, so that a line which is dropped from a manifest moves nothing.
+func (r Request) staying(p plane.Placement) Request {
+	if r.IsStoreImplied && r.hasData(p) {
 		r.Store = p.Store
 	}
 	return r
@@ -99,11 +146,17 @@ func (r Request) withdraws(p plane.Placement) bool {
 	if !p.IsTransferring() {
 		return false
 	}
-	return p.Transfer.To != r.Store || p.Transfer.Restore != r.pendingRestore(p) || len(r.checkNames(p)) > 0
+	waivesSafetyBackup := r.SkipsSafetyBackup && !p.Transfer.SaveAt.IsZero()
+	return p.Transfer.To != r.Store || p.Transfer.Restore != r.pendingRestore(p) || len(r.checkNames(p)) > 0 || waivesSafetyBackup
 }
 
-// attemptKey changes with whatever makes a failed migration worth another try.
-func (r Request) attemptKey() string { return kube.Digest([]byte(r.Store), []byte(r.Retry)) }
+// attemptKey changes with whatever makes a failed transfer worth another try.
+func (r Request) attemptKey(p plane.Placement) string {
+	if restore := r.pendingRestore(p); restore != "" {
+		return kube.Digest([]byte(r.Store), []byte(r.Retry), []byte(restore), fmt.Append(nil, r.SkipsSafetyBackup))
+	}
+	return kube.Digest([]byte(r.Store), []byte(r.Retry))
+}
 
 // isMet says whether there is nothing left to do.
 func (r Request) isMet(p plane.Placement) bool {

@@ -43,16 +43,33 @@ func (s step) workAtRest(ctx context.Context, phase v1alpha2.TransferPhase) Fact
 	case v1alpha2.TransferVerifying:
 		return s.planRestore(ctx)
 	case v1alpha2.TransferPending:
+		if request.IsStoreImplied { // the data is in its place, and stays there once it has served
+			return Facts{}
+		}
 		return s.planMigration(ctx)
 	case v1alpha2.TransferInterrupted:
-		return Facts{Verdict: plane.Stall(v1alpha2.ReasonDataMissing, "A restore was given up after it had begun to replace the data. Set spec.restore again.")}
+		return Facts{Verdict: interrupted(placement)}
 	case v1alpha2.TransferFailed:
-		return Facts{Verdict: plane.Stall(v1alpha2.ReasonMigrationFailed,
-			"The migration to DataStore %s failed, and %s serves on. To try again, give the annotation %s a new value. The cause: %s",
-			request.Store, placement.Store, v1alpha2.RetryAnnotation, placement.Failed.Message)}
+		return Facts{Verdict: failed(placement, request)}
 	default:
 		return Facts{Verdict: notErased}
 	}
+}
+
+func interrupted(p plane.Placement) plane.Verdict {
+	verdict := plane.Stall(v1alpha2.ReasonDataMissing, "A restore was given up after it had begun to replace the data. Set spec.restore again.")
+	if p.SafetyBackup != "" {
+		verdict.Message += " The data from before it is in Backup " + p.SafetyBackup + "."
+	}
+	return verdict
+}
+
+func failed(p plane.Placement, r Request) plane.Verdict {
+	if r.pendingRestore(p) != "" {
+		return plane.Stall(v1alpha2.ReasonSafetyBackupFailed, "The cluster serves on its own data. To try again, give the annotation %s a new value. %s", v1alpha2.RetryAnnotation, p.Failed.Message)
+	}
+	return plane.Stall(v1alpha2.ReasonMigrationFailed, "The migration to DataStore %s failed, and %s serves on. To try again, give the annotation %s a new value. The cause: %s",
+		r.Store, p.Store, v1alpha2.RetryAnnotation, p.Failed.Message)
 }
 
 // dropIfUnused says whether the place in use was never granted, and then removes any reservation of it.

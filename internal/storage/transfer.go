@@ -18,8 +18,17 @@ const stopTimeout = 10 * time.Minute
 
 // prepare is the work of Preparing: all that can be done while the source serves.
 // The task keeps its turn, so that no transfer has to queue once its API is down.
-func (s step) prepare() Facts {
-	preparing := s.runTask(v1alpha2.TransferPreparing, "", s.prepareTarget)
+func (s step) prepare(ctx context.Context) Facts {
+	safety, err := s.locateSafetyFile(ctx)
+	if err != nil {
+		return Facts{Verdict: plane.VerdictOf(err)}
+	}
+	preparing := s.runTask(v1alpha2.TransferPreparing, s.inputsOf(safety), func(ctx context.Context, _ *task.Progress) error {
+		if err := s.proveSafetyFile(ctx, safety); err != nil {
+			return err
+		}
+		return s.prepareTarget(ctx)
+	})
 	return s.factsOf(preparing, "The target is being prepared, or other transfers come first.")
 }
 
@@ -44,14 +53,24 @@ func waitUntilReplaced(ctx context.Context, _ *task.Progress) error {
 
 // recheck is the work of Rechecking: everything that can fail before a restore erases the data.
 func (s step) recheck(ctx context.Context) Facts {
-	from, err := s.locate(ctx, s.Spec)
+	from, err := s.locateChosen(ctx)
 	if err != nil {
 		return Facts{Verdict: plane.VerdictOf(err)}
 	}
-	checking := s.runTask(v1alpha2.TransferRechecking, s.inputsOf(from), func(ctx context.Context, _ *task.Progress) error {
-		return s.recheckBackup(ctx, from)
-	})
-	return s.factsOf(checking, "The API is down. The backup is being read once more, and the data has not been touched.")
+	safety, err := s.locateSafetyFile(ctx)
+	if err != nil {
+		return Facts{Verdict: plane.VerdictOf(err)}
+	}
+	checking := s.Tasks.Run(s.Spec.Self(), s.taskOf(v1alpha2.TransferRechecking, s.inputsOf(from), func(ctx context.Context, progress *task.Progress) (outcome Outcome, err error) {
+		login, err := s.recheckBackup(ctx, from)
+		if err == nil {
+			outcome.SafetyBackup, err = s.saveFirst(ctx, safety, login, progress)
+		}
+		return outcome, err
+	}))
+	facts := s.factsOf(checking, "The API is down. The backup is being read once more, and the present data is being saved. It has not been touched.")
+	facts.SafetyBackup = checking.Result.SafetyBackup
+	return facts
 }
 
 // copy is the work of Copying.
@@ -59,7 +78,7 @@ func (s step) copy(ctx context.Context) Facts {
 	transfer := s.placement().Transfer
 	inputs, work := "", s.copyFromSource
 	if transfer.Restore != "" {
-		from, err := s.locate(ctx, s.Spec)
+		from, err := s.locateChosen(ctx)
 		if err != nil {
 			return Facts{Verdict: plane.VerdictOf(err)}
 		}
@@ -84,22 +103,27 @@ func (s step) inputsOf(from backup.Location) string {
 	return kube.Digest([]byte(from.URL), []byte(from.SecretVersions), []byte(s.Spec.Retry))
 }
 
-// runTask runs the work of one phase of the transfer. A restore's is tried until it succeeds, and a migration's once.
-func (s step) runTask(phase v1alpha2.TransferPhase, inputs string, work func(context.Context, *task.Progress) error) task.Status[VerifiedBackup] {
+// runTask runs the work of a phase that has no result.
+func (s step) runTask(phase v1alpha2.TransferPhase, inputs string, work func(context.Context, *task.Progress) error) task.Status[Outcome] {
+	return s.Tasks.Run(s.Spec.Self(), s.taskOf(phase, inputs, func(ctx context.Context, progress *task.Progress) (Outcome, error) {
+		return Outcome{}, work(ctx, progress)
+	}))
+}
+
+// taskOf is the task of one phase of the transfer. A restore's is tried until it succeeds, and a migration's once.
+func (s step) taskOf(phase v1alpha2.TransferPhase, inputs string, work func(context.Context, *task.Progress) (Outcome, error)) task.Task[Outcome] {
 	transfer := s.placement().Transfer
-	return s.Tasks.Run(s.Spec.Self(), task.Task[VerifiedBackup]{
+	return task.Task[Outcome]{
 		Name:      string(phase),
 		ID:        transfer.ID + string(phase),
 		Inputs:    cmp.Or(inputs, s.Spec.Retry),
 		Retries:   transfer.Restore != "",
 		KeepsTurn: phase != v1alpha2.TransferCopying,
-		Work: func(ctx context.Context, progress *task.Progress) (VerifiedBackup, error) {
-			return VerifiedBackup{}, work(ctx, progress)
-		},
-	})
+		Work:      work,
+	}
 }
 
-func (s step) factsOf(running task.Status[VerifiedBackup], progress string) Facts {
+func (s step) factsOf(running task.Status[Outcome], progress string) Facts {
 	return Facts{
 		HasSucceeded: running.HasSucceeded(),
 		HasFailed:    running.HasEnded && running.Err != nil,

@@ -88,6 +88,7 @@ var builtinKinds = func() meta.RESTMapper {
 		}
 	}
 	add(meta.RESTScopeNamespace, "", "ConfigMap", "Secret", "Pod", "Service", "ServiceAccount", "Endpoints")
+	add(meta.RESTScopeRoot, "", "Node")
 	add(meta.RESTScopeNamespace, "apps", "Deployment", "DaemonSet")
 	add(meta.RESTScopeNamespace, "discovery.k8s.io", "EndpointSlice")
 	add(meta.RESTScopeNamespace, "rbac.authorization.k8s.io", "Role", "RoleBinding")

@@ -203,8 +203,7 @@ func servingHosts(p *plane.Plane, exposure plane.Exposure) []string {
 func encryptionConfig(sources fileSources) ([]byte, error) {
 	box := &apiserverv1.SecretboxConfiguration{}
 	for _, key := range sources.keys.Encryption {
-		// Each stored value names its key, so the name must not depend on the key's place in the list.
-		box.Keys = append(box.Keys, apiserverv1.Key{Name: kube.Digest(key)[:8], Secret: base64.StdEncoding.EncodeToString(key)})
+		box.Keys = append(box.Keys, apiserverv1.Key{Name: keyName(key), Secret: base64.StdEncoding.EncodeToString(key)})
 	}
 	return yaml.Marshal(apiserverv1.EncryptionConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: "apiserver.config.k8s.io/v1", Kind: "EncryptionConfiguration"},

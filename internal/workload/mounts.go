@@ -30,7 +30,11 @@ func mountOf(mounts []corev1.VolumeMount, file string) (innermost corev1.VolumeM
 
 // usersVolume is the one of that name in extraVolumes. It is empty if there is none.
 func usersVolume(p *plane.Plane, name string) corev1.Volume {
-	for _, volume := range p.Spec.Deployment.ExtraVolumes {
+	return volumeNamed(p.Spec.Deployment.ExtraVolumes, name)
+}
+
+func volumeNamed(volumes []corev1.Volume, name string) corev1.Volume {
+	for _, volume := range volumes {
 		if volume.Name == name {
 			return volume
 		}

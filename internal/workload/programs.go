@@ -47,7 +47,7 @@ func keySetURL(extra []string, defaultIssuer string) string {
 func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {
 	issuer := "https://kubernetes.default.svc." + p.Network.Domain
 	flags := args.Flags{
-		args.Default("encryption-provider-config", pkiFile(encryptionFile)),
+		args.Default(encryptionFlag, pkiFile(encryptionFile)),
 
 		args.Fixed("secure-port", strconv.Itoa(plane.APIServerPort)),
 		args.Only("bind-address", "0.0.0.0", "::"),

@@ -10,6 +10,10 @@ const (
 	CompleteCondition = "Complete"
 	// ScheduledLabel marks a Backup that a schedule has made with the time at which it was due.
 	ScheduledLabel = "hangar.cluster.x-k8s.io/scheduled"
+	// ClusterIDLabel is the lasting id of the cluster that a Backup is of. One that is made again under the same name has another.
+	ClusterIDLabel = "hangar.cluster.x-k8s.io/cluster-id"
+	// FileAnnotation describes a complete Backup's file, as versioned JSON. It outlives the status, which a restore of the object loses.
+	FileAnnotation = "hangar.cluster.x-k8s.io/file"
 )
 
 // Backup is one backup of one control plane. Deleting it leaves the file where it is.
@@ -25,6 +29,7 @@ const (
 // +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.conditions[?(@.type=="Complete")].reason`
 // +kubebuilder:printcolumn:name="Keys",type=integer,JSONPath=".status.keys"
 // +kubebuilder:printcolumn:name="Size",type=string,JSONPath=".status.size"
+// +kubebuilder:printcolumn:name="Taken",type=date,JSONPath=".status.takenAt"
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
 // +kubebuilder:printcolumn:name="URL",type=string,JSONPath=".status.url",priority=1
 type Backup struct {

@@ -19,10 +19,19 @@ const (
 	// ServedAnnotation marks a DataStore that has held data, so that a restored one waits for its keys and makes none.
 	ServedAnnotation = "hangar.cluster.x-k8s.io/served"
 
+	// RestoreSnapshotAnnotation names a snapshot that replaces all of a managed etcd's data, once for each new value.
+	RestoreSnapshotAnnotation = "hangar.cluster.x-k8s.io/restore-snapshot"
+	// RaiseRevisionAnnotation restarts a managed etcd at a revision from the clock, once for each new value.
+	RaiseRevisionAnnotation = "hangar.cluster.x-k8s.io/raise-revision"
+
 	// ReadyCondition is true while the store answers requests and keeps its tenants apart.
 	ReadyCondition = "Ready"
 	// SpaceAvailableCondition turns false before the store is full, and says so once it is.
 	SpaceAvailableCondition = "SpaceAvailable"
+	// SnapshottedCondition is true while a managed etcd has a recent snapshot.
+	SnapshottedCondition = "Snapshotted"
+	// MembersApartCondition is true while each member of a managed etcd has a node of its own.
+	MembersApartCondition = "MembersApart"
 	// StalledCondition is true while a person must act.
 	StalledCondition = "Stalled"
 )
@@ -72,6 +81,8 @@ const (
 // +kubebuilder:validation:XValidation:rule="!has(self.managed) || self.driver == 'etcd' && !has(self.tlsConfig)",message="is always etcd, with certificates of its own",fieldPath=".managed"
 // +kubebuilder:validation:XValidation:rule="has(self.basicAuth) == (self.driver != 'etcd')",message="is needed by PostgreSQL and MySQL, and not taken by etcd",fieldPath=".basicAuth"
 // +kubebuilder:validation:XValidation:rule="self.driver != 'etcd' || !has(self.sql)",message="is not taken by etcd",fieldPath=".sql"
+// +kubebuilder:validation:XValidation:rule="!has(self.sql) || !has(self.sql.plainText) || !self.sql.plainText || !has(self.tlsConfig)",message="cannot be set beside tlsConfig",fieldPath=".sql.plainText"
+// +kubebuilder:validation:XValidation:rule="!has(self.sql) || !has(self.sql.verifyCAOnly) || !self.sql.verifyCAOnly || has(self.tlsConfig) && self.driver == 'PostgreSQL'",message="needs tlsConfig, and PostgreSQL: kine has no such mode for MySQL",fieldPath=".sql.verifyCAOnly"
 // +kubebuilder:validation:XValidation:rule="self.driver == 'etcd' || !has(self.endpoints) || size(self.endpoints) == 1",message="must be one address, which leads to the primary",fieldPath=".endpoints"
 // +kubebuilder:validation:XValidation:rule="self.driver != 'etcd' || has(self.managed) || has(self.tlsConfig) && has(self.tlsConfig.clientCertificate) && has(self.tlsConfig.certificateAuthority.privateKey)",message="needs certificateAuthority.privateKey and clientCertificate for etcd",fieldPath=".tlsConfig"
 type DataStoreSpec struct {
@@ -92,7 +103,7 @@ type DataStoreSpec struct {
 	// BasicAuth is the login of an SQL administrator, who may make databases and logins. No tenant is given it.
 	BasicAuth *BasicAuth `json:"basicAuth,omitempty"`
 
-	// TLSConfig verifies the database. Without it, an SQL database is reached in plain text.
+	// TLSConfig verifies the database. Without it, an SQL database must have a certificate from a public CA.
 	TLSConfig *TLSConfig `json:"tlsConfig,omitempty"`
 
 	// SQL holds the settings that only PostgreSQL and MySQL have.
@@ -102,10 +113,35 @@ type DataStoreSpec struct {
 	// +kubebuilder:validation:MaxItems=1000
 	// +kubebuilder:validation:items:Pattern=`^([a-z0-9-]{1,63}|[a-z0-9-]{0,62}\*)$`
 	AllowedNamespaces []string `json:"allowedNamespaces,omitempty"`
+
+	// Backup backs up each tenant here that has no schedule of its own. Its Secrets are in the namespace hangar-storage.
+	Backup *TenantBackups `json:"backup,omitempty"`
+}
+
+// TenantBackups is a DataStore's schedule for its tenants.
+type TenantBackups struct {
+	// Schedule is a cron expression of five fields, in UTC.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=256
+	Schedule string `json:"schedule"`
+
+	// Keep is how many backups of each tenant are kept. Unset means 24.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000
+	Keep int32 `json:"keep,omitempty"`
+
+	// Destination is the folder to write to. Each tenant gets a folder of its own in it.
+	Destination Location `json:"destination"`
 }
 
 // SQLSettings configure a PostgreSQL or MySQL store.
 type SQLSettings struct {
+	// PlainText turns TLS off. Every password and every object can then be read on the network.
+	PlainText bool `json:"plainText,omitempty"`
+
+	// VerifyCAOnly accepts any certificate of tlsConfig's CA, whatever host it names. It is for PostgreSQL servers whose certificates name none.
+	VerifyCAOnly bool `json:"verifyCAOnly,omitempty"`
+
 	// ConnectionLimit is the most connections that one tenant's login may have open. Unset means 70.
 	// Each pod opens up to 10, a rollout doubles the pods, and a backup takes as many as one pod.
 	// +kubebuilder:validation:Minimum=10
@@ -184,6 +220,10 @@ type ManagedEtcd struct {
 	// +kubebuilder:validation:MaxLength=512
 	Image string `json:"image,omitempty"`
 
+	// Snapshots says how the whole store is copied to a fourth volume.
+	// +optional
+	Snapshots Snapshots `json:"snapshots,omitempty,omitzero"`
+
 	// Resources replace the members' default requests.
 	// +optional
 	Resources corev1.ResourceRequirements `json:"resources,omitempty,omitzero"`
@@ -199,6 +239,18 @@ type ManagedEtcd struct {
 
 	// TopologySpreadConstraints are copied to the members' pods. One without a labelSelector selects the members.
 	TopologySpreadConstraints []corev1.TopologySpreadConstraint `json:"topologySpreadConstraints,omitempty"`
+}
+
+// Snapshots is the schedule of a managed etcd's snapshots.
+type Snapshots struct {
+	// IntervalSeconds is the time between two snapshots. Unset means an hour.
+	// +kubebuilder:validation:Minimum=10
+	IntervalSeconds int32 `json:"intervalSeconds,omitempty"`
+
+	// Keep is how many are kept, as far as the volume holds them. Unset means 24.
+	// +kubebuilder:validation:Minimum=2
+	// +kubebuilder:validation:Maximum=200
+	Keep int32 `json:"keep,omitempty"`
 }
 
 // DataStoreStatus is what Hangar last saw.
@@ -224,6 +276,13 @@ type DataStoreStatus struct {
 
 	// Access is a digest of the addresses and the CA that tenants are given. When it changes, their pods are replaced.
 	Access string `json:"access,omitempty"`
+
+	// Snapshots names those of a managed etcd, newest first. Each name starts with the time in UTC.
+	// +listType=atomic
+	Snapshots []string `json:"snapshots,omitempty"`
+
+	// RevisionRaisedAt is when Hangar last raised the revision, and had the tenants restart.
+	RevisionRaisedAt *metav1.Time `json:"revisionRaisedAt,omitempty"`
 
 	// ReadyMembers counts the members of a managed etcd that are ready.
 	// +optional

@@ -985,9 +985,9 @@ spec:
                     type: object
                 type: object
               dataStoreName:
-                description: DataStoreName is the DataStore that holds the cluster's
-                  data. Empty means "default". A change migrates the data, and the
-                  API is down meanwhile.
+                description: |-
+                  DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
+                  A change migrates the data, and the API is down meanwhile.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -4444,7 +4444,7 @@ spec:
                   requireEndpoint:
                     description: |-
                       RequireEndpoint holds initialization back until the endpoint answers as this cluster.
-                      Unset means true with the strategy Adopt, and otherwise false.
+                      Unset means true with the strategy Adopt. False also keeps an endpoint that stops answering from turning Available false.
                     nullable: true
                     type: boolean
                 type: object
@@ -4528,9 +4528,31 @@ spec:
                   A new control plane gets the backup's keys too.
                 nullable: true
                 properties:
+                  backupName:
+                    description: BackupName is a complete Backup in this namespace,
+                      in place of source.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  identity:
+                    description: |-
+                      Identity says whose keys a new control plane gets. Keep takes the backup's, so the original's workers, kubeconfigs and tokens are accepted.
+                      New makes its own. Unset means Keep if the endpoint is the backup's, and otherwise stalls.
+                    enum:
+                    - Keep
+                    - New
+                    type: string
+                  skipSafetyBackup:
+                    description: SkipSafetyBackup erases the present data without
+                      saving it first.
+                    nullable: true
+                    type: boolean
                   source:
                     description: Source is one backup, as a Backup's status.url names
-                      it.
+                      it. A path that ends in a slash means the newest backup in that
+                      folder, chosen once.
+                    nullable: true
                     properties:
                       encryptionSecretName:
                         description: EncryptionSecretName holds, under "key", an age
@@ -4554,9 +4576,10 @@ spec:
                     - secretName
                     - url
                     type: object
-                required:
-                - source
                 type: object
+                x-kubernetes-validations:
+                - message: needs either source or backupName
+                  rule: has(self.source) != has(self.backupName)
               rollout:
                 description: Rollout replaces the pods although nothing else has changed.
                 nullable: true
@@ -4830,6 +4853,24 @@ spec:
                 description: Initialized repeats initialization.controlPlaneInitialized,
                   for tools that were written for v1alpha1.
                 type: boolean
+              lastBackup:
+                description: LastBackup is the newest complete Backup of this cluster.
+                properties:
+                  name:
+                    description: Name is the Backup's.
+                    type: string
+                  takenAt:
+                    description: TakenAt is the moment that it holds.
+                    format: date-time
+                    type: string
+                  url:
+                    description: URL is its file's.
+                    type: string
+                required:
+                - name
+                - takenAt
+                - url
+                type: object
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
                   this status describes.
@@ -4895,6 +4936,10 @@ spec:
               storage:
                 description: Storage is how the cluster's data stands.
                 properties:
+                  safetyBackupName:
+                    description: SafetyBackupName is the Backup of the data that the
+                      last restore replaced. Restoring it undoes that restore.
+                    type: string
                   transfer:
                     description: Transfer is present while a migration or a restore
                       is asked for and has not ended.
@@ -5926,9 +5971,9 @@ spec:
                     type: object
                 type: object
               dataStoreName:
-                description: DataStoreName is the DataStore that holds the cluster's
-                  data. Empty means "default". A change migrates the data, and the
-                  API is down meanwhile.
+                description: |-
+                  DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
+                  A change migrates the data, and the API is down meanwhile.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -9385,7 +9430,7 @@ spec:
                   requireEndpoint:
                     description: |-
                       RequireEndpoint holds initialization back until the endpoint answers as this cluster.
-                      Unset means true with the strategy Adopt, and otherwise false.
+                      Unset means true with the strategy Adopt. False also keeps an endpoint that stops answering from turning Available false.
                     nullable: true
                     type: boolean
                 type: object
@@ -9469,9 +9514,31 @@ spec:
                   A new control plane gets the backup's keys too.
                 nullable: true
                 properties:
+                  backupName:
+                    description: BackupName is a complete Backup in this namespace,
+                      in place of source.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  identity:
+                    description: |-
+                      Identity says whose keys a new control plane gets. Keep takes the backup's, so the original's workers, kubeconfigs and tokens are accepted.
+                      New makes its own. Unset means Keep if the endpoint is the backup's, and otherwise stalls.
+                    enum:
+                    - Keep
+                    - New
+                    type: string
+                  skipSafetyBackup:
+                    description: SkipSafetyBackup erases the present data without
+                      saving it first.
+                    nullable: true
+                    type: boolean
                   source:
                     description: Source is one backup, as a Backup's status.url names
-                      it.
+                      it. A path that ends in a slash means the newest backup in that
+                      folder, chosen once.
+                    nullable: true
                     properties:
                       encryptionSecretName:
                         description: EncryptionSecretName holds, under "key", an age
@@ -9495,9 +9562,10 @@ spec:
                     - secretName
                     - url
                     type: object
-                required:
-                - source
                 type: object
+                x-kubernetes-validations:
+                - message: needs either source or backupName
+                  rule: has(self.source) != has(self.backupName)
               rollout:
                 description: Rollout replaces the pods although nothing else has changed.
                 nullable: true
@@ -9771,6 +9839,24 @@ spec:
                 description: Initialized repeats initialization.controlPlaneInitialized,
                   for tools that were written for v1alpha1.
                 type: boolean
+              lastBackup:
+                description: LastBackup is the newest complete Backup of this cluster.
+                properties:
+                  name:
+                    description: Name is the Backup's.
+                    type: string
+                  takenAt:
+                    description: TakenAt is the moment that it holds.
+                    format: date-time
+                    type: string
+                  url:
+                    description: URL is its file's.
+                    type: string
+                required:
+                - name
+                - takenAt
+                - url
+                type: object
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
                   this status describes.
@@ -9836,6 +9922,10 @@ spec:
               storage:
                 description: Storage is how the cluster's data stands.
                 properties:
+                  safetyBackupName:
+                    description: SafetyBackupName is the Backup of the data that the
+                      last restore replaced. Restoring it undoes that restore.
+                    type: string
                   transfer:
                     description: Transfer is present while a migration or a restore
                       is asked for and has not ended.

@@ -21,7 +21,10 @@ rules:
   - ""
   resources:
   - persistentvolumeclaims
+  - pods
+  - secrets
   verbs:
+  - create
   - delete
   - get
   - list
@@ -30,11 +33,8 @@ rules:
 - apiGroups:
   - ""
   resources:
-  - pods
-  - secrets
+  - persistentvolumes
   verbs:
-  - create
-  - delete
   - get
   - list
   - patch
@@ -135,6 +135,14 @@ rules:
   - patch
 - apiGroups:
   - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+  - get
+  - patch
+- apiGroups:
+  - coordination.k8s.io
   resourceNames:
   - kamaji.controlplane.cluster.x-k8s.io
   resources:
@@ -188,6 +196,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - hangar.cluster.x-k8s.io

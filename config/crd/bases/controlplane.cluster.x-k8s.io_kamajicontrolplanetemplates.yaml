@@ -981,9 +981,9 @@ spec:
                             type: object
                         type: object
                       dataStoreName:
-                        description: DataStoreName is the DataStore that holds the
-                          cluster's data. Empty means "default". A change migrates
-                          the data, and the API is down meanwhile.
+                        description: |-
+                          DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
+                          A change migrates the data, and the API is down meanwhile.
                         maxLength: 253
                         nullable: true
                         type: string
@@ -4454,7 +4454,7 @@ spec:
                           requireEndpoint:
                             description: |-
                               RequireEndpoint holds initialization back until the endpoint answers as this cluster.
-                              Unset means true with the strategy Adopt, and otherwise false.
+                              Unset means true with the strategy Adopt. False also keeps an endpoint that stops answering from turning Available false.
                             nullable: true
                             type: boolean
                         type: object
@@ -5672,9 +5672,9 @@ spec:
                             type: object
                         type: object
                       dataStoreName:
-                        description: DataStoreName is the DataStore that holds the
-                          cluster's data. Empty means "default". A change migrates
-                          the data, and the API is down meanwhile.
+                        description: |-
+                          DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
+                          A change migrates the data, and the API is down meanwhile.
                         maxLength: 253
                         nullable: true
                         type: string
@@ -9145,7 +9145,7 @@ spec:
                           requireEndpoint:
                             description: |-
                               RequireEndpoint holds initialization back until the endpoint answers as this cluster.
-                              Unset means true with the strategy Adopt, and otherwise false.
+                              Unset means true with the strategy Adopt. False also keeps an endpoint that stops answering from turning Available false.
                             nullable: true
                             type: boolean
                         type: object

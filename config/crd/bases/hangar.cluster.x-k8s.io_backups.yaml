@@ -33,6 +33,9 @@ spec:
     - jsonPath: .status.size
       name: Size
       type: string
+    - jsonPath: .status.takenAt
+      name: Taken
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

@@ -78,6 +78,55 @@ spec:
                 maxItems: 1000
                 nullable: true
                 type: array
+              backup:
+                description: Backup backs up each tenant here that has no schedule
+                  of its own. Its Secrets are in the namespace hangar-storage.
+                nullable: true
+                properties:
+                  destination:
+                    description: Destination is the folder to write to. Each tenant
+                      gets a folder of its own in it.
+                    properties:
+                      encryptionSecretName:
+                        description: EncryptionSecretName holds, under "key", an age
+                          identity or a passphrase of at least 32 characters.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      secretName:
+                        description: SecretName holds the credentials for the store.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      url:
+                        description: URL is s3://bucket/path, gs://bucket/path or
+                          azblob://container/path, with options after a question mark.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - encryptionSecretName
+                    - secretName
+                    - url
+                    type: object
+                  keep:
+                    description: Keep is how many backups of each tenant are kept.
+                      Unset means 24.
+                    format: int32
+                    maximum: 1000
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  schedule:
+                    description: Schedule is a cron expression of five fields, in
+                      UTC.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                required:
+                - destination
+                - schedule
+                type: object
               basicAuth:
                 description: BasicAuth is the login of an SQL administrator, who may
                   make databases and logins. No tenant is given it.
@@ -684,6 +733,27 @@ spec:
                       etcd's quota is two fifths of it, and at most 8Gi.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
+                  snapshots:
+                    description: Snapshots says how the whole store is copied to a
+                      fourth volume.
+                    nullable: true
+                    properties:
+                      intervalSeconds:
+                        description: IntervalSeconds is the time between two snapshots.
+                          Unset means an hour.
+                        format: int32
+                        minimum: 10
+                        nullable: true
+                        type: integer
+                      keep:
+                        description: Keep is how many are kept, as far as the volume
+                          holds them. Unset means 24.
+                        format: int32
+                        maximum: 200
+                        minimum: 2
+                        nullable: true
+                        type: integer
+                    type: object
                   storageClassName:
                     description: |-
                       StorageClassName is the class of the members' volumes. Unset means the cluster's default class.
@@ -780,6 +850,11 @@ spec:
                     minimum: 10
                     nullable: true
                     type: integer
+                  plainText:
+                    description: PlainText turns TLS off. Every password and every
+                      object can then be read on the network.
+                    nullable: true
+                    type: boolean
                   resources:
                     description: Resources replace the default requests of the kine
                       that Hangar starts for a backup or a migration.
@@ -816,10 +891,16 @@ spec:
                           x-kubernetes-int-or-string: true
                         type: object
                     type: object
+                  verifyCAOnly:
+                    description: VerifyCAOnly accepts any certificate of tlsConfig's
+                      CA, whatever host it names. It is for PostgreSQL servers whose
+                      certificates name none.
+                    nullable: true
+                    type: boolean
                 type: object
               tlsConfig:
                 description: TLSConfig verifies the database. Without it, an SQL database
-                  is reached in plain text.
+                  must have a certificate from a public CA.
                 nullable: true
                 properties:
                   certificateAuthority:
@@ -986,6 +1067,15 @@ spec:
             - fieldPath: .sql
               message: is not taken by etcd
               rule: self.driver != 'etcd' || !has(self.sql)
+            - fieldPath: .sql.plainText
+              message: cannot be set beside tlsConfig
+              rule: '!has(self.sql) || !has(self.sql.plainText) || !self.sql.plainText
+                || !has(self.tlsConfig)'
+            - fieldPath: .sql.verifyCAOnly
+              message: 'needs tlsConfig, and PostgreSQL: kine has no such mode for
+                MySQL'
+              rule: '!has(self.sql) || !has(self.sql.verifyCAOnly) || !self.sql.verifyCAOnly
+                || has(self.tlsConfig) && self.driver == ''PostgreSQL'''
             - fieldPath: .endpoints
               message: must be one address, which leads to the primary
               rule: self.driver == 'etcd' || !has(self.endpoints) || size(self.endpoints)
@@ -1068,6 +1158,11 @@ spec:
                   are ready.
                 format: int32
                 type: integer
+              revisionRaisedAt:
+                description: RevisionRaisedAt is when Hangar last raised the revision,
+                  and had the tenants restart.
+                format: date-time
+                type: string
               size:
                 anyOf:
                 - type: integer
@@ -1076,6 +1171,13 @@ spec:
                   of its Quota.
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
+              snapshots:
+                description: Snapshots names those of a managed etcd, newest first.
+                  Each name starts with the time in UTC.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               tenants:
                 description: Tenants counts the control planes that have data in the
                   store, retained ones included.

@@ -41,6 +41,10 @@ func (c *Catalog) accessTo(ctx context.Context, store *hangarv1.DataStore) (acce
 		access.User = strings.TrimRight(string(read("basicAuth.username", login.Username)), "\r\n")
 		access.Password = strings.TrimRight(string(read("basicAuth.password", login.Password)), "\r\n")
 	}
+	if settings := store.Spec.SQL; settings != nil {
+		access.IsPlainText = settings.PlainText
+		access.VerifiesCAOnly = settings.VerifyCAOnly
+	}
 	config := store.Spec.TLSConfig
 	if config == nil {
 		return access, err

@@ -209,7 +209,11 @@ func (c *Catalog) HoldsNothing(ctx context.Context, name string) (bool, error) {
 	if store != nil && store.Spec.Managed == nil {
 		return !metav1.HasAnnotation(store.ObjectMeta, hangarv1.ServedAnnotation), nil
 	}
-	formed, err := managed.Etcd{Store: name}.HasFormed(ctx, c.host)
+	members := managed.Etcd{Store: name}
+	if store != nil {
+		members = managed.For(store)
+	}
+	formed, err := members.HasFormed(ctx, c.host)
 	return !formed, err
 }
 
@@ -230,7 +234,7 @@ func (c *Catalog) Sweep(ctx context.Context, store Store) error {
 			cluster, err = kube.GetLive[clusterv1.Cluster](ctx, c.host, key)
 		}
 		if cluster == nil && err == nil {
-			err = store.Release(ctx, owner)
+			_, err = store.Release(ctx, owner)
 		}
 	}
 	return err

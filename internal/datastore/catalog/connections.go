@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -47,7 +46,7 @@ func (c *Catalog) Open(ctx context.Context, store *hangarv1.DataStore) (Store, e
 	if err != nil {
 		return Store{}, fmt.Errorf("encoding spec.sql: %w", err)
 	}
-	given := kube.Digest(fmt.Append(nil, access.Endpoints, access.Issuer != nil), access.Credential.CA)
+	given := kube.Digest(fmt.Append(nil, access.Endpoints, access.Issuer != nil, access.IsPlainText, access.VerifiesCAOnly), access.Credential.CA)
 	settings := kube.Digest([]byte(given), []byte(store.UID), access.Credential.Client.Cert, []byte(access.User), []byte(access.Password), sqlSettings)
 
 	c.mutex.Lock()
@@ -81,7 +80,10 @@ func (c *Catalog) connect(object *hangarv1.DataStore, access datastore.Access) (
 			return Store{}, err
 		}
 	}
-	owners := controlPlanes{c.host}
+	owners := controlPlanes{host: c.host}
+	if !isManaged {
+		owners.home = object.UID
+	}
 	if object.Spec.Driver == hangarv1.DriverEtcd {
 		store.Etcd, err = etcd.Open(c.host.Network, access, owners, isManaged)
 		if err != nil {
@@ -99,14 +101,6 @@ func (c *Catalog) connect(object *hangarv1.DataStore, access datastore.Access) (
 	store.SQL, err = sql.Open(c.host.Network, object.Spec.Driver, access, owners, settings.ConnectionLimit, bridges.Open)
 	store.Store = store.SQL
 	return store, err
-}
-
-// controlPlanes implements datastore.Owners.
-type controlPlanes struct{ host kube.Host }
-
-func (c controlPlanes) Exists(ctx context.Context, name string, owner types.UID) (bool, error) {
-	kcp, err := kube.GetLive[v1alpha2.KamajiControlPlane](ctx, c.host, types.NamespacedName{Namespace: path.Dir(name), Name: path.Base(name)})
-	return kcp != nil && kcp.UID == owner, err
 }
 
 // etcdsThatTrust lists the other open etcds that trust a CA. It leaves out one that is down and has been given up,

@@ -138,6 +138,17 @@ func (b backend) Grant(ctx context.Context, login datastore.Login) error {
 	return nil
 }
 
+func (b backend) IsRevisionShared() bool { return true }
+
+// Pass raises nothing: that is up to the store's controller.
+func (b backend) Pass(ctx context.Context, login datastore.Login, floor int64) error {
+	revision, err := b.Revision(ctx, login.Tenant)
+	if err == nil && revision < floor {
+		return plane.Retry(v1alpha2.ReasonWentBack, "The store has gone back in time. The pods start again once its revision has been raised.")
+	}
+	return err
+}
+
 func (b backend) Erase(ctx context.Context, schema, user string) error {
 	if _, err := b.client.UserDelete(ctx, user); ignoring(err, rpctypes.ErrUserNotFound) != nil {
 		return err

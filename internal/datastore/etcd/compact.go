@@ -16,7 +16,9 @@ const (
 	usualHistory = 5 * time.Minute
 	// shortHistory is kept while the store is nearly full.
 	shortHistory = time.Minute
-	compactEvery = time.Minute
+	// externalHistory is kept in an etcd that someone else runs. It is long, so that the owner's own compaction comes first, if there is one.
+	externalHistory = time.Hour
+	compactEvery    = time.Minute
 	// readersPrefix has a key for each backup or migration that reads. It is in the store, since several managers may share that.
 	readersPrefix = "hangar/readers/"
 	// readerSeconds is how long such a key outlives a manager that has died.
@@ -47,7 +49,9 @@ func (h *history) due(now time.Time, revision int64, keep time.Duration) (old in
 // Compact drops old history, which tenants may not do. While a backup or a migration reads, it leaves that to etcd's own, later, compaction.
 func (s *Store) Compact(ctx context.Context, space Space, now time.Time) error {
 	keep := usualHistory
-	if space.IsTight() {
+	if !s.isManaged {
+		keep = externalHistory
+	} else if space.IsTight() {
 		keep = shortHistory
 	}
 	revision, isDue := s.history.due(now, space.Revision, keep)
@@ -67,9 +71,6 @@ func (s *Store) Compact(ctx context.Context, space Space, now time.Time) error {
 // holdHistory keeps every manager from compacting until release is called. A full store takes no such note, and can be read all the same.
 func (s *Store) holdHistory(ctx context.Context) (release func(), err error) {
 	release = func() {}
-	if !s.isManaged {
-		return release, nil
-	}
 	var lease *clientv3.LeaseGrantResponse
 	err = s.attempt(ctx, func(ctx context.Context) (err error) {
 		lease, err = s.client.Grant(ctx, readerSeconds)

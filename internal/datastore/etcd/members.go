@@ -1,12 +1,19 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // A Member is one of an etcd's servers. Its ClientURL is empty until it has started.
@@ -68,4 +75,30 @@ func (s *Store) Promote(ctx context.Context, members []Member, id uint64) error 
 		_, err = leader.MemberPromote(ctx, id)
 		return ignoring(err, rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrMemberNotLearner)
 	})
+}
+
+// Agree says whether those members hold the same data. Each reads its whole database for that.
+func (s *Store) Agree(ctx context.Context, members []Member) (bool, error) {
+	const hashTimeout = time.Minute
+	revision, err := s.Revision(ctx, datastore.Tenant{})
+	if err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
+	defer cancel()
+	var first *clientv3.HashKVResponse
+	for _, member := range members {
+		reply, err := s.client.HashKV(ctx, member.ClientURL, revision)
+		if err != nil {
+			return false, fmt.Errorf("asking %s for its hash: %w", member.ClientURL, err)
+		}
+		first = cmp.Or(first, reply)
+		if reply.CompactRevision != first.CompactRevision {
+			return false, plane.Retry(v1alpha2.ReasonReplacingMember, "The members' data is being compared.")
+		}
+		if reply.Hash != first.Hash {
+			return false, nil
+		}
+	}
+	return true, nil
 }

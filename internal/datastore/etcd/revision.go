@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 )
@@ -15,6 +19,8 @@ import (
 const (
 	// MostFillers bounds a raise of the revision, which only writes can bring about. Each takes space until it is compacted.
 	MostFillers = 2_000_000
+	// SurelyTaken is the size of a value that any etcd accepts.
+	SurelyTaken = 1 << 20
 	fillerKey   = "hangar/filler"
 	fillers     = 64
 	// emptyTimeout allows for a range that holds a whole quota.
@@ -72,14 +78,22 @@ func (s *Store) Ceiling(ctx context.Context) (int64, error) {
 func (s *Store) Empty(ctx context.Context, login datastore.Login, floor int64) error {
 	limited, cancel := context.WithTimeout(ctx, emptyTimeout)
 	defer cancel()
-	deleted, err := s.client.Delete(limited, dataPrefix(login.Schema), clientv3.WithPrefix())
-	if err != nil {
+	if _, err := s.client.Delete(limited, dataPrefix(login.Schema), clientv3.WithPrefix()); err != nil {
 		return fmt.Errorf("emptying schema %s: %w", login.Schema, err)
+	}
+	return s.Raise(ctx, floor)
+}
+
+// Raise writes until the revision has passed the floor.
+func (s *Store) Raise(ctx context.Context, floor int64) error {
+	start, err := s.Revision(ctx, datastore.Tenant{})
+	if err != nil {
+		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for range fillers {
 		group.Go(func() (err error) {
-			for revision := deleted.Header.Revision; revision <= floor && err == nil; {
+			for revision := start; revision <= floor && err == nil; {
 				err = s.attempt(ctx, func(ctx context.Context) error {
 					reply, err := s.client.Put(ctx, fillerKey, "")
 					if err == nil {
@@ -92,4 +106,22 @@ func (s *Store) Empty(ctx context.Context, login datastore.Login, floor int64) e
 		})
 	}
 	return group.Wait()
+}
+
+// Takes says whether etcd accepts a value of that size, which depends on its --max-request-bytes. It stores nothing.
+func (s *Store) Takes(ctx context.Context, size int) (takes bool, err error) {
+	const allowanceForKey = 1 << 10
+	if size <= SurelyTaken {
+		return true, nil
+	}
+	never := clientv3.Compare(clientv3.Version(fillerKey), "<", 0)
+	err = s.attempt(ctx, func(ctx context.Context) error {
+		_, err := s.client.Txn(ctx).If(never).Then(clientv3.OpPut(fillerKey, strings.Repeat(" ", size+allowanceForKey))).Commit()
+		if errors.Is(err, rpctypes.ErrRequestTooLarge) || status.Code(err) == codes.ResourceExhausted {
+			return nil
+		}
+		takes = err == nil
+		return err
+	})
+	return takes, err
 }

@@ -32,6 +32,9 @@ func (s Space) IsTight() bool { return s.Quota > 0 && s.Size > s.Quota/10*8 }
 // isFull says whether ending an alarm would only raise the next.
 func (s Space) isFull() bool { return s.Size >= s.Quota/10*9 }
 
+// Room is how many more bytes the store takes before it is full.
+func (s Space) Room() int64 { return max(s.Quota/10*9-s.InUse, 0) }
+
 // leastGain is the fewest bytes that are worth pausing a member for.
 func (s Space) leastGain() int64 { return s.Quota / 20 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -46,6 +47,8 @@ type Store struct {
 	// history and probe are used by one pass of the DataStore's controller at a time.
 	history history
 	probe   probe
+	// peersCheckedAt is when the peer ports were last found closed to tenants. It is used likewise.
+	peersCheckedAt time.Time
 }
 
 // Open prepares a store.
@@ -77,6 +80,13 @@ func (s *Store) Close() error { return s.client.Close() }
 
 // Secure implements datastore.Store. It turns a managed etcd's authentication on.
 func (s *Store) Secure(ctx context.Context) error {
+	if err := s.secureClients(ctx); err != nil || s.isManaged {
+		return err
+	}
+	return s.checkPeerPorts(ctx)
+}
+
+func (s *Store) secureClients(ctx context.Context) error {
 	return s.attempt(ctx, func(ctx context.Context) error {
 		auth, err := s.client.AuthStatus(ctx)
 		if err != nil {

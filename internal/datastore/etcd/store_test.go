@@ -2,6 +2,8 @@ package etcd_test
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -68,7 +70,11 @@ func tenant(name string) datastore.Tenant {
 // noOwners stands for a management cluster in which every former owner has gone.
 type noOwners struct{}
 
-func (noOwners) Exists(context.Context, string, types.UID) (bool, error) { return false, nil }
+func (noOwners) Home() types.UID { return "" }
+
+func (noOwners) Gone(_ context.Context, names map[types.UID]string) ([]types.UID, error) {
+	return slices.Collect(maps.Keys(names)), nil
+}
 
 func (r rig) claim(tenant datastore.Tenant) (datastore.Connection, error) {
 	if err := r.store.Claim(r.t.Context(), tenant.Place(datastore.ForData)); err != nil {
@@ -174,7 +180,7 @@ func TestReleaseErasesOnlyWhatTheOwnerHoldsNow(t *testing.T) {
 	r.Expect(err).NotTo(HaveOccurred())
 
 	for _, owner := range []types.UID{"a", "a", "ab"} {
-		r.Expect(r.store.Release(ctx, owner)).To(Succeed())
+		r.Expect(r.store.Release(ctx, owner)).Error().NotTo(HaveOccurred())
 	}
 	r.Expect(r.keys()).To(ConsistOf("hangar/claims/ab", "/ab/key", "hangar/names/ab", "hangar/names/a"), "a chosen name stays its namespace's")
 	_, err = leaving.Put(ctx, "/a/key", "")

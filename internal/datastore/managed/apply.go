@@ -39,6 +39,8 @@ var smallestVolume, defaultVolume = resource.MustParse("1Gi"), resource.MustPars
 
 // Applied is how the members stand after Apply.
 type Applied struct {
+	// Keys are nil if they could not be read.
+	Keys *Keys
 	// Expiry is when the first of their certificates ends.
 	Expiry time.Time
 	// IsRolling is true if they are being replaced. The cache may not show that yet.
@@ -47,33 +49,54 @@ type Applied struct {
 	IsOnTrial bool
 }
 
-// Apply makes or updates everything that the etcd runs on.
-func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror, now time.Time) (Applied, error) {
-	l, err := e.computeLayout(ctx, h, spec, mirror)
+// Apply makes or updates everything that the etcd runs on. While a rebuild keeps the members down, it does that one's work.
+func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror, ownImage OwnImage, now time.Time) (Applied, error) {
+	l, err := e.computeLayout(ctx, h, spec, mirror, ownImage)
 	if err != nil {
-		return Applied{}, err
+		return e.asItStands(ctx, h), err
 	}
 	keys, err := e.openKeys(ctx, h, now)
 	if err != nil {
-		return Applied{}, err
+		return e.asItStands(ctx, h), err
 	}
+	applied := Applied{Keys: &keys}
 	// etcd reads its certificates again for each connection, so renewing them restarts nothing.
 	files, err := kube.SyncCertificates(ctx, h, e.owned(e.FilesSecret()), "", e.rotate, func(current pki.Files) (pki.Files, error) {
 		return e.memberFiles(keys, current, now)
 	})
 	if err != nil {
-		return Applied{}, err
-	}
-	applied := Applied{Expiry: files.Expiry()}
-	if err := e.prepare(ctx, h, l, keys); err != nil {
 		return applied, err
+	}
+	applied.Expiry = files.Expiry()
+	pods, err := e.memberPods(ctx, h)
+	if err != nil {
+		return applied, err
+	}
+	keys, err = e.noteSpread(ctx, h, keys, pods)
+	if err != nil {
+		return applied, err
+	}
+	l.rebuild, l.isSpread, l.authorities = keys.Rebuilds.Current, keys.IsSpread, kube.Digest(keys.CA.Bundle(), keys.PeerCA.Bundle())
+	if err := e.prepare(ctx, h, l, keys, now); err != nil {
+		return applied, err
+	}
+
+	if l.rebuild.KeepsMembersDown() {
+		members, err := kube.Apply(ctx, h, e.statefulSet(l, 0))
+		if err != nil {
+			return applied, err
+		}
+		return applied, e.workWhileDown(ctx, h, l, keys, members)
+	}
+	if areGone, err := e.removeFillers(ctx, h); !areGone {
+		return applied, plane.VerdictOr(err, plane.Wait(v1alpha2.ReasonRebuilding, "The members start once the pods that have made their volumes have gone."))
 	}
 	// The old image with the rest of the change would start a roll, and a second change in mid-roll can stop two members at once.
 	if err := e.tryImage(ctx, h, l, now); err != nil {
 		applied.IsOnTrial = true
 		return applied, err
 	}
-	members, err := kube.Apply(ctx, h, e.statefulSet(l))
+	members, err := kube.Apply(ctx, h, e.statefulSet(l, Members))
 	if err != nil {
 		return applied, err
 	}
@@ -81,30 +104,64 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	return applied, e.replaceStuck(ctx, h, members)
 }
 
-// prepare sees to what must exist before the members do.
-func (e Etcd) prepare(ctx context.Context, h kube.Host, l layout, keys Keys) error {
-	// A new StatefulSet would make empty volumes under the names of those that a restore has yet to bring back.
-	if keys.Formed && l.isNew {
-		count, err := e.countVolumes(ctx, h)
-		if err != nil {
-			return err
-		}
-		if count < Quorum {
-			return plane.Stall(v1alpha2.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings.", e.Key(e.volume(0)))
-		}
+// asItStands is the result when nothing could be applied. It has the keys, so that a store which serves is still watched for going back in time.
+func (e Etcd) asItStands(ctx context.Context, h kube.Host) Applied {
+	secret, _ := kube.GetLive[corev1.Secret](ctx, h, e.Key(e.KeysSecret())) // the first failure is the one to report
+	if secret == nil {
+		return Applied{}
 	}
+	keys, err := e.parseKeys(secret)
+	if err != nil {
+		return Applied{}
+	}
+	return Applied{Keys: &keys}
+}
+
+// prepare sees to what must exist before the members do.
+func (e Etcd) prepare(ctx context.Context, h kube.Host, l layout, keys Keys, now time.Time) error {
 	for _, object := range e.fixtures() {
 		if _, err := kube.Apply(ctx, h, object); err != nil {
 			return err
 		}
 	}
-	return nil
+	// The keeper comes first, since its snapshots may be all that is left.
+	if err := e.applyKeeper(ctx, h, l, keys, now); err != nil {
+		return err
+	}
+	if keys.Formed && l.isNew {
+		if err := e.awaitVolumes(ctx, h, l); err != nil {
+			return err
+		}
+	}
+	_, err := e.ensureClaim(ctx, h, l, e.snapshotVolume())
+	return err
+}
+
+// awaitVolumes is for a store that has served, and has no StatefulSet. A new one would make empty volumes
+// under the names of those that a restore has yet to bring back.
+func (e Etcd) awaitVolumes(ctx context.Context, h kube.Host, l layout) error {
+	if err := e.reclaimVolumes(ctx, h, l); err != nil {
+		return err
+	}
+	count, err := e.countVolumes(ctx, h)
+	if err != nil || count >= Quorum || l.rebuild.KeepsMembersDown() {
+		return err
+	}
+	return plane.Stall(v1alpha2.ReasonDataMissing, "The store has served, and its volumes are missing. Restore the claims %s and its two siblings. %s", e.Key(e.volume(0)), orSnapshot)
+}
+
+const orSnapshot = "Or set the annotation " + hangarv1.RestoreSnapshotAnnotation + " to one of status.snapshots."
+
+// podsOfApp lists one kind of the store's pods, by name.
+func (e Etcd) podsOfApp(ctx context.Context, h kube.Host, app string) ([]corev1.Pod, error) {
+	pods, err := kube.PodsOf(ctx, h, hangarv1.StorageNamespace, e.Store)
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return pod.Labels[appLabel] != app }), err
 }
 
 // memberPods lists the members' pods, by name.
 func (e Etcd) memberPods(ctx context.Context, h kube.Host) ([]corev1.Pod, error) {
-	pods, err := kube.PodsOf(ctx, h, hangarv1.StorageNamespace, e.Store)
-	return slices.DeleteFunc(pods, IsTrial), err
+	pods, err := e.podsOfApp(ctx, h, memberApp)
+	return slices.DeleteFunc(pods, IsFiller), err
 }
 
 // replaceStuck deletes the members that cannot run with an outdated template. A StatefulSet replaces one pod and waits
@@ -125,15 +182,18 @@ func (e Etcd) replaceStuck(ctx context.Context, h kube.Host, members *appsv1.Sta
 }
 
 // computeLayout checks the spec against the volumes that exist, and grows them.
-func (e Etcd) computeLayout(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror) (layout, error) {
+func (e Etcd) computeLayout(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd, mirror plane.Mirror, ownImage OwnImage) (layout, error) {
+	if ownImage.Name == "" {
+		return layout{}, plane.Stall(v1alpha2.ReasonImageUnavailable, "A managed etcd needs Hangar's own image, which the manager does not know: start it with --sidecar-image.")
+	}
 	size := *cmp.Or(spec.Size, &defaultVolume)
 	if size.Cmp(smallestVolume) < 0 {
 		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.size must be at least %s.", &smallestVolume)
 	}
-	if spec.Quota != nil && (spec.Quota.Value() < smallestQuota || Quota(spec) < spec.Quota.Value()) {
+	if spec.Quota != nil && (spec.Quota.Value() < smallestQuota || spec.Quota.Value() > min(size.Value()/5*2, largestQuota)) {
 		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.quota must be from 16Mi to two fifths of the size, and at most 8Gi.")
 	}
-	l := layout{spec: spec, image: cmp.Or(spec.Image, mirror.EtcdImage()), size: size, capacity: size}
+	l := layout{spec: spec, image: cmp.Or(spec.Image, mirror.EtcdImage()), size: size, capacity: size, wantedSize: size, ownImage: ownImage}
 
 	tag := imageTag.FindStringSubmatch(l.image)
 	if tag != nil && !etcd.Isolates(tag[1]) {
@@ -164,18 +224,18 @@ func (e Etcd) computeLayout(ctx context.Context, h kube.Host, spec hangarv1.Mana
 	return l, err
 }
 
-// growVolumes asks for the size on each volume, and returns how much of it they all have so far.
+// growVolumes asks for the size on each volume, and returns how much of it all members have so far.
 func (e Etcd) growVolumes(ctx context.Context, h kube.Host, size resource.Quantity) (resource.Quantity, error) {
 	capacity := size
-	for member := range Members {
-		volume, err := kube.GetCached[corev1.PersistentVolumeClaim](ctx, h, e.Key(e.volume(member)))
+	for _, name := range e.allVolumes() {
+		volume, err := kube.GetCached[corev1.PersistentVolumeClaim](ctx, h, e.Key(name))
 		if err != nil {
 			return capacity, err
 		}
 		if volume == nil || volume.Status.Phase != corev1.ClaimBound {
 			continue
 		}
-		if has := volume.Status.Capacity.Storage(); has.Cmp(capacity) < 0 {
+		if has := volume.Status.Capacity.Storage(); has.Cmp(capacity) < 0 && name != e.snapshotVolume() {
 			capacity = *has
 		}
 		switch asked := volume.Spec.Resources.Requests.Storage(); asked.Cmp(size) {
@@ -227,22 +287,26 @@ func EnsureNamespace(ctx context.Context, h kube.Host) error {
 	return kube.WriteError(client.IgnoreAlreadyExists(h.Client.Create(ctx, namespace)), namespace)
 }
 
-// Observe counts the ready members, and says what the others wait for.
-func (e Etcd) Observe(ctx context.Context, h kube.Host) (ready int32, verdict plane.Verdict) {
+// Observed is how the members' pods stand.
+type Observed struct {
+	Ready int32
+	// Trouble is what the others wait for.
+	Trouble plane.Verdict
+	// Apart is the verdict of the condition MembersApart.
+	Apart plane.Verdict
+}
+
+// Observe looks at the members' pods.
+func (e Etcd) Observe(ctx context.Context, h kube.Host) Observed {
 	pods, err := e.memberPods(ctx, h)
 	if err != nil {
-		return 0, plane.VerdictOr(err, verdict)
-	}
-	for _, pod := range pods {
-		if kube.IsReady(pod) {
-			ready++
-		}
+		return Observed{Trouble: plane.VerdictOf(err)}
 	}
 	if allEmpty(pods) {
-		return 0, plane.Stall(v1alpha2.ReasonDataMissing, "Every member's volume is empty, and etcd is not started anew. Restore the volumes of StatefulSet %s.", e.Key(e.Name()))
+		return Observed{Trouble: plane.Stall(v1alpha2.ReasonDataMissing,
+			"Every member's volume is empty, and etcd is not started anew. Restore the volumes of StatefulSet %s. %s", e.Key(e.Name()), orSnapshot)}
 	}
-	if trouble, found := kube.PodTrouble(pods); found {
-		return ready, trouble
-	}
-	return ready, plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for %d of the %d pods of StatefulSet %s to be ready.", Quorum, Members, e.Key(e.Name()))
+	trouble, _ := kube.PodTrouble(pods)
+	starting := plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for %d of the %d pods of StatefulSet %s to be ready.", Quorum, Members, e.Key(e.Name()))
+	return Observed{Ready: int32(len(pods) - len(notReady(pods))), Trouble: cmp.Or(trouble, starting), Apart: apart(pods)}
 }

@@ -3,6 +3,7 @@ package managed
 
 import (
 	"fmt"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,8 +23,11 @@ const (
 	ClientPort  = 2379
 	peerPort    = 2380
 	metricsPort = 2381
+	// httpPort takes plain HTTP requests off the clients' port, where they would have gRPC served by a slower server.
+	httpPort = 2382
 
 	appLabel      = "app.kubernetes.io/name"
+	memberApp     = "etcd"
 	containerName = "etcd"
 )
 
@@ -35,12 +39,20 @@ type Etcd struct {
 	// served is true if the DataStore says that it has, and rotate is the value of its annotation rotate-certificates.
 	served bool
 	rotate string
+	// asked are the values of its annotations that ask for a rebuild.
+	asked Requests
 }
 
 // For returns the etcd of a DataStore.
 func For(store *hangarv1.DataStore) Etcd {
 	_, served := store.Annotations[hangarv1.ServedAnnotation]
-	return Etcd{Store: store.Name, UID: store.UID, served: served, rotate: store.Annotations[v1alpha2.RotateCertificatesAnnotation]}
+	return Etcd{
+		Store: store.Name, UID: store.UID, served: served, rotate: store.Annotations[v1alpha2.RotateCertificatesAnnotation],
+		asked: Requests{
+			Restore: strings.TrimSpace(store.Annotations[hangarv1.RestoreSnapshotAnnotation]),
+			Raise:   store.Annotations[hangarv1.RaiseRevisionAnnotation],
+		},
+	}
 }
 
 // Name is the name of the StatefulSet, and of the Service that clients dial.
@@ -74,8 +86,20 @@ func (e Etcd) memberURL(member string, port int) string {
 
 func (e Etcd) volume(index int) string { return dataVolume + "-" + e.member(index) }
 
+// memberVolumes are the names of the members' claims.
+func (e Etcd) memberVolumes() []string {
+	names := make([]string, Members)
+	for i := range names {
+		names[i] = e.volume(i)
+	}
+	return names
+}
+
+// allVolumes are those, and the claim for the snapshots.
+func (e Etcd) allVolumes() []string { return append(e.memberVolumes(), e.snapshotVolume()) }
+
 func (e Etcd) labels() map[string]string {
-	return map[string]string{plane.OwnerLabel: e.Store, appLabel: "etcd"}
+	return map[string]string{plane.OwnerLabel: e.Store, appLabel: memberApp}
 }
 
 // unowned is the metadata of an object that must outlive the DataStore, because the data cannot be opened without it.

@@ -19,6 +19,7 @@ func TestNextRepair(t *testing.T) {
 		ready    = `conditions: [{type: Ready, status: "True"}]`
 		starting = `{}`
 		crashed  = `containerStatuses: [{restartCount: 1, lastState: {terminated: {reason: Error, exitCode: 1}}}]`
+		damaged  = `containerStatuses: [{restartCount: 1, lastState: {terminated: {reason: Error, exitCode: 1, message: "walpb: crc mismatch"}}}]`
 		starved  = `containerStatuses: [{restartCount: 1, lastState: {terminated: {reason: OOMKilled, exitCode: 137}}}]`
 	)
 	store := Etcd{Store: "default"}
@@ -33,19 +34,20 @@ func TestNextRepair(t *testing.T) {
 		isRolling bool
 		want      repairStep
 	}{
-		"all is well":                    {statuses: []string{ready, ready, ready}, last: voter},
-		"a member is starting":           {statuses: []string{ready, ready, starting}, last: voter},
-		"it is short of memory":          {statuses: []string{ready, ready, starved}, last: voter},
-		"it crashes on a new template":   {statuses: []string{ready, ready, crashed}, last: voter, isRolling: true},
-		"two crash":                      {statuses: []string{ready, crashed, crashed}, last: voter},
-		"a pod is missing":               {statuses: []string{ready, crashed}, last: voter},
-		"it alone crashes":               {statuses: []string{ready, ready, crashed}, last: voter, want: removeMember},
-		"it has been removed":            {statuses: []string{ready, ready, crashed}, want: addLearner},
-		"it has been announced":          {statuses: []string{ready, ready, crashed}, last: announced, want: emptyVolume},
-		"it starts on an empty volume":   {statuses: []string{ready, ready, starting}, last: announced, want: awaitLearner},
-		"it has joined":                  {statuses: []string{ready, ready, starting}, last: learning, want: promote},
-		"it has joined, and is ready":    {statuses: []string{ready, ready, ready}, last: learning, want: promote},
-		"it has joined, and crashes too": {statuses: []string{ready, ready, crashed}, last: learning, want: removeMember},
+		"all is well":                      {statuses: []string{ready, ready, ready}, last: voter},
+		"a member is starting":             {statuses: []string{ready, ready, starting}, last: voter},
+		"it is short of memory":            {statuses: []string{ready, ready, starved}, last: voter},
+		"it crashes on a new template":     {statuses: []string{ready, ready, damaged}, last: voter, isRolling: true},
+		"two crash":                        {statuses: []string{ready, damaged, damaged}, last: voter},
+		"a pod is missing":                 {statuses: []string{ready, damaged}, last: voter},
+		"it crashes, and does not say why": {statuses: []string{ready, ready, crashed}, last: voter},
+		"it alone is damaged":              {statuses: []string{ready, ready, damaged}, last: voter, want: removeMember},
+		"it has been removed":              {statuses: []string{ready, ready, crashed}, want: addLearner},
+		"it has been announced":            {statuses: []string{ready, ready, crashed}, last: announced, want: emptyVolume},
+		"it starts on an empty volume":     {statuses: []string{ready, ready, starting}, last: announced, want: awaitLearner},
+		"it has joined":                    {statuses: []string{ready, ready, starting}, last: learning, want: promote},
+		"it has joined, and is ready":      {statuses: []string{ready, ready, ready}, last: learning, want: promote},
+		"it has joined, and crashes too":   {statuses: []string{ready, ready, damaged}, last: learning, want: removeMember},
 	} {
 		t.Run(about, func(t *testing.T) {
 			g := NewWithT(t)

@@ -2,11 +2,15 @@ package managed
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -16,13 +20,16 @@ import (
 
 // The entries of the store's Secrets.
 const (
-	formatEntry  = "format"
-	caEntry      = "ca"
-	peerCAEntry  = "peer-ca"
-	serverEntry  = "server"
-	peerEntry    = "peer"
-	stateEntry   = "initial-cluster-state"
-	format       = "1"
+	formatEntry   = "format"
+	caEntry       = "ca"
+	peerCAEntry   = "peer-ca"
+	serverEntry   = "server"
+	peerEntry     = "peer"
+	stateEntry    = "initial-cluster-state"
+	rebuildsEntry = "rebuilds"
+	spreadEntry   = "spread"
+	// format is the one that is written. Format 1 lacks the last two entries, and is read as it is.
+	format       = "2"
 	stateForming = "new"
 	stateFormed  = "existing"
 )
@@ -32,6 +39,12 @@ type Keys struct {
 	CA, PeerCA pki.Authority
 	// Formed is true once the members have had a quorum.
 	Formed bool
+	// IsSpread is true once the members have had a node each. From then on they must.
+	IsSpread bool
+	Rebuilds Rebuilds
+
+	// secret is what they were read from.
+	secret *corev1.Secret
 }
 
 // ReadKeys returns the keys of an etcd that has been set up.
@@ -53,8 +66,11 @@ func (e Etcd) keysMissing() error {
 
 func (e Etcd) parseKeys(secret *corev1.Secret) (keys Keys, err error) {
 	files := pki.Files(secret.Data)
-	if string(files[formatEntry]) != format {
-		err = fmt.Errorf("its entry %s is not %s, the only format that this Hangar reads", formatEntry, format)
+	if !slices.Contains([]string{"1", format}, string(files[formatEntry])) {
+		err = fmt.Errorf("its entry %s is not 1 or %s, the formats that this Hangar reads", formatEntry, format)
+	}
+	if text, isThere := files[rebuildsEntry]; isThere && err == nil {
+		err = json.Unmarshal(text, &keys.Rebuilds)
 	}
 	if err == nil {
 		keys.CA, err = pki.ParseAuthority(files.Pair(caEntry))
@@ -66,30 +82,73 @@ func (e Etcd) parseKeys(secret *corev1.Secret) (keys Keys, err error) {
 		return Keys{}, plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", e.Key(secret.Name), err)
 	}
 	keys.Formed = string(files[stateEntry]) == stateFormed
+	keys.IsSpread = len(files[spreadEntry]) > 0
+	keys.secret = secret
 	return keys, nil
 }
 
-// openKeys makes the keys, unless they exist, or a volume or the DataStore shows that they once did.
+// openKeys returns the keys, with CAs that are not about to end. It reads them past the cache, since they say whether the members may run.
 func (e Etcd) openKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, error) {
-	secret, err := kube.GetCachedOrLive[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
+	secret, err := kube.GetLive[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
 	if err != nil {
 		return Keys{}, err
 	}
-	if secret != nil {
-		return e.parseKeys(secret)
+	if secret == nil {
+		return e.createKeys(ctx, h, now)
 	}
-	used, err := e.hasVolumes(ctx, h)
+	keys, err := e.parseKeys(secret)
+	if err != nil || !keys.CA.IsDue(now) {
+		return keys, err
+	}
+	log.FromContext(ctx).Info("Renewing the store's CAs")
+	renewed := pki.Files{}
+	for name, authority := range map[string]pki.Authority{caEntry: keys.CA, peerCAEntry: keys.PeerCA} {
+		authority, err := authority.Renewed(now)
+		if err != nil {
+			return Keys{}, err
+		}
+		renewed.SetPair(name, authority.Pair())
+	}
+	return e.changeKeys(ctx, h, keys, renewed)
+}
+
+// changeKeys replaces entries of the Secret, unless that has changed since it was read.
+func (e Etcd) changeKeys(ctx context.Context, h kube.Host, keys Keys, entries pki.Files) (Keys, error) {
+	changed := keys.secret.DeepCopy()
+	maps.Copy(changed.Data, entries)
+	changed.Data[formatEntry] = []byte(format)
+	if err := h.Client.Patch(ctx, changed, client.MergeFromWithOptions(keys.secret, client.MergeFromWithOptimisticLock{})); err != nil {
+		return keys, kube.WriteError(err, changed)
+	}
+	return e.parseKeys(changed)
+}
+
+// createKeys makes the keys of a new store, or of one whose namespace was deleted. Any other store waits for its keys to be restored.
+// The data does not depend on the CAs, but a restore of the objects would bring certificates that do.
+func (e Etcd) createKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, error) {
+	hasClaims, err := e.hasVolumes(ctx, h)
 	if err != nil {
 		return Keys{}, err
 	}
-	if used || e.served {
+	released, err := e.releasedVolumes(ctx, h)
+	if err != nil {
+		return Keys{}, err
+	}
+	hasLostNamespace := !hasClaims && len(released) > 0
+	if isNew := !hasClaims && !e.served; !isNew && !hasLostNamespace {
 		return Keys{}, e.keysMissing()
 	}
-	if err := EnsureNamespace(ctx, h); err != nil {
+
+	// What the annotations ask for was meant for the data as it was before.
+	state, rebuilds := stateFormed, Rebuilds{Met: e.asked}
+	if !hasLostNamespace {
+		state, rebuilds.Current = stateForming, newStore(now)
+	}
+	files, err := rebuilds.entry()
+	if err != nil {
 		return Keys{}, err
 	}
-
-	files := pki.Files{formatEntry: []byte(format), stateEntry: []byte(stateForming)}
+	files[formatEntry], files[stateEntry] = []byte(format), []byte(state)
 	for _, name := range []string{caEntry, peerCAEntry} {
 		authority, err := pki.NewAuthority(e.Name()+"-"+name, now)
 		if err != nil {
@@ -97,7 +156,7 @@ func (e Etcd) openKeys(ctx context.Context, h kube.Host, now time.Time) (Keys, e
 		}
 		files.SetPair(name, authority.Pair())
 	}
-	secret = &corev1.Secret{ObjectMeta: e.unowned(e.KeysSecret()), Data: files}
+	secret := &corev1.Secret{ObjectMeta: e.unowned(e.KeysSecret()), Data: files}
 	if err := h.Client.Create(ctx, secret); err != nil {
 		return Keys{}, kube.WriteError(err, secret)
 	}
@@ -122,31 +181,28 @@ func (e Etcd) countVolumes(ctx context.Context, h kube.Host) (count int, err err
 	return count, nil
 }
 
-// HasFormed says whether the members have ever had a quorum. With the keys gone, a volume is taken to mean so.
+// HasFormed says whether the members have ever had a quorum. With the keys gone, a volume or the DataStore's annotation is taken to mean so.
 func (e Etcd) HasFormed(ctx context.Context, h kube.Host) (bool, error) {
 	secret, err := kube.GetLive[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
 	if err != nil {
 		return false, err
 	}
-	if secret == nil {
-		return e.hasVolumes(ctx, h)
+	if secret != nil {
+		return string(secret.Data[stateEntry]) != stateForming, nil
 	}
-	return string(secret.Data[stateEntry]) != stateForming, nil
+	if e.served {
+		return true, nil
+	}
+	return e.hasVolumes(ctx, h)
 }
 
 // MarkFormed stops a member with an empty volume from ever starting a new cluster. Kubelets restart members
 // without the manager, so the members read this from the Secret, and the pod template stays as it is.
-func (e Etcd) MarkFormed(ctx context.Context, h kube.Host) error {
-	secret, err := kube.GetCachedOrLive[corev1.Secret](ctx, h, e.Key(e.KeysSecret()))
-	if err == nil && secret == nil {
-		err = e.keysMissing()
+func (e Etcd) MarkFormed(ctx context.Context, h kube.Host, keys Keys) (Keys, error) {
+	if keys.Formed {
+		return keys, nil
 	}
-	if err != nil || string(secret.Data[stateEntry]) == stateFormed {
-		return err
-	}
-	before := secret.DeepCopy()
-	secret.Data[stateEntry] = []byte(stateFormed)
-	return kube.WriteError(h.Client.Patch(ctx, secret, client.MergeFrom(before)), secret)
+	return e.changeKeys(ctx, h, keys, pki.Files{stateEntry: []byte(stateFormed)})
 }
 
 // memberFiles renders what the members mount. It holds no CA's key.

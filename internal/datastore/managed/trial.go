@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -60,8 +59,7 @@ func (e Etcd) tryImage(ctx context.Context, h kube.Host, l layout, now time.Time
 
 // trials lists the store's trials. There is one at most, unless the cache lags.
 func (e Etcd) trials(ctx context.Context, h kube.Host) ([]corev1.Pod, error) {
-	pods, err := kube.PodsOf(ctx, h, hangarv1.StorageNamespace, e.Store)
-	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !IsTrial(pod) }), err
+	return e.podsOfApp(ctx, h, trialApp)
 }
 
 func deletePods(ctx context.Context, h kube.Host, pods []corev1.Pod) error {
@@ -110,10 +108,8 @@ func (e Etcd) trial(l layout) (*corev1.Pod, error) {
 		EnableServiceLinks:            new(false),
 		NodeSelector:                  l.spec.NodeSelector,
 		Tolerations:                   l.spec.Tolerations,
-	}
-	// A rule that keeps the members apart could leave no node for a fourth pod.
-	if affinity := l.spec.Affinity; affinity != nil {
-		spec.Affinity = &corev1.Affinity{NodeAffinity: affinity.NodeAffinity}
+		// A rule that keeps the members apart could leave no node for a fourth pod.
+		Affinity: nodeAffinityOf(l.spec),
 	}
 	encoded, err := json.Marshal(spec)
 	if err != nil {

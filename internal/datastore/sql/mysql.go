@@ -19,7 +19,10 @@ import (
 
 const (
 	longestMySQLUser = 32
-	noSuchSession    = 1094
+
+	// The server's answers to KILL.
+	noSuchSession = 1094
+	mayNotKill    = 1095
 )
 
 var placeholder = regexp.MustCompile(`\$\d`)
@@ -42,8 +45,14 @@ func (m mySQL) connector(network dial.Network, l login) (driver.Connector, error
 	return mysql.NewConnector(config)
 }
 
-// kineEndpoint says nothing of TLS: kine turns that on when it is given a CA.
-func (m mySQL) kineEndpoint(l login) string { return "mysql://" + m.config(l).FormatDSN() }
+// kineEndpoint names TLS only for the public CAs: kine turns it on by itself when it is given a CA.
+func (m mySQL) kineEndpoint(l login, access datastore.Access) string {
+	config := m.config(l)
+	if !access.IsPlainText && len(access.Credential.CA) == 0 {
+		config.TLSConfig = "true"
+	}
+	return "mysql://" + config.FormatDSN()
+}
 
 func (mySQL) checkNames(tenant datastore.Tenant) error {
 	switch schema := strings.ToLower(tenant.Schema); {
@@ -98,13 +107,14 @@ func (m mySQL) limitLogin(user string, connections int32) string {
 }
 
 // endSessions returns once they have gone, and with them any write that was under way.
+// Hosted servers may not let the administrator end one. It is then waited for: the tenant's pods are on their way out.
 func (mySQL) endSessions(ctx context.Context, admin *sql.DB, user string) error {
 	return untilNone(ctx, func() (int64, error) {
 		session, err := count(ctx, admin, "SELECT COALESCE(MAX(id), 0) FROM information_schema.processlist WHERE BINARY user = ?", user)
 		if err == nil && session != 0 {
 			err = run(ctx, admin, fmt.Sprint("KILL CONNECTION ", session))
 		}
-		if refusal, ok := errors.AsType[*mysql.MySQLError](err); ok && refusal.Number == noSuchSession {
+		if refusal, ok := errors.AsType[*mysql.MySQLError](err); ok && (refusal.Number == noSuchSession || refusal.Number == mayNotKill) {
 			err = nil
 		}
 		return session, err

@@ -36,11 +36,14 @@ func (postgreSQL) connector(network dial.Network, l login) (driver.Connector, er
 	return stdlib.GetConnector(*config), nil
 }
 
-func (postgreSQL) kineEndpoint(l login) string {
-	address := url.URL{Scheme: "postgres", User: url.UserPassword(l.user, l.password), Host: l.address.String(), Path: l.database, RawQuery: "sslmode=disable"}
-	if l.tls != nil {
-		address.RawQuery = "sslmode=verify-full"
+func (postgreSQL) kineEndpoint(l login, access datastore.Access) string {
+	mode := "verify-full"
+	if access.IsPlainText {
+		mode = "disable"
+	} else if access.VerifiesCAOnly {
+		mode = "verify-ca"
 	}
+	address := url.URL{Scheme: "postgres", User: url.UserPassword(l.user, l.password), Host: l.address.String(), Path: l.database, RawQuery: "sslmode=" + mode}
 	return address.String()
 }
 

@@ -12,8 +12,6 @@ import (
 	"database/sql/driver"
 	"encoding/hex"
 	"errors"
-	"fmt"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -42,7 +40,8 @@ const (
 type dialect interface {
 	// connector opens that database, or with no name the server.
 	connector(network dial.Network, l login) (driver.Connector, error)
-	kineEndpoint(l login) string
+	// kineEndpoint is the login as kine takes it. Of its TLS, only the access counts.
+	kineEndpoint(l login, access datastore.Access) string
 	checkNames(tenant datastore.Tenant) error
 	// bind rewrites a statement's $1, $2 and so on, which come in that order.
 	bind(statement string) string
@@ -62,7 +61,8 @@ type dialect interface {
 }
 
 type login struct {
-	address                  plane.Endpoint
+	address plane.Endpoint
+	// tls is nil for plain text.
 	tls                      *tls.Config
 	user, password, database string
 }
@@ -83,6 +83,8 @@ type Store struct {
 	connectionLimit int32
 	// areLoginsLimited is true once the logins that were there before have been given the limit.
 	areLoginsLimited atomic.Bool
+	// checksPasswords is true once the server has turned a wrong password down. It is not tried again, since servers count such tries.
+	checksPasswords atomic.Bool
 }
 
 // Open prepares a store. It connects on first use. A connection limit of zero means the default.
@@ -102,12 +104,9 @@ func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, o
 
 func (s *Store) connect(user, password, database string, credential pki.Credential) (_ *sql.DB, err error) {
 	l := login{address: s.access.Endpoints[0], user: user, password: password, database: database}
-	if len(credential.CA) > 0 {
-		l.tls, err = credential.TLS()
-		if err != nil {
-			return nil, err
-		}
-		l.tls.ServerName = l.address.Host
+	l.tls, err = s.tlsFor(credential)
+	if err != nil {
+		return nil, err
 	}
 	connector, err := s.dialect.connector(s.network, l)
 	if err != nil {
@@ -122,8 +121,21 @@ func (s *Store) connect(user, password, database string, credential pki.Credenti
 // Close implements datastore.Store.
 func (s *Store) Close() error { return errors.Join(s.admin.Close(), s.claims.Close()) }
 
-// Secure implements datastore.Store. It makes the database for the claims.
+// Secure implements datastore.Store.
 func (s *Store) Secure(ctx context.Context) error {
+	if err := s.ensureClaims(ctx); err != nil {
+		return s.withAdviceOnTLS(err)
+	}
+	if s.checksPasswords.Load() {
+		return nil
+	}
+	err := s.refusesWrongPassword(ctx, s.access.User, ownDatabase)
+	s.checksPasswords.Store(err == nil)
+	return err
+}
+
+// ensureClaims makes the database for the claims.
+func (s *Store) ensureClaims(ctx context.Context) error {
 	return s.attempt(ctx, requestTimeout, func(ctx context.Context) error {
 		_, err := count(ctx, s.claims, "SELECT COUNT(*) FROM claims")
 		if err == nil {
@@ -163,10 +175,7 @@ func (s *Store) connection(tenant datastore.Login, current pki.Files, now time.T
 		return datastore.Connection{}, err
 	}
 	l := login{address: s.access.Endpoints[0], user: tenant.User, password: password(tenant), database: tenant.Schema}
-	if len(files[datastore.CAFile]) > 0 {
-		l.tls = &tls.Config{MinVersion: tls.VersionTLS12}
-	}
-	files[datastore.KineFile] = []byte(s.dialect.kineEndpoint(l))
+	files[datastore.KineFile] = []byte(s.dialect.kineEndpoint(l, s.access))
 	return datastore.Connection{Prefix: tenant.Prefix(), Files: files}, nil
 }
 
@@ -194,7 +203,11 @@ func (s *Store) asTenant(ctx context.Context, tenant datastore.Login, limit time
 
 // ProveLogin implements datastore.Store. It leaves no table behind.
 func (s *Store) ProveLogin(ctx context.Context, tenant datastore.Tenant, _ datastore.Connection) error {
-	return s.asTenant(ctx, tenant.Login(), requestTimeout, writeAndRead)
+	if err := s.asTenant(ctx, tenant.Login(), requestTimeout, writeAndRead); err != nil {
+		return err
+	}
+	// A server's rules can differ between its administrator and the others.
+	return s.refusesWrongPassword(ctx, tenant.User, tenant.Schema)
 }
 
 // ProveData implements datastore.Store.
@@ -230,89 +243,6 @@ func (s *Store) checkData(ctx context.Context, db *sql.DB, tenant datastore.Tena
 		return datastore.Missing(tenant)
 	}
 	return err
-}
-
-// Open implements datastore.Store.
-func (s *Store) Open(ctx context.Context, tenant datastore.Login) (*datastore.Keyspace, error) {
-	connection, err := s.connection(tenant, nil, time.Now())
-	if err != nil {
-		return nil, err
-	}
-	return s.bridge(ctx, connection)
-}
-
-// Delete implements datastore.Store. It adds the row that kine would, which takes far less time than starting one.
-func (s *Store) Delete(ctx context.Context, tenant datastore.Tenant, keys []string) error {
-	const newestRow = "SELECT COALESCE(MAX(id), 0) FROM kine WHERE name = $1"
-	const addDeletion = `INSERT INTO kine (name, created, deleted, create_revision, prev_revision, lease, value, old_value)
-		SELECT name, 0, 1, CASE WHEN created = 1 THEN id ELSE create_revision END, id, lease, value, value FROM kine WHERE id = $1 AND deleted = 0`
-	return s.asTenant(ctx, tenant.Login(), requestTimeout, func(ctx context.Context, db *sql.DB) error {
-		for _, key := range keys {
-			id, err := count(ctx, db, s.dialect.bind(newestRow), tenant.Prefix()+"/"+key)
-			if err != nil {
-				return err
-			}
-			if _, err := db.ExecContext(ctx, s.dialect.bind(addDeletion), id); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// Revision implements datastore.Store.
-func (s *Store) Revision(ctx context.Context, tenant datastore.Tenant) (int64, error) {
-	return s.revisionAs(ctx, tenant.Login())
-}
-
-func (s *Store) revisionAs(ctx context.Context, tenant datastore.Login) (revision int64, err error) {
-	err = s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) (err error) {
-		revision, err = s.revision(ctx, db)
-		return err
-	})
-	return revision, err
-}
-
-func (s *Store) revision(ctx context.Context, db *sql.DB) (int64, error) {
-	_, _, tables := s.dialect.queries()
-	found, err := count(ctx, db, tables)
-	if found == 0 {
-		return 0, err
-	}
-	return count(ctx, db, "SELECT COALESCE(MAX(id), 0) FROM kine")
-}
-
-// Ceiling implements datastore.Store.
-func (s *Store) Ceiling(context.Context) (int64, error) { return math.MaxInt64 / 2, nil }
-
-// Empty implements datastore.Store. It leaves one row, which tells kine that all before it is compacted.
-// No kine may run meanwhile: one that does would fill the gap row by row.
-func (s *Store) Empty(ctx context.Context, tenant datastore.Login, floor int64) error {
-	revision, err := s.revisionAs(ctx, tenant)
-	if err != nil {
-		return err
-	}
-	if revision == 0 { // the table is kine's to make
-		keys, err := s.Open(ctx, tenant)
-		if err != nil {
-			return err
-		}
-		keys.Close()
-	}
-	id := max(floor, revision) + 1
-	return s.asTenant(ctx, tenant, emptyTimeout, func(ctx context.Context, db *sql.DB) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }() // it does nothing after a commit
-		if err := run(ctx, tx, append([]string{"DELETE FROM kine", fmt.Sprintf(
-			"INSERT INTO kine (id, name, created, deleted, create_revision, prev_revision, lease, value, old_value) VALUES (%d, 'compact_rev_key', 1, 0, 0, %[1]d, 0, '', '')", id),
-		}, s.dialect.afterRaise()...)...); err != nil {
-			return err
-		}
-		return tx.Commit()
-	})
 }
 
 func (s *Store) attempt(ctx context.Context, limit time.Duration, operations func(context.Context) error) error {

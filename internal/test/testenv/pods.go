@@ -47,7 +47,8 @@ func (s *Site) ServeStore() *clientv3.Client {
 	ctx := s.T.Context()
 	if s.store == nil {
 		members, files := &appsv1.StatefulSet{}, &corev1.Secret{}
-		s.Eventually(func() error { return s.Client.Get(ctx, defaultStore.Key(defaultStore.Name()), members) }).Should(gomega.Succeed())
+		s.PassFillers(defaultStore.Store)
+		InStorage(s, defaultStore.Name(), members)
 		s.Expect(s.Client.Get(ctx, defaultStore.Key(defaultStore.FilesSecret()), files)).To(gomega.Succeed())
 		port := FreePort()
 		process, err := StartEtcd(ctx, filepath.Join(s.dir, "store"), port, files.Data)
@@ -71,6 +72,26 @@ func (s *Site) ServeStore() *clientv3.Client {
 	s.Expect(err).NotTo(gomega.HaveOccurred())
 	s.T.Cleanup(func() { _ = admin.Close() })
 	return admin
+}
+
+// Fillers lists the pods that make a store's volumes.
+func (s *Site) Fillers(store string) []corev1.Pod {
+	s.T.Helper()
+	var pods corev1.PodList
+	s.Expect(s.Client.List(s.T.Context(), &pods, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: store})).To(gomega.Succeed())
+	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !managed.IsFiller(pod) })
+}
+
+// PassFillers reports a store's fillers as done without running them, until its members are asked for.
+func (s *Site) PassFillers(store string) {
+	s.T.Helper()
+	done := client.RawPatch(types.MergePatchType, []byte(`{"status": {"initContainerStatuses": [{"name": "fill", "state": {"terminated": {"exitCode": 0}}}]}}`))
+	s.Eventually(func() int32 {
+		for _, filler := range s.Fillers(store) {
+			s.Expect(client.IgnoreNotFound(s.Client.Status().Patch(s.T.Context(), &filler, done))).To(gomega.Succeed())
+		}
+		return *InStorage(s, managed.Etcd{Store: store}.Name(), &appsv1.StatefulSet{}).Spec.Replicas
+	}).Should(gomega.BeEquivalentTo(managed.Members))
 }
 
 // RouteStore leads the default DataStore's address to a port, and returns the port that etcd listens on. Zero leads nowhere.

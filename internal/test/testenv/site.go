@@ -25,6 +25,9 @@ import (
 // Patience is how long a test waits for anything. It is long because a wait that succeeds ends early.
 const Patience = 90 * time.Second
 
+// OwnImage is the one that a manager takes for its own, unless a test names another.
+const OwnImage = "hangar.example/hangar:test"
+
 // A Site is one test's namespace, with a manager of its own.
 type Site struct {
 	*Environment
@@ -70,7 +73,7 @@ func (s *Site) StartManager(flags ...string) {
 	options := controllers.Options{Network: s.Network, Now: s.Now}
 	set := flag.NewFlagSet("hangar", flag.ContinueOnError)
 	options.Flags(set)
-	s.Expect(set.Parse(append([]string{"--namespace=" + s.Namespace, "--metrics-bind-address=0", "--health-probe-bind-address=0"}, flags...))).To(gomega.Succeed())
+	s.Expect(set.Parse(append([]string{"--namespace=" + s.Namespace, "--metrics-bind-address=0", "--health-probe-bind-address=0", "--sidecar-image=" + OwnImage}, flags...))).To(gomega.Succeed())
 
 	config := rest.CopyConfig(s.manager)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return recorder{s, next} })

@@ -1,0 +1,95 @@
+package datastore
+
+import (
+	"context"
+	"slices"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// This file has the phases of a managed etcd's rebuild in which its members run. The package managed has the rules, and the other phases.
+
+// rebuildInputs are what one pass has found.
+type rebuildInputs struct {
+	members   managed.Etcd
+	keys      managed.Keys
+	snapshots managed.Snapshots
+	// store is nil unless it has just answered.
+	store *catalog.Store
+	held  *tenure
+}
+
+// rebuildOutcome is the result of followRebuild.
+type rebuildOutcome struct {
+	// underWay keeps the store from being ready. request says why an annotation is not acted on.
+	underWay, request plane.Verdict
+	// isRaised is true if a rebuild has just ended that tenants have to follow.
+	isRaised bool
+	// markErr is from noting how far the store has come. It serves without that.
+	markErr error
+}
+
+// followRebuild begins the rebuild that is due, or does the work of the one that is under way. Without one, it advances the mark.
+func (r *Reconciler) followRebuild(ctx context.Context, in rebuildInputs) (result rebuildOutcome) {
+	rebuilds := in.keys.Rebuilds
+	facts := managed.RebuildFacts{
+		Asked: in.members.Asked(), Answers: in.store != nil, Snapshots: in.snapshots.Names, KeeperAnswers: in.snapshots.HasAnswered, Now: r.Now(),
+	}
+	if in.store != nil && rebuilds.Current.Phase == "" {
+		var err error
+		facts.HasGoneBack, err = hasGoneBack(ctx, *in.store, in.held)
+		if err != nil {
+			return rebuildOutcome{markErr: err}
+		}
+	}
+	next, request := rebuilds.Begin(facts)
+	result.request = request
+	switch {
+	case next != rebuilds:
+		result.underWay = plane.VerdictOr(in.members.SaveRebuilds(ctx, r.Host, in.keys, next), saving(next.Current))
+	case in.store == nil:
+	case rebuilds.Current.Phase == managed.Saving:
+		result.underWay = plane.VerdictOr(r.saveFirst(ctx, in), saving(rebuilds.Current))
+	case rebuilds.Current.Phase == managed.Starting:
+		err := r.finishRebuild(ctx, in)
+		result.underWay = plane.VerdictOf(err)
+		result.isRaised = err == nil && rebuilds.Current.From != ""
+	default:
+		result.markErr = r.advanceMarkIfDue(ctx, *in.store, in.held)
+	}
+	return result
+}
+
+func saving(rebuild managed.Rebuild) plane.Verdict {
+	if rebuild.From != rebuild.Saved {
+		return plane.Retry(v1alpha2.ReasonRebuilding, "The store is about to be rebuilt from the snapshot %s.", rebuild.From)
+	}
+	return plane.Retry(v1alpha2.ReasonRebuilding, "The store has gone back in time, or was asked to raise its revision. "+
+		"Its tenants are locked out, and it is rebuilt from a new snapshot. If that takes long, see the condition Snapshotted.")
+}
+
+// saveFirst is the work of Saving. The tenants are locked out before the snapshot, so that it has every write that was acknowledged.
+func (r *Reconciler) saveFirst(ctx context.Context, in rebuildInputs) error {
+	rebuild := in.keys.Rebuilds.Current
+	if slices.Contains(in.snapshots.Names, rebuild.Saved) {
+		return in.members.SaveRebuilds(ctx, r.Host, in.keys, in.keys.Rebuilds.Advanced())
+	}
+	if err := in.store.SetBehind(ctx, rebuild.Revision); err != nil || !in.snapshots.HasAnswered {
+		return err
+	}
+	return in.members.AskForSnapshot(ctx, r.Host, in.keys)
+}
+
+// finishRebuild is the work of Starting. The claims of an older snapshot do not know yet that their tenants have to restart.
+func (r *Reconciler) finishRebuild(ctx context.Context, in rebuildInputs) error {
+	if err := in.store.SetBehind(ctx, in.keys.Rebuilds.Current.Revision); err != nil {
+		return err
+	}
+	if err := r.advanceMark(ctx, *in.store, in.held); err != nil {
+		return err
+	}
+	return in.members.SaveRebuilds(ctx, r.Host, in.keys, in.keys.Rebuilds.Advanced())
+}

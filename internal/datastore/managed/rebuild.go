@@ -1,0 +1,148 @@
+package managed
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/datastore/snapshot"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// A rebuild makes all three volumes anew from one snapshot, at a revision from the clock. etcd has no other way to skip revisions.
+// It starts a new store, raises one that has gone back in time, and restores one that is lost:
+//
+//	a new store:             Filling -> Starting
+//	one that is down:        Stopping -> Filling -> Starting
+//	one that answers:  Saving -> Stopping -> Filling -> Starting
+
+// A Phase is one state of a rebuild.
+type Phase string
+
+// The phases.
+const (
+	// Saving locks the tenants out, and takes a snapshot of the present data.
+	Saving Phase = "Saving"
+	// Stopping waits for the members to go.
+	Stopping Phase = "Stopping"
+	// Filling runs a pod on each volume.
+	Filling Phase = "Filling"
+	// Starting waits for a quorum, and then has the tenants restart.
+	Starting Phase = "Starting"
+)
+
+// A Rebuild is one that is under way. The zero value is none.
+type Rebuild struct {
+	ID    string `json:"id"`
+	Phase Phase  `json:"phase"`
+	// From is the snapshot that the volumes get. It is empty for a new store.
+	From string `json:"from,omitempty"`
+	// Saved is the snapshot of the data that is replaced. It is empty if the store could not be asked for one.
+	Saved    string `json:"saved,omitempty"`
+	Revision int64  `json:"revision"`
+}
+
+// KeepsMembersDown says whether no member may run.
+func (r Rebuild) KeepsMembersDown() bool { return r.Phase == Stopping || r.Phase == Filling }
+
+// Requests are values of the annotations restore-snapshot and raise-revision.
+type Requests struct {
+	Restore string `json:"restore,omitempty"`
+	Raise   string `json:"raise,omitempty"`
+}
+
+// Rebuilds are kept with the store's keys.
+type Rebuilds struct {
+	Current Rebuild `json:"current,omitzero"`
+	// Met are the last requests that were acted on.
+	Met Requests `json:"met,omitzero"`
+}
+
+func (r Rebuilds) entry() (pki.Files, error) {
+	text, err := json.Marshal(r)
+	return pki.Files{rebuildsEntry: text}, err
+}
+
+func newStore(now time.Time) Rebuild {
+	return Rebuild{ID: rand.Text(), Phase: Filling, Revision: datastore.RevisionAt(now)}
+}
+
+// RebuildFacts are what decides whether a rebuild begins.
+type RebuildFacts struct {
+	Asked Requests
+	// Answers is true if the store has a quorum. HasGoneBack is then known too.
+	Answers, HasGoneBack bool
+	// Snapshots are those that the keeper has just named. KeeperAnswers is false if it could not be asked.
+	Snapshots     []string
+	KeeperAnswers bool
+	Now           time.Time
+}
+
+// Begin gives the rebuilds with the one that is due, if one is. The verdict says why a request is not acted on.
+// A restore takes the place of any rebuild that is under way, so that one which is stuck can be corrected.
+func (r Rebuilds) Begin(f RebuildFacts) (Rebuilds, plane.Verdict) {
+	wantsRestore := f.Asked.Restore != "" && f.Asked.Restore != r.Met.Restore
+	wantsRaise := f.Asked.Raise != "" && f.Asked.Raise != r.Met.Raise
+	wanted, _, _ := strings.Cut(f.Asked.Restore, "#")
+	next := Rebuild{ID: rand.Text(), Phase: Saving, Saved: snapshot.NameBeforeRebuild(f.Now), Revision: datastore.RevisionAt(f.Now)}
+
+	if wantsRestore && slices.Contains(f.Snapshots, wanted) {
+		next.From = wanted
+		if !f.Answers {
+			next.Phase, next.Saved = Stopping, ""
+		}
+		return Rebuilds{Current: next, Met: f.Asked}, plane.Verdict{}
+	}
+	// One that is asked for can wait for the keeper. One that has gone back must not serve meanwhile.
+	mustRaise := f.HasGoneBack || (wantsRaise && f.KeeperAnswers)
+	if mustRaise && f.Answers && r.Current.Phase == "" {
+		next.From = next.Saved
+		r.Current, r.Met.Raise = next, f.Asked.Raise
+		return r, plane.Verdict{}
+	}
+	switch {
+	case (wantsRestore || wantsRaise) && !f.KeeperAnswers:
+		return r, plane.Retry(v1alpha2.ReasonSnapshotMissing, "The rebuild that was asked for needs the pod that keeps the snapshots. The condition Snapshotted says why that does not answer.")
+	case wantsRestore:
+		return r, plane.Stall(v1alpha2.ReasonSnapshotMissing, "The annotation %s names none of status.snapshots, so nothing is restored.", hangarv1.RestoreSnapshotAnnotation)
+	default:
+		return r, plane.Verdict{}
+	}
+}
+
+// Advanced gives the rebuilds once the work of the present phase is done.
+func (r Rebuilds) Advanced() Rebuilds {
+	following := map[Phase]Phase{Saving: Stopping, Stopping: Filling, Filling: Starting}
+	r.Current.Phase = following[r.Current.Phase]
+	if r.Current.Phase == "" {
+		r.Current = Rebuild{}
+	}
+	return r
+}
+
+// SaveRebuilds writes them to the keys' Secret, if they have changed.
+func (e Etcd) SaveRebuilds(ctx context.Context, h kube.Host, keys Keys, next Rebuilds) error {
+	if next == keys.Rebuilds {
+		return nil
+	}
+	entry, err := next.entry()
+	if err != nil {
+		return err
+	}
+	log.FromContext(ctx).Info("The store's rebuild has come to another phase", "phase", next.Current.Phase, "snapshot", next.Current.From, "saved", next.Current.Saved)
+	_, err = e.changeKeys(ctx, h, keys, entry)
+	return err
+}
+
+// Asked are the requests in the DataStore's annotations.
+func (e Etcd) Asked() Requests { return e.asked }

@@ -1,0 +1,127 @@
+package datastore
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// This file deals with a store that has gone back in time, as when its volumes or its database are restored.
+// A watcher that has seen a later revision than the store's hears nothing, and no error. So the revision is raised, and the API servers restart.
+
+// markPrefix starts the name of a mark, which is kept among the claims. No schema has a colon.
+const markPrefix = "mark:"
+
+// Where the highest revision is not known, this is the guess at how far it has come. A thousand idle tenants write less.
+const (
+	revisionsPerSecond = 1000
+	// LeastMargin allows for the writes of a moment.
+	LeastMargin = 10_000
+)
+
+// Margin is how many revisions a store may have made in that time.
+func Margin(elapsed time.Duration) int64 {
+	return max(LeastMargin, int64(elapsed/time.Second)*revisionsPerSecond)
+}
+
+// RevisionAt is ahead of every store that was started earlier, since none takes a million writes a second.
+func RevisionAt(now time.Time) int64 { return now.UnixMicro() }
+
+// ReadMark implements Marks.
+func (l *Ledger) ReadMark(ctx context.Context, store types.UID) (mark Mark, err error) {
+	err = l.backend.Attempt(ctx, func(ctx context.Context) error {
+		entries, err := l.backend.List(ctx)
+		for _, entry := range entries {
+			if entry.Schema == markPrefix+string(store) {
+				mark.Count = entry.Version
+			} else if strings.HasPrefix(entry.Schema, markPrefix) {
+				mark.HasOthers = true
+			}
+		}
+		return err
+	})
+	return mark, err
+}
+
+// AdvanceMark implements Marks. The count is the entry's version. A full store takes no write, and keeps the one that it has.
+func (l *Ledger) AdvanceMark(ctx context.Context, store types.UID) (count int64, err error) {
+	name := markPrefix + string(store)
+	err = l.backend.Attempt(ctx, func(ctx context.Context) error {
+		entry, err := l.backend.Read(ctx, name)
+		if err != nil {
+			return err
+		}
+		count, err = l.backend.Write(ctx, Entry{Schema: name, Text: []byte("{}"), Version: entry.Version})
+		if errors.Is(err, ErrFull) {
+			count = entry.Version
+			return nil
+		}
+		if err == nil && count == 0 {
+			return errors.New("the mark changed meanwhile")
+		}
+		return err
+	})
+	return count, err
+}
+
+// SetBehind implements Marks.
+func (l *Ledger) SetBehind(ctx context.Context, floor int64) error {
+	isDue := func(held claim) bool { return held.Stage == granted && held.Floor != floor }
+	due, err := l.claimsWhere(ctx, isDue)
+	if err != nil {
+		return err
+	}
+	for schema := range due {
+		err := l.inTurn(ctx, func() error {
+			return l.with(ctx, schema, func(ctx context.Context, entry Entry, held claim) error {
+				if !isDue(held) {
+					return nil
+				}
+				return l.setFloor(ctx, entry, held, floor)
+			})
+		})
+		if err != nil {
+			return fmt.Errorf("marking schema %s as behind: %w", schema, err)
+		}
+	}
+	return nil
+}
+
+// setFloor gives a claim the floor. A shared revision is raised while the pods may still run, so they are locked out first.
+func (l *Ledger) setFloor(ctx context.Context, entry Entry, held claim, floor int64) (err error) {
+	if l.backend.IsRevisionShared() {
+		held.Fenced = true
+		entry, err = l.write(ctx, entry, held)
+		if err != nil {
+			return err
+		}
+		tenant := Tenant{Schema: entry.Schema, User: held.User, Name: held.Name}
+		if err := l.backend.Grant(ctx, Login{Tenant: tenant, Fence: rand.Text()}); err != nil {
+			return err
+		}
+	}
+	held.Floor = floor
+	_, err = l.write(ctx, entry, held)
+	return err
+}
+
+// CatchUp implements Claims. It leaves the fence up, for the next Claim to take down.
+func (l *Ledger) CatchUp(ctx context.Context, place Place) error {
+	login := Login{Tenant: place.Tenant, Fence: rand.Text()}
+	if err := l.take(ctx, request{Place: place, fence: login.Fence, mustExist: true, mayBeBehind: true}); err != nil {
+		return err
+	}
+	return l.with(ctx, place.Schema, func(ctx context.Context, entry Entry, held claim) error {
+		if err := l.backend.Pass(ctx, login, held.Floor); err != nil {
+			return err
+		}
+		held.Floor = 0
+		_, err := l.write(ctx, entry, held)
+		return err
+	})
+}

@@ -1,0 +1,121 @@
+// Package snapshot has the two programs that run beside a managed etcd, from Hangar's own image.
+// The keeper copies the whole store to a volume of its own, and serves those copies. The filler makes a member's volume from one.
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	timeLayout = "20060102T150405Z"
+	fileSuffix = ".db"
+	// partFile is the snapshot that is being written.
+	partFile = "incoming.part"
+	// beforeRebuild ends the name of a snapshot that was taken because the data was about to be replaced.
+	beforeRebuild = "-before-rebuild"
+)
+
+var namePattern = regexp.MustCompile(`^\d{8}T\d{6}Z(` + beforeRebuild + `)?$`)
+
+// NameBeforeRebuild is the name of the snapshot that saves a store's data at that time.
+func NameBeforeRebuild(now time.Time) string { return nameAt(now) + beforeRebuild }
+
+func nameAt(now time.Time) string { return now.UTC().Format(timeLayout) }
+
+// TakenAt reads the time in a snapshot's name. It is zero for any other text.
+func TakenAt(name string) time.Time {
+	taken, _ := time.Parse(timeLayout, strings.TrimSuffix(name, beforeRebuild))
+	return taken
+}
+
+// A shelf is the folder that holds the snapshots.
+type shelf string
+
+func (s shelf) path(name string) string { return filepath.Join(string(s), name+fileSuffix) }
+
+// names lists the snapshots, newest first.
+func (s shelf) names() (names []string, err error) {
+	entries, err := os.ReadDir(string(s))
+	for _, entry := range slices.Backward(entries) {
+		name, isSnapshot := strings.CutSuffix(entry.Name(), fileSuffix)
+		if isSnapshot && namePattern.MatchString(name) {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// add writes a snapshot. It has its name only once it is whole, and on the disk.
+func (s shelf) add(name string, content io.Reader) error {
+	part := filepath.Join(string(s), partFile)
+	if err := writeFile(part, content); err != nil {
+		return errors.Join(err, os.Remove(part))
+	}
+	return rename(part, s.path(name))
+}
+
+// prune removes the oldest snapshots until at most that many are left, and there is room for that many bytes. The newest and the spared one stay.
+func (s shelf) prune(keep int, room int64, spared string) error {
+	names, err := s.names()
+	if err != nil {
+		return err
+	}
+	for count := len(names); count > 1; count-- {
+		free, err := s.freeBytes()
+		if err != nil {
+			return err
+		}
+		if count <= keep && free >= room {
+			return nil
+		}
+		if oldest := names[count-1]; oldest != spared {
+			if err := os.Remove(s.path(oldest)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s shelf) freeBytes() (int64, error) {
+	var disk syscall.Statfs_t
+	if err := syscall.Statfs(string(s), &disk); err != nil {
+		return 0, fmt.Errorf("measuring the volume: %w", err)
+	}
+	return int64(disk.Bavail * uint64(disk.Bsize)), nil
+}
+
+// writeFile returns once the content is on the disk.
+func writeFile(path string, content io.Reader) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+// rename returns once the new name is on the disk.
+func rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return syncPath(filepath.Dir(to))
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}

@@ -1,0 +1,89 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/task"
+)
+
+// A restore first saves the data that it replaces, so that a wrong file name can be undone.
+
+// locateSafetyFile opens where that data goes: to the control plane's own destination, or else beside the backup that is restored.
+// It is empty if there is nothing to save.
+func (s step) locateSafetyFile(ctx context.Context) (backup.Location, error) {
+	at := s.placement().Transfer.SaveAt
+	if at.IsZero() {
+		return backup.Location{}, nil
+	}
+	if own := s.Spec.Spec.Backup; own != nil {
+		destination, err := s.finder(s.Spec).Locate(ctx, own.Destination)
+		return backup.SafetyFile(backup.FolderOf(destination, s.Spec.Identity, s.keys.StorageID), at), err
+	}
+	source, err := s.locate(ctx, s.Spec)
+	return backup.SafetyFile(source.Folder(), at), err
+}
+
+// proveSafetyFile shows, while the cluster serves, that the file could be written.
+func (s step) proveSafetyFile(ctx context.Context, file backup.Location) error {
+	if s.placement().Transfer.SaveAt.IsZero() {
+		return nil
+	}
+	if err := file.ProveWritable(ctx); err != nil {
+		return asRetry(cannotSave(err))
+	}
+	return nil
+}
+
+func cannotSave(cause error) plane.Verdict {
+	return plane.Stall(v1alpha2.ReasonSafetyBackupFailed, "The restore must first save the present data, and cannot. "+
+		"Give it a spec.backup.destination that takes writes, or set spec.restore.skipSafetyBackup. The cause: %s", plane.VerdictOf(cause).Message)
+}
+
+// saveFirst backs up the fenced place, and makes a Backup for the file. It returns that one's name, or nothing if there was nothing to save.
+func (s step) saveFirst(ctx context.Context, file backup.Location, login datastore.Login, progress *task.Progress) (string, error) {
+	at := s.placement().Transfer.SaveAt
+	if at.IsZero() {
+		return "", nil
+	}
+	store, err := s.storeInUse(ctx)
+	if err != nil {
+		return "", err
+	}
+	keys, err := s.Keyring.ReadLive(ctx, s.Spec.Identity)
+	if err != nil {
+		return "", err
+	}
+	subject := backup.Subject{Keyring: s.Keyring, ID: s.Spec.Identity, Record: s.Record, HasOwnEncryption: s.Record.Encryption == plane.OwnEncryption}
+	subject.Record.Ran = cmp.Or(s.Record.Ran, s.Spec.Version.Text)
+	note, err := subject.Write(ctx, file, backup.Origin{Store: store, Login: login, Keys: keys, At: s.Now()}, progress, func() error { return nil })
+	if errors.Is(err, backup.ErrNoData) {
+		return "", nil
+	}
+	if err != nil {
+		return "", cannotSave(err)
+	}
+
+	saved := &hangarv1.Backup{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Spec.Namespace, Name: backup.SafetyName(s.Spec.Name, at)},
+		Spec:       hangarv1.BackupSpec{ControlPlaneName: s.Spec.Name},
+	}
+	if err := note.WriteTo(saved); err != nil {
+		return "", err
+	}
+	err = kube.WriteError(client.IgnoreAlreadyExists(s.Keyring.Host.Client.Create(ctx, saved)), saved)
+	if plane.VerdictOf(err).State == plane.Stalled {
+		return "", cannotSave(err)
+	}
+	return saved.Name, err
+}

@@ -1,0 +1,103 @@
+package workload
+
+import (
+	"bytes"
+	"encoding/base64"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/hangar-capi/hangar/internal/args"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// This file tells whether stored values stay readable when the user's --encryption-provider-config comes or goes.
+
+const (
+	encryptionFlag = "encryption-provider-config"
+	// encryptedPrefix starts each encrypted value. The provider and the key's name follow.
+	encryptedPrefix = "k8s:enc:"
+	// HangarsEncryptionEntry is where the pods' Secret has Hangar's configuration.
+	HangarsEncryptionEntry = encryptionFile
+)
+
+// WantedEncryption says whose configuration the spec asks for, and for the user's, the entries that it may come from.
+func WantedEncryption(p *plane.Plane) (plane.Encryption, []Entry) {
+	if file := args.Value(p.Spec.APIServer.ExtraArgs, encryptionFlag); file == "" || file == pkiFile(encryptionFile) {
+		return plane.HangarsEncryption, nil
+	}
+	return plane.OwnEncryption, entriesOfFlag(p, encryptionFlag)
+}
+
+// DeployedEncryption is WantedEncryption for a Deployment.
+func DeployedEncryption(deployment *appsv1.Deployment) (plane.Encryption, []Entry) {
+	pod := deployment.Spec.Template.Spec
+	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
+		file := args.Value(container.Args, encryptionFlag)
+		if container.Name == APIServerContainer && file != pkiFile(encryptionFile) {
+			return plane.OwnEncryption, entriesOf(file, container.VolumeMounts, pod.Volumes)
+		}
+	}
+	return plane.HangarsEncryption, nil
+}
+
+// keyName is how a stored value names one of Hangar's keys. So it must not depend on the key's place in the list.
+func keyName(key []byte) string { return kube.Digest(key)[:8] }
+
+// parseEncryption gives no resources for a file that cannot be read.
+func parseEncryption(file []byte) []apiserverv1.ResourceConfiguration {
+	var config apiserverv1.EncryptionConfiguration
+	if yaml.Unmarshal(bytes.TrimPrefix(file, []byte("\ufeff")), &config) != nil {
+		return nil
+	}
+	return config.Resources
+}
+
+// isKey says whether an entry of a secretbox provider is that key of Hangar's.
+func isKey(entry apiserverv1.Key, key []byte) bool {
+	secret, err := base64.StdEncoding.DecodeString(entry.Secret)
+	return err == nil && entry.Name == keyName(key) && bytes.Equal(secret, key)
+}
+
+// ReadsWith says whether a configuration reads the Secrets that any of those keys has encrypted.
+func ReadsWith(file []byte, keys [][]byte) bool {
+	var readers []apiserverv1.Key
+	for _, resource := range parseEncryption(file) {
+		coversSecrets := slices.ContainsFunc(resource.Resources, func(name string) bool { return name == "secrets" || name == "*." || name == "*.*" })
+		for _, provider := range resource.Providers {
+			if coversSecrets && provider.Secretbox != nil {
+				readers = append(readers, provider.Secretbox.Keys...)
+			}
+		}
+	}
+	return !slices.ContainsFunc(keys, func(key []byte) bool {
+		return !slices.ContainsFunc(readers, func(entry apiserverv1.Key) bool { return isKey(entry, key) })
+	})
+}
+
+// WritesForOthers says whether a configuration writes values that Hangar's could not read.
+func WritesForOthers(file []byte, keys [][]byte) bool {
+	return slices.ContainsFunc(parseEncryption(file), func(resource apiserverv1.ResourceConfiguration) bool {
+		if len(resource.Providers) == 0 || resource.Providers[0].Identity != nil {
+			return false
+		}
+		box := resource.Providers[0].Secretbox
+		isHangars := box != nil && len(box.Keys) > 0 && slices.ContainsFunc(keys, func(key []byte) bool { return isKey(box.Keys[0], key) })
+		return !isHangars || !slices.Equal(resource.Resources, []string{"secrets"})
+	})
+}
+
+// IsReadable says whether Hangar's configuration reads a stored value: one in plain text, or a Secret under one of its keys.
+func IsReadable(record datastore.Record, keys [][]byte) bool {
+	if !bytes.HasPrefix(record.Value, []byte(encryptedPrefix)) {
+		return true
+	}
+	return strings.HasPrefix(record.Key, "secrets/") && slices.ContainsFunc(keys, func(key []byte) bool {
+		return bytes.HasPrefix(record.Value, []byte(encryptedPrefix+"secretbox:v1:"+keyName(key)+":"))
+	})
+}
