@@ -4,6 +4,8 @@ package e2e_test
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -108,5 +110,92 @@ var _ = Describe("With a 30-second health check", Label("slow"), func() {
 		dead := c.machine(ctx, lab.Dead)
 		c.await(ctx, v1alpha2.RemediationGateOpenCondition, metav1.ConditionTrue, v1alpha2.ReasonMaxHoldReached)
 		c.awaitRemediation(ctx, dead)
+	})
+})
+
+// cutEndpoint drops the packets to a cluster's endpoint, from those addresses or else from everywhere, until the returned function is called.
+func (c *cluster) cutEndpoint(ctx context.Context, sources ...string) (mend func()) {
+	GinkgoHelper()
+	rules := [][]string{{"PREROUTING"}, {"OUTPUT"}}
+	if len(sources) > 0 {
+		rules = [][]string{{"PREROUTING", "--source", strings.Join(sources, ",")}}
+	}
+	address := c.endpoints(ctx)[0].Host
+	each := func(verb string) {
+		for _, rule := range rules {
+			must(management.Run(ctx, slices.Concat([]string{"iptables", "--table", "raw", verb}, rule, []string{"--destination", address, "--jump", "DROP"})...))
+		}
+	}
+	each("--insert")
+	return func() { each("--delete") }
+}
+
+var _ = Describe("With a health check of ten seconds", Ordered, Label("slow"), func() {
+	const timeout = 10 * time.Second
+	var c *cluster
+	var workers []clusterv1.Machine
+	machines := func(ctx context.Context) []clusterv1.Machine {
+		return list(ctx, admin, &clusterv1.MachineList{}, client.InNamespace(c.Namespace)).Items
+	}
+	haveCondition := func(name string, status metav1.ConditionStatus) OmegaMatcher {
+		return HaveField("Status.Conditions", ContainElement(And(HaveField("Type", name), HaveField("Status", status))))
+	}
+	areUnmarked := func() OmegaMatcher {
+		return And(HaveLen(2), HaveEach(And(
+			HaveField("UID", BeElementOf(workers[0].UID, workers[1].UID)),
+			HaveField("DeletionTimestamp", BeNil()),
+			Not(haveCondition(clusterv1.MachineHealthCheckSucceededCondition, metav1.ConditionFalse)))))
+	}
+	// outlast keeps the cut until the Nodes have been lost for several timeouts, mends it, and waits until the health check is in force again.
+	outlast := func(ctx context.Context, mend func()) {
+		GinkgoHelper()
+		const untilMarkedLost = time.Minute
+		Consistently(ctx, machines, untilMarkedLost+3*timeout, time.Second).Should(areUnmarked())
+		Expect(machines(ctx)).To(HaveEach(HaveField("Annotations", HaveKeyWithValue(v1alpha2.HoldAnnotation, "outage"))))
+		mend()
+		Eventually(ctx, machines).Should(HaveEach(And(
+			haveCondition(clusterv1.MachineNodeReadyCondition, metav1.ConditionTrue), HaveField("Annotations", Not(HaveKey(clusterv1.MachineSkipRemediationAnnotation))))))
+		Consistently(ctx, machines, timeout, time.Second).Should(areUnmarked())
+	}
+
+	BeforeAll(func(ctx context.Context) {
+		needsLab()
+		c = draft(ctx, 2, nil).create(ctx)
+		Eventually(ctx, machines).Should(And(HaveLen(2), HaveEach(And(
+			haveCondition(clusterv1.MachineNodeReadyCondition, metav1.ConditionTrue), HaveField("Status.NodeRef.Name", Not(BeEmpty()))))))
+		workers = machines(ctx)
+		c.await(ctx, v1alpha2.EndpointReachableCondition, metav1.ConditionTrue, "")
+		seconds := new(int32(timeout.Seconds()))
+		Expect(admin.Create(ctx, &clusterv1.MachineHealthCheck{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name}, Spec: clusterv1.MachineHealthCheckSpec{
+			ClusterName: c.Name, Selector: metav1.LabelSelector{MatchLabels: map[string]string{clusterv1.ClusterNameLabel: c.Name}},
+			Checks: clusterv1.MachineHealthCheckChecks{UnhealthyNodeConditions: []clusterv1.UnhealthyNodeCondition{
+				{Type: corev1.NodeReady, Status: corev1.ConditionFalse, TimeoutSeconds: seconds},
+				{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, TimeoutSeconds: seconds},
+			}},
+		}})).To(Succeed())
+		Eventually(ctx, machines).Should(HaveEach(haveCondition(clusterv1.MachineHealthCheckSucceededCondition, metav1.ConditionTrue)))
+	})
+
+	It("no Machine is marked while only the workers are cut off from the endpoint", func(ctx context.Context) {
+		mend := c.cutEndpoint(ctx, theLab.Node(workers[0].Status.NodeRef.Name).Address(), theLab.Node(workers[1].Status.NodeRef.Name).Address())
+		outlast(ctx, func() {
+			c.await(ctx, v1alpha2.RemediationHeldCondition, metav1.ConditionTrue, v1alpha2.ReasonNodesLost)
+			mend()
+		})
+	})
+
+	It("no Machine is marked while everyone is, and the control plane is not available", func(ctx context.Context) {
+		mend := c.cutEndpoint(ctx)
+		outlast(ctx, func() {
+			c.await(ctx, clusterv1.AvailableCondition, metav1.ConditionFalse, v1alpha2.ReasonTimedOut)
+			mend()
+		})
+		c.awaitSettled(ctx)
+	})
+
+	It("a lone worker that is lost is replaced", func(ctx context.Context) {
+		defer c.cutEndpoint(ctx, theLab.Node(workers[0].Status.NodeRef.Name).Address())()
+		Eventually(ctx, func() bool { return isRemediated(ctx, workers[0]) }).Should(BeTrue())
+		Expect(isRemediated(ctx, workers[1])).To(BeFalse())
 	})
 })

@@ -181,7 +181,7 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 	const name = "small"
 	var filler, neighbour *cluster
 	killAll := func(ctx context.Context) {
-		Expect(admin.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: name}, client.GracePeriodSeconds(1))).To(Succeed())
+		Expect(admin.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(hangarv1.StorageNamespace), membersLabels(name), client.GracePeriodSeconds(1))).To(Succeed())
 	}
 
 	BeforeAll(func(ctx context.Context) {
@@ -221,7 +221,7 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 	})
 
 	It("replaces its members one by one for a new setting, and comes back when all die at once", func(ctx context.Context) {
-		selector := []client.ListOption{client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: name}}
+		selector := []client.ListOption{client.InNamespace(hangarv1.StorageNamespace), membersLabels(name)}
 		whileWriting(ctx, neighbour.tenant(ctx), "members", func() {
 			patch(ctx, admin, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: name}}, `{"spec": {"managed": {"quota": "64Mi"}}}`)
 			Eventually(ctx, func() (updated int) {
@@ -242,17 +242,11 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 	})
 
 	It("says when all its volumes are lost, never starts empty, and serves again when they return", func(ctx context.Context) {
-		eachVolume := func(command string) {
-			for i := range 3 {
-				claim := get(ctx, admin, client.ObjectKey{Namespace: hangarv1.StorageNamespace, Name: fmt.Sprint("data-", name, "-etcd-", i)}, &corev1.PersistentVolumeClaim{})
-				must(management.Run(ctx, "env", "-C", "/var/lib/volumes/"+string(claim.UID), "sh", "-c", command))
-			}
-		}
-		eachVolume("mv member-data aside")
+		inEachVolume(ctx, name, "mv member-data aside")
 		killAll(ctx)
 		Expect(filler.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, v1alpha2.ReasonDataMissing)).To(ContainSubstring("Restore the volumes"))
 
-		eachVolume("rm -rf member-data && mv aside member-data")
+		inEachVolume(ctx, name, "rm -rf member-data && mv aside member-data")
 		killAll(ctx)
 		filler.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, "")
 		Expect(list(ctx, filler.tenant(ctx), &corev1.ConfigMapList{}, client.HasLabels{"filler"}).Items).NotTo(BeEmpty())

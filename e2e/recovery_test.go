@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
@@ -111,7 +112,9 @@ var _ = Describe("A cluster whose data moves", Ordered, Label("slow"), func() {
 		within(second, func() {
 			newNamespace(ctx, c.Namespace)
 			c.destination(ctx, objects)
-			c.Edit = func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Restore = &v1alpha2.Restore{Source: backup} }
+			c.Edit = func(kcp *v1alpha2.KamajiControlPlane) {
+				kcp.Spec.Restore = &v1alpha2.Restore{Source: backup, Identity: v1alpha2.IdentityKeep}
+			}
 			c.create(ctx).readMarker(ctx, kubeconfig)
 			c.delete(ctx)
 		})
@@ -123,14 +126,18 @@ var _ = Describe("A cluster whose data moves", Ordered, Label("slow"), func() {
 		}
 		c := draft(ctx, 0, onPostgres).create(ctx)
 		c.mark(ctx)
-		kubeconfig := c.kubeconfig(ctx)
+		kubeconfig, address := c.kubeconfig(ctx), c.endpoints(ctx)[0].Host
+		annotations := func() map[string]string { return c.plane(ctx).Annotations }
+		Eventually(ctx, annotations).Should(HaveKeyWithValue(clusterctlv1.BlockMoveAnnotation, ContainSubstring("another address")))
+		patch(ctx, admin, c.plane(ctx), `{"spec": {"network": {"serviceAddress": "`+address+`"}}}`)
+		Eventually(ctx, annotations).ShouldNot(HaveKey(clusterctlv1.BlockMoveAnnotation))
+		c.awaitSettled(ctx)
 		within(second, func() { Expect(admin.Create(ctx, postgres.DeepCopy())).To(Succeed()) })
 		must(management.Clusterctl(ctx, "move", "--namespace", c.Namespace, "--to-kubeconfig", toSecond))
 		Eventually(ctx, c.pods).Should(BeEmpty())
 		within(second, func() {
 			c.readMarker(ctx, kubeconfig)
-			GinkgoWriter.Println(fixtures.Describe(c.plane(ctx).Status.Conditions))
-			Expect(c.await(ctx, v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, v1alpha2.ReasonAddressDrifted)).To(ContainSubstring(c.endpoints(ctx)[0].Host))
+			Expect(c.endpoints(ctx)).To(HaveEach(HaveField("Host", address)))
 			c.delete(ctx)
 		})
 	})

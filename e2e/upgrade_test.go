@@ -129,11 +129,11 @@ func defaultStoreConditions(ctx context.Context) []metav1.Condition {
 	return get(ctx, admin, client.ObjectKey{Name: hangarv1.DefaultDataStore}, &hangarv1.DataStore{}).Status.Conditions
 }
 
-// readyMembers lists the UIDs of the stores' pods that are ready.
+// readyMembers lists the UIDs of the default store's members that are ready.
 func readyMembers(ctx context.Context) (uids []types.UID) {
 	GinkgoHelper()
-	for _, pod := range list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangarv1.StorageNamespace)).Items {
-		if kube.IsReady(pod) && !managed.IsTrial(pod) {
+	for _, pod := range membersOf(ctx, hangarv1.DefaultDataStore) {
+		if kube.IsReady(pod) {
 			uids = append(uids, pod.UID)
 		}
 	}
@@ -263,9 +263,15 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 	})
 
 	It("restores the backup", func(ctx context.Context) {
-		clone := draft(ctx, 0, func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Restore = &v1alpha2.Restore{Source: backup} })
+		clone := draft(ctx, 0, func(kcp *v1alpha2.KamajiControlPlane) {
+			kcp.Spec.Restore = &v1alpha2.Restore{Source: backup, Identity: v1alpha2.IdentityKeep}
+		})
 		clone.destination(ctx, objects)
 		clone.create(ctx).readMarker(ctx, kubeconfigs[serving[0]])
+	})
+
+	It("takes snapshots of the store that the first release made", func(ctx context.Context) {
+		Expect(awaitStore(ctx, hangarv1.DefaultDataStore, hangarv1.SnapshottedCondition, v1alpha2.ReasonComplete).Snapshots).NotTo(BeEmpty())
 	})
 
 	It("says why one member cannot run, while the other two serve", func(ctx context.Context) {
@@ -281,7 +287,7 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		must(management.Run(ctx, "ctr", "--namespace=k8s.io", "images", "tag", plane.Mirror("").EtcdImage(), image))
 		patchDefaultStore(ctx, `{"nodeSelector": null, "image": "`+image+`"}`)
 		Eventually(ctx, func() []corev1.Pod {
-			return list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangarv1.StorageNamespace)).Items
+			return membersOf(ctx, hangarv1.DefaultDataStore)
 		}).Should(And(HaveLen(managed.Members), HaveEach(And(Satisfy(kube.IsReady), HaveField("Spec.Containers", ConsistOf(HaveField("Image", image)))))))
 		serving[0].readMarker(ctx, kubeconfigs[serving[0]])
 	})

@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,4 +50,36 @@ func TestABackupRecordsThePodsEncryptionAndNotAnInvalidSpecs(t *testing.T) {
 		return err
 	})).To(Succeed())
 	s.Expect(summary.OwnEncryption).To(BeTrue())
+}
+
+func TestABackupThatIsPutBackNamesItsOwnFile(t *testing.T) {
+	s := env.NewSite(t)
+	_, destination := s.ObjectStore()
+	store, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	tenant := testenv.DraftOn(s, "demo", store).Apply().Serve()
+	testenv.BackUp(tenant, "before-upgrade", destination)
+	original := testenv.Await(s, "before-upgrade", &hangarv1.Backup{})
+	// A file is named after the second in which its Backup was made.
+	s.Eventually(time.Now).Should(BeTemporally(">", original.CreationTimestamp.Add(time.Second)))
+	putBack := func(labels, annotations map[string]string, reason v1alpha2.Reason) {
+		t.Helper()
+		again := &hangarv1.Backup{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: original.Name, Labels: labels, Annotations: annotations}, Spec: original.Spec}
+		s.Delete(again)
+		s.Create(again)
+		s.Eventually(func() []metav1.Condition { return testenv.Await(s, again.Name, again).Status.Conditions }).
+			Should(ContainElement(And(HaveField("Type", hangarv1.CompleteCondition), HaveField("Reason", string(reason)))))
+		s.Expect(again.Status).To(And(HaveField("URL", original.Status.URL), HaveField("Checksum", original.Status.Checksum), HaveField("TakenAt", original.Status.TakenAt)))
+	}
+	putBack(map[string]string{"kustomize.toolkit.fluxcd.io/name": "fleet"}, nil, v1alpha2.ReasonComplete)
+	putBack(nil, nil, v1alpha2.ReasonTakenBefore)
+	putBack(nil, map[string]string{"argocd.argoproj.io/tracking-id": "app", "argocd.argoproj.io/hook": "PreSync"}, v1alpha2.ReasonTakenBefore)
+
+	t.Log("With its annotations, as Velero has it, it needs no cluster.")
+	testenv.DeleteTenant(tenant)
+	putBack(original.Labels, original.Annotations, v1alpha2.ReasonComplete)
+
+	t.Log("One that has only its status, as from the first release, gets those.")
+	s.Patch(original.DeepCopy(), `{"metadata": {"annotations": null, "labels": null}}`)
+	s.Eventually(func() *hangarv1.Backup { return testenv.Await(s, original.Name, &hangarv1.Backup{}) }).
+		Should(And(HaveField("Labels", original.Labels), HaveField("Annotations", HaveKeyWithValue(hangarv1.FileAnnotation, ContainSubstring(original.Status.Checksum)))))
 }

@@ -58,7 +58,9 @@ func TestExternalEtcd(t *testing.T) {
 	tenant.Apply().AwaitStall(v1alpha2.ReasonNamespaceNotAllowed)
 	s.Patch(store, `{"spec": {"allowedNamespaces": ["test-*"]}}`)
 	tenant.Serve()
-	s.Expect(tenant.Current().Annotations).NotTo(HaveKey(clusterctlv1.BlockMoveAnnotation))
+	s.Expect(tenant.Current().Annotations).To(HaveKeyWithValue(clusterctlv1.BlockMoveAnnotation, ContainSubstring("another address")))
+	s.Patch(tenant.Plane, `{"spec": {"network": {"serviceAddress": "`+testenv.Address+`"}}}`)
+	s.Eventually(func() map[string]string { return tenant.Current().Annotations }).ShouldNot(HaveKey(clusterctlv1.BlockMoveAnnotation))
 
 	t.Log("Events go to their own store.")
 	s.Expect(tenant.Admin().Create(t.Context(), &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "one"}})).To(Succeed())
@@ -109,7 +111,7 @@ func TestExternalEtcd(t *testing.T) {
 	t.Log("A full store still lets a tenant go. Its user's name stays its namespace's.")
 	must(etcdserverpb.NewMaintenanceClient(admin.ActiveConnection()).Alarm(t.Context(), &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE, MemberID: 1}))
 	testenv.DeleteTenant(tenant)
-	s.Expect(countKeys(s, admin, "/") + countKeys(s, eventsAdmin, "/") + countKeys(s, admin, "hangar/claims/")).To(BeZero())
+	s.Expect(countKeys(s, admin, "/") + countKeys(s, eventsAdmin, "/") + countKeys(s, admin, "hangar/claims/Chosen-name")).To(BeZero())
 	s.StopManager()
 	elsewhere := testenv.DraftOn(env.NewSite(t), "demo", events)
 	elsewhere.Plane.Spec.DataStoreUsername = "chosen_user"

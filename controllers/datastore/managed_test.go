@@ -1,16 +1,22 @@
 package datastore_test
 
 import (
+	"crypto/x509"
+	"errors"
+	"fmt"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
@@ -52,4 +58,72 @@ func TestRestoredStoreWaitsForItsKeysAndVolumes(t *testing.T) {
 		s.Create(&volume)
 	}
 	testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{})
+}
+
+func TestStoreCAsRenewAndAcceptWhatTheOldOnesSigned(t *testing.T) {
+	s := env.NewSite(t)
+	store := testenv.NewStore(s, hangarv1.ManagedEtcd{})
+	s.PassFillers(store.Name)
+	files := func() pki.Files { return testenv.InStorage(s, store.Name+"-etcd-pki", &corev1.Secret{}).Data }
+	template := func() corev1.PodTemplateSpec {
+		return testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Spec.Template
+	}
+	old, running := files(), template()
+	const year = 365 * 24 * time.Hour
+	s.Advance(7 * year)
+	testenv.Wake(s, store)
+	s.Eventually(template).ShouldNot(Equal(running), "etcd reads its CAs only as it starts")
+
+	verify := func(leaf, ca []byte, at time.Time) error {
+		roots, rootsErr := cert.NewPoolFromBytes(ca)
+		chain, chainErr := cert.ParseCertsPEM(leaf)
+		s.Expect(errors.Join(rootsErr, chainErr)).To(Succeed())
+		_, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, CurrentTime: at})
+		return err
+	}
+	for leaf, ca := range map[string]string{"server.crt": "ca.crt", "peer.crt": "peer-ca.crt"} {
+		s.Expect(verify(files()[leaf], old[ca], s.Now())).To(Succeed())
+		s.Expect(pki.Files{ca: files()[ca]}.Expiry()).To(BeTemporally(">", s.Now().Add(9*year)))
+	}
+}
+
+// bind plays the scheduler for a pod.
+func bind(s *testenv.Site, pod corev1.Pod, node string) {
+	s.Expect(s.Client.SubResource("binding").Create(s.T.Context(), &pod, &corev1.Binding{Target: corev1.ObjectReference{Name: node}})).To(Succeed())
+}
+
+func TestANewStoreIsMadeOnDifferentNodesAndStaysSo(t *testing.T) {
+	s := env.NewSite(t)
+	store := testenv.NewStore(s, hangarv1.ManagedEtcd{})
+	isSpread := ContainElement(And(HaveField("TopologyKey", corev1.LabelHostname), HaveField("WhenUnsatisfiable", corev1.DoNotSchedule)))
+	members := func() corev1.PodSpec {
+		return testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Spec.Template.Spec
+	}
+	s.Eventually(func() []corev1.Pod { return s.Fillers(store.Name) }).Should(HaveLen(3))
+	s.Expect(members().TopologySpreadConstraints).To(BeEmpty(), "members that share a node must be able to restart")
+	for i, filler := range s.Fillers(store.Name) {
+		s.Expect(filler.Spec.TopologySpreadConstraints).To(isSpread)
+		bind(s, filler, fmt.Sprint("node-", i))
+		s.Patch(&filler, `{"status": {"initContainerStatuses": [{"name": "fill", "state": {"terminated": {"exitCode": 0}}}]}}`, "status")
+	}
+	s.Eventually(members).Should(HaveField("TopologySpreadConstraints", isSpread))
+}
+
+func TestVolumesThatHoldDataAreRetained(t *testing.T) {
+	s := env.NewSite(t)
+	s.Draft("demo").Apply().Allocate(testenv.Address).Deployment()
+	for _, name := range []string{"data-default-etcd-0", "data-default-etcd-snapshots"} {
+		claim := testenv.InStorage(s, name, &corev1.PersistentVolumeClaim{})
+		volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
+			AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "test.example", VolumeHandle: name}},
+		}}
+		s.Create(volume)
+		s.Patch(claim, `{"spec": {"volumeName": "`+name+`"}}`)
+		s.Patch(claim, `{"status": {"phase": "Bound", "capacity": {"storage": "10Gi"}}}`, "status")
+		s.Eventually(func() corev1.PersistentVolumeReclaimPolicy {
+			s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(volume), volume)).To(Succeed())
+			return volume.Spec.PersistentVolumeReclaimPolicy
+		}).Should(Equal(corev1.PersistentVolumeReclaimRetain))
+	}
 }

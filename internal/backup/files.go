@@ -82,7 +82,7 @@ func (l Location) Candidates(ctx context.Context) (files []Location, err error) 
 	}
 	names, err := l.files(ctx)
 	if err == nil && len(names) == 0 {
-		return nil, plane.Retry(v1alpha2.ReasonDestinationFails, "The folder %s holds no backup. Each cluster has one of its own, <namespace>/<name>-<id>/, below its destination.", l)
+		return nil, plane.Retry(v1alpha2.ReasonDestinationFails, "The folder %s holds no backup, or its bucket does not exist. Each cluster has one of its own, <namespace>/<name>-<id>/, below its destination.", l)
 	}
 	for _, name := range names {
 		files = append(files, l.Join(name))

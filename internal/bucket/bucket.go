@@ -130,11 +130,11 @@ func (b *Bucket) Size(ctx context.Context, path string) (int64, error) {
 	return attributes.Size, nil
 }
 
-// List gives the first ten thousand paths with that start.
+// List gives the first ten thousand paths with that start. A bucket that does not exist has none.
 func (b *Bucket) List(ctx context.Context, start string) (paths []string, err error) {
 	for files := b.blobs.List(&blob.ListOptions{Prefix: start}); len(paths) < 10_000; {
 		file, err := files.Next(ctx)
-		if errors.Is(err, io.EOF) {
+		if errors.Is(err, io.EOF) || isNotFound(err) {
 			break
 		} else if err != nil {
 			return nil, err

@@ -1,9 +1,11 @@
 package bucket_test
 
 import (
+	"crypto/md5"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
@@ -13,6 +15,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -68,17 +71,7 @@ func TestEachCloudGetsTheTenantsCredentialAlone(t *testing.T) {
 	t.Setenv("AWS_ACCESS_KEY_ID", "managers")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "managers")
 
-	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	g.Expect(err).NotTo(HaveOccurred())
-	account, err := json.Marshal(map[string]string{
-		"type": "service_account", "client_email": "tenant@example.com", "token_uri": server.URL,
-		"private_key": string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
-	})
-	g.Expect(err).NotTo(HaveOccurred())
-	credentials := bucket.Credentials{
-		"AWS_ACCESS_KEY_ID": []byte("tenants"), "AWS_SECRET_ACCESS_KEY": []byte("secret"), "credentials.json": account,
-		"AZURE_STORAGE_ACCOUNT": []byte("tenants"), "AZURE_STORAGE_KEY": []byte("c2VjcmV0"),
-	}
+	credentials := credentialsFor(g, server.URL)
 	for _, scheme := range []string{"s3", "gs", "azblob"} {
 		url, err := bucket.Parse(scheme + "://bucket/file?endpoint=" + server.URL)
 		g.Expect(err).NotTo(HaveOccurred())
@@ -95,4 +88,61 @@ func TestEachCloudGetsTheTenantsCredentialAlone(t *testing.T) {
 		opened.Close()
 	}
 	g.Expect(uploads).To(And(HaveLen(3), HaveEach(ContainSubstring("tenants"))))
+}
+
+func TestOnlyAMissingFileIsSaidNotToExist(t *testing.T) {
+	g := NewWithT(t)
+	var status atomic.Int32
+	var checksums []string
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/token":
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = io.WriteString(w, `{"access_token": "token", "token_type": "Bearer"}`)
+		case r.Method == http.MethodPut:
+			checksums = append(checksums, r.Header.Get("Content-Md5"))
+		default:
+			w.WriteHeader(int(status.Load()))
+		}
+	}))
+	defer server.Close()
+	network := &testenv.Loopback{}
+	network.Route(server.Listener.Addr().String(), server.Listener.Addr().(*net.TCPAddr).Port)
+	t.Setenv("GCE_METADATA_HOST", server.Listener.Addr().String())
+	credentials := credentialsFor(g, server.URL+"/token")
+
+	for _, scheme := range []string{"s3", "gs", "azblob"} {
+		url, err := bucket.Parse(scheme + "://bucket/file?endpoint=" + server.URL)
+		g.Expect(err).NotTo(HaveOccurred())
+		opened, err := bucket.Open(t.Context(), network, url, credentials)
+		g.Expect(err).NotTo(HaveOccurred())
+		status.Store(http.StatusNotFound)
+		g.Expect(opened.Size(t.Context(), url.Path)).To(BeNumerically("<", 0), scheme)
+		for refusal, advice := range map[int32]string{http.StatusForbidden: "credentials", http.StatusMovedPermanently: "region"} {
+			status.Store(refusal)
+			_, err := opened.Size(t.Context(), url.Path)
+			g.Expect(bucket.Advice(err)).To(ContainSubstring(advice), "%s answers %d: %v", scheme, refusal, err)
+		}
+		if scheme == "s3" {
+			g.Expect(opened.Upload(t.Context(), url.Path, func(to io.Writer) error { _, err := io.WriteString(to, "content"); return err })).To(Succeed())
+			sum := md5.Sum([]byte("content"))
+			g.Expect(checksums).To(ConsistOf(base64.StdEncoding.EncodeToString(sum[:])), "Object Lock takes no upload without one")
+		}
+		opened.Close()
+	}
+}
+
+// credentialsFor has a login for each cloud.
+func credentialsFor(g *WithT, tokenURL string) bucket.Credentials {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	g.Expect(err).NotTo(HaveOccurred())
+	account, err := json.Marshal(map[string]string{
+		"type": "service_account", "client_email": "tenant@example.com", "token_uri": tokenURL,
+		"private_key": string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
+	})
+	g.Expect(err).NotTo(HaveOccurred())
+	return bucket.Credentials{
+		"AWS_ACCESS_KEY_ID": []byte("tenants"), "AWS_SECRET_ACCESS_KEY": []byte("secret"), "credentials.json": account,
+		"AZURE_STORAGE_ACCOUNT": []byte("tenants"), "AZURE_STORAGE_KEY": []byte("c2VjcmV0"),
+	}
 }

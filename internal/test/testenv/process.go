@@ -45,10 +45,13 @@ func (p *Process) Stop() {
 	<-p.ended
 }
 
-// Log is the end of the program's output.
+// Ended is closed once the program has.
+func (p *Process) Ended() <-chan struct{} { return p.ended }
+
+// Log is the end of the program's output, as much as a kubelet keeps for a container's status.
 func (p *Process) Log() string {
 	text, _ := os.ReadFile(p.log)
-	return string(text[max(0, len(text)-2000):])
+	return string(text[max(0, len(text)-2048):])
 }
 
 var lastPort atomic.Int32

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/onsi/gomega"
@@ -126,11 +127,27 @@ func NewStore(s *Site, spec hangarv1.ManagedEtcd) *hangarv1.DataStore {
 	return store
 }
 
-// AwaitStoreStall waits until the DataStore is stalled for that reason.
-func AwaitStoreStall(s *Site, store *hangarv1.DataStore, reason v1alpha2.Reason) {
+// AwaitStoreStall waits until the DataStore is stalled for that reason, and returns the message.
+func AwaitStoreStall(s *Site, store *hangarv1.DataStore, reason v1alpha2.Reason) string {
 	s.T.Helper()
+	return AwaitStoreCondition(s, store, hangarv1.StalledCondition, reason)
+}
+
+// Wake has a DataStore reconciled, with the manager's clock past the time for its next mark.
+func Wake(s *Site, store *hangarv1.DataStore) {
+	s.T.Helper()
+	s.Advance(15 * time.Second)
+	s.Patch(store, fmt.Sprintf(`{"metadata": {"annotations": {"test.example/wake": "%d"}}}`, s.Now().UnixNano()))
+}
+
+// AwaitStoreCondition waits for a condition with that reason, and returns its message.
+func AwaitStoreCondition(s *Site, store *hangarv1.DataStore, name string, reason v1alpha2.Reason) string {
+	s.T.Helper()
+	var found *metav1.Condition
 	s.Eventually(func() *metav1.Condition {
 		s.Expect(s.Client.Get(s.T.Context(), client.ObjectKeyFromObject(store), store)).To(gomega.Succeed())
-		return meta.FindStatusCondition(store.Status.Conditions, hangarv1.StalledCondition)
+		found = meta.FindStatusCondition(store.Status.Conditions, name)
+		return found
 	}).Should(gomega.And(gomega.Not(gomega.BeNil()), gomega.HaveField("Reason", string(reason)), gomega.HaveField("ObservedGeneration", store.Generation)))
+	return found.Message
 }

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,13 +40,34 @@ type Server struct {
 	Wrap []string
 	// CA has signed its certificate.
 	CA pki.Authority
+	// Flags come after the usual ones.
+	Flags []string
+	// Rules are PostgreSQL's pg_hba.conf. The default demands TLS and a password.
+	Rules string
+	// CertifiedHost is the one in its certificate, if that is not its own.
+	CertifiedHost string
 
 	*Process
-	dir string
+	dir     string
+	command []string
+}
+
+// Restart stops a database, runs a shell command beside its folder "data", and starts it again.
+func (s *Server) Restart(ctx context.Context, meanwhile string) error {
+	s.halt()
+	if _, err := toolbox.Output(exec.CommandContext(ctx, "env", "-C", s.dir, "sh", "-c", meanwhile)); err != nil {
+		return err
+	}
+	return s.run()
 }
 
 // Stop ends the server, and removes its data.
 func (s *Server) Stop() error {
+	s.halt()
+	return os.RemoveAll(s.dir)
+}
+
+func (s *Server) halt() {
 	if s.Process != nil {
 		// PostgreSQL's children end only if it is asked to.
 		_ = s.cmd.Process.Signal(syscall.SIGQUIT) // it may have ended by itself
@@ -55,7 +77,6 @@ func (s *Server) Stop() error {
 		}
 		s.Process.Stop()
 	}
-	return os.RemoveAll(s.dir)
 }
 
 // prepare makes the server's folder, with a certificate and those files. The databases refuse to run as root.
@@ -71,7 +92,7 @@ func (s *Server) prepare(more pki.Files) (err error) {
 			return err
 		}
 	}
-	files, err := pki.Renew(nil, map[string]pki.Leaf{"server": {Issuer: s.CA, User: "server", Hosts: []string{s.Address.Host}}}, time.Now())
+	files, err := pki.Renew(nil, map[string]pki.Leaf{"server": {Issuer: s.CA, User: "server", Hosts: []string{cmp.Or(s.CertifiedHost, s.Address.Host)}}}, time.Now())
 	if err != nil {
 		return err
 	}
@@ -103,9 +124,13 @@ func (s *Server) setUp(ctx context.Context, command ...string) error {
 	return err
 }
 
-func (s *Server) start(command ...string) (err error) {
-	command = slices.Concat(s.Wrap, command)
-	s.Process, err = Start(s.dir, command[0], command[1:]...)
+func (s *Server) start(command ...string) error {
+	s.command = slices.Concat(s.Wrap, command, s.Flags)
+	return s.run()
+}
+
+func (s *Server) run() (err error) {
+	s.Process, err = Start(s.dir, s.command[0], s.command[1:]...)
 	return err
 }
 
@@ -145,7 +170,7 @@ func (s *Server) startPostgreSQL(ctx context.Context) error {
 	}
 	postgres := found[len(found)-1]
 	if err := s.prepare(pki.Files{
-		"hba.conf": []byte("hostssl all all all scram-sha-256\n"),
+		"hba.conf": []byte(cmp.Or(s.Rules, "hostssl all all all scram-sha-256") + "\n"),
 		"init.sql": fmt.Appendf(nil, "CREATE ROLE %q LOGIN CREATEDB CREATEROLE PASSWORD '%s'\n", adminUser, adminPassword),
 	}); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"testing"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -55,6 +56,20 @@ func Run(into **Environment, tests func() int) int {
 		return 1
 	}
 	return code
+}
+
+// Second is another management cluster on the same network, until the end of the test.
+func (e *Environment) Second(t *testing.T) *Environment {
+	second := &Environment{Network: e.Network}
+	t.Cleanup(func() {
+		if err := second.stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	if err := second.start(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	return second
 }
 
 func (e *Environment) start(ctx context.Context) error {

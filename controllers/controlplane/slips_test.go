@@ -1,0 +1,340 @@
+package controlplane_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	clusterctlv1 "sigs.k8s.io/cluster-api/cmd/clusterctl/api/v1alpha3"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/keyring"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
+)
+
+var marker = client.ObjectKey{Namespace: "default", Name: "marker"}
+
+// mark leaves a Secret, which only the cluster's own keys can read.
+func mark(tenant *testenv.Tenant) {
+	tenant.T.Helper()
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: marker.Namespace, Name: marker.Name}}
+	tenant.Expect(tenant.Admin().Create(tenant.T.Context(), secret)).To(Succeed())
+}
+
+func expectMarked(tenant *testenv.Tenant) {
+	tenant.T.Helper()
+	tenant.Expect(tenant.Admin().Get(tenant.T.Context(), marker, &corev1.Secret{})).To(Succeed())
+}
+
+func TestTheNetworkIsPinnedOnceServed(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Serve()
+	dns := testenv.InTenant(tenant, "kube-system", "kube-dns", &corev1.Service{})
+	certificate := tenant.Secret("demo-hangar-pki").Data["apiserver.crt"]
+	edit := func(object client.Object, spec string) { s.Patch(object, `{"spec": `+spec+`}`) }
+	expectRefused := func(field, inUse string) {
+		t.Helper()
+		s.Eventually(func() string { return tenant.AwaitStall(v1alpha2.ReasonInvalidSpec) }).Should(And(ContainSubstring(field), ContainSubstring(inUse)))
+		tenant.Reconcile(1)
+		tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
+		s.Expect(tenant.Secret("demo-hangar-pki").Data["apiserver.crt"]).To(Equal(certificate))
+		s.Expect(testenv.InTenant(tenant, "kube-system", "kube-dns", &corev1.Service{}).UID).To(Equal(dns.UID))
+	}
+
+	edit(tenant.Cluster, `{"clusterNetwork": {"services": {"cidrBlocks": ["10.100.0.0/16"]}}}`)
+	expectRefused("services.cidrBlocks", "10.96.0.0/16")
+	edit(tenant.Cluster, `{"clusterNetwork": {"services": null, "serviceDomain": "other.example"}}`)
+	expectRefused("serviceDomain", "cluster.local")
+	edit(tenant.Cluster, `{"clusterNetwork": {"serviceDomain": null}}`)
+	edit(tenant.Plane, `{"network": {"dnsServiceIPs": ["10.96.0.53"]}}`)
+	expectRefused("dnsServiceIPs", "10.96.0.10")
+	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
+	edit(tenant.Plane, `{"network": {"dnsServiceIPs": null}}`)
+
+	t.Log("The pod range is free until a Node has a part of it, and may grow after that.")
+	podRange := func() []string { return tenant.Container("kube-controller-manager").Args }
+	edit(tenant.Cluster, `{"clusterNetwork": {"pods": {"cidrBlocks": ["10.32.0.0/16"]}}}`)
+	s.Eventually(podRange).Should(ContainElement("--cluster-cidr=10.32.0.0/16"))
+	tenant.RunPod()
+	s.Expect(tenant.Admin().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "worker"}, Spec: corev1.NodeSpec{PodCIDRs: []string{"10.32.1.0/24"}}})).To(Succeed())
+	edit(tenant.Cluster, `{"clusterNetwork": {"pods": null}}`)
+	expectRefused("pods.cidrBlocks", "Node worker")
+	edit(tenant.Cluster, `{"clusterNetwork": {"pods": {"cidrBlocks": ["10.32.0.0/16"]}}}`)
+	edit(tenant.Plane, `{"controllerManager": {"extraArgs": ["--cluster-cidr=10.64.0.0/16"]}}`)
+	expectRefused("cluster-cidr", "10.32.0.0/16")
+	s.Expect(podRange()).To(ContainElement("--cluster-cidr=10.32.0.0/16"))
+	edit(tenant.Cluster, `{"clusterNetwork": {"pods": {"cidrBlocks": ["10.32.0.0/12"]}}}`)
+	edit(tenant.Plane, `{"controllerManager": null}`)
+	s.Eventually(podRange).Should(ContainElement("--cluster-cidr=10.32.0.0/12"))
+}
+
+func TestAnEncryptionFileThatComesOrGoesLeavesEverySecretReadable(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Serve()
+	mark(tenant)
+	var config apiserverv1.EncryptionConfiguration
+	s.Expect(yaml.Unmarshal(tenant.Secret("demo-hangar-pki").Data["encryption.yaml"], &config)).To(Succeed())
+	hangars, plain := config.Resources[0].Providers[0], config.Resources[0].Providers[1]
+	own := apiserverv1.ProviderConfiguration{AESCBC: &apiserverv1.AESConfiguration{Keys: []apiserverv1.Key{{Name: "own", Secret: strings.Repeat("A", 43) + "="}}}}
+	file := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "encryption"}}
+	s.Create(file)
+	setProviders := func(providers ...apiserverv1.ProviderConfiguration) {
+		config.Resources[0].Providers = providers
+		// As an editor on Windows saves it.
+		text := "\ufeff" + strings.ReplaceAll(string(must(yaml.Marshal(config))), "\n", "\r\n")
+		testenv.Edit(s, file, func(file *corev1.Secret) { file.Data = map[string][]byte{"config.yaml": []byte(text)} })
+		tenant.Reconcile(1)
+	}
+	const flag = "--encryption-provider-config=/etc/own/config.yaml"
+	const withFile = `{"spec": {"apiServer": {"extraArgs": ["` + flag + `"], "extraVolumeMounts": [{"name": "own", "mountPath": "/etc/own"}]},
+		"deployment": {"extraVolumes": [{"name": "own", "secret": {"secretName": "encryption"}}]}}}`
+	const withoutFile = `{"spec": {"apiServer": null, "deployment": null}}`
+	flags := func() []string { return tenant.Container("kube-apiserver").Args }
+	rewriteMarker := func(value string) {
+		secret := testenv.InTenant(tenant, marker.Namespace, marker.Name, &corev1.Secret{})
+		secret.Data = map[string][]byte{"key": []byte(value)}
+		s.Expect(tenant.Admin().Update(t.Context(), secret)).To(Succeed())
+	}
+
+	setProviders(own, plain)
+	s.Patch(tenant.Plane, withFile)
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonEncryptionChanged)).To(ContainSubstring("demo-hangar-pki"))
+	s.Expect(flags()).NotTo(ContainElement(flag))
+	setProviders(own, hangars, plain)
+	s.Eventually(flags).Should(ContainElement(flag))
+	tenant.RunPod()
+	rewriteMarker("under the user's key")
+
+	s.Patch(tenant.Plane, withoutFile)
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonEncryptionChanged)).To(ContainSubstring("still writes"))
+	setProviders(hangars, own, plain)
+	s.Eventually(func() string { return tenant.AwaitStall(v1alpha2.ReasonEncryptionChanged) }).Should(ContainSubstring("secrets/default/marker"))
+	s.Expect(flags()).To(ContainElement(flag))
+	tenant.RunPod()
+	rewriteMarker("under Hangar's key")
+	s.Patch(tenant.Plane, `{"metadata": {"annotations": {"`+v1alpha2.RetryAnnotation+`": "1"}}}`)
+	s.Eventually(flags).ShouldNot(ContainElement(flag))
+	tenant.RunPod()
+	expectMarked(tenant)
+}
+
+func TestADroppedDataStoreNameMovesNothing(t *testing.T) {
+	s := env.NewSite(t)
+	store, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	tenant := testenv.DraftOn(s, "demo", store).Apply().Serve()
+	mark(tenant)
+	s.Patch(tenant.Plane.DeepCopy(), `{"spec": {"dataStoreName": null}}`)
+	tenant.Reconcile(2)
+	awaitSettledOn(tenant, store)
+	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
+	expectMarked(tenant)
+
+	t.Log("Nor does it get round the store's list of namespaces.")
+	s.Patch(store, `{"spec": {"allowedNamespaces": ["other"]}}`)
+	tenant.AwaitStall(v1alpha2.ReasonNamespaceNotAllowed)
+}
+
+func TestAvailableFollowsAnEndpointThatHasAnswered(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Serve()
+	tenant.AwaitCondition(v1alpha2.EndpointReachableCondition, isFalse, v1alpha2.ReasonConnectionRefused)
+	t.Cleanup(func() { s.Network.Unroute(allocated.String()) })
+	s.Network.Route(allocated.String(), tenant.Port())
+	tenant.AwaitCondition(v1alpha2.EndpointReachableCondition, isTrue, v1alpha2.ReasonAnswering)
+
+	s.Network.Unroute(allocated.String())
+	tenant.Reconcile(1)
+	s.Expect(tenant.AwaitCondition(clusterv1.AvailableCondition, isFalse, v1alpha2.ReasonConnectionRefused)).To(ContainSubstring(testenv.Address))
+	// These two together raise the alert HangarControlPlaneDown.
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, v1alpha2.ReasonConnectionRefused)
+	s.Expect(tenant.Current().Status).To(And(HaveField("Ready", false), HaveField("Initialized", true)))
+	s.Network.Route(allocated.String(), tenant.Port())
+	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
+
+	s.Network.Unroute(allocated.String())
+	s.Patch(tenant.Plane, `{"spec": {"readiness": {"requireEndpoint": false}}}`)
+	tenant.AwaitCondition(v1alpha2.EndpointReachableCondition, isFalse, v1alpha2.ReasonConnectionRefused)
+	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
+}
+
+// retainedCopy is the copy of one of the site's Secrets, or nil.
+func retainedCopy(s *testenv.Site, original string) func() map[string][]byte {
+	return func() map[string][]byte {
+		var secrets corev1.SecretList
+		s.Expect(s.Client.List(s.T.Context(), &secrets, client.InNamespace(hangarv1.StorageNamespace))).To(Succeed())
+		for _, secret := range secrets.Items {
+			if secret.Annotations[keyring.RetainedFrom] == s.Key(original).String() {
+				return secret.Data
+			}
+		}
+		return nil
+	}
+}
+
+func TestRetainedKeysAreSavedFirstAndOutliveAFailedReopening(t *testing.T) {
+	s := env.NewSite(t)
+	server := &testenv.Server{}
+	store, admin := testenv.ExternalEtcd(s, server)
+	tenant := testenv.DraftOn(s, "demo", store).Apply().Serve()
+	mark(tenant)
+	prefix := dataPrefix(tenant)
+
+	t.Log("Retain is set while the store refuses the tenant, together with a typo.")
+	s.Patch(store, `{"spec": {"allowedNamespaces": ["other"]}}`)
+	tenant.AwaitStall(v1alpha2.ReasonNamespaceNotAllowed)
+	s.Patch(tenant.Plane, `{"spec": {"deletionPolicy": "Retain", "version": "latest"}}`)
+	s.Eventually(retainedCopy(s, "demo-ca")).ShouldNot(BeNil())
+	s.Eventually(retainedCopy(s, "demo-hangar-keys")).ShouldNot(BeNil())
+	s.Delete(tenant.Secret("demo-hangar-keys"))
+	testenv.DeleteTenant(tenant)
+
+	reopen := func(name string) *testenv.Tenant {
+		for _, suffix := range []string{"-ca", "-hangar-keys"} {
+			data := retainedCopy(s, "demo"+suffix)()
+			s.Expect(data).NotTo(BeNil())
+			s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: name + suffix}, Data: data})
+		}
+		return testenv.DraftOn(s, name, store).Apply()
+	}
+	t.Log("One attempt is not allowed in the store, and another claims the data but never serves.")
+	refused := reopen("refused")
+	refused.AwaitStall(v1alpha2.ReasonNamespaceNotAllowed)
+	testenv.DeleteTenant(refused)
+	s.Patch(store, `{"spec": {"allowedNamespaces": null}}`)
+	unserved := reopen("unserved")
+	unserved.Allocate(testenv.Address).Deployment()
+	testenv.DeleteTenant(unserved)
+
+	t.Log("A third finds another database under the store's name.")
+	s.Expect(server.Restart(t.Context(), "mv data aside")).To(Succeed())
+	s.Eventually(func() error { return etcd.EnableAuth(t.Context(), admin) }).Should(Succeed())
+	testenv.Wake(s, store)
+	misled := reopen("misled")
+	misled.AwaitStall(v1alpha2.ReasonDataMissing)
+	testenv.DeleteTenant(misled)
+	s.Expect(server.Restart(t.Context(), "rm -r data && mv aside data")).To(Succeed())
+
+	heir := reopen("heir").Serve()
+	expectMarked(heir)
+	heir.Reconcile(1)
+	testenv.DeleteTenant(heir)
+	s.Expect(countKeys(s, admin, prefix)).To(BeZero(), "one that has served erases it, as its policy says")
+}
+
+func TestRetainHoldsADeletionWhoseKeysWereNeverCopied(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Serve()
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, v1alpha2.ReasonSettled)
+	tenant.StopPod()
+	s.StopManager()
+	s.Patch(tenant.Plane, `{"spec": {"deletionPolicy": "Retain"}}`)
+	keys := tenant.Secret("demo-hangar-keys")
+	s.Delete(keys)
+	s.Delete(tenant.Cluster)
+	s.Delete(tenant.Plane)
+	s.StartManager()
+	tenant.AwaitCondition(clusterv1.DeletingCondition, isTrue, v1alpha2.ReasonKeysMissing)
+	s.Create(testenv.AsRestored(keys))
+	testenv.AwaitGone(s, tenant.Plane)
+	s.Expect(retainedCopy(s, "demo-hangar-keys")()).To(HaveKeyWithValue("claim-key", keys.Data["claim-key"]))
+}
+
+func TestKeysInASecondManagementClusterNeitherServeNorEraseTheData(t *testing.T) {
+	s := env.NewSite(t)
+	store, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	original := testenv.DraftOn(s, "demo", store).Apply().Serve()
+	mark(original)
+	original.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, v1alpha2.ReasonSettled)
+
+	second := env.Second(t).NewSite(t)
+	second.Create(&hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: store.Name}, Spec: store.Spec})
+	// A tool that restores a namespace brings the Deployment too.
+	copyOf := func(name string) *testenv.Tenant {
+		for _, suffix := range []string{"-ca", "-hangar-keys"} {
+			second.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: second.Namespace, Name: name + suffix}, Data: original.Secret("demo" + suffix).Data})
+		}
+		deployment := testenv.AsRestored(original.Deployment())
+		deployment.Namespace, deployment.Name, deployment.Labels[plane.OwnerLabel] = second.Namespace, name, name
+		deployment.Spec.Selector.MatchLabels[plane.PodLabel], deployment.Spec.Template.Labels[plane.PodLabel] = name, name
+		second.Create(deployment)
+		copied := testenv.DraftOn(second, name, store)
+		copied.Plane.Annotations = map[string]string{v1alpha2.RecordAnnotation: original.Current().Annotations[v1alpha2.RecordAnnotation]}
+		return copied.Apply().Allocate(testenv.Address)
+	}
+	drill := copyOf("drill")
+	s.Expect(drill.AwaitStall(v1alpha2.ReasonHeldElsewhere)).To(ContainSubstring(string(store.UID)))
+	drill.AwaitReplicas(0)
+	testenv.DeleteTenant(drill)
+	original.Reconcile(1)
+	original.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, v1alpha2.ReasonClaimed)
+	expectMarked(original)
+
+	t.Log("After a real loss, the annotation hands the data over. The former holder then stops, and erases nothing.")
+	heir := copyOf("heir")
+	heir.AwaitStall(v1alpha2.ReasonHeldElsewhere)
+	second.Patch(heir.Plane, `{"metadata": {"annotations": {"`+v1alpha2.TakeOverDataAnnotation+`": "`+string(store.UID)+`"}}}`)
+	heir.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, v1alpha2.ReasonClaimed)
+	original.Reconcile(1)
+	original.AwaitStall(v1alpha2.ReasonHeldElsewhere)
+	original.AwaitReplicas(0)
+	original.StopPod()
+
+	t.Log("A control plane that is moved away lets go by itself.")
+	second.Patch(heir.Plane, `{"metadata": {"annotations": {"`+clusterctlv1.DeleteForMoveAnnotation+`": ""}}}`)
+	testenv.DeleteTenant(heir)
+	original.AwaitReplicas(1)
+	original.RunPod()
+	expectMarked(original)
+}
+
+func TestAnExternalStoreThatGoesBackIsRaisedAndItsTenantsRestart(t *testing.T) {
+	for _, driver := range []hangarv1.Driver{hangarv1.DriverEtcd, hangarv1.DriverPostgreSQL} {
+		t.Run(string(driver), func(t *testing.T) {
+			s, server := env.NewSite(t), &testenv.Server{}
+			store := s.Database(server, driver)
+			if driver == hangarv1.DriverEtcd {
+				s.Expect(etcd.EnableAuth(t.Context(), testenv.RootOf(s, server))).To(Succeed())
+			}
+			s.Create(store)
+			tenant := testenv.DraftOn(s, "demo", store).Apply().Serve()
+			mark(tenant)
+			informed := watchConfigMaps(tenant)
+			create := func(name string) {
+				s.Eventually(func() error { return client.IgnoreAlreadyExists(tenant.Admin().Create(t.Context(), configMap(name))) }).Should(Succeed())
+			}
+			s.Expect(server.Restart(t.Context(), "cp --archive data copy")).To(Succeed())
+			for i := range 50 {
+				create(fmt.Sprint("lost-", i))
+			}
+			s.Eventually(informed).Should(ContainElement("default/lost-49"))
+			seen := must(strconv.Atoi(testenv.InTenant(tenant, "default", "lost-49", &corev1.ConfigMap{}).ResourceVersion))
+			lease := func() string {
+				return testenv.InStorage(s, store.Name+"-tending", &coordinationv1.Lease{}).Annotations["hangar.cluster.x-k8s.io/mark"]
+			}
+			before := lease()
+			testenv.Wake(s, store)
+			s.Eventually(lease).ShouldNot(Equal(before))
+
+			s.Expect(server.Restart(t.Context(), "rm -r data && mv copy data")).To(Succeed())
+			testenv.Wake(s, store)
+			tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, v1alpha2.ReasonWentBack)
+			tenant.Ride()
+			expectMarked(tenant)
+			create("later")
+			s.Expect(strconv.Atoi(testenv.InTenant(tenant, "default", "later", &corev1.ConfigMap{}).ResourceVersion)).To(BeNumerically(">", seen))
+			s.Eventually(informed).Should(And(ContainElement("default/later"), Not(ContainElement("default/lost-0"))))
+		})
+	}
+}

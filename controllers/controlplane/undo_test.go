@@ -1,0 +1,187 @@
+package controlplane_test
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"path"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
+)
+
+func restoreAs(tenant *testenv.Tenant, restore v1alpha2.Restore) {
+	tenant.T.Helper()
+	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Restore = &restore })
+}
+
+func TestARestoreCanBeUndoneAndSaysWhoseDataIsThere(t *testing.T) {
+	tenant, _, first := backedUpTenant(t)
+	s := tenant.Site
+	s.Eventually(func() *v1alpha2.LastBackup { return tenant.Current().Status.LastBackup }).Should(And(Not(BeNil()), HaveField("Name", "first"), HaveField("URL", first.URL)))
+	tenant.AwaitCondition(v1alpha2.BackedUpCondition, isFalse, v1alpha2.ReasonNoSchedule)
+	restoreFrom(tenant, first)
+	tenant.Ride()
+	message, saved := tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored), tenant.Current().Status.Storage.SafetyBackupName
+	s.Expect(message).To(And(ContainSubstring(first.URL), HaveSuffix(" "+saved+".")))
+	s.Expect(hasConfigMap(tenant, "after")).To(BeFalse())
+
+	t.Log("The same file under another name is not restored again.")
+	s.Expect(tenant.Admin().Create(t.Context(), configMap("later"))).To(Succeed())
+	restoreFrom(tenant, alter(s, first, ".moved", func(content []byte) []byte { return content }))
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
+	s.Expect(hasConfigMap(tenant, "later")).To(BeTrue())
+
+	t.Log("The restore is undone.")
+	s.Advance(time.Second)
+	restoreAs(tenant, v1alpha2.Restore{BackupName: saved})
+	tenant.Ride()
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
+	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
+
+	t.Log("The first backup, named again, is not said to be what the cluster has.")
+	restoreFrom(tenant, first)
+	s.Expect(tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonRestoredBefore)).To(ContainSubstring("#2"))
+	tenant.AwaitStall(v1alpha2.ReasonRestoredBefore)
+	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
+
+	t.Log("A folder gives its newest whole backup, and never what a restore has saved.")
+	opened, file := testenv.OpenBucket(s, first)
+	folder := path.Dir(file.Path) + "/"
+	s.Expect(opened.Upload(t.Context(), folder+"scheduled-20990101T0000Z.zst.age", func(to io.Writer) error {
+		_, err := io.WriteString(to, "age-encryption.org/v1")
+		return err
+	})).To(Succeed())
+	inFolder := first
+	inFolder.URL = strings.Replace(first.URL, file.Path, folder, 1)
+	s.Advance(time.Second)
+	restoreFrom(tenant, inFolder)
+	tenant.Ride()
+	s.Expect(tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)).To(ContainSubstring(first.URL))
+	s.Expect(hasConfigMap(tenant, "after")).To(BeFalse())
+}
+
+func TestARestoreThatCannotSaveThePresentDataErasesNothing(t *testing.T) {
+	tenant, objects, backup := backedUpTenant(t)
+	s := tenant.Site
+	var isReadOnly atomic.Bool
+	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: objects.Address.String()})
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if request.Method == http.MethodPut && isReadOnly.Load() {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		forward.ServeHTTP(w, request)
+	}))
+	t.Cleanup(func() {
+		s.StopManager()
+		proxy.Close()
+	})
+	s.Network.Route(objects.Address.String(), proxy.Listener.Addr().(*net.TCPAddr).Port)
+
+	t.Log("With credentials that cannot write, the pods are not even stopped.")
+	isReadOnly.Store(true)
+	restoreFrom(tenant, backup)
+	s.Expect(tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonSafetyBackupFailed)).To(ContainSubstring("skipSafetyBackup"))
+	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
+
+	t.Log("If the bucket fails later, they come back.")
+	isReadOnly.Store(false)
+	tenant.AwaitReplicas(0)
+	isReadOnly.Store(true)
+	tenant.Ride()
+	tenant.AwaitStall(v1alpha2.ReasonSafetyBackupFailed)
+	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
+
+	restoreAs(tenant, v1alpha2.Restore{Source: backup, SkipSafetyBackup: true})
+	tenant.Ride()
+	s.Expect(tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)).NotTo(ContainSubstring("undo"))
+	s.Expect(hasConfigMap(tenant, "after")).To(BeFalse())
+}
+
+func TestACloneHasOnlyTheKeysAndTheNetworkThatFit(t *testing.T) {
+	s := env.NewSite(t)
+	_, destination := s.ObjectStore()
+	store, admin := testenv.ExternalEtcd(s, &testenv.Server{})
+	original := testenv.DraftOn(s, "demo", store).Apply().Serve()
+	mark(original)
+	must(admin.Put(t.Context(), dataPrefix(original)+"ballast", strings.Repeat("x", 1<<20+1)))
+	backup := testenv.BackUp(original, "first", destination)
+
+	clone := testenv.DraftOn(s, "clone", store)
+	clone.Plane.Spec.Restore = &v1alpha2.Restore{BackupName: "first"}
+	clone.Cluster.Spec.ClusterNetwork.Services.CIDRBlocks = []string{"10.100.0.0/16"}
+	clone.Cluster.Spec.ClusterNetwork.ServiceDomain = "other.example"
+	clone.Apply().Allocate("192.0.2.11")
+	s.Expect(clone.AwaitStall(v1alpha2.ReasonBackupRefused)).To(And(ContainSubstring("must be 10.96.0.0/16"), ContainSubstring("must be cluster.local")))
+	s.Patch(clone.Cluster, `{"spec": {"clusterNetwork": {"services": null, "serviceDomain": null}}}`)
+	s.Expect(clone.AwaitStall(v1alpha2.ReasonIdentityNeeded)).To(ContainSubstring(testenv.Address))
+	s.Expect(s.Client.Get(t.Context(), s.Key("clone-ca"), &corev1.Secret{})).To(MatchError(apierrors.IsNotFound, "IsNotFound"))
+
+	s.Patch(clone.Plane, `{"spec": {"restore": {"identity": "New"}}}`)
+	clone.RunPod()
+	clone.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
+	expectMarked(clone)
+	for _, entry := range []string{"service-account.key", "front-proxy-ca.key"} {
+		s.Expect(clone.Secret("clone-hangar-keys").Data[entry]).NotTo(Equal(original.Secret("demo-hangar-keys").Data[entry]))
+	}
+	for from, to := range map[*testenv.Tenant]*testenv.Tenant{original: clone, clone: original} {
+		config, theirs := to.AdminConfig(), from.AdminConfig()
+		config.CertData, config.KeyData = theirs.CertData, theirs.KeyData
+		s.Expect(must(client.New(config, client.Options{})).Get(t.Context(), marker, &corev1.Secret{})).NotTo(Succeed(), "%s's kubeconfig opens %s", from.Plane.Name, to.Plane.Name)
+	}
+	trusted := testenv.InTenant(clone, "kube-system", "extension-apiserver-authentication", &corev1.ConfigMap{}).Data["client-ca-file"]
+	s.Expect(trusted).To(BeEquivalentTo(clone.Secret("clone-ca").Data["tls.crt"]))
+	clone.StopPod()
+	original.StopPod()
+
+	t.Log("A store that has no room, or takes no value of that size, is not written to.")
+	for cause, flag := range map[string]string{"no room": "--quota-backend-bytes=1200000", "ballast": "--max-request-bytes=1000000"} {
+		small, smallAdmin := testenv.ExternalEtcd(s, &testenv.Server{Flags: []string{flag}})
+		misfit := testenv.DraftOn(s, strings.ReplaceAll(cause, " ", "-"), small)
+		misfit.Plane.Spec.Restore = &v1alpha2.Restore{Source: backup}
+		s.Expect(misfit.Apply().Allocate(testenv.Address).AwaitStall(v1alpha2.ReasonDoesNotFit)).To(ContainSubstring(cause))
+		s.Expect(countKeys(s, smallAdmin, "/")).To(BeZero())
+	}
+
+	t.Log("A revision that may be too low is not accepted in silence.")
+	s.Advance(6 * time.Hour)
+	fresh, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	late := testenv.DraftOn(s, "late", fresh)
+	late.Plane.Spec.Restore = &v1alpha2.Restore{Source: backup}
+	late.Apply().Allocate(testenv.Address).AwaitStall(v1alpha2.ReasonRevisionTooLow)
+}
+
+func TestAValueThatEtcdWouldRefuseStopsAMigrationBeforeThePods(t *testing.T) {
+	s := env.NewSite(t)
+	postgres := s.Database(&testenv.Server{}, hangarv1.DriverPostgreSQL)
+	s.Create(postgres)
+	target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	tenant := testenv.DraftOn(s, "demo", postgres).Apply().Serve()
+	large := &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "large"}}
+	large.Template.Spec.Containers = []corev1.Container{{Name: "a", Image: "a", Args: []string{strings.Repeat("x", 1700<<10)}}}
+	s.Expect(tenant.Admin().Create(t.Context(), large)).To(Succeed())
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+target.Name+`"}}`)
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonDoesNotFit)).To(ContainSubstring("podtemplates/default/large"))
+	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
+
+	s.Expect(tenant.Admin().Delete(t.Context(), large)).To(Succeed())
+	tenant.Reconcile(1)
+	tenant.Ride()
+	awaitSettledOn(tenant, target)
+}

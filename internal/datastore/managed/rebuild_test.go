@@ -1,0 +1,60 @@
+package managed
+
+import (
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
+)
+
+func TestWhichRebuildBegins(t *testing.T) {
+	const old, saved = "20260101T000000Z", "20270101T000000Z-before-rebuild"
+	serving := RebuildFacts{Answers: true, KeeperAnswers: true, Snapshots: []string{old}, Now: time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)}
+	with := func(change func(*RebuildFacts)) RebuildFacts {
+		facts := serving
+		change(&facts)
+		return facts
+	}
+	asking := func(restore, raise string) RebuildFacts {
+		return with(func(f *RebuildFacts) { f.Asked = Requests{restore, raise} })
+	}
+	for name, tt := range map[string]struct {
+		from  Rebuilds
+		facts RebuildFacts
+		want  Rebuild
+		state plane.State
+	}{
+		"nothing is asked":                 {facts: serving},
+		"a request was met":                {from: Rebuilds{Met: Requests{old, "1"}}, facts: asking(old, "1")},
+		"a request is taken away":          {from: Rebuilds{Met: Requests{old, "1"}}, facts: serving},
+		"a store that answers saves first": {facts: asking(old, ""), want: Rebuild{Phase: Saving, From: old, Saved: saved}},
+		"the same snapshot again":          {from: Rebuilds{Met: Requests{Restore: old}}, facts: asking(old+"#2", ""), want: Rebuild{Phase: Saving, From: old, Saved: saved}},
+		"one that is down cannot":          {facts: with(func(f *RebuildFacts) { f.Answers, f.Asked.Restore = false, old }), want: Rebuild{Phase: Stopping, From: old}},
+		"a wrong name touches nothing":     {facts: asking("latest", ""), state: plane.Stalled},
+		"a raise":                          {facts: asking("", "1"), want: Rebuild{Phase: Saving, From: saved, Saved: saved}},
+		"it waits for the keeper":          {facts: with(func(f *RebuildFacts) { f.KeeperAnswers, f.Asked.Raise = false, "1" }), state: plane.Retrying},
+		"going back waits for nothing": {facts: with(func(f *RebuildFacts) { f.KeeperAnswers, f.HasGoneBack, f.Asked.Restore = false, true, "latest" }),
+			want: Rebuild{Phase: Saving, From: saved, Saved: saved}},
+		"a raise waits for one under way": {from: Rebuilds{Current: Rebuild{Phase: Starting}}, facts: asking("", "1"), want: Rebuild{Phase: Starting}},
+	} {
+		g := NewWithT(t)
+		next, verdict := tt.from.Begin(tt.facts)
+		g.Expect(Rebuild{Phase: next.Current.Phase, From: next.Current.From, Saved: next.Current.Saved}).To(Equal(tt.want), name)
+		g.Expect(verdict.State).To(Equal(tt.state), name)
+		again, _ := next.Begin(tt.facts)
+		g.Expect(again).To(Equal(next), "%s: it acts once", name)
+	}
+}
+
+func TestAFullDatabaseItsCopyAndTheLogFitEveryVolume(t *testing.T) {
+	g, random := NewWithT(t), planetest.Random()
+	for i := range 1000 {
+		l := layout{capacity: *resource.NewQuantity(1<<30+random.Int64N(1<<(i%38)), resource.BinarySI)}
+		g.Expect(logEntries(l)).To(BeNumerically(">=", leastLogEntries), l.capacity.String())
+		g.Expect(2*quota(l.spec, l.capacity)+fixedLog+logEntries(l)*largestEntry).To(BeNumerically("<=", l.capacity.Value()), l.capacity.String())
+	}
+}
