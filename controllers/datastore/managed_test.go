@@ -106,7 +106,14 @@ func TestANewStoreIsMadeOnDifferentNodesAndStaysSo(t *testing.T) {
 		bind(s, filler, fmt.Sprint("node-", i))
 		s.Patch(&filler, `{"status": {"initContainerStatuses": [{"name": "fill", "state": {"terminated": {"exitCode": 0}}}]}}`, "status")
 	}
-	s.Eventually(members).Should(HaveField("TopologySpreadConstraints", isSpread))
+	s.Eventually(func() corev1.PodSpec {
+		for _, filler := range s.Fillers(store.Name) {
+			if filler.DeletionTimestamp != nil { // as a kubelet would
+				s.Expect(client.IgnoreNotFound(s.Client.Delete(t.Context(), &filler, client.GracePeriodSeconds(0)))).To(Succeed())
+			}
+		}
+		return members()
+	}).Should(HaveField("TopologySpreadConstraints", isSpread))
 }
 
 func TestVolumesThatHoldDataAreRetained(t *testing.T) {

@@ -99,7 +99,7 @@ func TestLimits(t *testing.T) {
 	g.Expect(encode(io.Discard, Header{Records: 1}, each([]datastore.Record{{Value: make([]byte, largestValue+1)}}))).Error().To(MatchError(ContainSubstring("longer")))
 	g.Expect(encode(io.Discard, Header{Records: 1}, each(nil))).Error().To(MatchError(ContainSubstring("counted 1")))
 	g.Expect(decode(strings.NewReader("hangar-backup 1\n\xff\xff\xff\xff\x7f"), discard)).Error().To(MatchError(ContainSubstring("at most")))
-	g.Expect(decode(strings.NewReader("hangar-backup 2\n"), discard)).Error().To(MatchError(ContainSubstring("format 1")))
+	g.Expect(decode(strings.NewReader("hangar-backup 3\n"), discard)).Error().To(MatchError(ContainSubstring("format 1 or 2")))
 }
 
 // The content of a format 1 file, spelled as the docs give it, must open in every release.
