@@ -21,11 +21,13 @@ import (
 // Kind is the kind that Kamaji runs.
 var Kind = schema.GroupVersionKind{Group: "kamaji.clastix.io", Version: "v1alpha1", Kind: "TenantControlPlane"}
 
+var listKind = Kind.GroupVersion().WithKind(Kind.Kind + "List")
+
 // CRDName is the name of that kind's CRD.
 const CRDName = "tenantcontrolplanes.kamaji.clastix.io"
 
-// leftForAnnotation is the UID of the Cluster for which a TenantControlPlane in a hosting cluster has outlived its control plane.
-const leftForAnnotation = "hangar.cluster.x-k8s.io/left-for"
+// leftForLabel is the UID of the Cluster for which a TenantControlPlane in a hosting cluster has outlived its control plane.
+const leftForLabel = "hangar.cluster.x-k8s.io/left-for"
 
 // A home is where one control plane's TenantControlPlane is.
 type home struct {
@@ -85,12 +87,13 @@ func (e *Engine) Find(ctx context.Context, id plane.Identity) (string, error) {
 	if crd == nil {
 		return "", err
 	}
-	all, err := listIn(ctx, e.Host.Live, id.Namespace)
-	if err != nil {
-		return "", err
+	all := &metav1.PartialObjectMetadataList{}
+	all.SetGroupVersionKind(listKind)
+	if err := e.Host.Live.List(ctx, all, client.InNamespace(id.Namespace)); client.IgnoreNotFound(err) != nil {
+		return "", fmt.Errorf("looking for a TenantControlPlane: %w", err)
 	}
 	var found string
-	for _, candidate := range all {
+	for _, candidate := range all.Items {
 		if isOwnedBy(&candidate, id.UID) || isOwnedBy(&candidate, id.ClusterUID) {
 			return candidate.Name, nil
 		}
@@ -107,22 +110,22 @@ func (e *Engine) FindInHostingCluster(ctx context.Context, id plane.Identity) (s
 	if err != nil {
 		return "", err
 	}
-	all, err := listIn(ctx, h.Client, h.key.Namespace)
-	for _, candidate := range all {
-		if candidate.Name == h.key.Name || candidate.Annotations[leftForAnnotation] == string(id.ClusterUID) {
-			return candidate.Name, nil
-		}
+	named, err := h.read(ctx, id.Name, true)
+	if err != nil {
+		return "", err
 	}
-	return "", err
-}
-
-func listIn(ctx context.Context, reader client.Reader, namespace string) ([]metav1.PartialObjectMetadata, error) {
-	all := &metav1.PartialObjectMetadataList{}
-	all.SetGroupVersionKind(Kind.GroupVersion().WithKind(Kind.Kind + "List"))
-	if err := reader.List(ctx, all, client.InNamespace(namespace)); client.IgnoreNotFound(err) != nil {
-		return nil, fmt.Errorf("looking for a TenantControlPlane: %w", err)
+	if named != nil {
+		return named.GetName(), nil
 	}
-	return all.Items, nil
+	left := &unstructured.UnstructuredList{}
+	left.SetGroupVersionKind(listKind)
+	if err := h.Client.List(ctx, left, client.InNamespace(h.key.Namespace), client.MatchingLabels{leftForLabel: string(id.ClusterUID)}); client.IgnoreNotFound(err) != nil {
+		return "", fmt.Errorf("looking for a TenantControlPlane in the hosting cluster: %w", err)
+	}
+	if len(left.Items) == 0 {
+		return "", nil
+	}
+	return left.Items[0].GetName(), nil
 }
 
 func isOwnedBy(object metav1.Object, owner types.UID) bool {

@@ -203,6 +203,6 @@ func (e *Engine) Delete(ctx context.Context, id plane.Identity, record plane.Rec
 	if disposal == lifecycle.Erase {
 		return kube.WriteError(client.IgnoreNotFound(h.Client.Delete(ctx, h.blank())), h.blank())
 	}
-	leave := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, leftForAnnotation, id.ClusterUID))
+	leave := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"labels": {%q: %q}}}`, leftForLabel, id.ClusterUID))
 	return kube.WriteError(client.IgnoreNotFound(h.Client.Patch(ctx, h.blank(), leave)), h.blank())
 }

@@ -96,7 +96,7 @@ func TestRecordSurvivesItsAnnotationAndStaysBounded(t *testing.T) {
 		g.Expect(err).NotTo(HaveOccurred())
 		g.Expect(plane.ReadRecord(map[string]string{v1alpha2.RecordAnnotation: text})).To(Equal(record))
 	}
-	for _, text := range []string{`{"format": 2}`, `{}`, `not JSON`} {
+	for _, text := range []string{`{"format": 3}`, `{}`, `not JSON`} {
 		_, err := plane.ReadRecord(map[string]string{v1alpha2.RecordAnnotation: text})
 		g.Expect(err).To(HaveField("Reason", v1alpha2.ReasonUnreadableRecord))
 	}
