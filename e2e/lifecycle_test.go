@@ -213,11 +213,22 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 		for _, c := range []*cluster{filler, neighbour} {
 			c.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, v1alpha2.ReasonSpaceAlarm)
 		}
+		By("asking for a rebuild, which has to wait for room")
+		store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		patch(ctx, admin, store, fmt.Sprintf(`{"metadata": {"annotations": {%q: "1"}}}`, hangarv1.RaiseRevisionAnnotation))
+		awaitStore(ctx, name, hangarv1.ReadyCondition, v1alpha2.ReasonSpaceAlarm)
 		Eventually(ctx, func() error {
 			return tenant.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace("default"), client.HasLabels{"filler"})
 		}).Should(Succeed())
+		Eventually(ctx, func() *metav1.Time {
+			return get(ctx, admin, client.ObjectKeyFromObject(store), store).Status.RevisionRaisedAt
+		}).ShouldNot(BeNil())
 		neighbour.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, v1alpha2.ReasonClaimed)
 		Eventually(ctx, write).Should(Succeed())
+		Eventually(ctx, func() error {
+			return neighbour.tenant(ctx).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "raised-"}})
+		}).Should(Succeed())
+		neighbour.awaitSettled(ctx)
 	})
 
 	It("replaces its members one by one for a new setting, and comes back when all die at once", func(ctx context.Context) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -165,6 +166,24 @@ var _ = Describe("A managed etcd that goes back in time", Ordered, Label("slow")
 		patch(ctx, admin, store, fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, hangarv1.RestoreSnapshotAnnotation, before.Snapshots[0]))
 		expectFollowed(ctx, before.RevisionRaisedAt, "after-the-snapshot", "after-the-rebuild")
 		Expect(watched()).To(ContainElement("default/after-the-volumes"))
+	})
+
+	It("saves its data before it is taken back while it serves, so that this can be undone", func(ctx context.Context) {
+		restore := func(snapshot string) {
+			patch(ctx, admin, store, fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, hangarv1.RestoreSnapshotAnnotation, snapshot))
+		}
+		begun := time.Now()
+		Eventually(ctx, func() time.Time { return snapshot.TakenAt(status(ctx).Snapshots[0]) }).Should(BeTemporally(">", begun))
+		before := status(ctx)
+		write(ctx, "before-the-mistake")
+		restore(before.Snapshots[0])
+		expectFollowed(ctx, before.RevisionRaisedAt, "before-the-mistake", "after-the-mistake")
+
+		mistaken := status(ctx)
+		saved := slices.IndexFunc(mistaken.Snapshots, func(name string) bool { return strings.HasSuffix(name, "-before-rebuild") })
+		restore(mistaken.Snapshots[saved])
+		expectFollowed(ctx, mistaken.RevisionRaisedAt, "after-the-mistake", "after-the-undoing")
+		Expect(watched()).To(ContainElement("default/before-the-mistake"))
 	})
 
 	It("comes back by itself, with every write, when its namespace is deleted", func(ctx context.Context) {

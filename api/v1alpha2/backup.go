@@ -1,6 +1,8 @@
 package v1alpha2
 
 import (
+	"strings"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
@@ -29,7 +31,7 @@ type Restore struct {
 	// +optional
 	Source hangarv1.Location `json:"source,omitempty,omitzero"`
 
-	// BackupName is a complete Backup in this namespace, in place of source.
+	// BackupName is a complete Backup in this namespace, in place of source. To restore one again, add #2.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	BackupName string `json:"backupName,omitempty"`
@@ -60,4 +62,10 @@ type LastBackup struct {
 	TakenAt metav1.Time `json:"takenAt"`
 	// URL is its file's.
 	URL string `json:"url"`
+}
+
+// Backup is the name in BackupName, without what follows a #.
+func (r Restore) Backup() string {
+	name, _, _ := strings.Cut(r.BackupName, "#")
+	return name
 }

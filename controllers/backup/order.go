@@ -100,7 +100,7 @@ func destinationOf(wanted *hangarv1.Backup, kcp *v1alpha2.KamajiControlPlane) ha
 // fileToRestore is the URL of the file that spec.restore names, if it names one.
 func (r *Reconciler) fileToRestore(ctx context.Context, kcp *v1alpha2.KamajiControlPlane) string {
 	restore := ptr.Deref(kcp.Spec.Restore, v1alpha2.Restore{})
-	named, _ := kube.GetCached[hangarv1.Backup](ctx, r.Host, client.ObjectKey{Namespace: kcp.Namespace, Name: restore.BackupName}) // the cache does not fail
+	named, _ := kube.GetCached[hangarv1.Backup](ctx, r.Host, client.ObjectKey{Namespace: kcp.Namespace, Name: restore.Backup()}) // the cache does not fail
 	if named != nil {
 		return named.Status.URL
 	}

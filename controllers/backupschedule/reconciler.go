@@ -115,7 +115,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 			return reconcile.Result{}, err
 		}
 	}
-	spared := ptr.Deref(kcp.Spec.Restore, v1alpha2.Restore{}).BackupName
+	spared := ptr.Deref(kcp.Spec.Restore, v1alpha2.Restore{}).Backup()
 	if surplus := history.Surplus(backup.RetentionCount(wanted.BackupSchedule), spared); surplus != nil {
 		log.FromContext(ctx).Info("Deleting a Backup that newer ones have pushed out", "backup", surplus.Name)
 		if err := kube.Delete(ctx, r.Host, surplus); err != nil {

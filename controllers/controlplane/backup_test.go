@@ -149,9 +149,10 @@ func TestLongRestoreBringsBackWhatWasLost(t *testing.T) {
 	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) {
 		kcp.Spec.DataStoreName, kcp.Spec.Restore.Source = replacement.Name, backup
 	})
+	s.Eventually(func() string { return fixtures.Describe(tenant.Current().Status.Conditions) }).Should(ContainSubstring("If that store is lost, delete it"))
+	s.Expect(tenant.Current().Status.DataStoreName).To(Equal(store.Name), "one that is only down would lose its data unsaved")
+	s.Delete(store)
 	tenant.Ride()
 	testenv.InTenant(tenant, "default", "marker", &corev1.Secret{})
-	s.Eventually(func() string { return fixtures.Describe(tenant.Current().Status.Conditions) }).Should(ContainSubstring("If that store is lost, delete it"))
-	s.Delete(store)
 	testenv.AwaitGone(s, store)
 }

@@ -213,6 +213,8 @@ func TestRetainedDataOpensWithTheRetainedKeys(t *testing.T) {
 	heir := s.Draft("heir").Apply().Allocate(testenv.Address)
 	s.Expect(heir.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, v1alpha2.ReasonClaimed)).To(ContainSubstring(strings.TrimSuffix(prefix, "/")))
 	s.Expect(must(store.Get(t.Context(), prefix, clientv3.WithPrefix())).Count).To(BeEquivalentTo(1))
+	s.Expect(retained("demo-hangar-keys")).To(HaveLen(1), "the heir has yet to show that it can serve the data")
+	heir.RunPod()
 	s.Eventually(func() []corev1.Secret { return retained("demo-hangar-keys") }).Should(BeEmpty(), "the heir's policy is Delete")
 }
 

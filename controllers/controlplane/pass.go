@@ -64,7 +64,7 @@ func (s *pass) observeOnly(ctx context.Context, why plane.Verdict) status.Result
 	results := status.Blocked(why, s.record)
 	results.Prove.Attempts = s.resumeAttempts().Status(s.kcp.Generation)
 	if s.record.Engine == v1alpha2.EngineKamaji {
-		results.Retain = s.holdDeletionIfRetained(ctx)
+		results.Retain = plane.Worst(s.holdDeletionIfRetained(ctx), plane.VerdictOf(s.Kamaji.Own(ctx, s.id, s.record)))
 	} else {
 		results.Retain = s.Builtin.RetainKeys(ctx, s.id, s.record, false)
 	}

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -154,7 +153,7 @@ func TestServedControlPlaneNeverStartsOnNewKeysOrEmptyStorage(t *testing.T) {
 	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
 
 	store := s.ServeStore()
-	_, err := store.Delete(t.Context(), "hangar/claims/", clientv3.WithPrefix())
+	_, err := store.Delete(t.Context(), "hangar/claims/"+strings.Trim(dataPrefix(tenant), "/"))
 	s.Expect(err).NotTo(HaveOccurred())
 	tenant.Reconcile(1)
 	tenant.AwaitStall(v1alpha2.ReasonDataMissing)

@@ -5,8 +5,10 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,7 +59,7 @@ func TestTheNetworkIsPinnedOnceServed(t *testing.T) {
 	expectRefused("services.cidrBlocks", "10.96.0.0/16")
 	edit(tenant.Cluster, `{"clusterNetwork": {"services": null, "serviceDomain": "other.example"}}`)
 	expectRefused("serviceDomain", "cluster.local")
-	edit(tenant.Cluster, `{"clusterNetwork": {"serviceDomain": null}}`)
+	edit(tenant.Cluster, `{"clusterNetwork": null}`)
 	edit(tenant.Plane, `{"network": {"dnsServiceIPs": ["10.96.0.53"]}}`)
 	expectRefused("dnsServiceIPs", "10.96.0.10")
 	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
@@ -69,7 +71,7 @@ func TestTheNetworkIsPinnedOnceServed(t *testing.T) {
 	s.Eventually(podRange).Should(ContainElement("--cluster-cidr=10.32.0.0/16"))
 	tenant.RunPod()
 	s.Expect(tenant.Admin().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "worker"}, Spec: corev1.NodeSpec{PodCIDRs: []string{"10.32.1.0/24"}}})).To(Succeed())
-	edit(tenant.Cluster, `{"clusterNetwork": {"pods": null}}`)
+	edit(tenant.Cluster, `{"clusterNetwork": null}`)
 	expectRefused("pods.cidrBlocks", "Node worker")
 	edit(tenant.Cluster, `{"clusterNetwork": {"pods": {"cidrBlocks": ["10.32.0.0/16"]}}}`)
 	edit(tenant.Plane, `{"controllerManager": {"extraArgs": ["--cluster-cidr=10.64.0.0/16"]}}`)
@@ -215,6 +217,8 @@ func TestRetainedKeysAreSavedFirstAndOutliveAFailedReopening(t *testing.T) {
 	s.Patch(store, `{"spec": {"allowedNamespaces": null}}`)
 	unserved := reopen("unserved")
 	unserved.Allocate(testenv.Address).Deployment()
+	s.Patch(unserved.Cluster, `{"spec": {"clusterNetwork": {"services": {"cidrBlocks": ["10.100.0.0/16"]}}}}`)
+	s.Expect(unserved.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("must be 10.96.0.0/16"))
 	testenv.DeleteTenant(unserved)
 
 	t.Log("A third finds another database under the store's name.")
@@ -304,8 +308,10 @@ func TestAnExternalStoreThatGoesBackIsRaisedAndItsTenantsRestart(t *testing.T) {
 		t.Run(string(driver), func(t *testing.T) {
 			s, server := env.NewSite(t), &testenv.Server{}
 			store := s.Database(server, driver)
+			var admin *clientv3.Client
 			if driver == hangarv1.DriverEtcd {
-				s.Expect(etcd.EnableAuth(t.Context(), testenv.RootOf(s, server))).To(Succeed())
+				admin = testenv.RootOf(s, server)
+				s.Expect(etcd.EnableAuth(t.Context(), admin)).To(Succeed())
 			}
 			s.Create(store)
 			tenant := testenv.DraftOn(s, "demo", store).Apply().Serve()
@@ -327,6 +333,17 @@ func TestAnExternalStoreThatGoesBackIsRaisedAndItsTenantsRestart(t *testing.T) {
 			testenv.Wake(s, store)
 			s.Eventually(lease).ShouldNot(Equal(before))
 
+			if admin != nil {
+				t.Log("It is empty for a while, as a new server is before a dump is loaded.")
+				s.Expect(server.Restart(t.Context(), "rm -r data")).To(Succeed())
+				s.Eventually(func() error { return etcd.EnableAuth(t.Context(), admin) }).Should(Succeed())
+				s.Advance(20 * time.Second)
+				testenv.Wake(s, store)
+				s.Eventually(func() int32 {
+					s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(store), store)).To(Succeed())
+					return store.Status.Tenants
+				}).Should(BeZero())
+			}
 			s.Expect(server.Restart(t.Context(), "rm -r data && mv copy data")).To(Succeed())
 			testenv.Wake(s, store)
 			tenant.AwaitCondition(v1alpha2.DataStoreReadyCondition, isFalse, v1alpha2.ReasonWentBack)

@@ -74,6 +74,12 @@ func TestARestoreCanBeUndoneAndSaysWhoseDataIsThere(t *testing.T) {
 	tenant.Ride()
 	s.Expect(tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)).To(ContainSubstring(first.URL))
 	s.Expect(hasConfigMap(tenant, "after")).To(BeFalse())
+
+	t.Log("A Backup is restored again under a new number.")
+	s.Advance(time.Second)
+	restoreAs(tenant, v1alpha2.Restore{BackupName: saved + "#2"})
+	tenant.Ride()
+	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
 }
 
 func TestARestoreThatCannotSaveThePresentDataErasesNothing(t *testing.T) {

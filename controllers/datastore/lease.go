@@ -82,7 +82,7 @@ func (r *Reconciler) acquire(ctx context.Context, store *hangarv1.DataStore) (*t
 }
 
 func (r *Reconciler) ageOf(lease *coordinationv1.Lease) time.Duration {
-	return r.Now().Sub(ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Time)
+	return r.Now().Sub(ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Time).Abs() // a clock that was wrong must not hold it for good
 }
 
 func (r *Reconciler) createLease(ctx context.Context, store *hangarv1.DataStore, key types.NamespacedName) (*coordinationv1.Lease, error) {

@@ -30,9 +30,9 @@ func (r *Reconciler) reconcileManaged(ctx context.Context, store *hangarv1.DataS
 		return pass
 	}
 
-	in := rebuildInputs{members: members, keys: *applied.Keys, held: held}
+	in := rebuildInputs{members: members, keys: *applied.Keys, held: held, isSpecUsable: applied.IsSpecUsable}
 	in.snapshots = members.Snapshots(ctx, r.Host, *store.Spec.Managed, in.keys, r.Now())
-	pass.Snapshots = status.StoreSnapshots(in.snapshots)
+	pass.Snapshots = status.StoreSnapshots{Verdict: in.snapshots.Verdict, Names: in.snapshots.Names, HasAnswered: in.snapshots.HasAnswered}
 	hasQuorum := observed.Ready >= managed.Quorum && !in.keys.Rebuilds.Current.KeepsMembersDown()
 	switch {
 	case hasQuorum:
@@ -53,10 +53,14 @@ func (r *Reconciler) reconcileManaged(ctx context.Context, store *hangarv1.DataS
 	if rebuild.isRaised {
 		pass.RaisedAt = r.Now()
 	}
-	if !pass.Serve.IsDone() {
+	if in.store == nil {
 		return pass
 	}
-	healing := plane.VerdictOf(members.Heal(ctx, r.Host, in.store.Etcd))
+	// A rebuild may be waiting for room, which only the upkeep frees.
+	var healing plane.Verdict
+	if pass.Serve.IsDone() {
+		healing = plane.VerdictOf(members.Heal(ctx, r.Host, in.store.Etcd))
+	}
 	pass.Heal = cmp.Or(healing, pass.Heal)
 	pass.Measure, err = r.maintainEtcd(ctx, *in.store, managed.MayPauseMember(observed.Ready, healing))
 	pass.upkeepErr = errors.Join(pass.upkeepErr, err, members.RetainVolumes(ctx, r.Host))

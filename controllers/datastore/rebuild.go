@@ -2,6 +2,7 @@ package datastore
 
 import (
 	"context"
+	"crypto/rand"
 	"slices"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -20,6 +21,8 @@ type rebuildInputs struct {
 	// store is nil unless it has just answered.
 	store *catalog.Store
 	held  *tenure
+	// isSpecUsable is as in managed.Applied.
+	isSpecUsable bool
 }
 
 // rebuildOutcome is the result of followRebuild.
@@ -36,21 +39,24 @@ type rebuildOutcome struct {
 func (r *Reconciler) followRebuild(ctx context.Context, in rebuildInputs) (result rebuildOutcome) {
 	rebuilds := in.keys.Rebuilds
 	facts := managed.RebuildFacts{
-		Asked: in.members.Asked(), Answers: in.store != nil, Snapshots: in.snapshots.Names, KeeperAnswers: in.snapshots.HasAnswered, Now: r.Now(),
+		ID: rand.Text(), Asked: in.members.Asked(), IsSpecUsable: in.isSpecUsable,
+		Answers: in.store != nil, Snapshots: in.snapshots.Names, KeeperAnswers: in.snapshots.HasAnswered, Now: r.Now(),
 	}
+	found := isCurrent
 	if in.store != nil && rebuilds.Current.Phase == "" {
 		var err error
-		facts.HasGoneBack, err = hasGoneBack(ctx, *in.store, in.held)
+		found, err = r.standingOf(ctx, *in.store, in.held)
 		if err != nil {
 			return rebuildOutcome{markErr: err}
 		}
 	}
+	facts.HasGoneBack = found == hasGoneBack
 	next, request := rebuilds.Begin(facts)
 	result.request = request
 	switch {
 	case next != rebuilds:
 		result.underWay = plane.VerdictOr(in.members.SaveRebuilds(ctx, r.Host, in.keys, next), saving(next.Current))
-	case in.store == nil:
+	case in.store == nil || found == awaitsData:
 	case rebuilds.Current.Phase == managed.Saving:
 		result.underWay = plane.VerdictOr(r.saveFirst(ctx, in), saving(rebuilds.Current))
 	case rebuilds.Current.Phase == managed.Starting:
@@ -68,7 +74,7 @@ func saving(rebuild managed.Rebuild) plane.Verdict {
 		return plane.Retry(v1alpha2.ReasonRebuilding, "The store is about to be rebuilt from the snapshot %s.", rebuild.From)
 	}
 	return plane.Retry(v1alpha2.ReasonRebuilding, "The store has gone back in time, or was asked to raise its revision. "+
-		"Its tenants are locked out, and it is rebuilt from a new snapshot. If that takes long, see the condition Snapshotted.")
+		"Its tenants are locked out, and it is rebuilt from a new snapshot.")
 }
 
 // saveFirst is the work of Saving. The tenants are locked out before the snapshot, so that it has every write that was acknowledged.
@@ -77,10 +83,19 @@ func (r *Reconciler) saveFirst(ctx context.Context, in rebuildInputs) error {
 	if slices.Contains(in.snapshots.Names, rebuild.Saved) {
 		return in.members.SaveRebuilds(ctx, r.Host, in.keys, in.keys.Rebuilds.Advanced())
 	}
-	if err := in.store.SetBehind(ctx, rebuild.Revision); err != nil || !in.snapshots.HasAnswered {
+	err := in.store.SetBehind(ctx, rebuild.Revision)
+	// A full store takes no fence. Going back to a snapshot is one way out of that, and drops the last writes anyway.
+	goesWithoutFence := plane.VerdictOf(err).Reason == v1alpha2.ReasonSpaceAlarm && rebuild.From != rebuild.Saved
+	if err != nil && !goesWithoutFence {
 		return err
 	}
-	return in.members.AskForSnapshot(ctx, r.Host, in.keys)
+	if !in.snapshots.HasAnswered {
+		return plane.Retry(v1alpha2.ReasonRebuilding, "The tenants are locked out, and the rebuild waits for a snapshot of the present data. %s", in.snapshots.Verdict.Message)
+	}
+	if err := in.members.AskForSnapshot(ctx, r.Host, in.keys); err != nil || in.snapshots.Failure == "" {
+		return err
+	}
+	return plane.Retry(v1alpha2.ReasonRebuilding, "The tenants are locked out, and the rebuild waits for a snapshot of the present data, which fails: %s", in.snapshots.Failure)
 }
 
 // finishRebuild is the work of Starting. The claims of an older snapshot do not know yet that their tenants have to restart.

@@ -170,21 +170,27 @@ func (r *Reconciler) next(key client.ObjectKey, results status.StoreResults) rec
 }
 
 // reconcileDelete lets a deleted store go once no control plane uses it. Until then it names those that do.
-func (r *Reconciler) reconcileDelete(ctx context.Context, store *hangarv1.DataStore) (users []string, err error) {
-	// Past the cache, which may hold only this manager's share of them.
+func (r *Reconciler) reconcileDelete(ctx context.Context, store *hangarv1.DataStore) (names []string, err error) {
+	users, err := r.usersOf(ctx, store.Name)
+	if err != nil {
+		return nil, err
+	}
+	for _, kcp := range users {
+		names = append(names, client.ObjectKeyFromObject(&kcp).String())
+	}
+	if len(names) == 0 {
+		_, err = r.patchFinalizer(ctx, store, controllerutil.RemoveFinalizer)
+	}
+	return names, err
+}
+
+// usersOf lists the control planes that use a store. It reads past the cache, which may hold only this manager's share of them.
+func (r *Reconciler) usersOf(ctx context.Context, store string) ([]v1alpha2.KamajiControlPlane, error) {
 	var all v1alpha2.KamajiControlPlaneList
 	if err := r.Host.Live.List(ctx, &all); err != nil {
 		return nil, fmt.Errorf("listing control planes: %w", err)
 	}
-	for _, kcp := range all.Items {
-		if slices.Contains(plane.DataStoresOf(&kcp), store.Name) {
-			users = append(users, client.ObjectKeyFromObject(&kcp).String())
-		}
-	}
-	if len(users) == 0 {
-		_, err = r.patchFinalizer(ctx, store, controllerutil.RemoveFinalizer)
-	}
-	return users, err
+	return slices.DeleteFunc(all.Items, func(kcp v1alpha2.KamajiControlPlane) bool { return !slices.Contains(plane.DataStoresOf(&kcp), store) }), nil
 }
 
 // patchFinalizer adds or removes the finalizer. It returns the store as it then stands, or nil if that has gone.

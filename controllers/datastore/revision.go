@@ -2,6 +2,7 @@ package datastore
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -16,19 +17,37 @@ import (
 
 // This file notices that a store has gone back in time, and has an external one raised. A managed one is rebuilt, in rebuild.go.
 
-// hasGoneBack compares the store's mark with its copy. A store without tenants has no watcher that could notice.
-func hasGoneBack(ctx context.Context, store catalog.Store, held *tenure) (bool, error) {
+// A standing is how a store's mark compares with its copy.
+type standing int
+
+const (
+	isCurrent standing = iota
+	hasGoneBack
+	// awaitsData is an empty store from which clusters have served, as before a dump is loaded. The copy must stay as it is, to judge that by.
+	awaitsData
+)
+
+// standingOf compares the store's mark with its copy. A store that no cluster has served from has no watcher that could notice.
+func (r *Reconciler) standingOf(ctx context.Context, store catalog.Store, held *tenure) (standing, error) {
 	inside, err := store.ReadMark(ctx, store.UID)
 	if err != nil {
-		return false, err
+		return isCurrent, err
 	}
-	// A restore of the management cluster brings the volumes back, and with them no mark that is newer than they are.
+	// With only other DataStores' marks in it, this one was made again over old volumes, which may be out of date.
 	isRestored := store.Spec.Managed != nil && inside.Count == 0 && inside.HasOthers
 	if inside.Count >= held.mark.Count && !isRestored {
-		return false, nil
+		return isCurrent, nil
 	}
 	tenants, err := store.Tenants(ctx)
-	return len(tenants) > 0, err
+	if err != nil || len(tenants) > 0 {
+		return hasGoneBack, err
+	}
+	users, err := r.usersOf(ctx, store.Name)
+	hasServed := func(kcp v1alpha2.KamajiControlPlane) bool { return kcp.Status.Initialized }
+	if slices.ContainsFunc(users, hasServed) {
+		return awaitsData, err
+	}
+	return isCurrent, err
 }
 
 // advanceMarkIfDue notes how far the store has come, now and then.
@@ -52,11 +71,11 @@ func (r *Reconciler) advanceMark(ctx context.Context, store catalog.Store, held 
 // followExternal keeps an external store's revision from going back. It says whether it has just had the tenants restart.
 func (r *Reconciler) followExternal(ctx context.Context, object *hangarv1.DataStore, store catalog.Store, held *tenure) (isRaised bool, err error) {
 	if held.mark.Floor == 0 {
-		wentBack, err := hasGoneBack(ctx, store, held)
-		if err != nil {
+		found, err := r.standingOf(ctx, store, held)
+		if err != nil || found == awaitsData {
 			return false, err
 		}
-		if !wentBack {
+		if found == isCurrent {
 			return false, r.advanceMarkIfDue(ctx, store, held)
 		}
 		held.mark.Floor = floorAfter(held.mark, store, r.Now())

@@ -113,12 +113,12 @@ func (f Finder) LocateSource(ctx context.Context, restore v1alpha2.Restore) (Loc
 	if restore.BackupName == "" {
 		return f.Locate(ctx, restore.Source)
 	}
-	note, err := f.noteOfNamed(ctx, restore.BackupName)
+	note, err := f.noteOfNamed(ctx, restore.Backup())
 	if err != nil {
 		return Location{}, err
 	}
 	if note.DataStore == "" && note.Location.SecretName == "" {
-		return Location{}, plane.Stall(v1alpha2.ReasonSecretMissing, "Backup %s does not say which Secrets open it. Name those, and its status.url, in spec.restore.source.", restore.BackupName)
+		return Location{}, plane.Stall(v1alpha2.ReasonSecretMissing, "Backup %s does not say which Secrets open it. Name those, and its status.url, in spec.restore.source.", restore.Backup())
 	}
 	if note.DataStore == "" {
 		return f.Locate(ctx, note.Location)
@@ -129,7 +129,7 @@ func (f Finder) LocateSource(ctx context.Context, restore v1alpha2.Restore) (Loc
 	}
 	file, _ := bucket.Parse(note.Location.URL) // a bad one lies in no folder
 	if !destination.url.Join(f.Dependent.Namespace).Holds(file) {
-		return Location{}, plane.Stall(v1alpha2.ReasonBackupRefused, "The file of Backup %s is not among those that DataStore %s keeps for this namespace.", restore.BackupName, note.DataStore)
+		return Location{}, plane.Stall(v1alpha2.ReasonBackupRefused, "The file of Backup %s is not among those that DataStore %s keeps for this namespace.", restore.Backup(), note.DataStore)
 	}
 	return destination.at(file.Path), nil
 }

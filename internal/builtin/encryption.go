@@ -39,7 +39,7 @@ func checkOwnFile(ctx context.Context, target hosting.Target, entries []workload
 			return err
 		}
 	}
-	return plane.Stall(v1alpha2.ReasonEncryptionChanged, "With the --encryption-provider-config in spec.apiServer.extraArgs, the cluster's Secrets could not be read, so the pods stay as they are. "+
+	return plane.Stall(v1alpha2.ReasonEncryptionChanged, "With the --encryption-provider-config in spec.apiServer.extraArgs, Secrets that Hangar's key has encrypted could not be read, so nothing is changed. "+
 		"Mount that file from a Secret, and add to its providers for secrets the secretbox one in the entry %s of Secret %s.", workload.HangarsEncryptionEntry, target.ID.FilesSecret())
 }
 

@@ -38,6 +38,10 @@ func (e *Engine) OpenKeys(ctx context.Context, scope Scope, record plane.Record)
 	if err != nil {
 		return Keys{Verdict: plane.VerdictOf(err)}
 	}
+	// From its first serving on, the record pins the network.
+	if problems := lifecycle.CheckNetwork(scope.Spec.Network, keys.RetainedNetwork); len(problems) > 0 && !record.Served {
+		return Keys{Verdict: plane.InvalidSpec(problems)}
+	}
 	return Keys{Verdict: plane.Succeed(v1alpha2.ReasonIssued, ""), Keys: keys}
 }
 

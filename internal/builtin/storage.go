@@ -17,6 +17,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/scale"
 	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/storage"
+	"github.com/hangar-capi/hangar/internal/workload"
 )
 
 // leaderLeases are the keys of the leases that stopped pods leave behind. A new leader would wait a whole lease duration for them.
@@ -28,6 +29,13 @@ func (e *Engine) PlaceData(ctx context.Context, scope Scope, record plane.Record
 		return storage.Result{Storage: status.Storage{Verdict: keys.Import}}
 	}
 	in := storage.Inputs{Spec: scope.Spec, Record: record, IsRestoreWithdrawn: scope.IsRestoreWithdrawn, Pods: pods}
+	in.ReadsHangarsKeys = func(ctx context.Context) error {
+		wanted, entries := workload.WantedEncryption(scope.Spec)
+		if wanted == plane.HangarsEncryption {
+			return nil
+		}
+		return checkOwnFile(ctx, scope.Targets.Pods, entries, keys.Encryption)
+	}
 	return e.Storage.Reconcile(ctx, in, keys.Keys)
 }
 
@@ -56,6 +64,8 @@ type Claim struct {
 	Attempts   readiness.Attempts
 	// Hold keeps the pods down, since those that run must not go on with this data. Its state is Unknown if nothing does.
 	Hold plane.Verdict
+	// Undone is a stall if the store has gone back to before the restore in spec.restore. Its state is Unknown otherwise.
+	Undone plane.Verdict
 }
 
 // ClaimStorage gets the tenant its place and its login, unless a transfer needs it locked out.
@@ -85,11 +95,29 @@ func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) 
 	if reason := claim.Verdict.Reason; reason == v1alpha2.ReasonWentBack || reason == v1alpha2.ReasonHeldElsewhere {
 		claim.Hold = claim.Verdict
 	}
+	if claim.IsGranted && in.Data.Restore.IsDone() {
+		claim.Undone = e.checkRestoreStands(ctx, scope, in)
+	}
 	// A full store explains a failed write.
 	if claim.IsGranted || claim.Verdict.State == plane.Retrying {
 		claim.Verdict = e.Stores.WithSpace(ctx, name, claim.Verdict)
 	}
 	return claim
+}
+
+// checkRestoreStands asks the store whether its data has come from the backup that the placement counts as restored.
+func (e *Engine) checkRestoreStands(ctx context.Context, scope Scope, in ClaimInputs) plane.Verdict {
+	store, err := e.Stores.Ready(ctx, in.Data.Placement.Store)
+	if err != nil {
+		return plane.Verdict{} // it has just granted the claim, and the next pass reports its trouble
+	}
+	keys := in.Keys.Keys
+	keys.Placement = *in.Data.Placement
+	stands, err := store.HasRestored(ctx, keys.Tenant(scope.Spec.Identity), in.Data.Restored)
+	if stands || err != nil {
+		return plane.VerdictOf(err)
+	}
+	return plane.Stall(v1alpha2.ReasonRestoredBefore, "The backup in spec.restore was restored, and DataStore %s has since gone back to an earlier time. %s", store.Name, storage.HowToRestoreAgain)
 }
 
 func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connection datastore.Connection, err error) {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// claimFormat is the one that is written. Format 1 lacks Home, Floor and IsInherited, and is read as it is.
+	// claimFormat is the one that is written. Format 1 lacks Home and the fields after it, and is read as it is.
 	claimFormat = 2
 	// mostRestored bounds a claim, which is read in every pass.
 	mostRestored = 8
@@ -45,6 +45,10 @@ type claim struct {
 	IsInherited bool `json:"inherited,omitempty"`
 	// Floor is set when the store has gone back in time. It is the revision to be passed before the tenant's pods may log in again.
 	Floor int64 `json:"floor,omitempty"`
+	// IsPartial is true while the keys are being replaced, so that a snapshot from that time does not pass for the data.
+	IsPartial bool `json:"partial,omitempty"`
+	// Undone is the tenant's last restore, if the store has gone back to before it.
+	Undone string `json:"undone,omitempty"`
 }
 
 type claimStage string
@@ -71,12 +75,13 @@ type request struct {
 // claim is what the store holds once the request is met. It keeps of the present claim what outlasts a request.
 func (r request) claim(have claim, home types.UID) claim {
 	isFormerOwners := have.Owner != "" && have.Owner != r.Owner && have.KeptFor == KeptFor{}
+	restored, undone := restoresAfter(have, r.Restored)
 	return claim{
 		Format: claimFormat, Holder: holderOf(r.Tenant), Owner: r.Owner, Name: r.Name, User: r.User,
 		Stage: granted, Fenced: r.fence != "", Purpose: r.Purpose, Home: home,
-		Restored:    mergeRestored(have.Restored, r.Restored),
+		Restored: restored, Undone: undone,
 		IsInherited: !r.HasServed && (have.IsInherited || isFormerOwners),
-		Floor:       have.Floor,
+		Floor:       have.Floor, IsPartial: have.IsPartial,
 	}
 }
 
@@ -135,6 +140,8 @@ func mayTake(r request, have claim, home types.UID) error {
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The target holds this cluster's schema %s already. Two DataStores may name one database.", r.Schema)
 	case r.mustExist && have.Stage != granted:
 		return Missing(r.Tenant)
+	case r.mustExist && have.IsPartial:
+		return plane.Stall(v1alpha2.ReasonDataMissing, "The store has gone back to a time when this cluster's data was being copied into it, and holds only a part. Restore the store from another time, or set spec.restore.")
 	case have.Stage == erasing:
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s is being erased, because its control plane was deleted.", r.Schema)
 	case have.Floor != 0 && !r.mayBeBehind:
@@ -142,6 +149,19 @@ func mayTake(r request, have claim, home types.UID) error {
 			"The pods stop, and then start again, so that every watcher lists anew.")
 	}
 	return nil
+}
+
+// restoresAfter adds the tenant's last restore to the claim's. If the store has gone back and does not know that one, it has been undone.
+func restoresAfter(have claim, digests []string) (restored, undone string) {
+	merged := mergeRestored(have.Restored, digests)
+	if merged == have.Restored {
+		return merged, have.Undone
+	}
+	last := digests[len(digests)-1]
+	if have.Floor != 0 || have.Undone == last {
+		return have.Restored, last
+	}
+	return merged, ""
 }
 
 func mergeRestored(have string, digests []string) string {

@@ -57,6 +57,9 @@ type Claims interface {
 	// FenceToErase is FenceToRead for data that is about to be replaced. So the place may be new, and its present owner may bring a new key.
 	FenceToErase(ctx context.Context, place Place) (Login, error)
 
+	// Refill runs the work that replaces a fenced place's keys. Until that has succeeded, the place counts as having no data.
+	// The digest of the restore is empty for a migration.
+	Refill(ctx context.Context, login Login, restore string, work func() error) error
 	// CatchUp frees a place whose store has gone back, once its revision has passed the floor. None of the tenant's pods may run.
 	CatchUp(ctx context.Context, place Place) error
 

@@ -90,6 +90,32 @@ func (l *Ledger) FenceToErase(ctx context.Context, place Place) (Login, error) {
 	return login, l.take(ctx, request{Place: place, fence: login.Fence, mayChangeKey: true, mayBeBehind: true})
 }
 
+// Refill implements Claims. A store that is being raised meanwhile may come back from a snapshot that lacks some of the keys, so that fails it.
+func (l *Ledger) Refill(ctx context.Context, login Login, restore string, work func() error) error {
+	var floor int64
+	err := l.with(ctx, login.Schema, func(ctx context.Context, entry Entry, held claim) error {
+		floor = held.Floor
+		held.IsPartial = true
+		_, err := l.write(ctx, entry, held)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := work(); err != nil {
+		return err
+	}
+	return l.with(ctx, login.Schema, func(ctx context.Context, entry Entry, held claim) error {
+		if held.Floor != floor || !held.IsPartial {
+			return plane.Retry(v1alpha2.ReasonWentBack, "The store was raised, or went back in time, during the copy.")
+		}
+		held.IsPartial = false
+		held.Restored = mergeRestored(held.Restored, strings.Fields(restore))
+		_, err := l.write(ctx, entry, held)
+		return err
+	})
+}
+
 // inTurn waits before the work's deadline starts, or a queue of new tenants would pass for a store that does not answer.
 func (l *Ledger) inTurn(ctx context.Context, work func() error) error {
 	waiting, cancel := context.WithTimeout(ctx, longestQueue)
@@ -216,7 +242,7 @@ func (l *Ledger) prepare(ctx context.Context, r request, entry Entry, have claim
 // Holds implements Claims.
 func (l *Ledger) Holds(ctx context.Context, tenant Tenant) (holds bool, err error) {
 	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {
-		holds = have.Stage == granted && have.Purpose == ForData && have.belongsTo(tenant)
+		holds = have.Stage == granted && have.Purpose == ForData && !have.IsPartial && have.belongsTo(tenant)
 		return nil
 	})
 	return holds, err

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // This file deals with a store that has gone back in time, as when its volumes or its database are restored.
@@ -82,7 +85,11 @@ func (l *Ledger) SetBehind(ctx context.Context, floor int64) error {
 				if !isDue(held) {
 					return nil
 				}
-				return l.setFloor(ctx, entry, held, floor)
+				err := l.setFloor(ctx, entry, held, floor)
+				if errors.Is(err, ErrFull) {
+					return plane.Retry(v1alpha2.ReasonSpaceAlarm, "The store's revision is being raised, and that waits until it takes writes. Give it room, or delete objects.")
+				}
+				return err
 			})
 		})
 		if err != nil {

@@ -159,6 +159,17 @@ func TestKamajisDataGoesOnlyWithTheCluster(t *testing.T) {
 	testenv.AwaitGone(s, manifest)
 }
 
+func TestTheClusterOwnsTheTenantWhateverTheSpec(t *testing.T) {
+	installKamaji(t)
+	s := env.NewSite(t)
+	s.Create(running(s.Namespace, "demo"))
+	tenant := draft(s, "demo")
+	tenant.Plane.Spec.DeletionPolicy = "Retain"
+	tenant.Apply().AwaitStall(v1alpha2.ReasonInvalidSpec)
+	s.Eventually(func() []metav1.OwnerReference { return testenv.Await(s, "demo", tcp("", "")).GetOwnerReferences() }).
+		Should(ContainElement(HaveField("UID", tenant.Cluster.UID)))
+}
+
 func TestSomeoneElsesTenantOfTheSameNameIsNotUsed(t *testing.T) {
 	installKamaji(t)
 	s := env.NewSite(t)

@@ -7,14 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/utils/ptr"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -132,10 +128,10 @@ func (h home) next(object *unstructured.Unstructured, p *plane.Plane, record pla
 	_, isTakenOver := seen.Annotations[renderedAnnotation]
 	if !isTakenOver {
 		if err := h.checkTakeover(object, now.Spec, p); err != nil {
-			return h.owned(object, p), err
+			return h.owned(object, p.Identity), err
 		}
 	}
-	if isTakenOver && string(changes) == "{}" && h.hasOwners(object, p) {
+	if isTakenOver && string(changes) == "{}" && h.hasOwners(object, p.Identity) {
 		return nil, nil
 	}
 	return h.patched(object, changes, now, p)
@@ -157,22 +153,5 @@ func (h home) patched(object *unstructured.Unstructured, changes []byte, now doc
 		return nil, fmt.Errorf("changing TenantControlPlane %s: %w", h.key, err)
 	}
 	next.SetAnnotations(kube.Merge(next.GetAnnotations(), map[string]string{renderedAnnotation: string(note)}))
-	return cmp.Or(h.owned(next, p), next), nil
-}
-
-func (h home) hasOwners(object metav1.Object, p *plane.Plane) bool {
-	return h.isRemote || (isOwnedBy(object, p.UID) && isOwnedBy(object, p.ClusterUID))
-}
-
-// owned returns a copy of the object with its owners, or nil if it has them. The Cluster is one, so that the data outlives the control plane alone.
-func (h home) owned(object *unstructured.Unstructured, p *plane.Plane) *unstructured.Unstructured {
-	if h.hasOwners(object, p) {
-		return nil
-	}
-	others := slices.DeleteFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
-		return ptr.Deref(owner.Controller, false) || (owner.Kind == clusterv1.ClusterKind && owner.Name == p.Cluster)
-	})
-	next := object.DeepCopy()
-	next.SetOwnerReferences(append(others, p.ClusterOwnedMeta("").OwnerReferences...))
-	return next
+	return cmp.Or(h.owned(next, p.Identity), next), nil
 }

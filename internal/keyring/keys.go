@@ -27,7 +27,7 @@ const (
 	storageIDEntry  = "storage-id"
 	claimKeyEntry   = "claim-key"
 	placementEntry  = "placement"
-	// retainedEntry is only in a retained copy, and in what a user has made from one.
+	// retainedEntry is only in a retained copy, and in what a user has made from one. It holds the data's network, as JSON.
 	retainedEntry = "retained"
 
 	// format is the one that is written. Format 1 lacks retainedEntry and parts of the placement, and is read as it is.
@@ -58,6 +58,8 @@ type Keys struct {
 	ClaimKey  []byte
 	// WereRetained is true if they were kept for data that has served, which an empty place must not pass for.
 	WereRetained bool
+	// RetainedNetwork is that of such data.
+	RetainedNetwork plane.Network
 	// Placement may come from a cache. ReadLive gives the one to act on.
 	Placement plane.Placement
 	// Talos is nil unless Talos workers are served.
@@ -106,6 +108,9 @@ func parseKeyFiles(files pki.Files) (Keys, error) {
 		StorageID:    string(files[storageIDEntry]),
 		ClaimKey:     files[claimKeyEntry],
 		WereRetained: len(files[retainedEntry]) > 0,
+	}
+	if keys.WereRetained && json.Unmarshal(files[retainedEntry], &keys.RetainedNetwork) != nil {
+		return Keys{}, fmt.Errorf("its entry %s is damaged", retainedEntry)
 	}
 	var err error
 	keys.FrontProxy, err = pki.ParseAuthority(files.Pair(frontProxyEntry))

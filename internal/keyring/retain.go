@@ -2,6 +2,7 @@ package keyring
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -77,7 +78,11 @@ func (k Keyring) keepCopy(ctx context.Context, id plane.Identity, record plane.R
 	}
 	data := maps.Clone(original.Data)
 	if one.original == id.KeysSecret() && record.Served {
-		data[retainedEntry], data[formatEntry] = []byte("true"), []byte(format)
+		data[formatEntry] = []byte(format)
+		data[retainedEntry], err = json.Marshal(record.Network)
+		if err != nil {
+			return fmt.Errorf("encoding the network: %w", err)
+		}
 	}
 	_, err = kube.Apply(ctx, k.Host, &corev1.Secret{ObjectMeta: one.meta, Data: data})
 	return err

@@ -6,7 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -65,7 +66,7 @@ type Transfer struct {
 	// HasNewKeys is true if the control plane has other keys than the backup's cluster.
 	HasNewKeys bool `json:"newKeys,omitempty"`
 	// SaveAt names the backup that has yet to be taken of the present data. It is zero once that is done, or if there is nothing to save.
-	SaveAt time.Time `json:"saveAt,omitzero"`
+	SaveAt metav1.Time `json:"saveAt,omitzero"`
 	// Floor is the revision to be passed. It is zero if the user has accepted a lower one.
 	Floor int64 `json:"floor,omitempty"`
 	// Stopping keeps the pods down.

@@ -58,14 +58,10 @@ func fence(ctx context.Context, verb func(context.Context, datastore.Place) (dat
 	return login, err
 }
 
-// fenceAndEmpty locks everyone else out of a place, deletes its keys, and raises the store's revision past the floor.
-func fenceAndEmpty(ctx context.Context, store catalog.Store, place datastore.Place, floor int64) (datastore.Login, error) {
-	login, err := fence(ctx, store.FenceToErase, place)
-	if err != nil {
-		return login, err
-	}
+// empty deletes a fenced place's keys, and raises the store's revision past the floor.
+func empty(ctx context.Context, store catalog.Store, login datastore.Login, floor int64) error {
 	log.FromContext(ctx).Info("Emptying the target, and raising its revision", "dataStore", store.Name, "revision", floor)
-	return login, store.Empty(ctx, login, floor)
+	return store.Empty(ctx, login, floor)
 }
 
 // prepareTarget shows that the pods could log in at the target. A migration also raises its revision now, which can take minutes.
@@ -87,24 +83,22 @@ func (s step) prepareTarget(ctx context.Context) error {
 	if err := store.ProveLogin(ctx, place.Tenant, connection); err != nil {
 		return err
 	}
-	if transfer := s.placement().Transfer; transfer.Restore == "" {
-		_, err = fenceAndEmpty(ctx, store, place, transfer.Floor)
+	transfer := s.placement().Transfer
+	if transfer.Restore != "" {
+		return nil
 	}
-	return err
+	login, err := fence(ctx, store.FenceToErase, place)
+	if err != nil {
+		return err
+	}
+	return empty(ctx, store, login, transfer.Floor)
 }
 
 // recheckBackup shows that the backup is still the one that was verified, and fences the place in use. It returns the fence's login.
-// It stalls if the backup has gone or changed, which ends the transfer.
+// It stalls if the backup has gone, has changed or cannot be reached, which ends the transfer.
 func (s step) recheckBackup(ctx context.Context, from backup.Location) (datastore.Login, error) {
-	exists, err := from.Exists(ctx)
-	if err != nil {
-		return datastore.Login{}, err
-	}
-	if !exists {
-		return datastore.Login{}, plane.Stall(v1alpha2.ReasonBackupRefused, "The backup %s has gone since it was verified.", from)
-	}
 	if err := s.readVerified(ctx, from, func(datastore.Record) error { return nil }); err != nil {
-		return datastore.Login{}, err
+		return datastore.Login{}, plane.Stall(v1alpha2.ReasonBackupRefused, "The backup cannot be read as it was verified. %s", plane.VerdictOf(err).Message)
 	}
 	store, err := s.storeInUse(ctx)
 	if err != nil {
@@ -208,10 +202,20 @@ func (s step) fillTarget(ctx context.Context, floor int64, progress *task.Progre
 	if err != nil {
 		return err
 	}
-	login, err := fenceAndEmpty(ctx, store, place, floor)
+	login, err := fence(ctx, store.FenceToErase, place)
 	if err != nil {
 		return err
 	}
+	return store.Refill(ctx, login, s.placement().Transfer.Restore, func() error {
+		if err := empty(ctx, store, login, floor); err != nil {
+			return err
+		}
+		return fill(ctx, store, login, progress, records)
+	})
+}
+
+// fill writes the records into an empty place, and reads them back.
+func fill(ctx context.Context, store catalog.Store, login datastore.Login, progress *task.Progress, records archive.Source) error {
 	into, err := store.Open(ctx, login)
 	if err != nil {
 		return err

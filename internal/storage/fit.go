@@ -12,7 +12,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// Data that overfills an etcd stops the writes of all its tenants. So a transfer begins only if its data fits.
+// Data that overfills an etcd stops the writes of all its tenants. So a restore begins only if its data fits.
+// A migration's size is not known beforehand, so only its largest value is checked.
 
 // A bulk is how much room some data takes. The zero value fits anywhere.
 type bulk struct {
@@ -46,7 +47,7 @@ func checkFit(ctx context.Context, target catalog.Store, data bulk) error {
 	if room := space.Room(); space.Quota > 0 && data.needs() > room {
 		return plane.Stall(v1alpha2.ReasonDoesNotFit, "The data needs about %s, which DataStore %s has no room for. Raise its size or its quota, or name another store.", mebibytes(data.needs()), target.Name)
 	}
-	takes, err := target.Etcd.Takes(ctx, data.largestSize)
+	takes, err := target.Etcd.Accepts(ctx, data.largestSize)
 	if err == nil && !takes {
 		return plane.Stall(v1alpha2.ReasonDoesNotFit, "The object %.300s has %d bytes, which is more than DataStore %s takes for one. Only an SQL store, or an etcd with a larger --max-request-bytes, can hold it.",
 			data.largestKey, data.largestSize, target.Name)
@@ -59,12 +60,12 @@ func mebibytes(bytes int64) *resource.Quantity {
 	return resource.NewQuantity((bytes+mebibyte-1)/mebibyte*mebibyte, resource.BinarySI)
 }
 
-// bulkOfSource finds a value in an SQL store that an etcd may refuse. A migration that overfills its target is given up, and its copy erased.
-func (s step) bulkOfSource(ctx context.Context, target catalog.Store) (found bulk, err error) {
+// largestValueOfSource finds a value in an SQL store that an etcd may refuse. A migration that overfills its target is given up, and its copy erased.
+func (s step) largestValueOfSource(ctx context.Context, target catalog.Store) (found bulk, err error) {
 	source, err := s.Stores.Ready(ctx, s.placement().Store)
 	if err != nil || source.SQL == nil || target.Etcd == nil {
 		return found, err
 	}
-	found.largestKey, found.largestSize, err = source.SQL.LargestValue(ctx, s.tenant(), etcd.SurelyTaken)
+	found.largestKey, found.largestSize, err = source.SQL.LargestValue(ctx, s.tenant(), etcd.AlwaysAccepted)
 	return found, err
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// This file has whose keys a restored cluster gets.
+// This file decides which keys a restored cluster gets.
 
 // ImportKeys gives a control plane that lacks keys those of the backup in spec.restore. It must come before any key is made.
 func (r *Reconciler) ImportKeys(ctx context.Context, in Inputs) error {

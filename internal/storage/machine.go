@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
@@ -109,7 +110,7 @@ func nextInTransfer(p plane.Placement, r Request, f Facts) plane.Placement {
 	case phase == v1alpha2.TransferRechecking:
 		p.Damaged = isInPlace(p)
 		p.SafetyBackup = f.SafetyBackup
-		p.Transfer.SaveAt = time.Time{}
+		p.Transfer.SaveAt = metav1.Time{}
 	case phase == v1alpha2.TransferCopying:
 		return switched(p)
 	}

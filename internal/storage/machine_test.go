@@ -9,6 +9,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -34,7 +35,7 @@ func TestTransitions(t *testing.T) {
 	stay, migrate, restore := Request{Store: "a", HasServed: true}, Request{Store: "b", HasServed: true}, Request{Store: "a", Restore: "x", HasServed: true}
 	typo := Request{Store: "a", Restore: "x", HasServed: true, IsRestoreWithdrawn: true}
 	migration, restoration := plane.Transfer{ID: "1", To: "b"}, plane.Transfer{ID: "1", To: "a", Restore: "x"}
-	away, saving := Request{Store: "b", Restore: "x", HasServed: true}, plane.Transfer{ID: "1", To: "b", Restore: "x", SaveAt: time.Unix(1, 0)}
+	away, saving := Request{Store: "b", Restore: "x", HasServed: true}, plane.Transfer{ID: "1", To: "b", Restore: "x", SaveAt: metav1.Unix(1, 0)}
 	stopping := func(transfer plane.Transfer) plane.Transfer {
 		transfer.Stopping = true
 		return transfer

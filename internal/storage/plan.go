@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
@@ -35,7 +37,7 @@ func (s step) planMigration(ctx context.Context) Facts {
 		return Facts{Verdict: plane.VerdictOf(err)}
 	}
 	if hasData {
-		data, err := s.bulkOfSource(ctx, target)
+		data, err := s.largestValueOfSource(ctx, target)
 		if err == nil {
 			err = checkFit(ctx, target, data)
 		}
@@ -95,6 +97,11 @@ func (s step) planRestore(ctx context.Context) Facts {
 	if staysInPlace && transfer.File.Content == s.placement().LastRestore.Content {
 		return Facts{WasRestored: true}
 	}
+	if !verified.OwnEncryption {
+		if err := s.ReadsHangarsKeys(ctx); err != nil {
+			return Facts{Verdict: plane.VerdictOf(err)}
+		}
+	}
 	transfer.HasNewKeys, err = s.hasNewKeys(verified)
 	if err != nil {
 		return Facts{Verdict: plane.VerdictOf(err)}
@@ -107,13 +114,13 @@ func (s step) planRestore(ctx context.Context) Facts {
 		return Facts{Verdict: plane.VerdictOf(err)}
 	}
 	if present.store != nil && s.request().hasData(s.placement()) && !s.request().SkipsSafetyBackup {
-		transfer.SaveAt = s.Now().UTC().Truncate(time.Second)
+		transfer.SaveAt = metav1.NewTime(s.Now().Truncate(time.Second))
 	}
-	var mark watermark
+	var seen watermark
 	if s.Record.Served || !transfer.HasNewKeys { // no watcher of the original can log in at a new clone
-		mark = s.watermarkOf(ctx, verified, present.store, target)
+		seen = s.watermarkOf(ctx, verified, present.store, target)
 	}
-	return s.plan(ctx, target, transfer, mark)
+	return s.plan(ctx, target, transfer, seen)
 }
 
 // presentData is what the store in use says before a restore.
@@ -124,22 +131,31 @@ type presentData struct {
 	wasRestored bool
 }
 
-// presentData asks the store in use. It goes without an answer only from one that is down, and that the restore leaves or has nothing in.
+// presentData asks the store in use. One that is down may come back, and its data would then be erased unsaved.
+// So the restore goes without its answer only if there is no data yet, or if the user has given that up.
 func (s step) presentData(ctx context.Context) (present presentData, err error) {
-	if s.placement().Damaged {
+	placement, request := s.placement(), s.request()
+	if placement.Damaged {
 		return present, nil
 	}
 	present, err = s.askStoreInUse(ctx)
 	if err == nil {
 		return present, nil
 	}
-	_, notReady := s.Stores.Ready(ctx, s.placement().Store)
-	isLeftForLost := s.placement().Store != s.request().Store && notReady != nil
-	isYetToBeMade := !s.request().hasData(s.placement()) && notReady != nil
-	if isLeftForLost || isYetToBeMade {
+	_, notReady := s.Stores.Ready(ctx, placement.Store)
+	switch {
+	case notReady == nil:
+		return present, err
+	case !request.hasData(placement):
 		return presentData{}, nil
+	case placement.Store == request.Store:
+		return present, err
+	case request.SkipsSafetyBackup || s.Stores.IsGivenUp(ctx, placement.Store):
+		return presentData{}, nil
+	default:
+		return present, plane.Retry(v1alpha2.ReasonWaitingForDataStore, "The restore must first save the data in DataStore %s. If that store is lost, delete it, or set spec.restore.skipSafetyBackup. %s",
+			placement.Store, plane.VerdictOf(notReady).Message)
 	}
-	return present, err
 }
 
 func (s step) askStoreInUse(ctx context.Context) (present presentData, err error) {
@@ -163,30 +179,30 @@ func (s step) askStoreInUse(ctx context.Context) (present presentData, err error
 // watermarkOf finds how far the watchers of a backup's cluster have come. The store in use is nil unless it answers, and has its data.
 func (s step) watermarkOf(ctx context.Context, verified VerifiedBackup, inUse *catalog.Store, target catalog.Store) watermark {
 	// A cluster goes on after its backup, and its watchers with it.
-	mark := watermark{revision: verified.Revision, margin: datastore.Margin(s.Now().Sub(verified.Taken))}
+	seen := watermark{revision: verified.Revision, margin: datastore.Margin(s.Now().Sub(verified.Taken))}
 	// The etcd that the backup came from has passed all that its watchers saw, unless it has gone back.
 	if target.UID == verified.DataStore && target.Etcd != nil {
 		reached, err := target.Revision(ctx, s.tenant())
-		if err == nil && reached >= mark.revision {
-			mark.margin = 0
+		if err == nil && reached >= seen.revision {
+			seen.margin = 0
 		}
 	}
 	if inUse == nil || !s.Record.Served {
-		return mark
+		return seen
 	}
 	// A place that is still there tells how far the watchers have come.
 	if inUse.Name == target.Name {
-		return watermark{revision: mark.revision}
+		return watermark{revision: seen.revision}
 	}
 	reached, err := inUse.Revision(ctx, s.tenant())
 	if err == nil {
-		return watermark{revision: max(mark.revision, reached), margin: datastore.LeastMargin}
+		return watermark{revision: max(seen.revision, reached), margin: datastore.LeastMargin}
 	}
-	return mark
+	return seen
 }
 
 // plan completes a transfer, once the source has just answered or the backup has been verified.
-func (s step) plan(ctx context.Context, target catalog.Store, transfer plane.Transfer, mark watermark) Facts {
+func (s step) plan(ctx context.Context, target catalog.Store, transfer plane.Transfer, seen watermark) Facts {
 	space := s.Stores.WithSpace(ctx, target.Name, plane.Verdict{})
 	if space.State == plane.Stalled {
 		return Facts{Verdict: space}
@@ -205,8 +221,8 @@ func (s step) plan(ctx context.Context, target catalog.Store, transfer plane.Tra
 	switch {
 	case err != nil:
 		return Facts{Verdict: plane.VerdictOf(err)}
-	case mark.revision+mark.margin <= ceiling:
-		transfer.Floor = mark.revision + mark.margin
+	case seen.revision+seen.margin <= ceiling:
+		transfer.Floor = seen.revision + seen.margin
 	case s.Spec.AcceptLowerRevision != target.Name:
 		return Facts{Verdict: revisionTooLow(target)}
 	}
@@ -216,7 +232,7 @@ func (s step) plan(ctx context.Context, target catalog.Store, transfer plane.Tra
 }
 
 func revisionTooLow(target catalog.Store) plane.Verdict {
-	remedy := "Have its owner restore it from a snapshot of itself, with etcdutl's --bump-revision and --mark-compacted."
+	remedy := "Have its owner restore it from a snapshot of itself, with etcdutl's --bump-revision and --seen-compacted."
 	if target.Spec.Managed != nil {
 		remedy = "Have its owner give it a new value for the annotation " + hangarv1.RaiseRevisionAnnotation + ", which restarts its tenants."
 	}

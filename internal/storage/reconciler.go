@@ -43,6 +43,8 @@ type Inputs struct {
 	IsRestoreWithdrawn bool
 	// Pods is nil if they could not be looked at.
 	Pods *plane.Pods
+	// ReadsHangarsKeys fails if the pods have an encryption file of the user's that could not read Secrets under Hangar's keys.
+	ReadsHangarsKeys func(context.Context) error
 }
 
 // requestFor is what is asked of the data that has those keys.
@@ -165,6 +167,9 @@ func resultOf(p plane.Placement, r Request, f Facts) Result {
 	return result
 }
 
+// HowToRestoreAgain ends the message about a backup that has been restored, and whose data is no longer there.
+const HowToRestoreAgain = "To restore it again, end its name or its URL with #2, or another new number. Otherwise remove spec.restore."
+
 // restoredVerdict is the verdict on a spec.restore that has been acted on.
 func restoredVerdict(p plane.Placement, r Request) plane.Verdict {
 	if r.IsRestoreWithdrawn {
@@ -172,7 +177,7 @@ func restoredVerdict(p plane.Placement, r Request) plane.Verdict {
 	}
 	if r.isSuperseded(p) {
 		return plane.Stall(v1alpha2.ReasonRestoredBefore, "The backup in spec.restore was restored earlier, and another has replaced the data since. "+
-			"To restore it again, name it in spec.restore.source.url with #2, or another new number, at its end. Otherwise remove spec.restore.")
+			HowToRestoreAgain)
 	}
 	verdict := plane.Succeed(v1alpha2.ReasonRestored, "The backup %s has been restored, and will not be again.", cmp.Or(p.LastRestore.URL, "in spec.restore"))
 	if p.SafetyBackup != "" {

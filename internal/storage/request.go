@@ -5,6 +5,7 @@
 package storage
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -72,9 +73,9 @@ func digestIn(p plane.Placement, restore *v1alpha2.Restore) string {
 	return RestoreDigest(restore)
 }
 
-// fragmentOf is what follows the # in the source's URL. A new one restores the same file again.
+// fragmentOf is what follows the # in the Backup's name, or in the source's URL. A new one restores the same file again.
 func fragmentOf(restore *v1alpha2.Restore) string {
-	_, fragment, _ := strings.Cut(restore.Source.URL, "#")
+	_, fragment, _ := strings.Cut(cmp.Or(restore.BackupName, restore.Source.URL), "#")
 	return fragment
 }
 

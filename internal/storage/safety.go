@@ -22,7 +22,7 @@ import (
 // locateSafetyFile opens where that data goes: to the control plane's own destination, or else beside the backup that is restored.
 // It is empty if there is nothing to save.
 func (s step) locateSafetyFile(ctx context.Context) (backup.Location, error) {
-	at := s.placement().Transfer.SaveAt
+	at := s.placement().Transfer.SaveAt.Time
 	if at.IsZero() {
 		return backup.Location{}, nil
 	}
@@ -36,7 +36,7 @@ func (s step) locateSafetyFile(ctx context.Context) (backup.Location, error) {
 
 // proveSafetyFile shows, while the cluster serves, that the file could be written.
 func (s step) proveSafetyFile(ctx context.Context, file backup.Location) error {
-	if s.placement().Transfer.SaveAt.IsZero() {
+	if s.placement().Transfer.SaveAt.Time.IsZero() {
 		return nil
 	}
 	if err := file.ProveWritable(ctx); err != nil {
@@ -52,7 +52,7 @@ func cannotSave(cause error) plane.Verdict {
 
 // saveFirst backs up the fenced place, and makes a Backup for the file. It returns that one's name, or nothing if there was nothing to save.
 func (s step) saveFirst(ctx context.Context, file backup.Location, login datastore.Login, progress *task.Progress) (string, error) {
-	at := s.placement().Transfer.SaveAt
+	at := s.placement().Transfer.SaveAt.Time
 	if at.IsZero() {
 		return "", nil
 	}

@@ -53,13 +53,12 @@ func waitUntilReplaced(ctx context.Context, _ *task.Progress) error {
 
 // recheck is the work of Rechecking: everything that can fail before a restore erases the data.
 func (s step) recheck(ctx context.Context) Facts {
-	from, err := s.locateChosen(ctx)
-	if err != nil {
-		return Facts{Verdict: plane.VerdictOf(err)}
-	}
-	safety, err := s.locateSafetyFile(ctx)
-	if err != nil {
-		return Facts{Verdict: plane.VerdictOf(err)}
+	from, fromErr := s.locateChosen(ctx)
+	safety, safetyErr := s.locateSafetyFile(ctx)
+	if err := cmp.Or(fromErr, safetyErr); err != nil {
+		// A Secret or a Backup that has gone may never come back, and the data is intact.
+		verdict := plane.VerdictOf(err)
+		return Facts{Verdict: verdict, HasFailed: plane.Unexpected(verdict) == nil}
 	}
 	checking := s.Tasks.Run(s.Spec.Self(), s.taskOf(v1alpha2.TransferRechecking, s.inputsOf(from), func(ctx context.Context, progress *task.Progress) (outcome Outcome, err error) {
 		login, err := s.recheckBackup(ctx, from)

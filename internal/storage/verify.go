@@ -159,7 +159,7 @@ func mayServe(spec *plane.Plane, record plane.Record, schema string, header arch
 	if header.OwnEncryption && !backup.HasOwnEncryption(spec.Spec) {
 		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's cluster had its own --encryption-provider-config. Give spec.apiServer.extraArgs the same one.")
 	}
-	// A cluster that has served was given its own file only with Hangar's key in it.
+	// The file of a cluster that has served is checked by Inputs.ReadsHangarsKeys.
 	if !header.OwnEncryption && backup.HasOwnEncryption(spec.Spec) && !record.Served {
 		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's Secrets are under Hangar's key. Take --encryption-provider-config out of spec.apiServer.extraArgs, and add it once the cluster serves.")
 	}

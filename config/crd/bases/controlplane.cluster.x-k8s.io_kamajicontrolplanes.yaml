@@ -4529,8 +4529,8 @@ spec:
                 nullable: true
                 properties:
                   backupName:
-                    description: BackupName is a complete Backup in this namespace,
-                      in place of source.
+                    description: 'BackupName is a complete Backup in this namespace,
+                      in place of source. To restore one again, add #2.'
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -9515,8 +9515,8 @@ spec:
                 nullable: true
                 properties:
                   backupName:
-                    description: BackupName is a complete Backup in this namespace,
-                      in place of source.
+                    description: 'BackupName is a complete Backup in this namespace,
+                      in place of source. To restore one again, add #2.'
                     maxLength: 253
                     minLength: 1
                     nullable: true

@@ -17,12 +17,12 @@ import (
 )
 
 const (
-	// MostFillers bounds a raise of the revision, which only writes can bring about. Each takes space until it is compacted.
-	MostFillers = 2_000_000
-	// SurelyTaken is the size of a value that any etcd accepts.
-	SurelyTaken = 1 << 20
-	fillerKey   = "hangar/filler"
-	fillers     = 64
+	// MostRaisingWrites bounds a raise of the revision, which only writes can bring about. Each takes space until it is compacted.
+	MostRaisingWrites = 2_000_000
+	// AlwaysAccepted is the size of a value that any etcd accepts.
+	AlwaysAccepted = 1 << 20
+	raiseKey       = "hangar/filler"
+	raisingWriters = 64
 	// emptyTimeout allows for a range that holds a whole quota.
 	emptyTimeout = 2 * time.Minute
 )
@@ -59,7 +59,7 @@ func (s *Store) Delete(ctx context.Context, tenant datastore.Tenant, keys []stri
 // Revision implements datastore.Store. All tenants share one.
 func (s *Store) Revision(ctx context.Context, _ datastore.Tenant) (revision int64, err error) {
 	err = s.attempt(ctx, func(ctx context.Context) error {
-		reply, err := s.client.Get(ctx, fillerKey)
+		reply, err := s.client.Get(ctx, raiseKey)
 		if err == nil {
 			revision = reply.Header.Revision
 		}
@@ -71,7 +71,7 @@ func (s *Store) Revision(ctx context.Context, _ datastore.Tenant) (revision int6
 // Ceiling implements datastore.Store.
 func (s *Store) Ceiling(ctx context.Context) (int64, error) {
 	revision, err := s.Revision(ctx, datastore.Tenant{})
-	return revision + MostFillers, err
+	return revision + MostRaisingWrites, err
 }
 
 // Empty implements datastore.Store.
@@ -91,11 +91,11 @@ func (s *Store) Raise(ctx context.Context, floor int64) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for range fillers {
+	for range raisingWriters {
 		group.Go(func() (err error) {
 			for revision := start; revision <= floor && err == nil; {
 				err = s.attempt(ctx, func(ctx context.Context) error {
-					reply, err := s.client.Put(ctx, fillerKey, "")
+					reply, err := s.client.Put(ctx, raiseKey, "")
 					if err == nil {
 						revision = reply.Header.Revision
 					}
@@ -108,15 +108,15 @@ func (s *Store) Raise(ctx context.Context, floor int64) error {
 	return group.Wait()
 }
 
-// Takes says whether etcd accepts a value of that size, which depends on its --max-request-bytes. It stores nothing.
-func (s *Store) Takes(ctx context.Context, size int) (takes bool, err error) {
+// Accepts says whether etcd accepts a value of that size, which depends on its --max-request-bytes. It stores nothing.
+func (s *Store) Accepts(ctx context.Context, size int) (takes bool, err error) {
 	const allowanceForKey = 1 << 10
-	if size <= SurelyTaken {
+	if size <= AlwaysAccepted {
 		return true, nil
 	}
-	never := clientv3.Compare(clientv3.Version(fillerKey), "<", 0)
+	never := clientv3.Compare(clientv3.Version(raiseKey), "<", 0)
 	err = s.attempt(ctx, func(ctx context.Context) error {
-		_, err := s.client.Txn(ctx).If(never).Then(clientv3.OpPut(fillerKey, strings.Repeat(" ", size+allowanceForKey))).Commit()
+		_, err := s.client.Txn(ctx).If(never).Then(clientv3.OpPut(raiseKey, strings.Repeat(" ", size+allowanceForKey))).Commit()
 		if errors.Is(err, rpctypes.ErrRequestTooLarge) || status.Code(err) == codes.ResourceExhausted {
 			return nil
 		}

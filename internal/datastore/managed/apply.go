@@ -41,6 +41,8 @@ var smallestVolume, defaultVolume = resource.MustParse("1Gi"), resource.MustPars
 type Applied struct {
 	// Keys are nil if they could not be read.
 	Keys *Keys
+	// IsSpecUsable is false if the spec, or the keys, kept Apply from doing anything.
+	IsSpecUsable bool
 	// Expiry is when the first of their certificates ends.
 	Expiry time.Time
 	// IsRolling is true if they are being replaced. The cache may not show that yet.
@@ -59,7 +61,7 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	if err != nil {
 		return e.asItStands(ctx, h), err
 	}
-	applied := Applied{Keys: &keys}
+	applied := Applied{Keys: &keys, IsSpecUsable: true}
 	// etcd reads its certificates again for each connection, so renewing them restarts nothing.
 	files, err := kube.SyncCertificates(ctx, h, e.owned(e.FilesSecret()), "", e.rotate, func(current pki.Files) (pki.Files, error) {
 		return e.memberFiles(keys, current, now)
@@ -82,7 +84,7 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	}
 
 	if l.rebuild.KeepsMembersDown() {
-		members, err := kube.Apply(ctx, h, e.statefulSet(l, 0))
+		members, err := kube.Apply(ctx, h, e.statefulSet(l.withRunningImage(), 0))
 		if err != nil {
 			return applied, err
 		}
@@ -94,6 +96,10 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	// The old image with the rest of the change would start a roll, and a second change in mid-roll can stop two members at once.
 	if err := e.tryImage(ctx, h, l, now); err != nil {
 		applied.IsOnTrial = true
+		if l.rebuild.Phase == Starting { // no member runs, and they need not wait for the trial
+			_, startErr := kube.Apply(ctx, h, e.statefulSet(l.withRunningImage(), Members))
+			err = cmp.Or(startErr, err)
+		}
 		return applied, err
 	}
 	members, err := kube.Apply(ctx, h, e.statefulSet(l, Members))
@@ -133,14 +139,13 @@ func (e Etcd) prepare(ctx context.Context, h kube.Host, l layout, keys Keys, now
 			return err
 		}
 	}
-	_, err := e.ensureClaim(ctx, h, l, e.snapshotVolume())
-	return err
+	return e.ensureSnapshotClaim(ctx, h, l)
 }
 
 // awaitVolumes is for a store that has served, and has no StatefulSet. A new one would make empty volumes
 // under the names of those that a restore has yet to bring back.
 func (e Etcd) awaitVolumes(ctx context.Context, h kube.Host, l layout) error {
-	if err := e.reclaimVolumes(ctx, h, l); err != nil {
+	if err := e.reclaimVolumes(ctx, h, l, e.allVolumes()); err != nil {
 		return err
 	}
 	count, err := e.countVolumes(ctx, h)
@@ -304,7 +309,7 @@ func (e Etcd) Observe(ctx context.Context, h kube.Host) Observed {
 	}
 	if allEmpty(pods) {
 		return Observed{Trouble: plane.Stall(v1alpha2.ReasonDataMissing,
-			"Every member's volume is empty, and etcd is not started anew. Restore the volumes of StatefulSet %s. %s", e.Key(e.Name()), orSnapshot)}
+			"Every member's volume is empty, and etcd is not started anew. Restore the volumes of StatefulSet %s. If their claims were deleted, they are still there, as Released PersistentVolumes. %s", e.Key(e.Name()), orSnapshot)}
 	}
 	trouble, _ := kube.PodTrouble(pods)
 	starting := plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for %d of the %d pods of StatefulSet %s to be ready.", Quorum, Members, e.Key(e.Name()))

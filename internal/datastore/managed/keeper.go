@@ -155,6 +155,8 @@ type Snapshots struct {
 	// Names are newest first. They say nothing unless HasAnswered.
 	Names       []string
 	HasAnswered bool
+	// Failure is why the last one could not be taken, if it could not.
+	Failure string
 }
 
 // Snapshots asks the keeper, if its pod is ready.
@@ -175,7 +177,7 @@ func (e Etcd) Snapshots(ctx context.Context, h kube.Host, spec hangarv1.ManagedE
 	if err != nil {
 		return Snapshots{Verdict: plane.VerdictOf(err)}
 	}
-	return Snapshots{Verdict: judgeSnapshots(report, intervalOf(spec), now), Names: report.Names, HasAnswered: true}
+	return Snapshots{Verdict: judgeSnapshots(report, intervalOf(spec), now), Names: report.Names, HasAnswered: true, Failure: report.Failure}
 }
 
 func judgeSnapshots(report snapshot.Report, interval time.Duration, now time.Time) plane.Verdict {

@@ -28,7 +28,7 @@ const (
 	stateEntry    = "initial-cluster-state"
 	rebuildsEntry = "rebuilds"
 	spreadEntry   = "spread"
-	// format is the one that is written. Format 1 lacks the last two entries, and is read as it is.
+	// format is the one that is written. Format 1 lacks rebuildsEntry and spreadEntry, and is read as it is.
 	format       = "2"
 	stateForming = "new"
 	stateFormed  = "existing"
@@ -39,7 +39,7 @@ type Keys struct {
 	CA, PeerCA pki.Authority
 	// Formed is true once the members have had a quorum.
 	Formed bool
-	// IsSpread is true once the members have had a node each. From then on they must.
+	// IsSpread is true if the members had a node each when all last had one. They must then keep that.
 	IsSpread bool
 	Rebuilds Rebuilds
 
@@ -82,7 +82,7 @@ func (e Etcd) parseKeys(secret *corev1.Secret) (keys Keys, err error) {
 		return Keys{}, plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s cannot be used: %v. Restore it from a backup.", e.Key(secret.Name), err)
 	}
 	keys.Formed = string(files[stateEntry]) == stateFormed
-	keys.IsSpread = len(files[spreadEntry]) > 0
+	keys.IsSpread = string(files[spreadEntry]) == "true"
 	keys.secret = secret
 	return keys, nil
 }
@@ -140,7 +140,7 @@ func (e Etcd) createKeys(ctx context.Context, h kube.Host, now time.Time) (Keys,
 	}
 
 	// What the annotations ask for was meant for the data as it was before.
-	state, rebuilds := stateFormed, Rebuilds{Met: e.asked}
+	state, rebuilds := stateFormed, Rebuilds{}.begun(Rebuild{}, e.asked.Restore, e.asked.Raise)
 	if !hasLostNamespace {
 		state, rebuilds.Current = stateForming, newStore(now)
 	}

@@ -57,15 +57,32 @@ func (r Rebuild) KeepsMembersDown() bool { return r.Phase == Stopping || r.Phase
 
 // Requests are values of the annotations restore-snapshot and raise-revision.
 type Requests struct {
-	Restore string `json:"restore,omitempty"`
-	Raise   string `json:"raise,omitempty"`
+	Restore, Raise string
 }
 
 // Rebuilds are kept with the store's keys.
 type Rebuilds struct {
 	Current Rebuild `json:"current,omitzero"`
-	// Met are the last requests that were acted on.
-	Met Requests `json:"met,omitzero"`
+	// Met has a digest of each of the last requests that were acted on. A value that comes back, as by a revert in Git, must not act again.
+	Met string `json:"met,omitempty"`
+}
+
+// mostMet bounds Met, in bytes.
+const mostMet = 8 << 10
+
+// isNew says whether an annotation has a value that has not been acted on.
+func (r Rebuilds) isNew(value string) bool {
+	return value != "" && !strings.Contains(r.Met, kube.Digest([]byte(value)))
+}
+
+// begun gives the rebuilds with that one under way, for those values of the annotations.
+func (r Rebuilds) begun(rebuild Rebuild, values ...string) Rebuilds {
+	for _, value := range values {
+		if r.isNew(value) {
+			r.Met += " " + kube.Digest([]byte(value))
+		}
+	}
+	return Rebuilds{Current: rebuild, Met: r.Met[max(0, len(r.Met)-mostMet):]}
 }
 
 func (r Rebuilds) entry() (pki.Files, error) {
@@ -79,7 +96,11 @@ func newStore(now time.Time) Rebuild {
 
 // RebuildFacts are what decides whether a rebuild begins.
 type RebuildFacts struct {
+	// ID is for the rebuild that begins.
+	ID    string
 	Asked Requests
+	// IsSpecUsable is as in Applied. Without that, the tenants would be locked out for a rebuild that cannot go on.
+	IsSpecUsable bool
 	// Answers is true if the store has a quorum. HasGoneBack is then known too.
 	Answers, HasGoneBack bool
 	// Snapshots are those that the keeper has just named. KeeperAnswers is false if it could not be asked.
@@ -91,24 +112,23 @@ type RebuildFacts struct {
 // Begin gives the rebuilds with the one that is due, if one is. The verdict says why a request is not acted on.
 // A restore takes the place of any rebuild that is under way, so that one which is stuck can be corrected.
 func (r Rebuilds) Begin(f RebuildFacts) (Rebuilds, plane.Verdict) {
-	wantsRestore := f.Asked.Restore != "" && f.Asked.Restore != r.Met.Restore
-	wantsRaise := f.Asked.Raise != "" && f.Asked.Raise != r.Met.Raise
+	wantsRestore := f.IsSpecUsable && r.isNew(f.Asked.Restore)
+	wantsRaise := f.IsSpecUsable && r.isNew(f.Asked.Raise)
 	wanted, _, _ := strings.Cut(f.Asked.Restore, "#")
-	next := Rebuild{ID: rand.Text(), Phase: Saving, Saved: snapshot.NameBeforeRebuild(f.Now), Revision: datastore.RevisionAt(f.Now)}
+	next := Rebuild{ID: f.ID, Phase: Saving, Saved: snapshot.NameBeforeRebuild(f.Now), Revision: datastore.RevisionAt(f.Now)}
 
 	if wantsRestore && slices.Contains(f.Snapshots, wanted) {
 		next.From = wanted
 		if !f.Answers {
 			next.Phase, next.Saved = Stopping, ""
 		}
-		return Rebuilds{Current: next, Met: f.Asked}, plane.Verdict{}
+		return r.begun(next, f.Asked.Restore, f.Asked.Raise), plane.Verdict{}
 	}
 	// One that is asked for can wait for the keeper. One that has gone back must not serve meanwhile.
 	mustRaise := f.HasGoneBack || (wantsRaise && f.KeeperAnswers)
 	if mustRaise && f.Answers && r.Current.Phase == "" {
 		next.From = next.Saved
-		r.Current, r.Met.Raise = next, f.Asked.Raise
-		return r, plane.Verdict{}
+		return r.begun(next, f.Asked.Raise), plane.Verdict{}
 	}
 	switch {
 	case (wantsRestore || wantsRaise) && !f.KeeperAnswers:

@@ -13,7 +13,8 @@ import (
 
 func TestWhichRebuildBegins(t *testing.T) {
 	const old, saved = "20260101T000000Z", "20270101T000000Z-before-rebuild"
-	serving := RebuildFacts{Answers: true, KeeperAnswers: true, Snapshots: []string{old}, Now: time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)}
+	met := func(values ...string) Rebuilds { return Rebuilds{}.begun(Rebuild{}, values...) }
+	serving := RebuildFacts{IsSpecUsable: true, Answers: true, KeeperAnswers: true, Snapshots: []string{old}, Now: time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)}
 	with := func(change func(*RebuildFacts)) RebuildFacts {
 		facts := serving
 		change(&facts)
@@ -29,10 +30,12 @@ func TestWhichRebuildBegins(t *testing.T) {
 		state plane.State
 	}{
 		"nothing is asked":                 {facts: serving},
-		"a request was met":                {from: Rebuilds{Met: Requests{old, "1"}}, facts: asking(old, "1")},
-		"a request is taken away":          {from: Rebuilds{Met: Requests{old, "1"}}, facts: serving},
+		"a request was met":                {from: met(old, "1"), facts: asking(old, "1")},
+		"an earlier request comes back":    {from: met(old, saved), facts: asking(old, "")},
+		"the spec cannot be applied":       {facts: with(func(f *RebuildFacts) { f.IsSpecUsable, f.Asked = false, Requests{old, "1"} })},
+		"a request is taken away":          {from: met(old, "1"), facts: serving},
 		"a store that answers saves first": {facts: asking(old, ""), want: Rebuild{Phase: Saving, From: old, Saved: saved}},
-		"the same snapshot again":          {from: Rebuilds{Met: Requests{Restore: old}}, facts: asking(old+"#2", ""), want: Rebuild{Phase: Saving, From: old, Saved: saved}},
+		"the same snapshot again":          {from: met(old), facts: asking(old+"#2", ""), want: Rebuild{Phase: Saving, From: old, Saved: saved}},
 		"one that is down cannot":          {facts: with(func(f *RebuildFacts) { f.Answers, f.Asked.Restore = false, old }), want: Rebuild{Phase: Stopping, From: old}},
 		"a wrong name touches nothing":     {facts: asking("latest", ""), state: plane.Stalled},
 		"a raise":                          {facts: asking("", "1"), want: Rebuild{Phase: Saving, From: saved, Saved: saved}},

@@ -1,6 +1,7 @@
 package managed
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -61,6 +62,12 @@ type layout struct {
 	isNew bool
 	// runningImage is the image that the StatefulSet has now.
 	runningImage string
+}
+
+// withRunningImage keeps the image that the members have, since a new one may not have passed its trial.
+func (l layout) withRunningImage() layout {
+	l.image = cmp.Or(l.runningImage, l.image)
+	return l
 }
 
 // quota leaves room for the log, and for the second copy of the database that defragmenting makes.
@@ -210,7 +217,7 @@ func (e Etcd) flags(l layout) []string {
 		"--peer-trusted-ca-file="+pkiDir+"/"+peerCAEntry+".crt",
 		"--peer-cert-file="+pkiDir+"/"+peerEntry+".crt",
 		"--peer-key-file="+pkiDir+"/"+peerEntry+".key",
-		// The peers' CA signs nothing else, and the reverse look-up of a new pod's address lags behind it.
+		// The peers' CA signs only for the members, the keeper and the manager, and the reverse look-up of a new pod's address lags behind it.
 		"--peer-skip-client-san-verification=true",
 
 		// Tenants may not compact, so the store does.

@@ -45,10 +45,15 @@ func apart(pods []corev1.Pod) plane.Verdict {
 	return plane.Succeed(v1alpha2.ReasonOnOwnNodes, "")
 }
 
-// noteSpread writes down that the pods have a node each, if they have.
+// noteSpread writes down whether the pods have a node each, once all have a node. A member that was replaced while a node was away may share one again.
 func (e Etcd) noteSpread(ctx context.Context, h kube.Host, keys Keys, pods []corev1.Pod) (Keys, error) {
-	if keys.IsSpread || !apart(pods).IsDone() {
+	verdict := apart(pods)
+	switch {
+	case verdict.IsDone() && !keys.IsSpread:
+		return e.changeKeys(ctx, h, keys, pki.Files{spreadEntry: []byte("true")})
+	case verdict.IsUnmet() && keys.IsSpread:
+		return e.changeKeys(ctx, h, keys, pki.Files{spreadEntry: []byte("false")})
+	default:
 		return keys, nil
 	}
-	return e.changeKeys(ctx, h, keys, pki.Files{spreadEntry: []byte("true")})
 }

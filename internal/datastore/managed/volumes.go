@@ -129,13 +129,30 @@ func (e Etcd) releasedVolumes(ctx context.Context, h kube.Host) (map[string]core
 	return newest, nil
 }
 
-// reclaimVolumes makes the claims of the retained volumes again.
-func (e Etcd) reclaimVolumes(ctx context.Context, h kube.Host, l layout) error {
+// ensureSnapshotClaim gives the keeper its volume. If the claim was deleted, that is the one which has the snapshots.
+func (e Etcd) ensureSnapshotClaim(ctx context.Context, h kube.Host, l layout) error {
+	name := e.snapshotVolume()
+	claim, err := kube.GetCachedOrLive[corev1.PersistentVolumeClaim](ctx, h, e.Key(name))
+	if claim != nil || err != nil {
+		return err
+	}
+	if err := e.reclaimVolumes(ctx, h, l, []string{name}); err != nil {
+		return err
+	}
+	_, err = e.ensureClaim(ctx, h, l, name)
+	return err
+}
+
+// reclaimVolumes makes those claims again, where a retained volume has lost one.
+func (e Etcd) reclaimVolumes(ctx context.Context, h kube.Host, l layout, claims []string) error {
 	released, err := e.releasedVolumes(ctx, h)
 	if err != nil {
 		return err
 	}
 	for name, volume := range released {
+		if !slices.Contains(claims, name) {
+			continue
+		}
 		log.FromContext(ctx).Info("Claiming a retained volume again", "claim", name, "volume", volume.Name)
 		// Without the old claim's UID, the volume waits for any claim of that name.
 		freed := volume.DeepCopy()

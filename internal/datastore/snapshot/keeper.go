@@ -64,6 +64,7 @@ type Keeper struct {
 	mutex sync.Mutex
 	// asked is a snapshot that the manager wants now. Room for it must not be made by removing the spared one.
 	asked, spared string
+	askedAt       time.Time
 	failure       string
 }
 
@@ -138,6 +139,7 @@ func (k *Keeper) ask(w http.ResponseWriter, request *http.Request) {
 	}
 	k.mutex.Lock()
 	k.asked, k.spared = name, request.URL.Query().Get("spare")
+	k.askedAt = time.Now()
 	k.mutex.Unlock()
 	select {
 	case k.wake <- struct{}{}:
@@ -176,7 +178,7 @@ func (k *Keeper) takeIfDue(ctx context.Context) error {
 		return err
 	}
 	k.mutex.Lock()
-	asked, spared := k.asked, k.spared
+	asked, spared, askedAt := k.asked, k.spared, k.askedAt
 	k.mutex.Unlock()
 	switch {
 	case asked != "" && !slices.Contains(names, asked):
@@ -186,6 +188,9 @@ func (k *Keeper) takeIfDue(ctx context.Context) error {
 		k.forget(asked)
 		return nil
 	case len(names) == 0 || time.Since(TakenAt(names[0])) >= k.Interval:
+		if time.Since(askedAt) > takeTimeout { // that rebuild has long had it
+			spared = ""
+		}
 		return k.take(ctx, nameAt(time.Now()), spared)
 	default:
 		k.forget(asked)

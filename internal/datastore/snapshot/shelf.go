@@ -63,27 +63,52 @@ func (s shelf) add(name string, content io.Reader) error {
 	return rename(part, s.path(name))
 }
 
-// prune removes the oldest snapshots until at most that many are left, and there is room for that many bytes. The newest and the spared one stay.
-func (s shelf) prune(keep int, room int64, spared string) error {
+// prune removes snapshots until at most that many are left, and there is room for that many bytes.
+func (s shelf) prune(keep int, room int64, needed string) error {
 	names, err := s.names()
 	if err != nil {
 		return err
 	}
-	for count := len(names); count > 1; count-- {
+	ordinary, valued := byValue(names, needed, time.Now())
+	for i, name := range slices.Concat(ordinary, valued) {
 		free, err := s.freeBytes()
 		if err != nil {
 			return err
 		}
-		if count <= keep && free >= room {
+		left := len(names) - i
+		isSurplus := i < len(ordinary) && left > keep
+		if left == 1 || (!isSurplus && free >= room) {
 			return nil
 		}
-		if oldest := names[count-1]; oldest != spared {
-			if err := os.Remove(s.path(oldest)); err != nil {
-				return err
-			}
+		if err := os.Remove(s.path(name)); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// undoFor is how long the snapshot that undoes the last rebuild is valued.
+const undoFor = 7 * 24 * time.Hour
+
+// byValue sorts the names, which come newest first, into the order in which they may go. The valued ones go only for room.
+// Those are the one that undoes the last rebuild, the newest, and last of all the one that a rebuild needs.
+func byValue(names []string, needed string, now time.Time) (ordinary, valued []string) {
+	var undo string
+	for _, name := range slices.Backward(names) {
+		if strings.HasSuffix(name, beforeRebuild) && now.Sub(TakenAt(name)) < undoFor {
+			undo = name
+		}
+	}
+	rank := func(name string) int { return slices.Index([]string{needed, names[0], undo}, name) }
+	for _, name := range slices.Backward(names) {
+		if rank(name) < 0 {
+			ordinary = append(ordinary, name)
+		} else {
+			valued = append(valued, name)
+		}
+	}
+	slices.SortFunc(valued, func(a, b string) int { return rank(b) - rank(a) })
+	return ordinary, valued
 }
 
 func (s shelf) freeBytes() (int64, error) {

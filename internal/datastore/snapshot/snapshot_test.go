@@ -149,15 +149,15 @@ func TestAStoreStartsAtItsRevisionAndIsRebuiltFromItsSnapshot(t *testing.T) {
 		r.Expect(r.keeper.Ask(ctx, asked[i], oldest)).To(Succeed())
 		r.Eventually(r.names).Should(ContainElement(asked[i]))
 	}
-	r.Eventually(r.names).Should(Equal([]string{asked[2], asked[1], oldest}))
+	r.Eventually(r.names).Should(Equal([]string{asked[2], oldest}))
 
 	t.Log("A tenant's certificate gets no snapshot, and one that is damaged or absent touches no data.")
 	stranger := r.keeper
 	stranger.Credential.Client = r.files.Pair(snapshot.RootPair)
 	r.Expect(stranger.Report(ctx)).Error().To(HaveOccurred())
-	damaged := filepath.Join(shelf, asked[1]+".db")
+	damaged := filepath.Join(shelf, asked[2]+".db")
 	r.Expect(os.WriteFile(damaged, bytes.Replace(must(os.ReadFile(damaged)), []byte("kept"), []byte("kipt"), 1), 0o600)).To(Succeed())
-	for _, name := range []string{asked[1], "20200101T000000Z", "../" + oldest} {
+	for _, name := range []string{asked[2], "20200101T000000Z", "../" + oldest} {
 		r.Expect(r.fill(0, snapshot.Fill{ID: "failing", Snapshot: name, Revision: seen + 1})).NotTo(Succeed(), name)
 	}
 	r.Expect(string(must(os.ReadFile(r.data(0) + "/hangar-filled")))).To(Equal("new"))

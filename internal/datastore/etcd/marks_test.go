@@ -1,0 +1,46 @@
+package etcd_test
+
+import (
+	"errors"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore"
+)
+
+func TestAPlaceThatWasNotFilledToItsEndIsNotServed(t *testing.T) {
+	r, ctx := start(t), t.Context()
+	place := tenant("a").Place(datastore.ForData)
+	login := must(r.store.FenceToErase(ctx, place))
+	for name, work := range map[string]func() error{
+		"the copy is cut short":         func() error { return errors.New("cut short") },
+		"the store is raised meanwhile": func() error { return r.store.SetBehind(ctx, 1) },
+	} {
+		r.Expect(r.store.Refill(ctx, login, "", work)).NotTo(Succeed(), name)
+		r.Expect(r.store.Reclaim(ctx, place)).To(HaveField("Reason", v1alpha2.ReasonDataMissing), name)
+		r.Expect(r.store.Holds(ctx, place.Tenant)).To(BeFalse(), name)
+	}
+
+	place.Restored = []string{"backup"}
+	r.Expect(r.store.Refill(ctx, login, "backup", func() error { return nil })).To(Succeed())
+	r.Expect(r.store.CatchUp(ctx, place)).To(Succeed())
+	r.Expect(r.store.Reclaim(ctx, place)).To(Succeed())
+	r.Expect(r.store.HasRestored(ctx, place.Tenant, "backup")).To(BeTrue())
+}
+
+func TestAStoreThatGoesBackBeforeARestoreDeniesIt(t *testing.T) {
+	r, ctx := start(t), t.Context()
+	place := tenant("a").Place(datastore.ForData)
+	r.Expect(r.store.Claim(ctx, place)).To(Succeed())
+	r.Expect(r.store.SetBehind(ctx, 1)).To(Succeed())
+
+	place.Restored = []string{"backup"}
+	r.Expect(r.store.Reclaim(ctx, place)).To(HaveField("Reason", v1alpha2.ReasonWentBack))
+	r.Expect(r.store.CatchUp(ctx, place)).To(Succeed())
+	for range 2 {
+		r.Expect(r.store.Reclaim(ctx, place)).To(Succeed())
+		r.Expect(r.store.HasRestored(ctx, place.Tenant, "backup")).To(BeFalse())
+	}
+}

@@ -1,0 +1,34 @@
+package snapshot
+
+import (
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+)
+
+func TestWhichSnapshotsGo(t *testing.T) {
+	daysAgo := func(days int) time.Time { return time.Now().AddDate(0, 0, -days) }
+	newest, plain, undo, oldest, oldUndo := nameAt(daysAgo(1)), nameAt(daysAgo(2)), NameBeforeRebuild(daysAgo(3)), nameAt(daysAgo(4)), NameBeforeRebuild(daysAgo(9))
+	for name, tt := range map[string]struct {
+		keep   int
+		room   int64
+		needed string
+		want   []string
+	}{
+		"all fit":                            {keep: 5, want: []string{newest, plain, undo, oldest, oldUndo}},
+		"the last rebuild can be undone":     {keep: 2, want: []string{newest, undo}},
+		"the needed one stays besides":       {keep: 2, needed: oldest, want: []string{newest, undo, oldest}},
+		"without room, the newest stays":     {keep: 5, room: math.MaxInt64, want: []string{newest}},
+		"without room, the needed one stays": {keep: 5, room: math.MaxInt64, needed: oldest, want: []string{oldest}},
+	} {
+		g, s := NewWithT(t), shelf(t.TempDir())
+		for _, snapshot := range []string{newest, plain, undo, oldest, oldUndo} {
+			g.Expect(s.add(snapshot, strings.NewReader("data"))).To(Succeed())
+		}
+		g.Expect(s.prune(tt.keep, tt.room, tt.needed)).To(Succeed())
+		g.Expect(s.names()).To(Equal(tt.want), name)
+	}
+}
