@@ -89,6 +89,9 @@ func (o *ordeal) state(hasObjects bool) string {
 			}
 		}
 		for _, entry := range must(admin.Get(ctx, "/", clientv3.WithRange("hangar/d"))).Kvs {
+			if isStoresOwn := strings.HasPrefix(string(entry.Key), "hangar/claims/mark:"); isStoresOwn {
+				continue
+			}
 			lines = append(lines, fmt.Sprintf("store %d %s %v", i, entry.Key, strings.Contains(string(entry.Value), `"Granted"}`)))
 		}
 	}

@@ -96,7 +96,7 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	// The old image with the rest of the change would start a roll, and a second change in mid-roll can stop two members at once.
 	if err := e.tryImage(ctx, h, l, now); err != nil {
 		applied.IsOnTrial = true
-		if l.rebuild.Phase == Starting { // no member runs, and they need not wait for the trial
+		if l.rebuild.Phase == Starting && l.rebuild.From != "" { // no member runs, and they need not wait for the trial
 			_, startErr := kube.Apply(ctx, h, e.statefulSet(l.withRunningImage(), Members))
 			err = cmp.Or(startErr, err)
 		}

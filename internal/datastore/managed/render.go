@@ -64,9 +64,11 @@ type layout struct {
 	runningImage string
 }
 
-// withRunningImage keeps the image that the members have, since a new one may not have passed its trial.
+// withRunningImage keeps the image that the members have, since a new one may not have passed its trial. A new store has nothing to lose by it.
 func (l layout) withRunningImage() layout {
-	l.image = cmp.Or(l.runningImage, l.image)
+	if l.rebuild.From != "" {
+		l.image = cmp.Or(l.runningImage, l.image)
+	}
 	return l
 }
 
