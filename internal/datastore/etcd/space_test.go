@@ -102,3 +102,19 @@ func TestHistoryEndsAfterFiveMinutesUnlessABackupReads(t *testing.T) {
 	r.Expect(tenantClient.Get(ctx, "/a/key", clientv3.WithRev(third-1))).Error().NotTo(HaveOccurred())
 	r.Expect(string(must(tenantClient.Get(ctx, "compact_rev_key")).Kvs[0].Value)).To(Equal(fmt.Sprint(second)), "the API servers are told")
 }
+
+func TestAnExternalEtcdKeepsAnHourOfHistory(t *testing.T) {
+	r, ctx, began := start(t), t.Context(), time.Now()
+	external := must(etcd.Open(r.network, r.access, noOwners{}, false))
+	t.Cleanup(func() { _ = external.Close() })
+	first := must(r.root.Put(ctx, "/a/key", "1")).Header.Revision
+	must(r.root.Put(ctx, "/a/key", "2"))
+	readFirstAt := func(minutes int) error {
+		r.Expect(external.Compact(ctx, must(r.store.Space(ctx)), began.Add(time.Duration(minutes)*time.Minute))).To(Succeed())
+		_, err := r.root.Get(ctx, "/a/key", clientv3.WithRev(first))
+		return err
+	}
+	r.Expect(readFirstAt(0)).To(Succeed())
+	r.Expect(readFirstAt(59)).To(Succeed())
+	r.Expect(readFirstAt(61)).To(MatchError(rpctypes.ErrCompacted))
+}
