@@ -6,6 +6,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -88,10 +89,12 @@ func TestGateHoldsUntilItsPodsAreReadyAndThenForATimeout(t *testing.T) {
 	s.Patch(joining, `{"status": {"nodeRef": {"name": "joining"}}}`, "status")
 	s.Eventually(spared(s)).Should(ConsistOf("dead", "theirs", "adopted"))
 
-	t.Log("It stays open without its pod, and without the status, which a move loses.")
+	t.Log("It stays open without its pod, and without its condition, which a move loses. To lose Available too would be an outage.")
 	s.Expect(tenant.Admin().Delete(t.Context(), cloud)).To(Succeed())
 	s.StopManager()
-	s.Patch(tenant.Plane, `{"status": null}`, "status")
+	forgetful := tenant.Current()
+	meta.RemoveStatusCondition(&forgetful.Status.Conditions, gateOpen)
+	s.Expect(s.Client.Status().Update(t.Context(), forgetful)).To(Succeed())
 	s.Advance(500 * time.Second)
 	s.StartManager()
 	tenant.AwaitCondition(gateOpen, isTrue, v1alpha2.ReasonPodsReady)
