@@ -268,60 +268,6 @@ func (l *Ledger) UserOf(ctx context.Context, tenant Tenant) (user string, err er
 	return user, err
 }
 
-// Drop implements Claims.
-func (l *Ledger) Drop(ctx context.Context, place Place) error {
-	return l.eraseIf(ctx, place.Schema, func(have claim) bool {
-		// A place that has held the tenant's data goes only if a transfer has fenced it off.
-		isLive := have.Stage == granted && have.Purpose == ForData && !have.Fenced
-		isOwn := have.Holder == holderOf(place.Tenant) && !have.isHeldElsewhere(place.Tenant, l.owners.Home())
-		return isOwn && have.Purpose == place.Purpose && !isLive
-	})
-}
-
-// Release implements Claims.
-func (l *Ledger) Release(ctx context.Context, owner types.UID) (hasErased bool, err error) {
-	isDue := func(held claim) bool { return held.Owner == owner && !held.IsInherited }
-	due, err := l.claimsWhere(ctx, isDue)
-	if err != nil {
-		return false, err
-	}
-	for schema, held := range due {
-		if err := l.eraseIf(ctx, schema, isDue); err != nil {
-			return false, err
-		}
-		hasErased = hasErased || held.Purpose == ForData
-	}
-	return hasErased, nil
-}
-
-// LetGo implements Claims. Data that is kept for a Cluster stays held, since that Cluster is still here.
-func (l *Ledger) LetGo(ctx context.Context) error {
-	isHeldHere := func(held claim) bool {
-		return held.Home != "" && held.Home == l.owners.Home() && held.KeptFor == KeptFor{}
-	}
-	here, err := l.claimsWhere(ctx, isHeldHere)
-	if err != nil {
-		return err
-	}
-	names := map[types.UID]string{}
-	for _, held := range here {
-		names[held.Owner] = held.Name
-	}
-	gone, err := l.owners.Gone(ctx, names)
-	if len(gone) == 0 {
-		return err
-	}
-	return l.backend.Attempt(ctx, func(ctx context.Context) error {
-		return l.each(ctx, func(entry Entry, held claim) (err error) {
-			if isHeldHere(held) && slices.Contains(gone, held.Owner) {
-				held.Home = ""
-				_, err = l.write(ctx, entry, held)
-			}
-			return err
-		})
-	})
-}
-
 // claimsWhere lists the claims that match, by their schemas.
 func (l *Ledger) claimsWhere(ctx context.Context, matches func(claim) bool) (map[string]claim, error) {
 	found := map[string]claim{}
@@ -329,32 +275,6 @@ func (l *Ledger) claimsWhere(ctx context.Context, matches func(claim) bool) (map
 		return l.each(ctx, func(entry Entry, held claim) error {
 			if matches(held) {
 				found[entry.Schema] = held
-			}
-			return nil
-		})
-	})
-}
-
-// Leave implements Claims.
-func (l *Ledger) Leave(ctx context.Context, owner types.UID, cluster KeptFor) error {
-	return l.backend.Attempt(ctx, func(ctx context.Context) error {
-		return l.each(ctx, func(entry Entry, held claim) (err error) {
-			if held.Owner == owner && held.KeptFor != cluster {
-				held.KeptFor = cluster
-				_, err = l.write(ctx, entry, held)
-			}
-			return err
-		})
-	})
-}
-
-// Left implements Claims.
-func (l *Ledger) Left(ctx context.Context) (map[types.UID]KeptFor, error) {
-	left := map[types.UID]KeptFor{}
-	return left, l.backend.Attempt(ctx, func(ctx context.Context) error {
-		return l.each(ctx, func(_ Entry, held claim) error {
-			if held.KeptFor.Cluster != "" {
-				left[held.Owner] = held.KeptFor
 			}
 			return nil
 		})
@@ -417,26 +337,6 @@ func (l *Ledger) each(ctx context.Context, visit func(Entry, claim) error) error
 		}
 	}
 	return nil
-}
-
-// eraseIf reads the claim once it has its turn, so that it is judged as it then stands.
-func (l *Ledger) eraseIf(ctx context.Context, schema string, isDue func(claim) bool) error {
-	return l.inTurn(ctx, func() error {
-		return l.with(ctx, schema, func(ctx context.Context, entry Entry, held claim) error {
-			if entry.Version == 0 || !isDue(held) {
-				return nil
-			}
-			held.Stage = erasing
-			_, err := l.write(ctx, entry, held)
-			if err != nil && !errors.Is(err, ErrFull) {
-				return err
-			}
-			if err := l.backend.Erase(ctx, schema, held.User); err != nil {
-				return fmt.Errorf("erasing schema %s: %w", schema, err)
-			}
-			return nil
-		})
-	})
 }
 
 func (l *Ledger) write(ctx context.Context, entry Entry, value claim) (_ Entry, err error) {

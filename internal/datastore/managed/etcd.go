@@ -86,17 +86,13 @@ func (e Etcd) memberURL(member string, port int) string {
 
 func (e Etcd) volume(index int) string { return dataVolume + "-" + e.member(index) }
 
-// memberVolumes are the names of the members' claims.
-func (e Etcd) memberVolumes() []string {
-	names := make([]string, Members)
-	for i := range names {
-		names[i] = e.volume(i)
+// allVolumes are the names of the members' claims, and of the one for the snapshots.
+func (e Etcd) allVolumes() (names []string) {
+	for i := range Members {
+		names = append(names, e.volume(i))
 	}
-	return names
+	return append(names, e.snapshotVolume())
 }
-
-// allVolumes are those, and the claim for the snapshots.
-func (e Etcd) allVolumes() []string { return append(e.memberVolumes(), e.snapshotVolume()) }
 
 func (e Etcd) labels() map[string]string {
 	return map[string]string{plane.OwnerLabel: e.Store, appLabel: memberApp}
