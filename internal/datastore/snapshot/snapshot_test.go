@@ -106,6 +106,19 @@ func (r *rig) client(i int) *clientv3.Client {
 	return client
 }
 
+// lead makes a member the leader.
+func (r *rig) lead(i int) {
+	ctx := r.t.Context()
+	clients := []*clientv3.Client{r.client(0), r.client(1), r.client(2)}
+	chosen := must(clients[i].Status(ctx, r.url(i))).Header.MemberId
+	r.Eventually(func() uint64 {
+		for _, client := range clients {
+			_, _ = client.MoveLeader(ctx, chosen) // all but the leader refuse
+		}
+		return must(clients[i].Status(ctx, r.url(i))).Leader
+	}).Should(Equal(chosen))
+}
+
 func (r *rig) stop() {
 	for _, member := range r.members {
 		if member != nil {
@@ -180,6 +193,8 @@ func TestAStoreStartsAtItsRevisionAndIsRebuiltFromItsSnapshot(t *testing.T) {
 func TestOnlyDamageToItsFilesCountsAsProofAgainstAMember(t *testing.T) {
 	r, ctx := newRig(t), t.Context()
 	client := r.rebuild(snapshot.Fill{ID: "new", Revision: 1000})
+	// etcd dies of an empty volume only under a leader that remembers what the member held.
+	r.lead(0)
 	for i := range 20 {
 		must(client.Put(ctx, fmt.Sprint("key-", i), "a-value-to-be-altered"))
 	}
@@ -219,4 +234,18 @@ func TestOnlyDamageToItsFilesCountsAsProofAgainstAMember(t *testing.T) {
 		r.Expect(managed.ShowsLostData(r.members[2].Log())).To(Equal(tt.isProof), "%s: %s", tt.name, r.members[2].Log())
 	}
 	r.Expect(managed.ShowsLostData(`failed to open database: go.etcd.io/bbolt: write db: no space left on device`)).To(BeFalse())
+}
+
+func TestALeaderThatLostItsVolumeCatchesUpByItself(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	client := r.rebuild(snapshot.Fill{ID: "new", Revision: 1000})
+	r.lead(2)
+	written := must(client.Put(ctx, "kept", "whole")).Header.Revision
+	r.members[2].Stop()
+	r.Expect(os.RemoveAll(r.data(2))).To(Succeed())
+	r.start(2)
+
+	found := must(r.client(2).Get(ctx, "kept"))
+	r.Expect(found.Kvs).To(ConsistOf(HaveField("Value", BeEquivalentTo("whole"))))
+	r.Expect(found.Header.Revision).To(Equal(written))
 }
