@@ -64,7 +64,9 @@ func WhyNotMove(record plane.Record, spec v1alpha2.Settings, areStoresExternal b
 		return moveLosesData
 	}
 	network := spec.Network
-	isChosenByUser := record.Source == plane.SourceUser || record.Source == plane.SourceAdopted || network.ServiceAddress != "" || network.Ingress != nil || network.Gateway != nil
+	isInSpec := network.ServiceAddress != "" && network.ServiceAddress == record.Endpoint.Host
+	isRouted := network.Ingress != nil || network.Gateway != nil
+	isChosenByUser := record.Source == plane.SourceUser || record.Source == plane.SourceAdopted || isInSpec || isRouted
 	if record.Served && !record.Remote && !isChosenByUser {
 		return moveLosesAddress
 	}

@@ -199,7 +199,7 @@ func TestNoRotationGetsPastItsFirstStageWithoutANewCA(t *testing.T) {
 func TestWhyNotMove(t *testing.T) {
 	g := NewWithT(t)
 	var spec v1alpha2.Settings
-	allocated := plane.Record{Engine: builtin, Stores: []string{"a"}, Served: true, Source: "LoadBalancer:6443"}
+	allocated := plane.Record{Engine: builtin, Stores: []string{"a"}, Served: true, Source: "LoadBalancer:6443", Endpoint: plane.Endpoint{Host: "192.0.2.1", Port: 6443}}
 	named := allocated
 	named.Source = plane.SourceUser
 	g.Expect(lifecycle.WhyNotMove(named, spec, true)).To(BeEmpty())
@@ -207,6 +207,8 @@ func TestWhyNotMove(t *testing.T) {
 	g.Expect(lifecycle.WhyNotMove(plane.Record{Engine: builtin, Stores: []string{"a", "b"}}, spec, true)).To(ContainSubstring("data"), "in a migration")
 	g.Expect(lifecycle.WhyNotMove(plane.Record{Engine: kamaji}, spec, true)).To(ContainSubstring("data"))
 	g.Expect(lifecycle.WhyNotMove(allocated, spec, true)).To(ContainSubstring("address"))
+	spec.Network.ServiceAddress = "192.0.2.99"
+	g.Expect(lifecycle.WhyNotMove(allocated, spec, true)).To(ContainSubstring("address"), "that is not the one which is published")
 	spec.Network.ServiceAddress = "192.0.2.1"
 	g.Expect(lifecycle.WhyNotMove(allocated, spec, true)).To(BeEmpty(), "the user answers for an address that the spec names")
 }
