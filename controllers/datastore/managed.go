@@ -49,7 +49,8 @@ func (r *Reconciler) reconcileManaged(ctx context.Context, store *hangarv1.DataS
 
 	rebuild := r.followRebuild(ctx, in)
 	pass.Serve = cmp.Or(rebuild.underWay, pass.Serve)
-	pass.Request, pass.upkeepErr = rebuild.request, rebuild.markErr
+	pass.Request = rebuild.request
+	pass.upkeepErr = errors.Join(rebuild.markErr, r.markRestored(ctx, store, in.keys.Rebuilds))
 	if rebuild.isRaised {
 		pass.RaisedAt = r.Now()
 	}

@@ -2,6 +2,7 @@ package datastore_test
 
 import (
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"testing"
@@ -16,8 +17,11 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
@@ -61,7 +65,7 @@ func TestRestoredStoreWaitsForItsKeysAndVolumes(t *testing.T) {
 }
 
 func TestStoreCAsRenewAndAcceptWhatTheOldOnesSigned(t *testing.T) {
-	s := env.NewSite(t)
+	s := env.Second(t).NewSite(t) // the other tests' default store must not get CAs from the future
 	store := testenv.NewStore(s, hangarv1.ManagedEtcd{})
 	s.PassFillers(store.Name)
 	files := func() pki.Files { return testenv.InStorage(s, store.Name+"-etcd-pki", &corev1.Secret{}).Data }
@@ -114,23 +118,92 @@ func TestANewStoreIsMadeOnDifferentNodesAndStaysSo(t *testing.T) {
 		}
 		return members()
 	}).Should(HaveField("TopologySpreadConstraints", isSpread))
+
+	t.Log("A member that was replaced while a node was away shares one, and must be able to restart there.")
+	labels := testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}).Spec.Template.Labels
+	for i, node := range []string{"node-0", "node-1", "node-1"} {
+		s.Create(&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: hangarv1.StorageNamespace, Name: fmt.Sprint(store.Name, "-etcd-", i), Labels: labels},
+			Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "etcd", Image: "etcd", SecurityContext: podspec.Confined()}}},
+		})
+	}
+	testenv.AwaitStoreCondition(s, store, hangarv1.MembersApartCondition, v1alpha2.ReasonSharingNode)
+	s.Eventually(members).Should(HaveField("TopologySpreadConstraints", BeEmpty()))
+}
+
+// provision plays the provisioner for a claim, and returns the volume once Hangar has retained it.
+func provision(s *testenv.Site, name string) *corev1.PersistentVolume {
+	s.T.Helper()
+	claim := testenv.InStorage(s, name, &corev1.PersistentVolumeClaim{})
+	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
+		AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "test.example", VolumeHandle: name}},
+		ClaimRef:               &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+	}}
+	s.Create(volume)
+	s.Patch(volume, `{"status": {"phase": "Bound"}}`, "status")
+	s.Patch(claim, `{"spec": {"volumeName": "`+name+`"}}`)
+	s.Patch(claim, `{"status": {"phase": "Bound", "capacity": {"storage": "10Gi"}}}`, "status")
+	s.Eventually(func() corev1.PersistentVolumeReclaimPolicy {
+		s.Expect(s.Client.Get(s.T.Context(), client.ObjectKeyFromObject(volume), volume)).To(Succeed())
+		return volume.Spec.PersistentVolumeReclaimPolicy
+	}).Should(Equal(corev1.PersistentVolumeReclaimRetain))
+	return volume
 }
 
 func TestVolumesThatHoldDataAreRetained(t *testing.T) {
+	const snapshots = "data-default-etcd-snapshots"
 	s := env.NewSite(t)
 	s.Draft("demo").Apply().Allocate(testenv.Address).Deployment()
-	for _, name := range []string{"data-default-etcd-0", "data-default-etcd-snapshots"} {
-		claim := testenv.InStorage(s, name, &corev1.PersistentVolumeClaim{})
-		volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
-			AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "test.example", VolumeHandle: name}},
-		}}
-		s.Create(volume)
-		s.Patch(claim, `{"spec": {"volumeName": "`+name+`"}}`)
-		s.Patch(claim, `{"status": {"phase": "Bound", "capacity": {"storage": "10Gi"}}}`, "status")
-		s.Eventually(func() corev1.PersistentVolumeReclaimPolicy {
-			s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(volume), volume)).To(Succeed())
-			return volume.Spec.PersistentVolumeReclaimPolicy
-		}).Should(Equal(corev1.PersistentVolumeReclaimRetain))
+	provision(s, "data-default-etcd-0")
+	volume := provision(s, snapshots)
+
+	t.Log("If the snapshots' claim is deleted, the next one is for the same volume.")
+	claim := func() *corev1.PersistentVolumeClaim {
+		return testenv.InStorage(s, snapshots, &corev1.PersistentVolumeClaim{})
 	}
+	deleted := claim()
+	s.Patch(deleted, `{"metadata": {"finalizers": null}}`)
+	s.Delete(deleted)
+	s.Eventually(claim).Should(And(HaveField("UID", Not(Equal(deleted.UID))), HaveField("Spec.VolumeName", volume.Name)))
+	s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(volume), volume)).To(Succeed())
+	s.Expect(volume.Spec.ClaimRef.UID).To(BeEmpty())
+}
+
+// setRebuilds replaces what a store's keys say of its rebuilds.
+func setRebuilds(s *testenv.Site, store *hangarv1.DataStore, rebuilds managed.Rebuilds) {
+	s.T.Helper()
+	text, err := json.Marshal(rebuilds)
+	s.Expect(err).NotTo(HaveOccurred())
+	testenv.Edit(s, testenv.InStorage(s, store.Name+"-etcd-keys", &corev1.Secret{}), func(keys *corev1.Secret) { keys.Data["rebuilds"] = text })
+}
+
+func TestMembersThatWereRebuiltDoNotWaitForTheTrialOfANewImage(t *testing.T) {
+	s := env.NewSite(t)
+	store := testenv.NewStore(s, hangarv1.ManagedEtcd{})
+	s.PassFillers(store.Name)
+	members := func() *appsv1.StatefulSet { return testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}) }
+	running := members().Spec.Template.Spec.Containers[0].Image
+	s.Patch(store, `{"spec": {"managed": {"image": "absent.example/etcd"}}}`)
+	s.Eventually(s.Trials).ShouldNot(BeEmpty())
+
+	setRebuilds(s, store, managed.Rebuilds{Current: managed.Rebuild{ID: "restore", Phase: managed.Filling, From: "20270101T000000Z", Revision: 1}})
+	testenv.Wake(s, store)
+	s.Eventually(members).Should(HaveField("Spec.Replicas", HaveValue(BeZero())))
+	s.PassFillers(store.Name)
+	s.Expect(members().Spec.Template.Spec.Containers[0].Image).To(Equal(running))
+}
+
+func TestAStoreNotesTheSnapshotThatItHasRestored(t *testing.T) {
+	const snapshot = "20270101T000000Z"
+	s := env.NewSite(t)
+	store := testenv.NewStore(s, hangarv1.ManagedEtcd{})
+	s.PassFillers(store.Name)
+	setRebuilds(s, store, managed.Rebuilds{Met: kube.Digest([]byte(snapshot)), Current: managed.Rebuild{ID: "restore", Phase: managed.Starting, From: snapshot}})
+	s.Patch(store, `{"metadata": {"annotations": {"`+hangarv1.RestoreSnapshotAnnotation+`": "`+snapshot+`"}}}`)
+	// TestWhichRebuildBegins shows that this annotation alone keeps a rebuild from beginning.
+	s.Eventually(func() managed.Requests {
+		s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(store), store)).To(Succeed())
+		return managed.For(store).Asked()
+	}).Should(Equal(managed.Requests{Restore: snapshot, Restored: snapshot}))
 }

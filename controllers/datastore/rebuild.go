@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"slices"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
@@ -67,6 +68,15 @@ func (r *Reconciler) followRebuild(ctx context.Context, in rebuildInputs) (resul
 		result.markErr = r.advanceMarkIfDue(ctx, *in.store, in.held)
 	}
 	return result
+}
+
+// markRestored notes on the object that its restore-snapshot is being acted on.
+func (r *Reconciler) markRestored(ctx context.Context, store *hangarv1.DataStore, rebuilds managed.Rebuilds) error {
+	asked := managed.For(store).Asked()
+	if asked.Restored == asked.Restore || !rebuilds.IsRestoring(asked.Restore) {
+		return nil
+	}
+	return r.annotate(ctx, store, hangarv1.RestoredSnapshotAnnotation, asked.Restore)
 }
 
 func saving(rebuild managed.Rebuild) plane.Verdict {

@@ -229,8 +229,12 @@ func (r *Reconciler) markServed(ctx context.Context, store *hangarv1.DataStore) 
 	if metav1.HasAnnotation(store.ObjectMeta, hangarv1.ServedAnnotation) {
 		return nil
 	}
+	return r.annotate(ctx, store, hangarv1.ServedAnnotation, "true")
+}
+
+func (r *Reconciler) annotate(ctx context.Context, store *hangarv1.DataStore, name, value string) error {
 	marked := store.DeepCopy()
-	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, hangarv1.ServedAnnotation, "true")
+	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, name, value)
 	if err := r.Host.Client.Patch(ctx, marked, client.MergeFrom(store)); err != nil {
 		return kube.WriteError(err, store)
 	}

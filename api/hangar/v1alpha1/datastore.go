@@ -21,6 +21,8 @@ const (
 
 	// RestoreSnapshotAnnotation names a snapshot that replaces all of a managed etcd's data, once for each new value.
 	RestoreSnapshotAnnotation = "hangar.cluster.x-k8s.io/restore-snapshot"
+	// RestoredSnapshotAnnotation is the last such value that was acted on. The store's keys have it too, but may come back from an older copy.
+	RestoredSnapshotAnnotation = "hangar.cluster.x-k8s.io/restored-snapshot"
 	// RaiseRevisionAnnotation restarts a managed etcd at a revision from the clock, once for each new value.
 	RaiseRevisionAnnotation = "hangar.cluster.x-k8s.io/raise-revision"
 

@@ -145,7 +145,7 @@ func (e Etcd) prepare(ctx context.Context, h kube.Host, l layout, keys Keys, now
 // awaitVolumes is for a store that has served, and has no StatefulSet. A new one would make empty volumes
 // under the names of those that a restore has yet to bring back.
 func (e Etcd) awaitVolumes(ctx context.Context, h kube.Host, l layout) error {
-	if err := e.reclaimVolumes(ctx, h, l, e.allVolumes()); err != nil {
+	if err := e.reclaimVolumes(ctx, h, l); err != nil {
 		return err
 	}
 	count, err := e.countVolumes(ctx, h)

@@ -49,8 +49,9 @@ func For(store *hangarv1.DataStore) Etcd {
 	return Etcd{
 		Store: store.Name, UID: store.UID, served: served, rotate: store.Annotations[v1alpha2.RotateCertificatesAnnotation],
 		asked: Requests{
-			Restore: strings.TrimSpace(store.Annotations[hangarv1.RestoreSnapshotAnnotation]),
-			Raise:   store.Annotations[hangarv1.RaiseRevisionAnnotation],
+			Restore:  strings.TrimSpace(store.Annotations[hangarv1.RestoreSnapshotAnnotation]),
+			Restored: store.Annotations[hangarv1.RestoredSnapshotAnnotation],
+			Raise:    store.Annotations[hangarv1.RaiseRevisionAnnotation],
 		},
 	}
 }

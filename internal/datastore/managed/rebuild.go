@@ -58,6 +58,8 @@ func (r Rebuild) KeepsMembersDown() bool { return r.Phase == Stopping || r.Phase
 // Requests are values of the annotations restore-snapshot and raise-revision.
 type Requests struct {
 	Restore, Raise string
+	// Restored is that of restored-snapshot, which Hangar writes.
+	Restored string
 }
 
 // Rebuilds are kept with the store's keys.
@@ -73,6 +75,17 @@ const mostMet = 8 << 10
 // isNew says whether an annotation has a value that has not been acted on.
 func (r Rebuilds) isNew(value string) bool {
 	return value != "" && !strings.Contains(r.Met, kube.Digest([]byte(value)))
+}
+
+// IsRestoring says whether the rebuild that is under way is for that value of restore-snapshot.
+func (r Rebuilds) IsRestoring(value string) bool {
+	return value != "" && !r.isNew(value) && r.Current.From == snapshotIn(value)
+}
+
+// snapshotIn is the name in a value of restore-snapshot, without the number that may follow it.
+func snapshotIn(value string) string {
+	name, _, _ := strings.Cut(value, "#")
+	return name
 }
 
 // begun gives the rebuilds with that one under way, for those values of the annotations.
@@ -112,9 +125,9 @@ type RebuildFacts struct {
 // Begin gives the rebuilds with the one that is due, if one is. The verdict says why a request is not acted on.
 // A restore takes the place of any rebuild that is under way, so that one which is stuck can be corrected.
 func (r Rebuilds) Begin(f RebuildFacts) (Rebuilds, plane.Verdict) {
-	wantsRestore := f.IsSpecUsable && r.isNew(f.Asked.Restore)
+	wantsRestore := f.IsSpecUsable && r.isNew(f.Asked.Restore) && f.Asked.Restore != f.Asked.Restored
 	wantsRaise := f.IsSpecUsable && r.isNew(f.Asked.Raise)
-	wanted, _, _ := strings.Cut(f.Asked.Restore, "#")
+	wanted := snapshotIn(f.Asked.Restore)
 	next := Rebuild{ID: f.ID, Phase: Saving, Saved: snapshot.NameBeforeRebuild(f.Now), Revision: datastore.RevisionAt(f.Now)}
 
 	if wantsRestore && slices.Contains(f.Snapshots, wanted) {
@@ -130,7 +143,11 @@ func (r Rebuilds) Begin(f RebuildFacts) (Rebuilds, plane.Verdict) {
 		next.From = next.Saved
 		return r.begun(next, f.Asked.Raise), plane.Verdict{}
 	}
+	isSuperseded := f.Asked.Restore != "" && !r.isNew(f.Asked.Restore) && f.Asked.Restored != "" && f.Asked.Restored != f.Asked.Restore
 	switch {
+	case isSuperseded && r.Current.Phase == "":
+		return r, plane.Stall(v1alpha2.ReasonRestoredBefore, "The annotation %s has had this value before, and another snapshot was restored since, so nothing is restored. "+
+			"To restore it again, end it with #2, or another new number. Otherwise remove the annotation.", hangarv1.RestoreSnapshotAnnotation)
 	case (wantsRestore || wantsRaise) && !f.KeeperAnswers:
 		return r, plane.Retry(v1alpha2.ReasonSnapshotMissing, "The rebuild that was asked for needs the pod that keeps the snapshots. The condition Snapshotted says why that does not answer.")
 	case wantsRestore:

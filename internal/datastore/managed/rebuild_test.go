@@ -21,7 +21,7 @@ func TestWhichRebuildBegins(t *testing.T) {
 		return facts
 	}
 	asking := func(restore, raise string) RebuildFacts {
-		return with(func(f *RebuildFacts) { f.Asked = Requests{restore, raise} })
+		return with(func(f *RebuildFacts) { f.Asked = Requests{Restore: restore, Raise: raise} })
 	}
 	for name, tt := range map[string]struct {
 		from  Rebuilds
@@ -32,7 +32,9 @@ func TestWhichRebuildBegins(t *testing.T) {
 		"nothing is asked":                 {facts: serving},
 		"a request was met":                {from: met(old, "1"), facts: asking(old, "1")},
 		"an earlier request comes back":    {from: met(old, saved), facts: asking(old, "")},
-		"the spec cannot be applied":       {facts: with(func(f *RebuildFacts) { f.IsSpecUsable, f.Asked = false, Requests{old, "1"} })},
+		"and is not said to be met":        {from: met(old, saved), facts: with(func(f *RebuildFacts) { f.Asked = Requests{Restore: old, Restored: saved} }), state: plane.Stalled},
+		"older keys come back":             {facts: with(func(f *RebuildFacts) { f.Asked = Requests{Restore: old, Restored: old} })},
+		"the spec cannot be applied":       {facts: with(func(f *RebuildFacts) { f.IsSpecUsable, f.Asked = false, Requests{Restore: old, Raise: "1"} })},
 		"a request is taken away":          {from: met(old, "1"), facts: serving},
 		"a store that answers saves first": {facts: asking(old, ""), want: Rebuild{Phase: Saving, From: old, Saved: saved}},
 		"the same snapshot again":          {from: met(old), facts: asking(old+"#2", ""), want: Rebuild{Phase: Saving, From: old, Saved: saved}},

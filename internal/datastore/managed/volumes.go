@@ -109,8 +109,8 @@ func dropVolume(ctx context.Context, h kube.Host, claim *corev1.PersistentVolume
 	return kube.Delete(ctx, h, claim)
 }
 
-// releasedVolumes finds, for each of the store's claims, the newest retained volume that has lost that claim.
-func (e Etcd) releasedVolumes(ctx context.Context, h kube.Host) (map[string]corev1.PersistentVolume, error) {
+// newestVolumes finds, for each of the store's claims, its newest retained volume. An older one is that of a member which was replaced, and is out of date.
+func (e Etcd) newestVolumes(ctx context.Context, h kube.Host) (map[string]corev1.PersistentVolume, error) {
 	var all corev1.PersistentVolumeList
 	if err := h.Live.List(ctx, &all, client.MatchingLabels{plane.OwnerLabel: e.Store}); err != nil {
 		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
@@ -124,49 +124,55 @@ func (e Etcd) releasedVolumes(ctx context.Context, h kube.Host) (map[string]core
 			newest[claim.Name] = volume
 		}
 	}
-	// An older one is that of a member which was replaced, and is out of date.
-	maps.DeleteFunc(newest, func(_ string, volume corev1.PersistentVolume) bool { return volume.Status.Phase == corev1.VolumeBound })
 	return newest, nil
 }
 
-// ensureSnapshotClaim gives the keeper its volume. If the claim was deleted, that is the one which has the snapshots.
+// releasedVolumes are those of the newest that have lost their claims.
+func (e Etcd) releasedVolumes(ctx context.Context, h kube.Host) (map[string]corev1.PersistentVolume, error) {
+	volumes, err := e.newestVolumes(ctx, h)
+	maps.DeleteFunc(volumes, func(_ string, volume corev1.PersistentVolume) bool { return volume.Status.Phase == corev1.VolumeBound })
+	return volumes, err
+}
+
+// ensureSnapshotClaim gives the keeper its volume. If the claim was deleted, that is the one which has the snapshots, even if it still shows as bound.
 func (e Etcd) ensureSnapshotClaim(ctx context.Context, h kube.Host, l layout) error {
 	name := e.snapshotVolume()
 	claim, err := kube.GetCachedOrLive[corev1.PersistentVolumeClaim](ctx, h, e.Key(name))
 	if claim != nil || err != nil {
 		return err
 	}
-	if err := e.reclaimVolumes(ctx, h, l, []string{name}); err != nil {
+	volumes, err := e.newestVolumes(ctx, h)
+	if err != nil {
 		return err
+	}
+	if volume, isThere := volumes[name]; isThere {
+		return e.reclaim(ctx, h, l, volume)
 	}
 	_, err = e.ensureClaim(ctx, h, l, name)
 	return err
 }
 
-// reclaimVolumes makes those claims again, where a retained volume has lost one.
-func (e Etcd) reclaimVolumes(ctx context.Context, h kube.Host, l layout, claims []string) error {
+// reclaimVolumes makes a claim again for each retained volume that has lost its own.
+func (e Etcd) reclaimVolumes(ctx context.Context, h kube.Host, l layout) error {
 	released, err := e.releasedVolumes(ctx, h)
-	if err != nil {
-		return err
+	for _, volume := range released {
+		err = errors.Join(err, e.reclaim(ctx, h, l, volume))
 	}
-	for name, volume := range released {
-		if !slices.Contains(claims, name) {
-			continue
-		}
-		log.FromContext(ctx).Info("Claiming a retained volume again", "claim", name, "volume", volume.Name)
-		// Without the old claim's UID, the volume waits for any claim of that name.
-		freed := volume.DeepCopy()
-		freed.Spec.ClaimRef = &corev1.ObjectReference{Namespace: hangarv1.StorageNamespace, Name: name}
-		if err := h.Client.Patch(ctx, freed, client.MergeFromWithOptions(&volume, client.MergeFromWithOptimisticLock{})); err != nil {
-			return kube.WriteError(err, freed)
-		}
-		// A provisioner may have rounded the size up, and a claim for more than the spec's would pass for a wish to shrink.
-		size := slices.MinFunc([]resource.Quantity{l.wantedSize, *volume.Spec.Capacity.Storage()}, func(a, b resource.Quantity) int { return a.Cmp(b) })
-		claim := &corev1.PersistentVolumeClaim{ObjectMeta: e.unowned(name), Spec: claimSpec(volume.Spec.StorageClassName, size)}
-		claim.Spec.VolumeName = volume.Name
-		if err := h.Client.Create(ctx, claim); client.IgnoreAlreadyExists(err) != nil {
-			return kube.WriteError(err, claim)
-		}
+	return err
+}
+
+func (e Etcd) reclaim(ctx context.Context, h kube.Host, l layout, volume corev1.PersistentVolume) error {
+	name := volume.Spec.ClaimRef.Name
+	log.FromContext(ctx).Info("Claiming a retained volume again", "claim", name, "volume", volume.Name)
+	// Without the old claim's UID, the volume waits for any claim of that name.
+	freed := volume.DeepCopy()
+	freed.Spec.ClaimRef = &corev1.ObjectReference{Namespace: hangarv1.StorageNamespace, Name: name}
+	if err := h.Client.Patch(ctx, freed, client.MergeFromWithOptions(&volume, client.MergeFromWithOptimisticLock{})); err != nil {
+		return kube.WriteError(err, freed)
 	}
-	return nil
+	// A provisioner may have rounded the size up, and a claim for more than the spec's would pass for a wish to shrink.
+	size := slices.MinFunc([]resource.Quantity{l.wantedSize, *volume.Spec.Capacity.Storage()}, func(a, b resource.Quantity) int { return a.Cmp(b) })
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: e.unowned(name), Spec: claimSpec(volume.Spec.StorageClassName, size)}
+	claim.Spec.VolumeName = volume.Name
+	return kube.WriteError(client.IgnoreAlreadyExists(h.Client.Create(ctx, claim)), claim)
 }

@@ -87,27 +87,25 @@ func (s shelf) prune(keep int, room int64, needed string) error {
 	return nil
 }
 
-// undoFor is how long the snapshot that undoes the last rebuild is valued.
+// undoFor is how long a snapshot that undoes a rebuild is valued. After two mistakes in a row, the older one has the real data.
 const undoFor = 7 * 24 * time.Hour
 
 // byValue sorts the names, which come newest first, into the order in which they may go. The valued ones go only for room.
-// Those are the one that undoes the last rebuild, the newest, and last of all the one that a rebuild needs.
+// Those are the ones that undo a recent rebuild, then the newest, and last of all the one that a rebuild needs.
 func byValue(names []string, needed string, now time.Time) (ordinary, valued []string) {
-	var undo string
 	for _, name := range slices.Backward(names) {
-		if strings.HasSuffix(name, beforeRebuild) && now.Sub(TakenAt(name)) < undoFor {
-			undo = name
-		}
-	}
-	rank := func(name string) int { return slices.Index([]string{needed, names[0], undo}, name) }
-	for _, name := range slices.Backward(names) {
-		if rank(name) < 0 {
-			ordinary = append(ordinary, name)
-		} else {
+		undoesRecentRebuild := strings.HasSuffix(name, beforeRebuild) && now.Sub(TakenAt(name)) < undoFor
+		switch {
+		case name == needed:
+		case undoesRecentRebuild || name == names[0]:
 			valued = append(valued, name)
+		default:
+			ordinary = append(ordinary, name)
 		}
 	}
-	slices.SortFunc(valued, func(a, b string) int { return rank(b) - rank(a) })
+	if slices.Contains(names, needed) {
+		valued = append(valued, needed)
+	}
 	return ordinary, valued
 }
 

@@ -158,7 +158,7 @@ func TestAStoreStartsAtItsRevisionAndIsRebuiltFromItsSnapshot(t *testing.T) {
 	t.Log("The oldest snapshots go, but for one that is about to be restored.")
 	var asked []string
 	for i := range 3 {
-		asked = append(asked, snapshot.NameBeforeRebuild(time.Now().Add(time.Duration(i+1)*time.Minute)))
+		asked = append(asked, fmt.Sprintf("2999010%dT000000Z", i+1))
 		r.Expect(r.keeper.Ask(ctx, asked[i], oldest)).To(Succeed())
 		r.Eventually(r.names).Should(ContainElement(asked[i]))
 	}
@@ -241,6 +241,8 @@ func TestALeaderThatLostItsVolumeCatchesUpByItself(t *testing.T) {
 	client := r.rebuild(snapshot.Fill{ID: "new", Revision: 1000})
 	r.lead(2)
 	written := must(client.Put(ctx, "kept", "whole")).Header.Revision
+	r.client(0) // each of these reads, and so waits until that member has the write
+	r.client(1)
 	r.members[2].Stop()
 	r.Expect(os.RemoveAll(r.data(2))).To(Succeed())
 	r.start(2)
