@@ -181,3 +181,27 @@ func TestAFailedMigrationLeavesTheSourceServing(t *testing.T) {
 	tenant.RunPod()
 	testenv.InTenant(tenant, "default", "marker", &corev1.ConfigMap{})
 }
+
+func TestAMigrationWaitsForAMySQLSessionThatItMayNotEnd(t *testing.T) {
+	s, server := env.NewSite(t), &testenv.Server{MayNotKill: true}
+	source := s.Database(server, hangarv1.DriverMySQL)
+	s.Create(source)
+	target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	tenant := testenv.DraftOn(s, "demo", source)
+	tenant.Plane.Spec.DataStoreSchema = "demo"
+	tenant.Apply().Serve()
+	mark(tenant)
+	open, lingering := openAs(tenant, server), connectAs(tenant, server)("demo")
+	s.Expect(lingering.PingContext(t.Context())).To(Succeed())
+
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+target.Name+`"}}`)
+	tenant.AwaitReplicas(0)
+	tenant.StopPod()
+	s.Eventually(func() error { return open("demo", "kine") }).Should(MatchError(ContainSubstring("denied")))
+	s.Consistently(func() int32 { return *tenant.Deployment().Spec.Replicas }, time.Second).Should(BeZero(), "the session could still write")
+	s.Expect(lingering.Close()).To(Succeed())
+	tenant.AwaitReplicas(1)
+	tenant.RunPod()
+	awaitSettledOn(tenant, target)
+	expectMarked(tenant)
+}

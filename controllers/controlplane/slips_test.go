@@ -86,6 +86,8 @@ func TestAnEncryptionFileThatComesOrGoesLeavesEverySecretReadable(t *testing.T) 
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Serve()
 	mark(tenant)
+	_, destination := s.ObjectStore()
+	underHangarsKey := testenv.BackUp(tenant, "first", destination)
 	var config apiserverv1.EncryptionConfiguration
 	s.Expect(yaml.Unmarshal(tenant.Secret("demo-hangar-pki").Data["encryption.yaml"], &config)).To(Succeed())
 	hangars, plain := config.Resources[0].Providers[0], config.Resources[0].Providers[1]
@@ -118,6 +120,15 @@ func TestAnEncryptionFileThatComesOrGoesLeavesEverySecretReadable(t *testing.T) 
 	s.Eventually(flags).Should(ContainElement(flag))
 	tenant.RunPod()
 	rewriteMarker("under the user's key")
+
+	t.Log("Once the file has lost Hangar's key, a backup from before it is not restored.")
+	setProviders(own, plain)
+	restoreFrom(tenant, underHangarsKey)
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonEncryptionChanged)
+	s.Expect(*tenant.Deployment().Spec.Replicas).To(BeEquivalentTo(1))
+	s.Patch(tenant.Plane, `{"spec": {"restore": null}}`)
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, v1alpha2.ReasonSettled)
+	setProviders(own, hangars, plain)
 
 	s.Patch(tenant.Plane, withoutFile)
 	s.Expect(tenant.AwaitStall(v1alpha2.ReasonEncryptionChanged)).To(ContainSubstring("still writes"))
@@ -303,6 +314,17 @@ func TestKeysInASecondManagementClusterNeitherServeNorEraseTheData(t *testing.T)
 	expectMarked(original)
 }
 
+// awaitNextMark has the manager note how far a store has come, so that it can tell any earlier copy from it.
+func awaitNextMark(s *testenv.Site, store *hangarv1.DataStore) {
+	s.T.Helper()
+	mark := func() string {
+		return testenv.InStorage(s, store.Name+"-tending", &coordinationv1.Lease{}).Annotations["hangar.cluster.x-k8s.io/mark"]
+	}
+	before := mark()
+	testenv.Wake(s, store)
+	s.Eventually(mark).ShouldNot(Equal(before))
+}
+
 func TestAnExternalStoreThatGoesBackIsRaisedAndItsTenantsRestart(t *testing.T) {
 	for _, driver := range []hangarv1.Driver{hangarv1.DriverEtcd, hangarv1.DriverPostgreSQL} {
 		t.Run(string(driver), func(t *testing.T) {
@@ -326,12 +348,7 @@ func TestAnExternalStoreThatGoesBackIsRaisedAndItsTenantsRestart(t *testing.T) {
 			}
 			s.Eventually(informed).Should(ContainElement("default/lost-49"))
 			seen := must(strconv.Atoi(testenv.InTenant(tenant, "default", "lost-49", &corev1.ConfigMap{}).ResourceVersion))
-			lease := func() string {
-				return testenv.InStorage(s, store.Name+"-tending", &coordinationv1.Lease{}).Annotations["hangar.cluster.x-k8s.io/mark"]
-			}
-			before := lease()
-			testenv.Wake(s, store)
-			s.Eventually(lease).ShouldNot(Equal(before))
+			awaitNextMark(s, store)
 
 			if admin != nil {
 				t.Log("It is empty for a while, as a new server is before a dump is loaded.")
@@ -351,7 +368,8 @@ func TestAnExternalStoreThatGoesBackIsRaisedAndItsTenantsRestart(t *testing.T) {
 			expectMarked(tenant)
 			create("later")
 			s.Expect(strconv.Atoi(testenv.InTenant(tenant, "default", "later", &corev1.ConfigMap{}).ResourceVersion)).To(BeNumerically(">", seen))
-			s.Eventually(informed).Should(And(ContainElement("default/later"), Not(ContainElement("default/lost-0"))))
+			// After so long an outage, an informer sleeps up to a minute, and does so again before it lists anew.
+			s.Eventually(informed).WithTimeout(3 * time.Minute).Should(And(ContainElement("default/later"), Not(ContainElement("default/lost-0"))))
 		})
 	}
 }

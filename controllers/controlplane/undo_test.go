@@ -16,11 +16,9 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
@@ -85,10 +83,10 @@ func TestARestoreCanBeUndoneAndSaysWhoseDataIsThere(t *testing.T) {
 func TestARestoreThatCannotSaveThePresentDataErasesNothing(t *testing.T) {
 	tenant, objects, backup := backedUpTenant(t)
 	s := tenant.Site
-	var isReadOnly atomic.Bool
+	var refusedMethod atomic.Value
 	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: objects.Address.String()})
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if request.Method == http.MethodPut && isReadOnly.Load() {
+		if request.Method == refusedMethod.Load() {
 			w.WriteHeader(http.StatusForbidden)
 			return
 		}
@@ -101,18 +99,20 @@ func TestARestoreThatCannotSaveThePresentDataErasesNothing(t *testing.T) {
 	s.Network.Route(objects.Address.String(), proxy.Listener.Addr().(*net.TCPAddr).Port)
 
 	t.Log("With credentials that cannot write, the pods are not even stopped.")
-	isReadOnly.Store(true)
+	refusedMethod.Store(http.MethodPut)
 	restoreFrom(tenant, backup)
 	s.Expect(tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonSafetyBackupFailed)).To(ContainSubstring("skipSafetyBackup"))
 	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
 
-	t.Log("If the bucket fails later, they come back.")
-	isReadOnly.Store(false)
-	tenant.AwaitReplicas(0)
-	isReadOnly.Store(true)
-	tenant.Ride()
+	t.Log("If the bucket fails later, in a read or in a write, they come back.")
+	for _, method := range []string{http.MethodGet, http.MethodPut} {
+		refusedMethod.Store("")
+		tenant.AwaitReplicas(0)
+		refusedMethod.Store(method)
+		tenant.Ride()
+		s.Expect(hasConfigMap(tenant, "after")).To(BeTrue(), method)
+	}
 	tenant.AwaitStall(v1alpha2.ReasonSafetyBackupFailed)
-	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
 
 	restoreAs(tenant, v1alpha2.Restore{Source: backup, SkipSafetyBackup: true})
 	tenant.Ride()
@@ -173,21 +173,50 @@ func TestACloneHasOnlyTheKeysAndTheNetworkThatFit(t *testing.T) {
 	late.Apply().Allocate(testenv.Address).AwaitStall(v1alpha2.ReasonRevisionTooLow)
 }
 
-func TestAValueThatEtcdWouldRefuseStopsAMigrationBeforeThePods(t *testing.T) {
-	s := env.NewSite(t)
-	postgres := s.Database(&testenv.Server{}, hangarv1.DriverPostgreSQL)
-	s.Create(postgres)
-	target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
-	tenant := testenv.DraftOn(s, "demo", postgres).Apply().Serve()
-	large := &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "large"}}
-	large.Template.Spec.Containers = []corev1.Container{{Name: "a", Image: "a", Args: []string{strings.Repeat("x", 1700<<10)}}}
-	s.Expect(tenant.Admin().Create(t.Context(), large)).To(Succeed())
-	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+target.Name+`"}}`)
-	s.Expect(tenant.AwaitStall(v1alpha2.ReasonDoesNotFit)).To(ContainSubstring("podtemplates/default/large"))
-	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
+func TestARestoreThatItsStoreHasUndoneIsNeverSaidToStand(t *testing.T) {
+	s, server := env.NewSite(t), &testenv.Server{}
+	_, destination := s.ObjectStore()
+	store, admin := testenv.ExternalEtcd(s, server)
+	tenant := testenv.DraftOn(s, "demo", store).Apply().Serve()
+	first := testenv.BackUp(tenant, "first", destination)
+	s.Expect(tenant.Admin().Create(t.Context(), configMap("after"))).To(Succeed())
+	s.Expect(server.Restart(t.Context(), "cp --archive data copy")).To(Succeed())
+	restore := func(what v1alpha2.Restore) {
+		t.Helper()
+		s.Advance(time.Second)
+		restoreAs(tenant, what)
+		tenant.Ride()
+		tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
+		s.Expect(hasConfigMap(tenant, "after")).To(BeFalse())
+	}
+	goBack := func() {
+		t.Helper()
+		awaitNextMark(s, store)
+		s.Expect(server.Restart(t.Context(), "rm -r data && cp --archive copy data")).To(Succeed())
+		tenant.Reconcile(2) // before the store's own pass has noticed
+		testenv.Wake(s, store)
+		tenant.Ride()
+		tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonRestoredBefore)
+		s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
+	}
+	restore(v1alpha2.Restore{BackupName: "first"})
+	goBack()
 
-	s.Expect(tenant.Admin().Delete(t.Context(), large)).To(Succeed())
-	tenant.Reconcile(1)
+	t.Log("The same file under another name is then a new request.")
+	restore(v1alpha2.Restore{Source: first})
+	goBack()
+
+	t.Log("A migration takes along that it was undone.")
+	target, targetAdmin := testenv.ExternalEtcd(s, &testenv.Server{})
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+target.Name+`"}}`)
 	tenant.Ride()
-	awaitSettledOn(tenant, target)
+	s.Eventually(func() int64 { return countKeys(s, admin, dataPrefix(tenant)) }).Should(BeZero())
+	tenant.Reconcile(1)
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonRestoredBefore)
+
+	t.Log("Nor does a restore stand whose store has lost the cluster.")
+	restore(v1alpha2.Restore{BackupName: "first#2"})
+	must(targetAdmin.Delete(t.Context(), "hangar/claims"+strings.TrimSuffix(dataPrefix(tenant), "/")))
+	tenant.Reconcile(1)
+	s.Expect(tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonDataMissing)).To(ContainSubstring("#2"))
 }

@@ -34,7 +34,7 @@ func (r *Reconciler) standingOf(ctx context.Context, store catalog.Store, held *
 		return isCurrent, err
 	}
 	// With only other DataStores' marks in it, this one was made again over old volumes, which may be out of date.
-	isRestored := store.Spec.Managed != nil && inside.Count == 0 && inside.HasOthers
+	isRestored := store.Spec.Managed != nil && inside.HasOnlyOthers
 	if inside.Count >= held.mark.Count && !isRestored {
 		return isCurrent, nil
 	}

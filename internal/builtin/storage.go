@@ -64,7 +64,7 @@ type Claim struct {
 	Attempts   readiness.Attempts
 	// Hold keeps the pods down, since those that run must not go on with this data. Its state is Unknown if nothing does.
 	Hold plane.Verdict
-	// Undone is a stall if the store has gone back to before the restore in spec.restore. Its state is Unknown otherwise.
+	// Undone is a stall if the store no longer holds what spec.restore has brought. Its state is Unknown otherwise.
 	Undone plane.Verdict
 }
 
@@ -95,8 +95,8 @@ func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) 
 	if reason := claim.Verdict.Reason; reason == v1alpha2.ReasonWentBack || reason == v1alpha2.ReasonHeldElsewhere {
 		claim.Hold = claim.Verdict
 	}
-	if claim.IsGranted && in.Data.Restore.IsDone() {
-		claim.Undone = e.checkRestoreStands(ctx, scope, in)
+	if in.Data.Restore.IsDone() {
+		claim.Undone = e.checkRestoreStands(ctx, scope, in, claim)
 	}
 	// A full store explains a failed write.
 	if claim.IsGranted || claim.Verdict.State == plane.Retrying {
@@ -106,7 +106,13 @@ func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) 
 }
 
 // checkRestoreStands asks the store whether its data has come from the backup that the placement counts as restored.
-func (e *Engine) checkRestoreStands(ctx context.Context, scope Scope, in ClaimInputs) plane.Verdict {
+func (e *Engine) checkRestoreStands(ctx context.Context, scope Scope, in ClaimInputs, claim Claim) plane.Verdict {
+	if claim.Verdict.Reason == v1alpha2.ReasonDataMissing {
+		return plane.Stall(v1alpha2.ReasonDataMissing, "The backup in spec.restore was restored, and DataStore %s no longer holds that data. %s", in.Data.Placement.Store, storage.HowToRestoreAgain)
+	}
+	if !claim.IsGranted {
+		return plane.Verdict{}
+	}
 	store, err := e.Stores.Ready(ctx, in.Data.Placement.Store)
 	if err != nil {
 		return plane.Verdict{} // it has just granted the claim, and the next pass reports its trouble
@@ -117,7 +123,7 @@ func (e *Engine) checkRestoreStands(ctx context.Context, scope Scope, in ClaimIn
 	if stands || err != nil {
 		return plane.VerdictOf(err)
 	}
-	return plane.Stall(v1alpha2.ReasonRestoredBefore, "The backup in spec.restore was restored, and DataStore %s has since gone back to an earlier time. %s", store.Name, storage.HowToRestoreAgain)
+	return plane.Stall(v1alpha2.ReasonRestoredBefore, "The backup in spec.restore was restored, and the data has since gone back to an earlier time. "+storage.HowToRestoreAgain)
 }
 
 func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connection datastore.Connection, err error) {

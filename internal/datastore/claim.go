@@ -35,7 +35,7 @@ type claim struct {
 	Fenced bool `json:"fenced,omitempty"`
 	// Purpose is that of the Place.
 	Purpose string `json:"incoming,omitempty"`
-	// Restored are the latest of the tenant's, joined by spaces.
+	// Restored are digests of the last backups that the data has come from, joined by spaces. They go back in time with the data.
 	Restored string `json:"restored,omitempty"`
 	// KeptFor is set once the owner has been deleted without its Cluster.
 	KeptFor KeptFor `json:"heir,omitzero"`
@@ -47,8 +47,6 @@ type claim struct {
 	Floor int64 `json:"floor,omitempty"`
 	// IsPartial is true while the keys are being replaced, so that a snapshot from that time does not pass for the data.
 	IsPartial bool `json:"partial,omitempty"`
-	// Undone is the tenant's last restore, if the store has gone back to before it.
-	Undone string `json:"undone,omitempty"`
 }
 
 type claimStage string
@@ -75,13 +73,11 @@ type request struct {
 // claim is what the store holds once the request is met. It keeps of the present claim what outlasts a request.
 func (r request) claim(have claim, home types.UID) claim {
 	isFormerOwners := have.Owner != "" && have.Owner != r.Owner && have.KeptFor == KeptFor{}
-	restored, undone := restoresAfter(have, r.Restored)
 	return claim{
 		Format: claimFormat, Holder: holderOf(r.Tenant), Owner: r.Owner, Name: r.Name, User: r.User,
 		Stage: granted, Fenced: r.fence != "", Purpose: r.Purpose, Home: home,
-		Restored: restored, Undone: undone,
 		IsInherited: !r.HasServed && (have.IsInherited || isFormerOwners),
-		Floor:       have.Floor, IsPartial: have.IsPartial,
+		Floor:       have.Floor, IsPartial: have.IsPartial, Restored: have.Restored,
 	}
 }
 
@@ -151,27 +147,13 @@ func mayTake(r request, have claim, home types.UID) error {
 	return nil
 }
 
-// restoresAfter adds the tenant's last restore to the claim's. If the store has gone back and does not know that one, it has been undone.
-func restoresAfter(have claim, digests []string) (restored, undone string) {
-	merged := mergeRestored(have.Restored, digests)
-	if merged == have.Restored {
-		return merged, have.Undone
+// addRestored adds the digest of a backup, unless it is empty.
+func (c *claim) addRestored(digest string) {
+	all := strings.Fields(c.Restored)
+	if digest != "" && !slices.Contains(all, digest) {
+		all = append(all, digest)
 	}
-	last := digests[len(digests)-1]
-	if have.Floor != 0 || have.Undone == last {
-		return have.Restored, last
-	}
-	return merged, ""
-}
-
-func mergeRestored(have string, digests []string) string {
-	all := strings.Fields(have)
-	for _, digest := range digests[max(0, len(digests)-1):] {
-		if !slices.Contains(all, digest) {
-			all = append(all, digest)
-		}
-	}
-	return strings.Join(all[max(0, len(all)-mostRestored):], " ")
+	c.Restored = strings.Join(all[max(0, len(all)-mostRestored):], " ")
 }
 
 // Missing is the verdict on a tenant whose data has gone.

@@ -58,7 +58,7 @@ type Claims interface {
 	FenceToErase(ctx context.Context, place Place) (Login, error)
 
 	// Refill runs the work that replaces a fenced place's keys. Until that has succeeded, the place counts as having no data.
-	// The digest of the restore is empty for a migration.
+	// The digest is that of the backup that the new keys have come from, and is empty if there is none.
 	Refill(ctx context.Context, login Login, restore string, work func() error) error
 	// CatchUp frees a place whose store has gone back, once its revision has passed the floor. None of the tenant's pods may run.
 	CatchUp(ctx context.Context, place Place) error
@@ -67,6 +67,8 @@ type Claims interface {
 	Holds(ctx context.Context, tenant Tenant) (bool, error)
 	// HasRestored says whether the tenant's place has been given that backup, which a record that is itself restored may not know.
 	HasRestored(ctx context.Context, tenant Tenant, digest string) (bool, error)
+	// NoteRestored adds another digest for the backup that the data has come from.
+	NoteRestored(ctx context.Context, tenant Tenant, digest string) error
 	// Drop erases the place that the tenant no longer uses, or that its transfer had begun to fill.
 	Drop(ctx context.Context, place Place) error
 	// Release erases the data and the login of every claim that the owner holds, but for those that it has only inherited.
@@ -96,8 +98,8 @@ type Marks interface {
 type Mark struct {
 	// Count is zero if this one has not.
 	Count int64
-	// HasOthers is true if another has.
-	HasOthers bool
+	// HasOnlyOthers is true if this one has not, and another has.
+	HasOnlyOthers bool
 }
 
 // A KeptFor is the Cluster for which data is kept. When it goes, so does the data.
@@ -118,8 +120,6 @@ type Tenant struct {
 	// Owner is the control plane object that presents the key now, and Name tells people which one that is.
 	Owner types.UID
 	Name  string
-	// Restored are the digests of the backups that the data has come from.
-	Restored []string
 	// HasServed is true if that owner is known to have served the data.
 	HasServed bool
 	// TakeOverFrom is the DataStore of another management cluster whose hold the user has ended, if there is one.

@@ -54,27 +54,23 @@ func (l *Ledger) LetGo(ctx context.Context) error {
 	if len(gone) == 0 {
 		return err
 	}
-	return l.backend.Attempt(ctx, func(ctx context.Context) error {
-		return l.each(ctx, func(entry Entry, held claim) (err error) {
-			if isHeldHere(held) && slices.Contains(gone, held.Owner) {
-				held.Home = ""
-				_, err = l.write(ctx, entry, held)
-			}
-			return err
-		})
+	return l.withEach(ctx, func(ctx context.Context, entry Entry, held claim) (err error) {
+		if isHeldHere(held) && slices.Contains(gone, held.Owner) {
+			held.Home = ""
+			_, err = l.write(ctx, entry, held)
+		}
+		return err
 	})
 }
 
 // Leave implements Claims.
 func (l *Ledger) Leave(ctx context.Context, owner types.UID, cluster KeptFor) error {
-	return l.backend.Attempt(ctx, func(ctx context.Context) error {
-		return l.each(ctx, func(entry Entry, held claim) (err error) {
-			if held.Owner == owner && held.KeptFor != cluster {
-				held.KeptFor = cluster
-				_, err = l.write(ctx, entry, held)
-			}
-			return err
-		})
+	return l.withEach(ctx, func(ctx context.Context, entry Entry, held claim) (err error) {
+		if held.Owner == owner && held.KeptFor != cluster {
+			held.KeptFor = cluster
+			_, err = l.write(ctx, entry, held)
+		}
+		return err
 	})
 }
 

@@ -110,7 +110,7 @@ func (l *Ledger) Refill(ctx context.Context, login Login, restore string, work f
 			return plane.Retry(v1alpha2.ReasonWentBack, "The store was raised, or went back in time, during the copy.")
 		}
 		held.IsPartial = false
-		held.Restored = mergeRestored(held.Restored, strings.Fields(restore))
+		held.addRestored(restore)
 		_, err := l.write(ctx, entry, held)
 		return err
 	})
@@ -234,7 +234,6 @@ func (l *Ledger) prepare(ctx context.Context, r request, entry Entry, have claim
 		return entry, plane.Stall(v1alpha2.ReasonStorageTaken, "The user %s or the schema %s is taken, in this store or in one with the same CA.", r.User, r.Schema)
 	}
 	reservation := r.claim(have, l.owners.Home())
-	reservation.Restored = ""
 	reservation.Stage = reserved
 	return l.write(ctx, entry, reservation)
 }
@@ -257,6 +256,18 @@ func (l *Ledger) HasRestored(ctx context.Context, tenant Tenant, digest string) 
 	return has, err
 }
 
+// NoteRestored implements Claims.
+func (l *Ledger) NoteRestored(ctx context.Context, tenant Tenant, digest string) error {
+	return l.with(ctx, tenant.Schema, func(ctx context.Context, entry Entry, held claim) error {
+		if held.Holder != holderOf(tenant) {
+			return Missing(tenant)
+		}
+		held.addRestored(digest)
+		_, err := l.write(ctx, entry, held)
+		return err
+	})
+}
+
 // UserOf is the user that the tenant's own claim here has, if it has one.
 func (l *Ledger) UserOf(ctx context.Context, tenant Tenant) (user string, err error) {
 	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {
@@ -271,24 +282,20 @@ func (l *Ledger) UserOf(ctx context.Context, tenant Tenant) (user string, err er
 // claimsWhere lists the claims that match, by their schemas.
 func (l *Ledger) claimsWhere(ctx context.Context, matches func(claim) bool) (map[string]claim, error) {
 	found := map[string]claim{}
-	return found, l.backend.Attempt(ctx, func(ctx context.Context) error {
-		return l.each(ctx, func(entry Entry, held claim) error {
-			if matches(held) {
-				found[entry.Schema] = held
-			}
-			return nil
-		})
+	return found, l.withEach(ctx, func(_ context.Context, entry Entry, held claim) error {
+		if matches(held) {
+			found[entry.Schema] = held
+		}
+		return nil
 	})
 }
 
 // Tenants implements Claims.
 func (l *Ledger) Tenants(ctx context.Context) (map[string]string, error) {
 	tenants := map[string]string{}
-	return tenants, l.backend.Attempt(ctx, func(ctx context.Context) error {
-		return l.each(ctx, func(entry Entry, held claim) error {
-			tenants[entry.Schema] = held.Name
-			return nil
-		})
+	return tenants, l.withEach(ctx, func(_ context.Context, entry Entry, held claim) error {
+		tenants[entry.Schema] = held.Name
+		return nil
 	})
 }
 
@@ -320,6 +327,13 @@ func (l *Ledger) with(ctx context.Context, schema string, use func(context.Conte
 			return err
 		}
 		return use(ctx, entry, have)
+	})
+}
+
+// withEach visits all claims, in one attempt.
+func (l *Ledger) withEach(ctx context.Context, use func(context.Context, Entry, claim) error) error {
+	return l.backend.Attempt(ctx, func(ctx context.Context) error {
+		return l.each(ctx, func(entry Entry, held claim) error { return use(ctx, entry, held) })
 	})
 }
 

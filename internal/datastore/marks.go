@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,14 +39,13 @@ func RevisionAt(now time.Time) int64 { return now.UnixMicro() }
 // ReadMark implements Marks.
 func (l *Ledger) ReadMark(ctx context.Context, store types.UID) (mark Mark, err error) {
 	err = l.backend.Attempt(ctx, func(ctx context.Context) error {
-		entries, err := l.backend.List(ctx)
-		for _, entry := range entries {
-			if entry.Schema == markPrefix+string(store) {
-				mark.Count = entry.Version
-			} else if strings.HasPrefix(entry.Schema, markPrefix) {
-				mark.HasOthers = true
-			}
+		own, err := l.backend.Read(ctx, markPrefix+string(store))
+		mark.Count = own.Version
+		if err != nil || mark.Count != 0 {
+			return err
 		}
+		entries, err := l.backend.List(ctx)
+		mark.HasOnlyOthers = slices.ContainsFunc(entries, func(entry Entry) bool { return strings.HasPrefix(entry.Schema, markPrefix) })
 		return err
 	})
 	return mark, err

@@ -20,7 +20,6 @@ func (keys Keys) Tenant(id plane.Identity) datastore.Tenant {
 		Schema:       keys.Placement.Schema,
 		User:         keys.Placement.User,
 		Key:          keys.ClaimKey,
-		Restored:     keys.Placement.Restored,
 		Owner:        id.UID,
 		Name:         id.Self().String(),
 		TakeOverFrom: id.TakeOverFrom,

@@ -61,6 +61,8 @@ type Transfer struct {
 	// Restore is the digest of a backup's URL, and Checksum is what that backup was verified to hold.
 	Restore  string `json:"restore,omitempty"`
 	Checksum string `json:"checksum,omitempty"`
+	// EarlierRestore is the digest of the backup that a migration's data has come from, if it has.
+	EarlierRestore string `json:"earlierRestore,omitempty"`
 	// File is the one that was chosen.
 	File RestoredFile `json:"file,omitzero"`
 	// HasNewKeys is true if the control plane has other keys than the backup's cluster.

@@ -94,11 +94,19 @@ func (s step) prepareTarget(ctx context.Context) error {
 	return empty(ctx, store, login, transfer.Floor)
 }
 
-// recheckBackup shows that the backup is still the one that was verified, and fences the place in use. It returns the fence's login.
-// It stalls if the backup has gone, has changed or cannot be reached, which ends the transfer.
+// recheckBackup shows that the backup is still the one that was verified, and still fits. It then fences the place in use, and returns the fence's login.
+// It stalls if the backup has gone, has changed, cannot be reached or no longer fits, which ends the transfer.
 func (s step) recheckBackup(ctx context.Context, from backup.Location) (datastore.Login, error) {
-	if err := s.readVerified(ctx, from, func(datastore.Record) error { return nil }); err != nil {
+	var data bulk
+	err := s.readVerified(ctx, from, func(record datastore.Record) error {
+		data.add(record)
+		return nil
+	})
+	if err != nil {
 		return datastore.Login{}, plane.Stall(v1alpha2.ReasonBackupRefused, "The backup cannot be read as it was verified. %s", plane.VerdictOf(err).Message)
+	}
+	if err := s.recheckFit(ctx, data); err != nil {
+		return datastore.Login{}, err
 	}
 	store, err := s.storeInUse(ctx)
 	if err != nil {
@@ -206,7 +214,8 @@ func (s step) fillTarget(ctx context.Context, floor int64, progress *task.Progre
 	if err != nil {
 		return err
 	}
-	return store.Refill(ctx, login, s.placement().Transfer.Restore, func() error {
+	transfer := s.placement().Transfer
+	return store.Refill(ctx, login, cmp.Or(transfer.Restore, transfer.EarlierRestore), func() error {
 		if err := empty(ctx, store, login, floor); err != nil {
 			return err
 		}

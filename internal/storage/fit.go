@@ -55,6 +55,18 @@ func checkFit(ctx context.Context, target catalog.Store, data bulk) error {
 	return err
 }
 
+// recheckFit is for just before the erase: the target's other tenants may have taken the room since the plan.
+func (s step) recheckFit(ctx context.Context, data bulk) error {
+	target, _, err := s.target(ctx)
+	if err == nil {
+		err = checkFit(ctx, target, data)
+	}
+	if err != nil && plane.VerdictOf(err).Reason != v1alpha2.ReasonDoesNotFit {
+		return asRetry(err)
+	}
+	return err
+}
+
 func mebibytes(bytes int64) *resource.Quantity {
 	const mebibyte = 1 << 20
 	return resource.NewQuantity((bytes+mebibyte-1)/mebibyte*mebibyte, resource.BinarySI)

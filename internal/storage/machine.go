@@ -102,7 +102,7 @@ func nextInTransfer(p plane.Placement, r Request, f Facts) plane.Placement {
 	case f.HasFailed && (isMigration || f.Verdict.Reason == v1alpha2.ReasonSafetyBackupFailed):
 		return abandoned(p, plane.Failure{Asked: r.attemptKey(p), Message: plane.Shorten(f.Verdict.Message, 1000)})
 	case f.HasFailed && phase == v1alpha2.TransferRechecking:
-		// The backup has gone or changed, and the data is intact. So the cluster serves again while it is verified anew.
+		// The backup has gone, has changed or no longer fits, and the data is intact. So the cluster serves again while it is verified anew.
 		return abandoned(p, plane.Failure{})
 	case !f.HasSucceeded:
 	case phase == v1alpha2.TransferPreparing:

@@ -50,7 +50,29 @@ func (s step) planMigration(ctx context.Context) Facts {
 	if space.State == plane.Stalled {
 		return Facts{Verdict: space}
 	}
-	return s.plan(ctx, target, plane.Transfer{}, watermark{revision: max(revision, 1)})
+	standing, err := s.standingRestore(ctx)
+	if err != nil {
+		return Facts{Verdict: plane.VerdictOf(err)}
+	}
+	return s.plan(ctx, target, plane.Transfer{EarlierRestore: standing}, watermark{revision: max(revision, 1)})
+}
+
+// standingRestore is the digest of the last backup that was restored. It is empty if there is none, or if the store has gone back to before it.
+func (s step) standingRestore(ctx context.Context) (string, error) {
+	restored := s.placement().Restored
+	if len(restored) == 0 {
+		return "", nil
+	}
+	store, err := s.Stores.Ready(ctx, s.placement().Store)
+	if err != nil {
+		return "", err
+	}
+	last := restored[len(restored)-1]
+	stands, err := store.HasRestored(ctx, s.tenant(), last)
+	if !stands {
+		return "", err
+	}
+	return last, nil
 }
 
 // proveSource claims the place in use, and returns its revision.
@@ -81,8 +103,11 @@ func (s step) proveSource(ctx context.Context, hasData bool) (revision int64, er
 // planRestore is the work of Verifying: it reads the whole backup while the cluster serves.
 func (s step) planRestore(ctx context.Context) Facts {
 	present, err := s.presentData(ctx)
-	if err != nil || present.wasRestored {
-		return Facts{WasRestored: present.wasRestored, Verdict: plane.VerdictOf(err)}
+	if err != nil {
+		return Facts{Verdict: plane.VerdictOf(err)}
+	}
+	if present.wasRestored {
+		return s.countAsRestored(ctx)
 	}
 	verified, err := s.verify(ctx, s.Inputs, s.placement().Schema)
 	if err != nil {
@@ -95,7 +120,13 @@ func (s step) planRestore(ctx context.Context) Facts {
 	// The same file under a new name, as after a move to another bucket, is no new request.
 	staysInPlace := present.store != nil && present.store.Name == s.request().Store
 	if staysInPlace && transfer.File.Content == s.placement().LastRestore.Content {
-		return Facts{WasRestored: true}
+		standing, err := s.standingRestore(ctx)
+		if err != nil {
+			return Facts{Verdict: plane.VerdictOf(err)}
+		}
+		if standing != "" {
+			return s.countAsRestored(ctx)
+		}
 	}
 	if !verified.OwnEncryption {
 		if err := s.ReadsHangarsKeys(ctx); err != nil {
@@ -121,6 +152,15 @@ func (s step) planRestore(ctx context.Context) Facts {
 		seen = s.watermarkOf(ctx, verified, present.store, target)
 	}
 	return s.plan(ctx, target, transfer, seen)
+}
+
+// countAsRestored ends a pending restore whose backup is what the data has come from already. The store learns its present digest first.
+func (s step) countAsRestored(ctx context.Context) Facts {
+	store, err := s.Stores.Ready(ctx, s.placement().Store)
+	if err == nil {
+		err = store.NoteRestored(ctx, s.tenant(), s.request().Restore)
+	}
+	return Facts{WasRestored: err == nil, Verdict: plane.VerdictOf(err)}
 }
 
 // presentData is what the store in use says before a restore.
@@ -232,7 +272,7 @@ func (s step) plan(ctx context.Context, target catalog.Store, transfer plane.Tra
 }
 
 func revisionTooLow(target catalog.Store) plane.Verdict {
-	remedy := "Have its owner restore it from a snapshot of itself, with etcdutl's --bump-revision and --seen-compacted."
+	remedy := "Have its owner restore it from a snapshot of itself, with etcdutl's --bump-revision and --mark-compacted."
 	if target.Spec.Managed != nil {
 		remedy = "Have its owner give it a new value for the annotation " + hangarv1.RaiseRevisionAnnotation + ", which restarts its tenants."
 	}

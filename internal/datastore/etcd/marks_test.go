@@ -23,24 +23,24 @@ func TestAPlaceThatWasNotFilledToItsEndIsNotServed(t *testing.T) {
 		r.Expect(r.store.Holds(ctx, place.Tenant)).To(BeFalse(), name)
 	}
 
-	place.Restored = []string{"backup"}
 	r.Expect(r.store.Refill(ctx, login, "backup", func() error { return nil })).To(Succeed())
 	r.Expect(r.store.CatchUp(ctx, place)).To(Succeed())
 	r.Expect(r.store.Reclaim(ctx, place)).To(Succeed())
 	r.Expect(r.store.HasRestored(ctx, place.Tenant, "backup")).To(BeTrue())
 }
 
-func TestAStoreThatGoesBackBeforeARestoreDeniesIt(t *testing.T) {
+func TestOnlyItsHolderNotesARestoreOnAClaim(t *testing.T) {
 	r, ctx := start(t), t.Context()
 	place := tenant("a").Place(datastore.ForData)
+	r.Expect(r.store.NoteRestored(ctx, place.Tenant, "early")).To(HaveField("Reason", v1alpha2.ReasonDataMissing))
 	r.Expect(r.store.Claim(ctx, place)).To(Succeed())
-	r.Expect(r.store.SetBehind(ctx, 1)).To(Succeed())
+	stranger := place.Tenant
+	stranger.Key = []byte("another key")
+	r.Expect(r.store.NoteRestored(ctx, stranger, "theirs")).NotTo(Succeed())
+	r.Expect(r.store.NoteRestored(ctx, place.Tenant, "own")).To(Succeed())
 
-	place.Restored = []string{"backup"}
-	r.Expect(r.store.Reclaim(ctx, place)).To(HaveField("Reason", v1alpha2.ReasonWentBack))
-	r.Expect(r.store.CatchUp(ctx, place)).To(Succeed())
-	for range 2 {
-		r.Expect(r.store.Reclaim(ctx, place)).To(Succeed())
-		r.Expect(r.store.HasRestored(ctx, place.Tenant, "backup")).To(BeFalse())
+	r.Expect(r.store.Reclaim(ctx, place)).To(Succeed())
+	for digest, isNoted := range map[string]bool{"early": false, "theirs": false, "own": true} {
+		r.Expect(r.store.HasRestored(ctx, place.Tenant, digest)).To(Equal(isNoted), digest)
 	}
 }

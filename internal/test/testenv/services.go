@@ -46,6 +46,8 @@ type Server struct {
 	Rules string
 	// CertifiedHost is the one in its certificate, if that is not its own.
 	CertifiedHost string
+	// MayNotKill keeps MariaDB's administrator from ending others' sessions, as hosted servers do.
+	MayNotKill bool
 
 	*Process
 	dir     string
@@ -187,9 +189,13 @@ func (s *Server) startMariaDB(ctx context.Context) error {
 	if _, err := os.Stat(program); err != nil {
 		return ErrNotInstalled
 	}
+	rights := "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, CREATE USER, PROCESS"
+	if !s.MayNotKill {
+		rights += ", CONNECTION ADMIN"
+	}
 	if err := s.prepare(pki.Files{"init.sql": fmt.Appendf(nil, `CREATE USER IF NOT EXISTS '%s' IDENTIFIED BY '%s';
-GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, CREATE USER, PROCESS, CONNECTION ADMIN ON *.* TO '%[1]s' WITH GRANT OPTION;
-`, adminUser, adminPassword)}); err != nil {
+GRANT %s ON *.* TO '%[1]s' WITH GRANT OPTION;
+`, adminUser, adminPassword, rights)}); err != nil {
 		return err
 	}
 	data := "--datadir=" + s.path("data")
