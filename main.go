@@ -66,7 +66,7 @@ func runTrustd(ctx context.Context, arguments []string) error {
 }
 
 func runManager(ctx context.Context) error {
-	options := controllers.Options{Network: dial.System(), Now: time.Now}
+	options := controllers.Options{OwnNamespace: os.Getenv("POD_NAMESPACE"), Network: dial.System(), Now: time.Now}
 	options.Flags(flag.CommandLine)
 	var logging zap.Options
 	logging.BindFlags(flag.CommandLine)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"time"
 
@@ -57,7 +58,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/tunnel"
 )
 
-// Options configure a manager. Flags must be called, and sets all but Network and Now.
+// Options configure a manager. Flags must be called, and sets all but OwnNamespace, Network and Now.
 type Options struct {
 	LeaderElect             bool
 	LeaderElectionNamespace string
@@ -76,6 +77,8 @@ type Options struct {
 	KamajiProviderNamespace string
 	gates                   featuregate.MutableFeatureGate
 
+	// OwnNamespace is that of the manager's pod, and empty outside one.
+	OwnNamespace string
 	// Network reaches tenants and datastores.
 	Network dial.Network
 	Now     func() time.Time
@@ -142,7 +145,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	kinds := &kube.Kinds{Cache: mgr.GetCache()}
 	// Each SecretWatcher wakes one controller. This one is the control planes'.
 	secrets := kube.NewSecretWatcher(core.RESTClient())
-	keys := keyring.Keyring{Host: host, SecretWatcher: secrets}
+	keys := keyring.Keyring{Host: host, SecretWatcher: secrets, ManagerNamespace: options.OwnNamespace}
 	stores := catalog.New(host, kube.NewSecretWatcher(core.RESTClient()), mirror)
 	hosts := &hosting.Clusters{Host: host, SecretWatcher: secrets, Allow: options.gates.Enabled(gateHosting), AllowForeignSecret: options.gates.Enabled(gateForeignSecret)}
 
@@ -213,7 +216,7 @@ func controllerOptions(options Options) controller.Options {
 // ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod, only the flag names it.
 func ownImage(ctx context.Context, host kube.Host, options Options) (managed.OwnImage, error) {
 	image := managed.OwnImage{Name: options.SidecarImage}
-	key := client.ObjectKey{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
+	key := client.ObjectKey{Namespace: options.OwnNamespace, Name: os.Getenv("POD_NAME")}
 	if key.Name == "" {
 		return image, nil
 	}
@@ -249,8 +252,20 @@ func cacheOptions(options Options) (cache.Options, error) {
 	caches := cache.Options{ByObject: byObject, DefaultTransform: cache.TransformStripManagedFields()}
 	if options.Namespace != "" {
 		caches.DefaultNamespaces = map[string]cache.Config{options.Namespace: {}, hangarv1.StorageNamespace: {}}
+		cacheOwnSecretsToo(caches, options.OwnNamespace)
 	}
 	return caches, nil
+}
+
+// cacheOwnSecretsToo lets a manager that is kept to one namespace see the retained keys in its own, and no control plane there.
+func cacheOwnSecretsToo(caches cache.Options, ownNamespace string) {
+	for kind, settings := range caches.ByObject {
+		if _, isSecret := kind.(*corev1.Secret); isSecret && ownNamespace != "" {
+			settings.Namespaces = maps.Clone(caches.DefaultNamespaces)
+			settings.Namespaces[ownNamespace] = cache.Config{}
+			caches.ByObject[kind] = settings
+		}
+	}
 }
 
 // +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create

@@ -184,9 +184,13 @@ func TestAvailableFollowsAnEndpointThatHasAnswered(t *testing.T) {
 
 // retainedCopy is the copy of one of the site's Secrets, or nil.
 func retainedCopy(s *testenv.Site, original string) func() map[string][]byte {
+	return retainedCopyIn(s, hangarv1.StorageNamespace, original)
+}
+
+func retainedCopyIn(s *testenv.Site, namespace, original string) func() map[string][]byte {
 	return func() map[string][]byte {
 		var secrets corev1.SecretList
-		s.Expect(s.Client.List(s.T.Context(), &secrets, client.InNamespace(hangarv1.StorageNamespace))).To(Succeed())
+		s.Expect(s.Client.List(s.T.Context(), &secrets, client.InNamespace(namespace))).To(Succeed())
 		for _, secret := range secrets.Items {
 			if secret.Annotations[keyring.RetainedFrom] == s.Key(original).String() {
 				return secret.Data
@@ -246,6 +250,26 @@ func TestRetainedKeysAreSavedFirstAndOutliveAFailedReopening(t *testing.T) {
 	heir.Reconcile(1)
 	testenv.DeleteTenant(heir)
 	s.Expect(countKeys(s, admin, prefix)).To(BeZero(), "one that has served erases it, as its policy says")
+}
+
+func TestRetainedKeysOutliveTheSecretsOfTheStoresNamespace(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo")
+	tenant.Plane.Spec.DeletionPolicy = "Retain"
+	tenant.Apply().Serve()
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, v1alpha2.ReasonSettled)
+	mark(tenant)
+	testenv.DeleteTenant(tenant)
+	s.Expect(s.Client.DeleteAllOf(t.Context(), &corev1.Secret{}, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: "retained.keys"})).To(Succeed())
+	s.Expect(retainedCopy(s, "demo-hangar-keys")()).To(BeNil())
+
+	for _, suffix := range []string{"-ca", "-hangar-keys"} {
+		data := retainedCopyIn(s, testenv.ManagerNamespace, "demo"+suffix)()
+		s.Expect(data).NotTo(BeNil())
+		s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "heir" + suffix}, Data: data})
+	}
+	expectMarked(s.Draft("heir").Apply().Serve())
+	s.Eventually(retainedCopyIn(s, testenv.ManagerNamespace, "demo-hangar-keys")).Should(BeNil(), "the heir's policy is Delete")
 }
 
 func TestRetainHoldsADeletionWhoseKeysWereNeverCopied(t *testing.T) {

@@ -19,6 +19,8 @@ import (
 type Keyring struct {
 	Host          kube.Host
 	SecretWatcher *kube.SecretWatcher
+	// ManagerNamespace holds a second copy of retained keys. It is empty for a manager outside a pod.
+	ManagerNamespace string
 }
 
 // Open returns the control plane's keys, with the CA at the stage of rotation that the record has.

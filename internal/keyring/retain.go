@@ -30,6 +30,14 @@ type retainedCopy struct {
 	meta     metav1.ObjectMeta
 }
 
+// retainedNamespaces each get a copy. The data outlives the stores' namespace, so its keys must be in a second one too.
+func (k Keyring) retainedNamespaces() []string {
+	if k.ManagerNamespace == "" {
+		return []string{hangarv1.StorageNamespace}
+	}
+	return []string{hangarv1.StorageNamespace, k.ManagerNamespace}
+}
+
 // retainedCopies lists the copies that a control plane would have. There are none if its keys' Secret is missing.
 func (k Keyring) retainedCopies(ctx context.Context, id plane.Identity, record plane.Record) (copies []retainedCopy, err error) {
 	keys, err := k.SecretWatcher.Get(ctx, k.Host, id.Self(), id.Key(id.KeysSecret()))
@@ -40,17 +48,20 @@ func (k Keyring) retainedCopies(ctx context.Context, id plane.Identity, record p
 	if record.Talos.CA != "" {
 		originals["talos"] = id.TalosSecret()
 	}
-	for suffix, name := range originals {
-		copies = append(copies, retainedCopy{original: name, meta: metav1.ObjectMeta{
-			// The claim key is in the name, so that no one can touch another's copies by forging a storage id.
-			Namespace: hangarv1.StorageNamespace, Name: "retained-" + kube.Digest(keys.Data[claimKeyEntry]) + "-" + suffix,
-			Labels: map[string]string{plane.OwnerLabel: retainedOwner}, Annotations: map[string]string{RetainedFrom: id.Key(name).String()},
-		}})
+	// The claim key is in the name, so that no one can touch another's copies by forging a storage id.
+	prefix := "retained-" + kube.Digest(keys.Data[claimKeyEntry]) + "-"
+	for _, namespace := range k.retainedNamespaces() {
+		for suffix, name := range originals {
+			copies = append(copies, retainedCopy{original: name, meta: metav1.ObjectMeta{
+				Namespace: namespace, Name: prefix + suffix,
+				Labels: map[string]string{plane.OwnerLabel: retainedOwner}, Annotations: map[string]string{RetainedFrom: id.Key(name).String()},
+			}})
+		}
 	}
 	return copies, nil
 }
 
-// KeepCopies keeps copies of the keys beside the data. They are made long before a deletion, since a namespace's Secrets can go before any
+// KeepCopies keeps copies of the keys outside their namespace. They are made long before a deletion, since a namespace's Secrets can go before any
 // finalizer has run. Only a control plane that has its claim may replace a copy: any other may have borrowed the keys.
 func (k Keyring) KeepCopies(ctx context.Context, id plane.Identity, record plane.Record, mayReplace bool) error {
 	copies, err := k.retainedCopies(ctx, id, record)
@@ -99,9 +110,15 @@ func (k Keyring) RemoveCopies(ctx context.Context, id plane.Identity, record pla
 
 // HasCopy says whether the keys to the record's data have a copy. It needs none of the control plane's own Secrets.
 func (k Keyring) HasCopy(ctx context.Context, record plane.Record) (bool, error) {
-	var copies corev1.SecretList
-	if err := k.Host.Live.List(ctx, &copies, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: retainedOwner}); err != nil {
-		return false, fmt.Errorf("listing the retained keys: %w", err)
+	opensData := func(one corev1.Secret) bool { return string(one.Data[storageIDEntry]) == record.Storage }
+	for _, namespace := range k.retainedNamespaces() {
+		var copies corev1.SecretList
+		if err := k.Host.Live.List(ctx, &copies, client.InNamespace(namespace), client.MatchingLabels{plane.OwnerLabel: retainedOwner}); err != nil {
+			return false, fmt.Errorf("listing the retained keys in %s: %w", namespace, err)
+		}
+		if slices.ContainsFunc(copies.Items, opensData) {
+			return true, nil
+		}
 	}
-	return slices.ContainsFunc(copies.Items, func(one corev1.Secret) bool { return string(one.Data[storageIDEntry]) == record.Storage }), nil
+	return false, nil
 }

@@ -45,6 +45,9 @@ type Site struct {
 	requests []string
 }
 
+// ManagerNamespace is where the shipped manifests put the manager.
+const ManagerNamespace = "hangar-system"
+
 // NewSite makes a namespace that enforces the restricted Pod Security level, and starts a manager for it with those flags.
 func (e *Environment) NewSite(t *testing.T, flags ...string) *Site {
 	t.Helper()
@@ -70,7 +73,7 @@ func (s *Site) Twin() *Site {
 func (s *Site) StartManager(flags ...string) {
 	s.T.Helper()
 	s.StopManager()
-	options := controllers.Options{Network: s.Network, Now: s.Now}
+	options := controllers.Options{OwnNamespace: ManagerNamespace, Network: s.Network, Now: s.Now}
 	set := flag.NewFlagSet("hangar", flag.ContinueOnError)
 	options.Flags(set)
 	s.Expect(set.Parse(append([]string{"--namespace=" + s.Namespace, "--metrics-bind-address=0", "--health-probe-bind-address=0", "--sidecar-image=" + OwnImage}, flags...))).To(gomega.Succeed())
