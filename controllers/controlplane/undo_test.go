@@ -16,6 +16,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -77,6 +78,32 @@ func TestARestoreCanBeUndoneAndSaysWhoseDataIsThere(t *testing.T) {
 	s.Advance(time.Second)
 	restoreAs(tenant, v1alpha2.Restore{BackupName: saved + "#2"})
 	tenant.Ride()
+	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
+}
+
+func TestOlderKeysDoNotVouchForARestoreThatWasReplaced(t *testing.T) {
+	tenant, _, first := backedUpTenant(t)
+	s := tenant.Site
+	restoreFrom(tenant, first)
+	tenant.Ride()
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
+	olderKeys := tenant.Secret(tenant.Plane.Name + "-hangar-keys")
+	second := v1alpha2.Restore{BackupName: tenant.Current().Status.Storage.SafetyBackupName}
+	s.Advance(time.Second)
+	restoreAs(tenant, second)
+	tenant.Ride()
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
+
+	t.Log("The keys and the spec come back from a backup of the management cluster.")
+	s.StopManager()
+	testenv.Edit(s, tenant.Secret(olderKeys.Name), func(keys *corev1.Secret) { keys.Data = olderKeys.Data })
+	restoreFrom(tenant, first)
+	s.StartManager()
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonRestoredBefore)
+
+	t.Log("The later restore stands, with neither the file nor the undo of the earlier one.")
+	restoreAs(tenant, second)
+	s.Expect(tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)).NotTo(Or(ContainSubstring(first.URL), ContainSubstring("undo")))
 	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
 }
 
@@ -209,6 +236,8 @@ func TestARestoreThatItsStoreHasUndoneIsNeverSaidToStand(t *testing.T) {
 	t.Log("A migration takes along that it was undone.")
 	target, targetAdmin := testenv.ExternalEtcd(s, &testenv.Server{})
 	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+target.Name+`"}}`)
+	tenant.AwaitReplicas(0)
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, metav1.ConditionUnknown, v1alpha2.ReasonEarlierStage)
 	tenant.Ride()
 	s.Eventually(func() int64 { return countKeys(s, admin, dataPrefix(tenant)) }).Should(BeZero())
 	tenant.Reconcile(1)

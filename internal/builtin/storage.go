@@ -64,8 +64,6 @@ type Claim struct {
 	Attempts   readiness.Attempts
 	// Hold keeps the pods down, since those that run must not go on with this data. Its state is Unknown if nothing does.
 	Hold plane.Verdict
-	// Undone is a stall if the store no longer holds what spec.restore has brought. Its state is Unknown otherwise.
-	Undone plane.Verdict
 }
 
 // ClaimStorage gets the tenant its place and its login, unless a transfer needs it locked out.
@@ -95,35 +93,11 @@ func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) 
 	if reason := claim.Verdict.Reason; reason == v1alpha2.ReasonWentBack || reason == v1alpha2.ReasonHeldElsewhere {
 		claim.Hold = claim.Verdict
 	}
-	if in.Data.Restore.IsDone() {
-		claim.Undone = e.checkRestoreStands(ctx, scope, in, claim)
-	}
 	// A full store explains a failed write.
 	if claim.IsGranted || claim.Verdict.State == plane.Retrying {
 		claim.Verdict = e.Stores.WithSpace(ctx, name, claim.Verdict)
 	}
 	return claim
-}
-
-// checkRestoreStands asks the store whether its data has come from the backup that the placement counts as restored.
-func (e *Engine) checkRestoreStands(ctx context.Context, scope Scope, in ClaimInputs, claim Claim) plane.Verdict {
-	if claim.Verdict.Reason == v1alpha2.ReasonDataMissing {
-		return plane.Stall(v1alpha2.ReasonDataMissing, "The backup in spec.restore was restored, and DataStore %s no longer holds that data. %s", in.Data.Placement.Store, storage.HowToRestoreAgain)
-	}
-	if !claim.IsGranted {
-		return plane.Verdict{}
-	}
-	store, err := e.Stores.Ready(ctx, in.Data.Placement.Store)
-	if err != nil {
-		return plane.Verdict{} // it has just granted the claim, and the next pass reports its trouble
-	}
-	keys := in.Keys.Keys
-	keys.Placement = *in.Data.Placement
-	stands, err := store.HasRestored(ctx, keys.Tenant(scope.Spec.Identity), in.Data.Restored)
-	if stands || err != nil {
-		return plane.VerdictOf(err)
-	}
-	return plane.Stall(v1alpha2.ReasonRestoredBefore, "The backup in spec.restore was restored, and the data has since gone back to an earlier time. "+storage.HowToRestoreAgain)
 }
 
 func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connection datastore.Connection, err error) {

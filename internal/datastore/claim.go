@@ -147,12 +147,13 @@ func mayTake(r request, have claim, home types.UID) error {
 	return nil
 }
 
-// addRestored adds the digest of a backup, unless it is empty.
+// addRestored makes the digest of a backup the last, unless it is empty.
 func (c *claim) addRestored(digest string) {
-	all := strings.Fields(c.Restored)
-	if digest != "" && !slices.Contains(all, digest) {
-		all = append(all, digest)
+	if digest == "" {
+		return
 	}
+	others := slices.DeleteFunc(strings.Fields(c.Restored), func(other string) bool { return other == digest })
+	all := slices.Concat(others, []string{digest})
 	c.Restored = strings.Join(all[max(0, len(all)-mostRestored):], " ")
 }
 

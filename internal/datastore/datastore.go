@@ -65,8 +65,8 @@ type Claims interface {
 
 	// Holds says whether the tenant has its place.
 	Holds(ctx context.Context, tenant Tenant) (bool, error)
-	// HasRestored says whether the tenant's place has been given that backup, which a record that is itself restored may not know.
-	HasRestored(ctx context.Context, tenant Tenant, digest string) (bool, error)
+	// Restores lists the backups that the tenant's place has been given, which keys that are themselves restored may not know. A fenced place lists none.
+	Restores(ctx context.Context, tenant Tenant) (Restores, error)
 	// NoteRestored adds another digest for the backup that the data has come from.
 	NoteRestored(ctx context.Context, tenant Tenant, digest string) error
 	// Drop erases the place that the tenant no longer uses, or that its transfer had begun to fill.
@@ -93,6 +93,12 @@ type Marks interface {
 	// SetBehind refuses every tenant its place, until CatchUp finds the revision past the floor.
 	SetBehind(ctx context.Context, floor int64) error
 }
+
+// Restores are the digests of backups, oldest first.
+type Restores []string
+
+// EndWith says whether that backup is the one that the data has come from.
+func (r Restores) EndWith(digest string) bool { return len(r) > 0 && r[len(r)-1] == digest }
 
 // A Mark is what a store knows of the DataStore objects that have tended it.
 type Mark struct {

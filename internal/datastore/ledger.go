@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -247,13 +246,15 @@ func (l *Ledger) Holds(ctx context.Context, tenant Tenant) (holds bool, err erro
 	return holds, err
 }
 
-// HasRestored implements Claims.
-func (l *Ledger) HasRestored(ctx context.Context, tenant Tenant, digest string) (has bool, err error) {
+// Restores implements Claims.
+func (l *Ledger) Restores(ctx context.Context, tenant Tenant) (restores Restores, err error) {
 	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {
-		has = have.Holder == holderOf(tenant) && !have.Fenced && slices.Contains(strings.Fields(have.Restored), digest)
+		if have.Holder == holderOf(tenant) && !have.Fenced {
+			restores = strings.Fields(have.Restored)
+		}
 		return nil
 	})
-	return has, err
+	return restores, err
 }
 
 // NoteRestored implements Claims.

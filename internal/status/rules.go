@@ -69,7 +69,7 @@ func restored(s spec, r Results) value {
 	switch {
 	case s.Restore == nil:
 		return absent
-	case r.Storage.Restore.State != plane.Unknown:
+	case r.Storage.Restore != plane.Verdict{}:
 		return trueIfDone(r.Storage.Restore)
 	default:
 		return trueIfDone(cmp.Or(r.Storage.Verdict, notYet("The spec and the keys have to be in order first.")))

@@ -76,8 +76,10 @@ type Facts struct {
 
 	// IsUnused is true if the place in use has never been claimed, so that there is nothing to take along.
 	IsUnused bool
-	// WasRestored is true if the data has come from the pending backup already.
+	// WasRestored is true if the store knows that the pending backup has been restored, so the placement is older than the data.
 	WasRestored bool
+	// IsLastFile is true if the pending backup is the file that the data has come from, under another name.
+	IsLastFile bool
 	// Erased are leftovers that have just gone.
 	Erased []plane.Leftover
 	// Plan is the transfer to begin. Its ID is empty if there is none yet.
@@ -160,6 +162,11 @@ func nextAtRest(p plane.Placement, r Request, f Facts) plane.Placement {
 	case !maps.Equal(p.Overrides, r.Overrides) && len(r.checkOverrides(p)) == 0:
 		return withOverrides(p, r.Overrides)
 	case f.WasRestored:
+		// These two are of an earlier restore, and that one's undo would go back too far.
+		p.LastRestore = plane.RestoredFile{}
+		p.SafetyBackup = ""
+		return withRestored(p, r.Restore)
+	case f.IsLastFile:
 		return withRestored(p, r.Restore)
 	case f.Plan.ID != "":
 		p.Transfer = f.Plan

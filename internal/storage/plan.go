@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,7 +58,7 @@ func (s step) planMigration(ctx context.Context) Facts {
 	return s.plan(ctx, target, plane.Transfer{EarlierRestore: standing}, watermark{revision: max(revision, 1)})
 }
 
-// standingRestore is the digest of the last backup that was restored. It is empty if there is none, or if the store has gone back to before it.
+// standingRestore is the digest of the last backup that was restored. It is empty if there is none, or if the data has since come from another, or gone back to before it.
 func (s step) standingRestore(ctx context.Context) (string, error) {
 	restored := s.placement().Restored
 	if len(restored) == 0 {
@@ -68,8 +69,8 @@ func (s step) standingRestore(ctx context.Context) (string, error) {
 		return "", err
 	}
 	last := restored[len(restored)-1]
-	stands, err := store.HasRestored(ctx, s.tenant(), last)
-	if !stands {
+	restores, err := store.Restores(ctx, s.tenant())
+	if !restores.EndWith(last) {
 		return "", err
 	}
 	return last, nil
@@ -106,8 +107,11 @@ func (s step) planRestore(ctx context.Context) Facts {
 	if err != nil {
 		return Facts{Verdict: plane.VerdictOf(err)}
 	}
+	if present.restoreStands {
+		err = s.noteRestored(ctx)
+	}
 	if present.wasRestored {
-		return s.countAsRestored(ctx)
+		return Facts{WasRestored: err == nil, Verdict: plane.VerdictOf(err)}
 	}
 	verified, err := s.verify(ctx, s.Inputs, s.placement().Schema)
 	if err != nil {
@@ -125,7 +129,8 @@ func (s step) planRestore(ctx context.Context) Facts {
 			return Facts{Verdict: plane.VerdictOf(err)}
 		}
 		if standing != "" {
-			return s.countAsRestored(ctx)
+			err := s.noteRestored(ctx)
+			return Facts{IsLastFile: err == nil, Verdict: plane.VerdictOf(err)}
 		}
 	}
 	if !verified.OwnEncryption {
@@ -154,13 +159,13 @@ func (s step) planRestore(ctx context.Context) Facts {
 	return s.plan(ctx, target, transfer, seen)
 }
 
-// countAsRestored ends a pending restore whose backup is what the data has come from already. The store learns its present digest first.
-func (s step) countAsRestored(ctx context.Context) Facts {
+// noteRestored tells the store the present digest of the backup that its data has come from.
+func (s step) noteRestored(ctx context.Context) error {
 	store, err := s.Stores.Ready(ctx, s.placement().Store)
-	if err == nil {
-		err = store.NoteRestored(ctx, s.tenant(), s.request().Restore)
+	if err != nil {
+		return err
 	}
-	return Facts{WasRestored: err == nil, Verdict: plane.VerdictOf(err)}
+	return store.NoteRestored(ctx, s.tenant(), s.request().Restore)
 }
 
 // presentData is what the store in use says before a restore.
@@ -169,6 +174,8 @@ type presentData struct {
 	store *catalog.Store
 	// wasRestored is true if that place has been given the pending backup. Keys that come from a backup of the management cluster may not know.
 	wasRestored bool
+	// restoreStands is true if, besides, no other backup has followed it.
+	restoreStands bool
 }
 
 // presentData asks the store in use. One that is down may come back, and its data would then be erased unsaved.
@@ -203,10 +210,13 @@ func (s step) askStoreInUse(ctx context.Context) (present presentData, err error
 	if err != nil {
 		return present, err
 	}
+	restores, err := store.Restores(ctx, s.tenant())
+	if err != nil {
+		return present, err
+	}
 	for _, digest := range digestsOf(s.Spec.Restore) {
-		present.wasRestored, err = store.HasRestored(ctx, s.tenant(), digest)
-		if present.wasRestored || err != nil {
-			return present, err
+		if slices.Contains(restores, digest) {
+			return presentData{wasRestored: true, restoreStands: restores.EndWith(digest)}, nil
 		}
 	}
 	holds, err := store.Holds(ctx, s.tenant())

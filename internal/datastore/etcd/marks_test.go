@@ -26,7 +26,7 @@ func TestAPlaceThatWasNotFilledToItsEndIsNotServed(t *testing.T) {
 	r.Expect(r.store.Refill(ctx, login, "backup", func() error { return nil })).To(Succeed())
 	r.Expect(r.store.CatchUp(ctx, place)).To(Succeed())
 	r.Expect(r.store.Reclaim(ctx, place)).To(Succeed())
-	r.Expect(r.store.HasRestored(ctx, place.Tenant, "backup")).To(BeTrue())
+	r.Expect(r.store.Restores(ctx, place.Tenant)).To(HaveExactElements("backup"))
 }
 
 func TestOnlyItsHolderNotesARestoreOnAClaim(t *testing.T) {
@@ -40,7 +40,5 @@ func TestOnlyItsHolderNotesARestoreOnAClaim(t *testing.T) {
 	r.Expect(r.store.NoteRestored(ctx, place.Tenant, "own")).To(Succeed())
 
 	r.Expect(r.store.Reclaim(ctx, place)).To(Succeed())
-	for digest, isNoted := range map[string]bool{"early": false, "theirs": false, "own": true} {
-		r.Expect(r.store.HasRestored(ctx, place.Tenant, digest)).To(Equal(isNoted), digest)
-	}
+	r.Expect(r.store.Restores(ctx, place.Tenant)).To(HaveExactElements("own"))
 }
