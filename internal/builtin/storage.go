@@ -137,6 +137,12 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 			return connection, err
 		}
 	}
+	// While a cluster sleeps, its database may be half loaded.
+	if hasData && in.Replicas.Count > 0 {
+		if err := store.FollowRevision(ctx, tenant, scope.Now); err != nil {
+			return connection, err
+		}
+	}
 	if hasData && in.isStartingFromRest() {
 		leaseStore, isElsewhere := overrides["coordination.k8s.io/leases"]
 		if !isElsewhere {

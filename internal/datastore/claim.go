@@ -45,6 +45,9 @@ type claim struct {
 	IsInherited bool `json:"inherited,omitempty"`
 	// Floor is set when the store has gone back in time. It is the revision to be passed before the tenant's pods may log in again.
 	Floor int64 `json:"floor,omitempty"`
+	// Reached is the highest revision that a place with one of its own was seen at, and Filled the one at which the last copy into it ended.
+	Reached int64 `json:"reached,omitempty"`
+	Filled  int64 `json:"filled,omitempty"`
 	// IsPartial is true while the keys are being replaced, so that a snapshot from that time does not pass for the data.
 	IsPartial bool `json:"partial,omitempty"`
 }
@@ -78,6 +81,7 @@ func (r request) claim(have claim, home types.UID) claim {
 		Stage: granted, Fenced: r.fence != "", Purpose: r.Purpose, Home: home,
 		IsInherited: !r.HasServed && (have.IsInherited || isFormerOwners),
 		Floor:       have.Floor, IsPartial: have.IsPartial, Restored: have.Restored,
+		Reached: have.Reached, Filled: have.Filled,
 	}
 }
 
@@ -141,8 +145,7 @@ func mayTake(r request, have claim, home types.UID) error {
 	case have.Stage == erasing:
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s is being erased, because its control plane was deleted.", r.Schema)
 	case have.Floor != 0 && !r.mayBeBehind:
-		return plane.Wait(v1alpha2.ReasonWentBack, "The store's revision has been raised, because its data has gone back in time or its owner asked for that. "+
-			"The pods stop, and then start again, so that every watcher lists anew.")
+		return wentBack()
 	}
 	return nil
 }

@@ -40,6 +40,8 @@ type Backend interface {
 	Grant(ctx context.Context, login Login) error
 	// IsRevisionShared is true if all tenants have one revision, and false if each has its own.
 	IsRevisionShared() bool
+	// OwnRevision is the tenant's revision. It is zero if that is shared, or if the tenant has never started.
+	OwnRevision(ctx context.Context, login Login) (int64, error)
 	// Pass succeeds once the revision that a fenced login sees is past the floor. It raises one that is the tenant's own, and keeps the data.
 	Pass(ctx context.Context, login Login, floor int64) error
 	// Erase removes the login, then the data, then the claim.
@@ -104,11 +106,17 @@ func (l *Ledger) Refill(ctx context.Context, login Login, restore string, work f
 	if err := work(); err != nil {
 		return err
 	}
+	filled, err := l.backend.OwnRevision(ctx, login)
+	if err != nil {
+		return err
+	}
 	return l.with(ctx, login.Schema, func(ctx context.Context, entry Entry, held claim) error {
 		if held.Floor != floor || !held.IsPartial {
 			return plane.Retry(v1alpha2.ReasonWentBack, "The store was raised, or went back in time, during the copy.")
 		}
 		held.IsPartial = false
+		held.Filled = filled
+		held.Reached = max(held.Reached, filled)
 		held.addRestored(restore)
 		_, err := l.write(ctx, entry, held)
 		return err

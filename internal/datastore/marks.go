@@ -117,6 +117,48 @@ func (l *Ledger) setFloor(ctx context.Context, entry Entry, held claim, floor in
 	return err
 }
 
+// FollowRevision implements Marks. An SQL tenant's database can be put back alone, which leaves the store's mark as it is.
+func (l *Ledger) FollowRevision(ctx context.Context, tenant Tenant, now time.Time) error {
+	revision, err := l.backend.OwnRevision(ctx, tenant.Login())
+	if revision == 0 || err != nil {
+		return err
+	}
+	return l.with(ctx, tenant.Schema, func(ctx context.Context, entry Entry, held claim) error {
+		if held.Holder != holderOf(tenant) {
+			return Missing(tenant)
+		}
+		followed := held.following(revision, now)
+		if followed != held {
+			if _, err := l.write(ctx, entry, followed); err != nil {
+				return err
+			}
+		}
+		if followed.Floor != 0 {
+			return wentBack()
+		}
+		return nil
+	})
+}
+
+// following is the claim once its place has been seen at that revision.
+func (c claim) following(revision int64, now time.Time) claim {
+	if revision >= c.Reached {
+		c.Reached = revision
+		return c
+	}
+	c.Floor = max(RevisionAt(now), c.Reached+LeastMargin)
+	if revision < c.Filled { // the data is from before the last restore
+		c.Restored = ""
+	}
+	return c
+}
+
+// wentBack is the verdict on a claim that has a floor.
+func wentBack() plane.Verdict {
+	return plane.Wait(v1alpha2.ReasonWentBack, "The store's revision has been raised, because its data has gone back in time or its owner asked for that. "+
+		"The pods stop, and then start again, so that every watcher lists anew.")
+}
+
 // CatchUp implements Claims. It leaves the fence up, for the next Claim to take down.
 func (l *Ledger) CatchUp(ctx context.Context, place Place) error {
 	login := Login{Tenant: place.Tenant, Fence: rand.Text()}

@@ -140,6 +140,8 @@ func (b backend) Grant(ctx context.Context, login datastore.Login) error {
 
 func (b backend) IsRevisionShared() bool { return true }
 
+func (b backend) OwnRevision(context.Context, datastore.Login) (int64, error) { return 0, nil }
+
 // Pass raises nothing: that is up to the store's controller.
 func (b backend) Pass(ctx context.Context, login datastore.Login, floor int64) error {
 	revision, err := b.Revision(ctx, login.Tenant)

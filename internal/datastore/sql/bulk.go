@@ -104,6 +104,10 @@ func (s *Store) raise(ctx context.Context, tenant datastore.Login, floor int64, 
 
 func (b backend) IsRevisionShared() bool { return false }
 
+func (b backend) OwnRevision(ctx context.Context, tenant datastore.Login) (int64, error) {
+	return b.revisionAs(ctx, tenant)
+}
+
 // Pass implements datastore.Backend. A tenant that has never started has no table, and no watcher.
 func (b backend) Pass(ctx context.Context, tenant datastore.Login, floor int64) error {
 	revision, err := b.revisionAs(ctx, tenant)

@@ -1,0 +1,78 @@
+package controlplane_test
+
+import (
+	"fmt"
+	"strconv"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
+)
+
+func TestOneTenantsDatabaseThatIsPutBackIsRaised(t *testing.T) {
+	// Each puts the table back with its counter, as loading a dump does.
+	for driver, sql := range map[hangarv1.Driver]struct{ dump, load []string }{
+		hangarv1.DriverPostgreSQL: {
+			dump: []string{"CREATE TABLE dump AS SELECT * FROM kine"},
+			load: []string{"TRUNCATE kine", "INSERT INTO kine SELECT * FROM dump", "SELECT setval(pg_get_serial_sequence('kine', 'id'), (SELECT MAX(id) FROM kine))"},
+		},
+		hangarv1.DriverMySQL: {
+			dump: []string{"CREATE TABLE dump LIKE kine", "INSERT INTO dump SELECT * FROM kine"},
+			load: []string{"TRUNCATE kine", "INSERT INTO kine SELECT * FROM dump"},
+		},
+	} {
+		t.Run(string(driver), func(t *testing.T) {
+			s, server := env.NewSite(t), &testenv.Server{}
+			_, destination := s.ObjectStore()
+			store := s.Database(server, driver)
+			s.Create(store)
+			tenant := testenv.DraftOn(s, "demo", store)
+			tenant.Plane.Spec.DataStoreSchema = "demo"
+			tenant.Apply().Serve()
+			run := func(statements ...string) {
+				db := connectAs(tenant, server)("demo")
+				for _, statement := range statements {
+					must(db.ExecContext(t.Context(), statement))
+				}
+				s.Expect(db.Close()).To(Succeed())
+			}
+			create := func(name string) (revision int) {
+				s.Expect(tenant.Admin().Create(t.Context(), configMap(name))).To(Succeed())
+				return must(strconv.Atoi(testenv.InTenant(tenant, "default", name, &corev1.ConfigMap{}).ResourceVersion))
+			}
+			goBack := func() {
+				t.Helper()
+				seen := 0
+				for i := range 50 {
+					seen = create(fmt.Sprint("lost-", i))
+				}
+				tenant.Reconcile(2)
+				s.Patch(tenant.Plane, `{"spec": {"replicas": 0}}`)
+				tenant.AwaitReplicas(0)
+				tenant.StopPod()
+				run(sql.load...)
+				s.Patch(tenant.Plane, `{"spec": {"replicas": 1}}`)
+				tenant.AwaitReplicas(1)
+				tenant.RunPod()
+				expectMarked(tenant)
+				s.Expect(hasConfigMap(tenant, "lost-0")).To(BeFalse())
+				s.Expect(create("later")).To(BeNumerically(">", seen))
+			}
+			mark(tenant)
+			testenv.BackUp(tenant, "first", destination)
+			run(sql.dump...)
+			goBack()
+
+			t.Log("A restore does not stand once the database is from before it.")
+			restoreAs(tenant, v1alpha2.Restore{BackupName: "first"})
+			tenant.Ride()
+			tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
+			goBack()
+			tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonRestoredBefore)
+		})
+	}
+}
