@@ -91,22 +91,22 @@ func (s shelf) prune(keep int, room int64, needed string) error {
 const undoFor = 7 * 24 * time.Hour
 
 // byValue sorts the names, which come newest first, into the order in which they may go. The valued ones go only for room.
-// Those are the ones that undo a recent rebuild, then the newest, and last of all the one that a rebuild needs.
+// Of those, the newest goes first, since the room is for one that takes its place. Then go the ones that undo a recent rebuild, and last the one that a rebuild needs.
 func byValue(names []string, needed string, now time.Time) (ordinary, valued []string) {
+	var newest, undos, neededOnes []string
 	for _, name := range slices.Backward(names) {
-		undoesRecentRebuild := strings.HasSuffix(name, beforeRebuild) && now.Sub(TakenAt(name)) < undoFor
 		switch {
 		case name == needed:
-		case undoesRecentRebuild || name == names[0]:
-			valued = append(valued, name)
+			neededOnes = append(neededOnes, name)
+		case strings.HasSuffix(name, beforeRebuild) && now.Sub(TakenAt(name)) < undoFor:
+			undos = append(undos, name)
+		case name == names[0]:
+			newest = append(newest, name)
 		default:
 			ordinary = append(ordinary, name)
 		}
 	}
-	if slices.Contains(names, needed) {
-		valued = append(valued, needed)
-	}
-	return ordinary, valued
+	return ordinary, slices.Concat(newest, undos, neededOnes)
 }
 
 func (s shelf) freeBytes() (int64, error) {

@@ -23,7 +23,7 @@ func TestWhichSnapshotsGo(t *testing.T) {
 		"all fit":                            {keep: 6, want: all},
 		"each recent rebuild can be undone":  {keep: 2, want: []string{newest, undo, earlierUndo}},
 		"the needed one stays besides":       {keep: 2, needed: oldest, want: []string{newest, undo, earlierUndo, oldest}},
-		"without room, the newest stays":     {keep: 5, room: math.MaxInt64, want: []string{newest}},
+		"without room, the last undo stays":  {keep: 5, room: math.MaxInt64, want: []string{undo}},
 		"without room, the needed one stays": {keep: 5, room: math.MaxInt64, needed: oldest, want: []string{oldest}},
 	} {
 		g, s := NewWithT(t), shelf(t.TempDir())
