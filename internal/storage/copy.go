@@ -94,20 +94,21 @@ func (s step) prepareTarget(ctx context.Context) error {
 	return empty(ctx, store, login, transfer.Floor)
 }
 
-// recheckBackup shows that the backup is still the one that was verified, and still fits. It then fences the place in use, and returns the fence's login.
-// It stalls if the backup has gone, has changed, cannot be reached or no longer fits, which ends the transfer.
-func (s step) recheckBackup(ctx context.Context, from backup.Location) (datastore.Login, error) {
-	var data bulk
-	err := s.readVerified(ctx, from, func(record datastore.Record) error {
+// rereadBackup shows that the backup is still the one that was verified, and returns its size.
+// It stalls if the backup has gone, has changed or cannot be reached, which ends the transfer.
+func (s step) rereadBackup(ctx context.Context, from backup.Location) (data bulk, err error) {
+	err = s.readVerified(ctx, from, func(record datastore.Record) error {
 		data.add(record)
 		return nil
 	})
 	if err != nil {
-		return datastore.Login{}, plane.Stall(v1alpha2.ReasonBackupRefused, "The backup cannot be read as it was verified. %s", plane.VerdictOf(err).Message)
+		return data, plane.Stall(v1alpha2.ReasonBackupRefused, "The backup cannot be read as it was verified. %s", plane.VerdictOf(err).Message)
 	}
-	if err := s.recheckFit(ctx, data); err != nil {
-		return datastore.Login{}, err
-	}
+	return data, nil
+}
+
+// fenceInUse locks the pods out of the place whose data a restore replaces.
+func (s step) fenceInUse(ctx context.Context) (datastore.Login, error) {
 	store, err := s.storeInUse(ctx)
 	if err != nil {
 		return datastore.Login{}, err

@@ -61,11 +61,19 @@ func (s step) recheck(ctx context.Context) Facts {
 		return Facts{Verdict: verdict, HasFailed: plane.Unexpected(verdict) == nil}
 	}
 	checking := s.Tasks.Run(s.Spec.Self(), s.taskOf(v1alpha2.TransferRechecking, s.inputsOf(from), func(ctx context.Context, progress *task.Progress) (outcome Outcome, err error) {
-		login, err := s.recheckBackup(ctx, from)
-		if err == nil {
-			outcome.SafetyBackup, err = s.saveFirst(ctx, safety, login, progress)
+		data, err := s.rereadBackup(ctx, from)
+		if err != nil {
+			return outcome, err
 		}
-		return outcome, err
+		login, err := s.fenceInUse(ctx)
+		if err != nil {
+			return outcome, err
+		}
+		outcome.SafetyBackup, err = s.saveFirst(ctx, safety, login, progress)
+		if err != nil {
+			return outcome, err
+		}
+		return outcome, s.recheckFit(ctx, data)
 	}))
 	facts := s.factsOf(checking, "The API is down. The backup is being read once more, and the present data is being saved. It has not been touched.")
 	facts.SafetyBackup = checking.Result.SafetyBackup

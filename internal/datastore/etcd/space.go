@@ -61,12 +61,17 @@ func (s *Store) memberSpace(ctx context.Context, endpoint string) (Space, error)
 	return Space{Size: status.DbSize, InUse: status.DbSizeInUse, Quota: status.DbSizeQuota, Revision: status.Header.Revision, Alarm: alarm}, nil
 }
 
-// Space asks one member. The quota is zero for etcd 3.5, which does not tell it.
+// Space asks the first member that answers. The quota is zero for etcd 3.5, which does not tell it.
 func (s *Store) Space(ctx context.Context) (space Space, err error) {
-	err = s.attempt(ctx, func(ctx context.Context) (err error) {
-		space, err = s.memberSpace(ctx, s.endpoints[0])
-		return err
-	})
+	for _, endpoint := range s.endpoints {
+		err = s.attempt(ctx, func(ctx context.Context) (err error) {
+			space, err = s.memberSpace(ctx, endpoint)
+			return err
+		})
+		if err == nil {
+			break
+		}
+	}
 	return space, err
 }
 

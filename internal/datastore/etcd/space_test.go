@@ -24,6 +24,15 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func TestSpaceIsKnownWhileTheFirstMemberIsDown(t *testing.T) {
+	r := start(t)
+	down := plane.Endpoint{Host: "127.0.0.1", Port: int32(testenv.FreePort())}
+	r.access.Endpoints = append([]plane.Endpoint{down}, r.access.Endpoints...)
+	store := must(etcd.Open(r.network, r.access, noOwners{}, false))
+	t.Cleanup(func() { _ = store.Close() })
+	r.Expect(store.Space(t.Context())).To(HaveField("Quota", BeNumerically(">", 0)))
+}
+
 func TestFullStoreTakesWritesAgainOnceItsDataIsDeleted(t *testing.T) {
 	g, ctx, network := NewWithT(t), t.Context(), &testenv.Loopback{}
 	g.SetDefaultEventuallyTimeout(testenv.Patience)
