@@ -168,7 +168,7 @@ func (e Etcd) Snapshots(ctx context.Context, h kube.Host, spec hangarv1.ManagedE
 	if !slices.ContainsFunc(pods, kube.IsReady) {
 		trouble, _ := kube.PodTrouble(pods)
 		if trouble.Reason == v1alpha2.ReasonPodUnschedulable {
-			trouble.Message += fmt.Sprintf(" If its volume was on a node that is lost, delete the PersistentVolume of the claim %s, then that claim and the pod.", e.Key(e.snapshotVolume()))
+			trouble.Message += fmt.Sprintf(" If its volume was on a node that is lost, delete the PersistentVolume of the claim %s with --wait=false, then that claim and the pod.", e.Key(e.snapshotVolume()))
 		}
 		return Snapshots{Verdict: cmp.Or(trouble, plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for the pod of Deployment %s.", e.Key(e.KeeperName())))}
 	}
