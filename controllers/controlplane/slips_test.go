@@ -258,6 +258,10 @@ func TestRetainedKeysOutliveTheSecretsOfTheStoresNamespace(t *testing.T) {
 	tenant.Plane.Spec.DeletionPolicy = "Retain"
 	tenant.Apply().Serve()
 	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, v1alpha2.ReasonSettled)
+	s.StartManager()
+	failed := s.FailedPasses()
+	tenant.Reconcile(2)
+	s.Expect(s.FailedPasses()).To(Equal(failed), "a copy is not taken for a control plane's Secret")
 	mark(tenant)
 	testenv.DeleteTenant(tenant)
 	s.Expect(s.Client.DeleteAllOf(t.Context(), &corev1.Secret{}, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: "retained.keys"})).To(Succeed())

@@ -38,6 +38,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kamaji"
+	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pacing"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -251,10 +252,11 @@ func request(namespace, name string) []reconcile.Request {
 }
 
 func byOwnerLabel(_ context.Context, object client.Object) []reconcile.Request {
-	if object.GetNamespace() == hangarv1.StorageNamespace || object.GetLabels()[plane.OwnerLabel] == "" {
+	owner := object.GetLabels()[plane.OwnerLabel]
+	if owner == "" || owner == keyring.RetainedOwner || object.GetNamespace() == hangarv1.StorageNamespace {
 		return nil
 	}
-	return request(object.GetNamespace(), object.GetLabels()[plane.OwnerLabel])
+	return request(object.GetNamespace(), owner)
 }
 
 func byControlPlaneRef(_ context.Context, object client.Object) []reconcile.Request {

@@ -21,8 +21,8 @@ import (
 // RetainedFrom marks a copy of a key's Secret with the namespace and name of the original.
 const RetainedFrom = "hangar.cluster.x-k8s.io/retained-from"
 
-// retainedOwner cannot be a DataStore's name, and stays the same through a migration.
-const retainedOwner = "retained.keys"
+// RetainedOwner is the owner label of a copy. It cannot be a DataStore's name, and stays the same through a migration.
+const RetainedOwner = "retained.keys"
 
 // A retainedCopy is one of a control plane's Secrets, and the place of its copy.
 type retainedCopy struct {
@@ -54,7 +54,7 @@ func (k Keyring) retainedCopies(ctx context.Context, id plane.Identity, record p
 		for suffix, name := range originals {
 			copies = append(copies, retainedCopy{original: name, meta: metav1.ObjectMeta{
 				Namespace: namespace, Name: prefix + suffix,
-				Labels: map[string]string{plane.OwnerLabel: retainedOwner}, Annotations: map[string]string{RetainedFrom: id.Key(name).String()},
+				Labels: map[string]string{plane.OwnerLabel: RetainedOwner}, Annotations: map[string]string{RetainedFrom: id.Key(name).String()},
 			}})
 		}
 	}
@@ -113,7 +113,7 @@ func (k Keyring) HasCopy(ctx context.Context, record plane.Record) (bool, error)
 	opensData := func(one corev1.Secret) bool { return string(one.Data[storageIDEntry]) == record.Storage }
 	for _, namespace := range k.retainedNamespaces() {
 		var copies corev1.SecretList
-		if err := k.Host.Live.List(ctx, &copies, client.InNamespace(namespace), client.MatchingLabels{plane.OwnerLabel: retainedOwner}); err != nil {
+		if err := k.Host.Live.List(ctx, &copies, client.InNamespace(namespace), client.MatchingLabels{plane.OwnerLabel: RetainedOwner}); err != nil {
 			return false, fmt.Errorf("listing the retained keys in %s: %w", namespace, err)
 		}
 		if slices.ContainsFunc(copies.Items, opensData) {
