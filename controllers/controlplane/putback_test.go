@@ -44,17 +44,17 @@ func TestOneTenantsDatabaseThatIsPutBackIsRaised(t *testing.T) {
 				s.Expect(tenant.Admin().Create(t.Context(), configMap(name))).To(Succeed())
 				return must(strconv.Atoi(testenv.InTenant(tenant, "default", name, &corev1.ConfigMap{}).ResourceVersion))
 			}
-			goBack := func() {
+			goBack := func(whileAsleep func()) {
 				t.Helper()
 				seen := 0
 				for i := range 50 {
 					seen = create(fmt.Sprint("lost-", i))
 				}
-				tenant.Reconcile(2)
 				s.Patch(tenant.Plane, `{"spec": {"replicas": 0}}`)
 				tenant.AwaitReplicas(0)
 				tenant.StopPod()
 				run(sql.load...)
+				whileAsleep()
 				s.Patch(tenant.Plane, `{"spec": {"replicas": 1}}`)
 				tenant.AwaitReplicas(1)
 				tenant.RunPod()
@@ -65,13 +65,18 @@ func TestOneTenantsDatabaseThatIsPutBackIsRaised(t *testing.T) {
 			mark(tenant)
 			testenv.BackUp(tenant, "first", destination)
 			run(sql.dump...)
-			goBack()
+			goBack(func() {})
 
-			t.Log("A restore does not stand once the database is from before it.")
+			t.Log("A migration takes along how far the watchers had come, and that a restore has been undone.")
 			restoreAs(tenant, v1alpha2.Restore{BackupName: "first"})
 			tenant.Ride()
 			tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
-			goBack()
+			target := s.Database(&testenv.Server{}, driver)
+			s.Create(target)
+			goBack(func() {
+				s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+target.Name+`"}}`)
+				s.Eventually(tenant.Current).Should(HaveField("Status.DataStoreName", target.Name))
+			})
 			tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonRestoredBefore)
 		})
 	}

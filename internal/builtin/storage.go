@@ -3,6 +3,7 @@ package builtin
 import (
 	"context"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -137,9 +138,8 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 			return connection, err
 		}
 	}
-	// While a cluster sleeps, its database may be half loaded.
-	if hasData && in.Replicas.Count > 0 {
-		if err := store.FollowRevision(ctx, tenant, scope.Now); err != nil {
+	if hasData {
+		if err := in.trackRevision(ctx, store, tenant, scope.Now); err != nil {
 			return connection, err
 		}
 	}
@@ -153,6 +153,18 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 		}
 	}
 	return connection, nil
+}
+
+// trackRevision compares the tenant's revision with the last that was noted. Once it is scaled to 0, its database may be half loaded, so a fall counts only when it wakes.
+func (in ClaimInputs) trackRevision(ctx context.Context, store catalog.Store, tenant datastore.Tenant, now time.Time) error {
+	switch {
+	case in.Replicas.Count > 0:
+		return store.FollowRevision(ctx, tenant, now)
+	case in.Pods != nil && !in.Pods.AreGone():
+		return store.NoteRevision(ctx, tenant)
+	default:
+		return nil
+	}
 }
 
 // storeInUse opens the placement's store. A tenant may serve from one that it is no longer allowed, while it leaves it.

@@ -92,7 +92,9 @@ type Marks interface {
 	AdvanceMark(ctx context.Context, store types.UID) (int64, error)
 	// SetBehind refuses every tenant its place, until CatchUp finds the revision past the floor.
 	SetBehind(ctx context.Context, floor int64) error
-	// FollowRevision notes how far a tenant with a revision of its own has come. If that has fallen, it does for this tenant what SetBehind does.
+	// NoteRevision notes how far a tenant with a revision of its own has come.
+	NoteRevision(ctx context.Context, tenant Tenant) error
+	// FollowRevision does that too. If the revision has fallen, it does for this tenant what SetBehind does.
 	FollowRevision(ctx context.Context, tenant Tenant, now time.Time) error
 }
 

@@ -119,6 +119,19 @@ func (l *Ledger) setFloor(ctx context.Context, entry Entry, held claim, floor in
 
 // FollowRevision implements Marks. An SQL tenant's database can be put back alone, which leaves the store's mark as it is.
 func (l *Ledger) FollowRevision(ctx context.Context, tenant Tenant, now time.Time) error {
+	return l.applyOwnRevision(ctx, tenant, func(held claim, revision int64) claim { return held.following(revision, now) })
+}
+
+// NoteRevision implements Marks.
+func (l *Ledger) NoteRevision(ctx context.Context, tenant Tenant) error {
+	return l.applyOwnRevision(ctx, tenant, func(held claim, revision int64) claim {
+		held.Reached = max(held.Reached, revision)
+		return held
+	})
+}
+
+// applyOwnRevision changes the claim by the tenant's revision, if it has one of its own. It fails if the claim then has a floor.
+func (l *Ledger) applyOwnRevision(ctx context.Context, tenant Tenant, change func(held claim, revision int64) claim) error {
 	revision, err := l.backend.OwnRevision(ctx, tenant.Login())
 	if revision == 0 || err != nil {
 		return err
@@ -127,13 +140,13 @@ func (l *Ledger) FollowRevision(ctx context.Context, tenant Tenant, now time.Tim
 		if held.Holder != holderOf(tenant) {
 			return Missing(tenant)
 		}
-		followed := held.following(revision, now)
-		if followed != held {
-			if _, err := l.write(ctx, entry, followed); err != nil {
+		changed := change(held, revision)
+		if changed != held {
+			if _, err := l.write(ctx, entry, changed); err != nil {
 				return err
 			}
 		}
-		if followed.Floor != 0 {
+		if changed.Floor != 0 {
 			return wentBack()
 		}
 		return nil

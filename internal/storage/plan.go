@@ -77,7 +77,7 @@ func (s step) standingRestore(ctx context.Context) (string, error) {
 }
 
 // proveSource claims the place in use, and returns its revision.
-// A source whose last transfer was cut short is still fenced, and one that is empty must not pass for the data.
+// A source whose last transfer was cut short is still fenced, one that is empty must not pass for the data, and one that was put back while it slept is raised first.
 func (s step) proveSource(ctx context.Context, hasData bool) (revision int64, err error) {
 	source, err := s.Stores.Ready(ctx, s.placement().Store)
 	if err != nil {
@@ -96,6 +96,9 @@ func (s step) proveSource(ctx context.Context, hasData bool) (revision int64, er
 		return 0, err
 	}
 	if err := prove(ctx, tenant, connection); err != nil {
+		return 0, err
+	}
+	if err := source.FollowRevision(ctx, tenant, s.Now()); err != nil {
 		return 0, err
 	}
 	return source.Revision(ctx, tenant)
@@ -240,9 +243,12 @@ func (s step) watermarkOf(ctx context.Context, verified VerifiedBackup, inUse *c
 	if inUse == nil || !s.Record.Served {
 		return seen
 	}
-	// A place that is still there tells how far the watchers have come.
+	// A place that is still there tells how far the watchers have come, unless it has been put back.
 	if inUse.Name == target.Name {
 		return watermark{revision: seen.revision}
+	}
+	if err := inUse.FollowRevision(ctx, s.tenant(), s.Now()); err != nil {
+		return seen
 	}
 	reached, err := inUse.Revision(ctx, s.tenant())
 	if err == nil {
