@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -42,6 +43,9 @@ func TestARestoreWhoseRoomIsTakenMeanwhileErasesNothing(t *testing.T) {
 	tenant.Ride()
 	expectMarked(tenant)
 	tenant.AwaitStall(v1alpha2.ReasonDoesNotFit)
+	var backups hangarv1.BackupList
+	s.Expect(s.Client.List(t.Context(), &backups, client.InNamespace(s.Namespace))).To(Succeed())
+	s.Expect(backups.Items).To(HaveLen(1), "the API does not stay down for a safety backup that is of no use")
 }
 
 func TestAMigrationThatOverfillsItsTargetIsErasedThere(t *testing.T) {

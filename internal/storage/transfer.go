@@ -65,6 +65,9 @@ func (s step) recheck(ctx context.Context) Facts {
 		if err != nil {
 			return outcome, err
 		}
+		if err := s.recheckFit(ctx, data); err != nil {
+			return outcome, err
+		}
 		login, err := s.fenceInUse(ctx)
 		if err != nil {
 			return outcome, err
@@ -73,7 +76,11 @@ func (s step) recheck(ctx context.Context) Facts {
 		if err != nil {
 			return outcome, err
 		}
-		return outcome, s.recheckFit(ctx, data)
+		// Saving can take minutes, so the fit is checked once more. Only a clear no counts: a retry would save it all again.
+		if err := s.recheckFit(ctx, data); plane.VerdictOf(err).Reason == v1alpha2.ReasonDoesNotFit {
+			return outcome, err
+		}
+		return outcome, nil
 	}))
 	facts := s.factsOf(checking, "The API is down. The backup is being read once more, and the present data is being saved. It has not been touched.")
 	facts.SafetyBackup = checking.Result.SafetyBackup
