@@ -39,7 +39,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	claim := engine.ClaimStorage(ctx, scope, builtin.ClaimInputs{
 		Keys: keys, Data: data, Replicas: scale.Decide(spec, data.Hold), Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
 	})
-	data.Restore = engine.ConfirmRestore(ctx, scope, keys, data, claim)
+	data = engine.ConfirmRestore(ctx, scope, keys, data, claim)
 	replicas := scale.Decide(spec, cmp.Or(data.Hold, claim.Hold))
 	issued := engine.IssueCertificates(ctx, scope, keys, published.Exposure, claim)
 	deployed := s.deploy(ctx, scope, builtin.DeployInputs{

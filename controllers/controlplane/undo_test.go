@@ -100,6 +100,7 @@ func TestOlderKeysDoNotVouchForARestoreThatWasReplaced(t *testing.T) {
 	restoreFrom(tenant, first)
 	s.StartManager()
 	tenant.AwaitCondition(v1alpha2.RestoredCondition, isFalse, v1alpha2.ReasonRestoredBefore)
+	s.Expect(tenant.Current().Status.Storage.SafetyBackupName).To(BeEmpty(), "it would go back too far")
 
 	t.Log("The later restore stands, with neither the file nor the undo of the earlier one.")
 	restoreAs(tenant, second)

@@ -45,7 +45,7 @@ type Storage struct {
 	Verdict plane.Verdict
 	// DataStoreName is the store in use. It is empty if that is not known, and the rest then says nothing.
 	DataStoreName string
-	// Restore is empty until spec.restore has been acted on. It is then Done, Stalled if the data is no longer from that backup, or Unknown if the store cannot say.
+	// Restore is empty until spec.restore has been acted on. It is then Done, Stalled if the data is no longer from that backup, and otherwise the store cannot say.
 	Restore plane.Verdict
 	// SafetyBackup names the Backup of the data that the last restore replaced.
 	SafetyBackup string

@@ -69,6 +69,8 @@ func restored(s spec, r Results) value {
 	switch {
 	case s.Restore == nil:
 		return absent
+	case r.Storage.Restore.State == plane.Retrying: // the store has not said whether the restore stands
+		return trueIfDone(plane.Skip(r.Storage.Restore.Reason, "%s", r.Storage.Restore.Message))
 	case r.Storage.Restore != plane.Verdict{}:
 		return trueIfDone(r.Storage.Restore)
 	default:

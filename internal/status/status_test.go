@@ -92,6 +92,14 @@ func TestOnlyPlainErrorsAreUnexpected(t *testing.T) {
 	g.Expect(results.Unexpected()).To(MatchError("the cache has failed"))
 }
 
+func TestRestoredIsUnknownWhileTheStoreIsSilent(t *testing.T) {
+	kcp, results := &v1alpha2.KamajiControlPlane{}, settled()
+	kcp.Spec.Restore = &v1alpha2.Restore{BackupName: "first"}
+	results.Storage.Restore = plane.Retry(v1alpha2.ReasonTimedOut, "A store is silent.")
+	got := condition(status.OfControlPlane(kcp, results), v1alpha2.RestoredCondition)
+	NewWithT(t).Expect([]string{string(got.Status), got.Message}).To(Equal([]string{"Unknown", "A store is silent."}))
+}
+
 func TestVersionIsTheOldestServing(t *testing.T) {
 	g, results := NewWithT(t), settled()
 	results.Deploy.Pods = &plane.Pods{Versions: map[string]int32{"v1.34.10": 2, "v1.34.9": 1}}
