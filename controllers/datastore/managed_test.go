@@ -157,6 +157,7 @@ func TestVolumesThatHoldDataAreRetained(t *testing.T) {
 	s.Draft("demo").Apply().Allocate(testenv.Address).Deployment()
 	provision(s, "data-default-etcd-0")
 	volume := provision(s, snapshots)
+	s.Expect(volume.Spec.Capacity.Storage().String()).To(Equal("15Gi"))
 
 	t.Log("If the snapshots' claim is deleted, the next one is for the same volume.")
 	claim := func() *corev1.PersistentVolumeClaim {
@@ -166,6 +167,7 @@ func TestVolumesThatHoldDataAreRetained(t *testing.T) {
 	s.Patch(deleted, `{"metadata": {"finalizers": null}}`)
 	s.Delete(deleted)
 	s.Eventually(claim).Should(And(HaveField("UID", Not(Equal(deleted.UID))), HaveField("Spec.VolumeName", volume.Name)))
+	s.Expect(claim().Spec.Resources.Requests.Storage().String()).To(Equal("15Gi"))
 	s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(volume), volume)).To(Succeed())
 	s.Expect(volume.Spec.ClaimRef.UID).To(BeEmpty())
 }

@@ -243,12 +243,13 @@ func (e Etcd) growVolumes(ctx context.Context, h kube.Host, size resource.Quanti
 		if has := volume.Status.Capacity.Storage(); has.Cmp(capacity) < 0 && name != e.snapshotVolume() {
 			capacity = *has
 		}
-		switch asked := volume.Spec.Resources.Requests.Storage(); asked.Cmp(size) {
+		wanted := e.claimSize(name, size)
+		switch asked := volume.Spec.Resources.Requests.Storage(); asked.Cmp(wanted) {
 		case 1:
 			return capacity, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.size cannot shrink: volume %s has %s.", volume.Name, asked)
 		case -1:
 			before := volume.DeepCopy()
-			volume.Spec.Resources.Requests[corev1.ResourceStorage] = size
+			volume.Spec.Resources.Requests[corev1.ResourceStorage] = wanted
 			if err := h.Client.Patch(ctx, volume, client.MergeFrom(before)); err != nil {
 				return capacity, kube.WriteError(err, volume)
 			}

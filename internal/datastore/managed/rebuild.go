@@ -140,6 +140,7 @@ func (r Rebuilds) Begin(f RebuildFacts) (Rebuilds, plane.Verdict) {
 	// One that is asked for can wait for the keeper. One that has gone back must not serve meanwhile.
 	mustRaise := f.HasGoneBack || (wantsRaise && f.KeeperAnswers)
 	if mustRaise && f.Answers && r.Current.Phase == "" {
+		next.Saved = snapshot.NameForRaise(f.Now)
 		next.From = next.Saved
 		return r.begun(next, f.Asked.Raise), plane.Verdict{}
 	}

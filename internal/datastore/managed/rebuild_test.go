@@ -7,12 +7,13 @@ import (
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/planetest"
 )
 
 func TestWhichRebuildBegins(t *testing.T) {
-	const old, saved = "20260101T000000Z", "20270101T000000Z-before-rebuild"
+	const old, saved, own = "20260101T000000Z", "20270101T000000Z-before-rebuild", "20270101T000000Z-for-raise"
 	met := func(values ...string) Rebuilds { return Rebuilds{}.begun(Rebuild{}, values...) }
 	serving := RebuildFacts{IsSpecUsable: true, Answers: true, KeeperAnswers: true, Snapshots: []string{old}, Now: time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)}
 	with := func(change func(*RebuildFacts)) RebuildFacts {
@@ -40,10 +41,10 @@ func TestWhichRebuildBegins(t *testing.T) {
 		"the same snapshot again":          {from: met(old), facts: asking(old+"#2", ""), want: Rebuild{Phase: Saving, From: old, Saved: saved}},
 		"one that is down cannot":          {facts: with(func(f *RebuildFacts) { f.Answers, f.Asked.Restore = false, old }), want: Rebuild{Phase: Stopping, From: old}},
 		"a wrong name touches nothing":     {facts: asking("latest", ""), state: plane.Stalled},
-		"a raise":                          {facts: asking("", "1"), want: Rebuild{Phase: Saving, From: saved, Saved: saved}},
+		"a raise":                          {facts: asking("", "1"), want: Rebuild{Phase: Saving, From: own, Saved: own}},
 		"it waits for the keeper":          {facts: with(func(f *RebuildFacts) { f.KeeperAnswers, f.Asked.Raise = false, "1" }), state: plane.Retrying},
 		"going back waits for nothing": {facts: with(func(f *RebuildFacts) { f.KeeperAnswers, f.HasGoneBack, f.Asked.Restore = false, true, "latest" }),
-			want: Rebuild{Phase: Saving, From: saved, Saved: saved}},
+			want: Rebuild{Phase: Saving, From: own, Saved: own}},
 		"a raise waits for one under way": {from: Rebuilds{Current: Rebuild{Phase: Starting}}, facts: asking("", "1"), want: Rebuild{Phase: Starting}},
 	} {
 		g := NewWithT(t)
@@ -61,5 +62,16 @@ func TestAFullDatabaseItsCopyAndTheLogFitEveryVolume(t *testing.T) {
 		l := layout{capacity: *resource.NewQuantity(1<<30+random.Int64N(1<<(i%38)), resource.BinarySI)}
 		g.Expect(logEntries(l)).To(BeNumerically(">=", leastLogEntries), l.capacity.String())
 		g.Expect(2*quota(l.spec, l.capacity)+fixedLog+logEntries(l)*largestEntry).To(BeNumerically("<=", l.capacity.Value()), l.capacity.String())
+	}
+}
+
+func TestAnUndoTheNewestSnapshotAndTheNextFitTheirVolume(t *testing.T) {
+	g, random, store := NewWithT(t), planetest.Random(), Etcd{}
+	for i := range 1000 {
+		size := *resource.NewQuantity(1<<30+random.Int64N(1<<(i%38)), resource.BinarySI)
+		volume := store.claimSize(store.snapshotVolume(), size)
+		usable := volume.Value() / 10 * 9 // the file system takes some
+		full := quota(hangarv1.ManagedEtcd{}, size)
+		g.Expect(3*full+full/10).To(BeNumerically("<=", usable), size.String())
 	}
 }

@@ -37,6 +37,15 @@ func claimSpec(class string, size resource.Quantity) corev1.PersistentVolumeClai
 	}
 }
 
+// claimSize is what that claim asks for, given the members' size. The snapshots get half as much again, so that three of a full store fit:
+// the one that undoes a rebuild, the newest, and the one that is being written.
+func (e Etcd) claimSize(name string, members resource.Quantity) resource.Quantity {
+	if name != e.snapshotVolume() {
+		return members
+	}
+	return *resource.NewQuantity(members.Value()/2*3, members.Format)
+}
+
 func claimVolume(name string) corev1.Volume {
 	return corev1.Volume{Name: dataVolume, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}
 }
@@ -47,7 +56,7 @@ func (e Etcd) ensureClaim(ctx context.Context, h kube.Host, l layout, name strin
 	if claim != nil || err != nil {
 		return claim, err
 	}
-	claim = &corev1.PersistentVolumeClaim{ObjectMeta: e.unowned(name), Spec: claimSpec(l.class, l.wantedSize)}
+	claim = &corev1.PersistentVolumeClaim{ObjectMeta: e.unowned(name), Spec: claimSpec(l.class, e.claimSize(name, l.wantedSize))}
 	return claim, kube.WriteError(h.Client.Create(ctx, claim), claim)
 }
 
@@ -171,7 +180,7 @@ func (e Etcd) reclaim(ctx context.Context, h kube.Host, l layout, volume corev1.
 		return kube.WriteError(err, freed)
 	}
 	// A provisioner may have rounded the size up, and a claim for more than the spec's would pass for a wish to shrink.
-	size := slices.MinFunc([]resource.Quantity{l.wantedSize, *volume.Spec.Capacity.Storage()}, func(a, b resource.Quantity) int { return a.Cmp(b) })
+	size := slices.MinFunc([]resource.Quantity{e.claimSize(name, l.wantedSize), *volume.Spec.Capacity.Storage()}, func(a, b resource.Quantity) int { return a.Cmp(b) })
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: e.unowned(name), Spec: claimSpec(volume.Spec.StorageClassName, size)}
 	claim.Spec.VolumeName = volume.Name
 	return kube.WriteError(client.IgnoreAlreadyExists(h.Client.Create(ctx, claim)), claim)

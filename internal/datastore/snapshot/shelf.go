@@ -22,18 +22,27 @@ const (
 	partFile = "incoming.part"
 	// beforeRebuild ends the name of a snapshot that was taken because the data was about to be replaced.
 	beforeRebuild = "-before-rebuild"
+	// forRaise ends the name of one that the store was rebuilt from, to raise its revision. It undoes nothing.
+	forRaise = "-for-raise"
 )
 
-var namePattern = regexp.MustCompile(`^\d{8}T\d{6}Z(` + beforeRebuild + `)?$`)
+var namePattern = regexp.MustCompile(`^\d{8}T\d{6}Z(` + beforeRebuild + `|` + forRaise + `)?$`)
 
 // NameBeforeRebuild is the name of the snapshot that saves a store's data at that time.
 func NameBeforeRebuild(now time.Time) string { return nameAt(now) + beforeRebuild }
+
+// NameForRaise is the name of the snapshot from which a raise at that time rebuilds the store.
+func NameForRaise(now time.Time) string { return nameAt(now) + forRaise }
 
 func nameAt(now time.Time) string { return now.UTC().Format(timeLayout) }
 
 // TakenAt reads the time in a snapshot's name. It is zero for any other text.
 func TakenAt(name string) time.Time {
-	taken, _ := time.Parse(timeLayout, strings.TrimSuffix(name, beforeRebuild))
+	if !namePattern.MatchString(name) {
+		return time.Time{}
+	}
+	stamp, _, _ := strings.Cut(name, "-")
+	taken, _ := time.Parse(timeLayout, stamp)
 	return taken
 }
 

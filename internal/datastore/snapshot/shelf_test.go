@@ -11,9 +11,9 @@ import (
 
 func TestWhichSnapshotsGo(t *testing.T) {
 	daysAgo := func(days int) time.Time { return time.Now().AddDate(0, 0, -days) }
-	newest, plain, oldest := nameAt(daysAgo(1)), nameAt(daysAgo(2)), nameAt(daysAgo(5))
+	newest, raise, oldest := nameAt(daysAgo(1)), NameForRaise(daysAgo(2)), nameAt(daysAgo(5))
 	undo, earlierUndo, expiredUndo := NameBeforeRebuild(daysAgo(3)), NameBeforeRebuild(daysAgo(4)), NameBeforeRebuild(daysAgo(9))
-	all := []string{newest, plain, undo, earlierUndo, oldest, expiredUndo}
+	all := []string{newest, raise, undo, earlierUndo, oldest, expiredUndo}
 	for name, tt := range map[string]struct {
 		keep   int
 		room   int64
