@@ -43,6 +43,7 @@ deployment: {probes: {liveness: {periodSeconds: 60}}}
 apiServer:
   extraArgs: [--watch-cache=false, --enable-priority-and-fairness=false]
   probes: {readiness: {periodSeconds: 10}}
+  resources: {requests: {cpu: 10m, memory: 256Mi}}
 controllerManager:
   extraArgs: [--controllers=serviceaccount, --leader-elect-lease-duration=120s, --leader-elect-renew-deadline=100s, --leader-elect-retry-period=30s]
 scheduler:
@@ -140,6 +141,20 @@ func readyMembers(ctx context.Context) (uids []types.UID) {
 	return uids
 }
 
+// giveStoreAShare raises the CPU requests of the default store's members. The fleet keeps both cores busy, so each pod gets no more than
+// its share, and with the default one the leader can miss its heartbeats for seconds.
+func giveStoreAShare(ctx context.Context) {
+	GinkgoHelper()
+	const share = "150m"
+	patchDefaultStore(ctx, `{"resources": {"requests": {"cpu": "`+share+`", "memory": "128Mi"}}}`)
+	servesWithShare := func(pod corev1.Pod) bool {
+		return kube.IsReady(pod) && pod.Spec.Containers[0].Resources.Requests.Cpu().String() == share
+	}
+	Eventually(ctx, func() []corev1.Pod {
+		return membersOf(ctx, hangarv1.DefaultDataStore)
+	}).Should(And(HaveLen(managed.Members), HaveEach(Satisfy(servesWithShare))))
+}
+
 var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"), func() {
 	var (
 		serving            fleet
@@ -177,6 +192,7 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		patch(ctx, admin, sleeping.plane(ctx), `{"spec": {"replicas": 0}}`)
 		retained.delete(ctx)
 		worker = serving[0].awaitWorker(ctx)
+		giveStoreAShare(ctx)
 
 		for len(serving) < fleetSize {
 			var batch fleet
