@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -74,9 +75,17 @@ func (f fleet) rolling(ctx context.Context) (names []string, err error) {
 	return names, nil
 }
 
-// during reads each cluster's marker in turn throughout an action, and watches how many roll at once.
-// It fails if a read does, and returns the most that rolled.
+// during fails if a request does throughout an action, and returns the most clusters that rolled at once.
 func (f fleet) during(ctx context.Context, action func()) (mostRolling int) {
+	GinkgoHelper()
+	mostRolling, failures := f.useDuring(ctx, action)
+	Expect(failures).To(BeEmpty())
+	return mostRolling
+}
+
+// useDuring reads each cluster's marker in turn throughout an action, writes to the first, and watches how many roll at once.
+// It fails if an acknowledged write is lost.
+func (f fleet) useDuring(ctx context.Context, action func()) (mostRolling int, failures []error) {
 	GinkgoHelper()
 	var tenants []client.Client
 	for _, c := range f {
@@ -107,8 +116,13 @@ func (f fleet) during(ctx context.Context, action func()) (mostRolling int) {
 	stop()
 	group.Wait()
 	GinkgoWriter.Printf("%d reads over %d clusters, %d failed; %d writes failed; at most %d rolled at once\n", reads, len(f), len(readFailures), len(writeFailures), mostRolling)
-	Expect(slices.Concat(readFailures, writeFailures, listFailures)).To(BeEmpty())
-	return mostRolling
+	return mostRolling, slices.Concat(readFailures, writeFailures, listFailures)
+}
+
+// isFromStoppingMember knows the two ways in which a member of the first release fails a request as it stops.
+// It serves gRPC through its HTTP server, which answers with nothing once gRPC has ended. And a leader drops writes while it hands over.
+func isFromStoppingMember(err error) bool {
+	return strings.Contains(err.Error(), "missing HTTP content-type") || strings.Contains(err.Error(), "etcdserver: request timed out")
 }
 
 // retainedSecret is the copy that a deleted cluster has left of one of its Secrets.
@@ -222,9 +236,18 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		Expect(readyMembers(ctx)).To(Equal(members))
 	})
 
-	It("stops at the first cluster if the store has an image of its own, and every API serves", func(ctx context.Context) {
-		Expect(serving.during(ctx, func() {
+	It("replaces the members once the store has an image of its own, and fails only requests to one that is stopping", func(ctx context.Context) {
+		old := readyMembers(ctx)
+		mostRolling, failures := serving.useDuring(ctx, func() {
 			patchDefaultStore(ctx, `{"image": "`+plane.Mirror("").EtcdImage()+`"}`)
+			Eventually(ctx, readyMembers).Should(And(HaveLen(managed.Members), HaveEach(Not(BeElementOf(old)))))
+		})
+		Expect(slices.DeleteFunc(failures, isFromStoppingMember)).To(BeEmpty())
+		Expect(mostRolling).To(BeNumerically("<=", 1))
+	})
+
+	It("stops at the first cluster, and every API serves", func(ctx context.Context) {
+		Expect(serving.during(ctx, func() {
 			Eventually(ctx, serving.rolling).ShouldNot(BeEmpty())
 			first := must(serving.rolling(ctx))[0]
 			for _, c := range serving {
