@@ -97,6 +97,7 @@ func TestLongMigrationThroughEveryDriverLosesNoWrite(t *testing.T) {
 		tenant.AwaitReplicas(0)
 		tenant.StopPod()
 		s.Eventually(func() string {
+			tenant.Reconcile(1) // a copy into etcd can begin and end between two passes of the manager's own
 			return tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, v1alpha2.ReasonMigrating)
 		}).Should(MatchRegexp(`Keys copied: [1-9]`))
 		s.StopManager()
