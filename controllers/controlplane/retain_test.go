@@ -35,6 +35,16 @@ func retainedCopyIn(s *testenv.Site, namespace, original string) func() map[stri
 	}
 }
 
+// inheritKeys gives a new cluster the Secrets that demo has left in that namespace, as the docs say to.
+func inheritKeys(s *testenv.Site, namespace, heir string) {
+	s.T.Helper()
+	for _, suffix := range []string{"-ca", "-hangar-keys"} {
+		data := retainedCopyIn(s, namespace, "demo"+suffix)()
+		s.Expect(data).NotTo(BeNil())
+		s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: heir + suffix}, Data: data})
+	}
+}
+
 func TestRetainedKeysAreSavedFirstAndOutliveAFailedReopening(t *testing.T) {
 	s := env.NewSite(t)
 	server := &testenv.Server{}
@@ -53,11 +63,7 @@ func TestRetainedKeysAreSavedFirstAndOutliveAFailedReopening(t *testing.T) {
 	testenv.DeleteTenant(tenant)
 
 	reopen := func(name string) *testenv.Tenant {
-		for _, suffix := range []string{"-ca", "-hangar-keys"} {
-			data := retainedCopy(s, "demo"+suffix)()
-			s.Expect(data).NotTo(BeNil())
-			s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: name + suffix}, Data: data})
-		}
+		inheritKeys(s, hangarv1.StorageNamespace, name)
 		return testenv.DraftOn(s, name, store).Apply()
 	}
 	t.Log("One attempt is not allowed in the store, and another claims the data but never serves.")
@@ -102,11 +108,7 @@ func TestRetainedKeysOutliveTheSecretsOfTheStoresNamespace(t *testing.T) {
 	s.Expect(s.Client.DeleteAllOf(t.Context(), &corev1.Secret{}, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: "retained.keys"})).To(Succeed())
 	s.Expect(retainedCopy(s, "demo-hangar-keys")()).To(BeNil())
 
-	for _, suffix := range []string{"-ca", "-hangar-keys"} {
-		data := retainedCopyIn(s, testenv.ManagerNamespace, "demo"+suffix)()
-		s.Expect(data).NotTo(BeNil())
-		s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "heir" + suffix}, Data: data})
-	}
+	inheritKeys(s, testenv.ManagerNamespace, "heir")
 	expectMarked(s.Draft("heir").Apply().Serve())
 	s.Eventually(retainedCopyIn(s, testenv.ManagerNamespace, "demo-hangar-keys")).Should(BeNil(), "the heir's policy is Delete")
 }
