@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
@@ -29,10 +28,10 @@ const (
 // retryPauses are the pauses between a task's attempts.
 var retryPauses = wait.Backoff{Duration: time.Second, Factor: 2, Cap: 2 * time.Minute, Steps: math.MaxInt}
 
-// A Runner runs at most one task for each object, and a few in all. It is a source of events for the objects' controller,
+// A Runner runs at most one task for each object, and a few in all, which namespaces take turns at. It is a source of events for the objects' controller,
 // which it wakes after each attempt. Calls for one object must not overlap, as those of a reconciler do not.
 type Runner[T any] struct {
-	turns, retryTurns *semaphore.Weighted
+	turns, retryTurns *turns
 
 	mutex sync.Mutex
 	// ctx and queue are the controller's. They are set before its first reconcile.
@@ -59,8 +58,8 @@ type run[T any] struct {
 // NewRunner makes a Runner.
 func NewRunner[T any]() *Runner[T] {
 	return &Runner[T]{
-		turns:      semaphore.NewWeighted(tasksAtOnce),
-		retryTurns: semaphore.NewWeighted(retriesAtOnce),
+		turns:      newTurns(tasksAtOnce),
+		retryTurns: newTurns(retriesAtOnce),
 		runs:       map[types.NamespacedName]*run[T]{},
 	}
 }
@@ -120,7 +119,7 @@ func (r *Runner[T]) Has(key types.NamespacedName) bool {
 func (r *Runner[T]) Stop(key types.NamespacedName) {
 	hasTurn := r.stop(key)
 	if hasTurn {
-		r.turns.Release(1)
+		r.turns.release(key.Namespace)
 	}
 }
 
@@ -143,13 +142,13 @@ func (r *Runner[T]) attemptUntilEnded(ctx context.Context, key types.NamespacedN
 	pauses := retryPauses
 	for isRetry := false; ; isRetry = true {
 		if isRetry {
-			if err := r.retryTurns.Acquire(ctx, 1); err != nil {
+			if err := r.retryTurns.acquire(ctx, key.Namespace); err != nil {
 				return
 			}
 		}
-		hasEnded := r.attemptInTurn(ctx, current, hasTurn && !isRetry)
+		hasEnded := r.attemptInTurn(ctx, key.Namespace, current, hasTurn && !isRetry)
 		if isRetry {
-			r.retryTurns.Release(1)
+			r.retryTurns.release(key.Namespace)
 		}
 		r.queue.Add(reconcile.Request{NamespacedName: key})
 		if hasEnded {
@@ -164,9 +163,9 @@ func (r *Runner[T]) attemptUntilEnded(ctx context.Context, key types.NamespacedN
 }
 
 // attemptInTurn waits for a turn unless it has one, runs the work once, and notes the outcome.
-func (r *Runner[T]) attemptInTurn(ctx context.Context, current *run[T], hasTurn bool) (hasEnded bool) {
+func (r *Runner[T]) attemptInTurn(ctx context.Context, namespace string, current *run[T], hasTurn bool) (hasEnded bool) {
 	if !hasTurn {
-		if err := r.turns.Acquire(ctx, 1); err != nil {
+		if err := r.turns.acquire(ctx, namespace); err != nil {
 			return true
 		}
 	}
@@ -182,9 +181,9 @@ func (r *Runner[T]) attemptInTurn(ctx context.Context, current *run[T], hasTurn 
 	defer r.mutex.Unlock()
 	current.isAttempting = false
 	if err == nil && task.KeepsTurn {
-		current.keptTurn = time.AfterFunc(longestKeptTurn, func() { r.turns.Release(1) })
+		current.keptTurn = time.AfterFunc(longestKeptTurn, func() { r.turns.release(namespace) })
 	} else {
-		r.turns.Release(1)
+		r.turns.release(namespace)
 	}
 	if ctx.Err() != nil {
 		return true // it was stopped, which is no failure of the work

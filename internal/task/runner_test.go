@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -39,11 +40,17 @@ func after(duration time.Duration, err error) func(context.Context, *Progress) (
 	}
 }
 
+// keyOf reads a name such as team/demo. One without a slash has a namespace of its own.
+func keyOf(name string) types.NamespacedName {
+	namespace, _, _ := strings.Cut(name, "/")
+	return types.NamespacedName{Namespace: namespace, Name: name}
+}
+
 // settle runs the task until everything waits, and says how it stands then.
 func settle(runner *Runner[string], name string, task Task[string]) Status[string] {
-	runner.Run(types.NamespacedName{Name: name}, task)
+	runner.Run(keyOf(name), task)
 	time.Sleep(time.Millisecond)
-	return runner.Run(types.NamespacedName{Name: name}, task)
+	return runner.Run(keyOf(name), task)
 }
 
 func TestTasksThatKeepFailingLeaveRoom(t *testing.T) {
@@ -88,10 +95,34 @@ func TestAKeptTurnGoesToTheNextTaskOrRunsOut(t *testing.T) {
 		g.Expect(settle(runner, "0", Task[string]{ID: "copy", KeepsTurn: true, Work: after(0, nil)}).HasSucceeded()).To(BeTrue())
 		g.Expect(settle(runner, "first", waiting).HasEnded).To(BeFalse())
 
-		runner.Stop(types.NamespacedName{Name: "0"})
+		runner.Stop(keyOf("0"))
 		g.Expect(settle(runner, "first", waiting).HasSucceeded()).To(BeTrue())
 		g.Expect(settle(runner, "second", waiting).HasEnded).To(BeFalse())
 		time.Sleep(longestKeptTurn)
 		g.Expect(settle(runner, "second", waiting).HasSucceeded()).To(BeTrue())
+	})
+}
+
+func TestOneNamespaceLeavesATurnToTheOthers(t *testing.T) {
+	inBubble(t, func(g *WithT, runner *Runner[string]) {
+		for i := range 40 {
+			settle(runner, fmt.Sprint("greedy/", i), Task[string]{Work: after(time.Hour, nil)})
+		}
+		g.Expect(settle(runner, "modest", Task[string]{Work: after(0, nil)}).HasSucceeded()).To(BeTrue())
+	})
+}
+
+func TestANamespaceWaitsForOneRoundAndNotForTheOthersQueues(t *testing.T) {
+	inBubble(t, func(g *WithT, runner *Runner[string]) {
+		for namespace := range 2 * tasksAtOnce {
+			for i := range 20 {
+				settle(runner, fmt.Sprint(namespace, "/", i), Task[string]{Work: after(time.Minute, nil)})
+			}
+		}
+		quick := Task[string]{Work: after(0, nil)}
+		g.Expect(settle(runner, "modest", quick).HasEnded).To(BeFalse())
+		runner.Stop(keyOf("3/0")) // one that gives up waiting takes no turn along
+		time.Sleep(3 * time.Minute)
+		g.Expect(settle(runner, "modest", quick).HasSucceeded()).To(BeTrue())
 	})
 }
