@@ -16,12 +16,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/dial"
 )
 
-const (
-	// partSize is an upload's unit. S3 takes 10,000 of them.
-	partSize = 5 << 20
-	// silence is how long a store may take to go on with a reply.
-	silence = time.Minute
-)
+// partSize is an upload's unit. S3 takes 10,000 of them.
+const partSize = 5 << 20
 
 // Credentials are the entries of a tenant's Secret.
 type Credentials map[string][]byte
@@ -48,8 +44,8 @@ type Bucket struct {
 // Open sends no request. Its errors are about the credentials.
 func Open(ctx context.Context, network dial.Network, at URL, credentials Credentials) (b *Bucket, err error) {
 	b = &Bucket{transport: &http.Transport{
-		DialContext: network.DialContext, Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12},
-		TLSHandshakeTimeout: 10 * time.Second, ResponseHeaderTimeout: silence, IdleConnTimeout: silence,
+		DialContext: network.DialContext, Proxy: dial.GuardProxy(network, http.ProxyFromEnvironment), TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute,
 	}}
 	if ca := credentials["ca.crt"]; len(ca) > 0 {
 		b.transport.TLSClientConfig.RootCAs, err = cert.NewPoolFromBytes(ca)
@@ -57,7 +53,7 @@ func Open(ctx context.Context, network dial.Network, at URL, credentials Credent
 			return nil, errors.New("its ca.crt holds no certificate")
 		}
 	}
-	client := &http.Client{Transport: b.transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := &http.Client{Transport: &pacer{next: b.transport}, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	switch at.scheme {
 	case "s3":
 		err = b.openS3(ctx, client, at, credentials)
@@ -97,26 +93,14 @@ func (b *Bucket) Upload(ctx context.Context, path string, write func(io.Writer) 
 	return err
 }
 
-// Download gives up on a store that falls silent.
+// Download reads a file.
 func (b *Bucket) Download(ctx context.Context, path string, read func(io.Reader) error) error {
-	ctx, abort := context.WithCancel(ctx)
-	defer abort()
 	reader, err := b.blobs.NewReader(ctx, path, nil)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = reader.Close() }() // what was read has been checked
-	return read(impatient{reader, abort})
-}
-
-type impatient struct {
-	io.Reader
-	abort func()
-}
-
-func (i impatient) Read(buffer []byte) (int, error) {
-	defer time.AfterFunc(silence, i.abort).Stop()
-	return i.Reader.Read(buffer)
+	return read(reader)
 }
 
 // Size is negative if there is no such file.

@@ -53,7 +53,7 @@ func (b *Bucket) openS3(ctx context.Context, client *http.Client, at URL, c Cred
 			*uploader = *transfermanager.New(service, func(o *transfermanager.Options) {
 				o.PartSizeBytes, o.MultipartUploadThreshold, o.Concurrency = partSize, partSize, 1
 				o.RequestChecksumCalculation = settings.RequestChecksumCalculation
-				o.FailTimeout = silence // so that an upload that is given up leaves no parts
+				o.FailTimeout = patience // so that an upload that is given up leaves no parts
 			})
 		}
 		return nil

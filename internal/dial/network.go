@@ -44,7 +44,12 @@ func refuseLocal(_, address string, _ syscall.RawConn) error {
 	if err != nil {
 		return err
 	}
-	ip := target.Addr().Unmap().WithZone("")
+	return CheckAddress(target.Addr())
+}
+
+// CheckAddress fails for an address that System refuses.
+func CheckAddress(ip netip.Addr) error {
+	ip = ip.Unmap().WithZone("")
 	switch {
 	case ip.IsLoopback() || ip.IsUnspecified():
 		return errors.New("a loopback address is never dialled")
