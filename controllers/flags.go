@@ -7,9 +7,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/component-base/featuregate"
+	capiflags "sigs.k8s.io/cluster-api/util/flags"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -20,8 +22,7 @@ import (
 func (o *Options) Flags(flags *flag.FlagSet) {
 	flags.BoolVar(&o.LeaderElect, "leader-elect", false, "Let only one of several managers work at a time.")
 	flags.StringVar(&o.LeaderElectionNamespace, "leader-elect-namespace", "", "The namespace of the lease. The default is the manager's own.")
-	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics. 0 turns it off.")
-	flags.BoolVar(&o.SecureMetrics, "metrics-secure", true, "Serve /metrics over HTTPS, and only to a token that may get that path. They name every cluster.")
+	o.diagnosticsFlags(flags)
 	flags.StringVar(&o.HealthAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz.")
 	flags.StringVar(&o.ProfilerAddress, "profiler-address", "", "Where to serve /debug/pprof, such as 127.0.0.1:6060. The default is nowhere.")
 	flags.StringVar(&o.Namespace, "namespace", "", "Reconcile only the control planes in this namespace.")
@@ -41,6 +42,16 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 		o.ImageMirror = strings.TrimSpace(text) // clusterctl's variables cannot default to nothing
 		return nil
 	})
+}
+
+// diagnosticsFlags are Cluster API's own, which its operator sets on every provider.
+func (o *Options) diagnosticsFlags(flags *flag.FlagSet) {
+	const defaultAddress = ":8080"
+	theirs := pflag.NewFlagSet("", pflag.ContinueOnError)
+	capiflags.AddManagerOptions(theirs, &o.Diagnostics)
+	theirs.Lookup("diagnostics-address").DefValue = defaultAddress
+	theirs.CopyToGoFlagSet(flags)
+	flags.StringVar(&o.Diagnostics.DiagnosticsAddress, "metrics-bind-address", defaultAddress, "Another name for --diagnostics-address.")
 }
 
 // The feature gates have the names that Kamaji's provider gives them.

@@ -13,6 +13,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -23,13 +24,12 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/component-base/featuregate"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	capiflags "sigs.k8s.io/cluster-api/util/flags"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
@@ -47,11 +47,13 @@ import (
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/infra"
+	"github.com/hangar-capi/hangar/internal/isolation"
 	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/lastgood"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
 	"github.com/hangar-capi/hangar/internal/rollout"
 	"github.com/hangar-capi/hangar/internal/storage"
 	"github.com/hangar-capi/hangar/internal/task"
@@ -62,8 +64,7 @@ import (
 type Options struct {
 	LeaderElect             bool
 	LeaderElectionNamespace string
-	MetricsAddress          string
-	SecureMetrics           bool
+	Diagnostics             capiflags.ManagerOptions
 	HealthAddress           string
 	ProfilerAddress         string
 	Namespace               string
@@ -91,6 +92,10 @@ func Scheme() (*runtime.Scheme, error) {
 		clusterv1.AddToScheme(scheme), v1alpha2.AddToScheme(scheme), hangarv1.AddToScheme(scheme))
 }
 
+// These check the token of whoever asks for the metrics.
+// +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create
+// +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
+
 // NewManager makes a manager that runs all of Hangar's controllers.
 func NewManager(ctx context.Context, config *rest.Config, options Options) (manager.Manager, error) {
 	if err := options.check(); err != nil {
@@ -104,11 +109,15 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 	if err != nil {
 		return nil, err
 	}
+	_, metrics, err := capiflags.GetManagerOptions(options.Diagnostics)
+	if err != nil {
+		return nil, fmt.Errorf("reading the --tls flags: %w", err)
+	}
 	mgr, err := manager.New(config, manager.Options{
 		Scheme:                 scheme,
 		Cache:                  caches,
 		Client:                 client.Options{FieldOwner: kube.FieldManager, Cache: &client.CacheOptions{Unstructured: true}},
-		Metrics:                metricsOptions(options),
+		Metrics:                *metrics,
 		HealthProbeBindAddress: options.HealthAddress,
 		PprofBindAddress:       options.ProfilerAddress,
 
@@ -241,6 +250,8 @@ func cacheOptions(options Options) (cache.Options, error) {
 		return cache.Options{}, err
 	}
 	byObject[kube.CRD()] = cache.ByObject{Transform: kube.DropAnnotations}
+	byObject[&corev1.Namespace{}] = cache.ByObject{Label: labels.SelectorFromSet(isolation.PrivilegedLabels)}
+	byObject[&schedulingv1.PriorityClass{}] = cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", podspec.StorePriorityClass)}
 	byObject[&clusterv1.Machine{}] = cache.ByObject{Transform: gate.Slim}
 	byObject[&discoveryv1.EndpointSlice{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{discoveryv1.LabelManagedBy: tunnel.SliceManager})}
 	byObject[&coordinationv1.Lease{}] = cache.ByObject{
@@ -266,15 +277,4 @@ func cacheOwnSecretsToo(caches cache.Options, ownNamespace string) {
 			caches.ByObject[kind] = settings
 		}
 	}
-}
-
-// +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create
-// +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
-
-func metricsOptions(options Options) metricsserver.Options {
-	server := metricsserver.Options{BindAddress: options.MetricsAddress, SecureServing: options.SecureMetrics}
-	if options.SecureMetrics {
-		server.FilterProvider = filters.WithAuthenticationAndAuthorization
-	}
-	return server
 }

@@ -45,7 +45,7 @@ func TestMetricsFollowAControlPlane(t *testing.T) {
 
 func TestMetricsAreOnlyForATokenThatMayReadThem(t *testing.T) {
 	address := fmt.Sprint("127.0.0.1:", testenv.FreePort())
-	s := env.NewSite(t, "--metrics-bind-address="+address)
+	s := env.NewSite(t, "--diagnostics-address="+address)
 	tokenOf := func(name string) string {
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: name}}
 		s.Create(account)

@@ -142,6 +142,10 @@ type Settings struct {
 	// +optional
 	Network Network `json:"network,omitempty,omitzero"`
 
+	// NetworkPolicy says what the control plane's pods may call, beside DNS, their store, the internet, and without a tunnel their workers.
+	// +optional
+	NetworkPolicy NetworkPolicy `json:"networkPolicy,omitempty,omitzero"`
+
 	// Addons are installed in the cluster. A key that is present turns its add-on on, even as {}.
 	// +optional
 	Addons Addons `json:"addons,omitempty,omitzero"`

@@ -2,6 +2,7 @@ package v1alpha2
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -140,4 +141,14 @@ type Gateway struct {
 
 	// ExtraAnnotations go on the routes.
 	ExtraAnnotations map[string]string `json:"extraAnnotations,omitempty"`
+}
+
+// NetworkPolicy configures the one that Hangar writes for the control plane's pods.
+type NetworkPolicy struct {
+	// ExtraEgress are more rules, as in a NetworkPolicy's spec.egress: for a private OIDC issuer, say.
+	// +kubebuilder:validation:MaxItems=100
+	ExtraEgress []networkingv1.NetworkPolicyEgressRule `json:"extraEgress,omitempty"`
+
+	// Disabled has Hangar write none. The cluster's administrator can then have its API server call any address.
+	Disabled bool `json:"disabled,omitempty"`
 }

@@ -4,3 +4,4 @@ resources:
 - role.yaml
 - manager.yaml
 - kubeadm-bootstrap.yaml
+- storage-only.yaml

@@ -42,8 +42,9 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	data = engine.ConfirmRestore(ctx, scope, keys, data, claim)
 	replicas := scale.Decide(spec, cmp.Or(data.Hold, claim.Hold))
 	issued := engine.IssueCertificates(ctx, scope, keys, published.Exposure, claim)
+	policy := engine.ApplyNetworkPolicy(ctx, scope, observed.Pods, claim)
 	deployed := s.deploy(ctx, scope, builtin.DeployInputs{
-		Record: s.record, Observed: observed, Keys: keys, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim, Issued: issued,
+		Record: s.record, Observed: observed, Keys: keys, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim, Issued: issued, Policy: policy,
 	})
 	retained := engine.RetainKeys(ctx, spec.Identity, s.record, claim.IsGranted)
 	session := s.connect(ctx, deployed.Access, deployed.Workload, replicas, claim.Attempts)
@@ -57,7 +58,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 
 	return status.Results{
 		Resolve: resolved.Verdict, LastGood: savedSpec, Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict,
-		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Issue: issued.Certificates, Deploy: deployed.Workload,
+		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Issue: issued.Certificates, Policy: policy, Deploy: deployed.Workload,
 		Retain: retained, Sync: synced.Sync, Prove: proof, Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
 	}
 }

@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/gate"
+	"github.com/hangar-capi/hangar/internal/isolation"
+	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/lastgood"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -32,7 +36,7 @@ type resolvedSpec struct {
 
 // resolve defaults and checks the spec. While that is invalid, a built-in control plane that has served goes on from its last good one.
 func (s *pass) resolve(ctx context.Context) resolvedSpec {
-	spec, problems := s.resolveObjects(s.kcp, s.cluster)
+	spec, problems := s.resolveObjects(ctx, s.kcp, s.cluster)
 	if len(problems) == 0 {
 		problems = s.checkPodRange(ctx, spec)
 	}
@@ -48,7 +52,8 @@ func (s *pass) resolve(ctx context.Context) resolvedSpec {
 		resolved.Read = plane.VerdictOf(err)
 		return resolved
 	}
-	spec, formerProblems := s.resolveObjects(snapshot.ApplyTo(s.kcp, s.cluster, s.record.Endpoint))
+	kcp, cluster := snapshot.ApplyTo(s.kcp, s.cluster, s.record.Endpoint)
+	spec, formerProblems := s.resolveObjects(ctx, kcp, cluster)
 	if len(formerProblems) == 0 {
 		resolved.Plane = spec
 		resolved.Verdict.Message = plane.ListProblems(problems) + ". The last good spec stays in force until this is corrected."
@@ -58,7 +63,7 @@ func (s *pass) resolve(ctx context.Context) resolvedSpec {
 }
 
 // resolveObjects makes every check that needs no request. Each problem names its field.
-func (s *pass) resolveObjects(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (*plane.Plane, field.ErrorList) {
+func (s *pass) resolveObjects(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (*plane.Plane, field.ErrorList) {
 	spec, problems := plane.Resolve(kcp, cluster, s.Mirror)
 	problems = append(problems, lifecycle.CheckEngine(kcp.Spec.Engine, spec.Hosting, s.record)...)
 	if len(problems) > 0 {
@@ -72,10 +77,19 @@ func (s *pass) resolveObjects(kcp *v1alpha2.KamajiControlPlane, cluster *cluster
 			return nil, problems
 		}
 	}
-	if s.record.Engine == v1alpha2.EngineKamaji {
-		return spec, s.Kamaji.Check(spec, s.record)
+	if !s.isPrivileged(ctx) {
+		problems = isolation.CheckBaseline(spec)
 	}
-	return spec, s.Builtin.Check(spec, s.record)
+	if s.record.Engine == v1alpha2.EngineKamaji {
+		return spec, append(problems, s.Kamaji.Check(spec, s.record)...)
+	}
+	return spec, append(problems, s.Builtin.Check(spec, s.record)...)
+}
+
+// isPrivileged says whether the namespace has isolation.PrivilegedLabels. The cache holds no other.
+func (s *pass) isPrivileged(ctx context.Context) bool {
+	namespace, _ := kube.GetCached[corev1.Namespace](ctx, s.Host, types.NamespacedName{Name: s.id.Namespace}) // the cache does not fail
+	return namespace != nil
 }
 
 // checkPodRange refuses a pod range that leaves out a Node's part, since the controller manager would not start. It asks the tenant only about a narrower range.
@@ -119,7 +133,7 @@ func (s *pass) lastDeployedSpec(ctx context.Context, pods plane.Pods) (*plane.Pl
 	}
 	kcp, cluster := snapshot.ApplyTo(s.kcp, s.cluster, s.record.Endpoint)
 	kcp.Spec.Version = cmp.Or(pods.Version, s.record.Ran)
-	spec, problems := s.resolveObjects(kcp, cluster)
+	spec, problems := s.resolveObjects(ctx, kcp, cluster)
 	if len(problems) > 0 {
 		return nil, nil
 	}

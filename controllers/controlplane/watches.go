@@ -55,9 +55,10 @@ import (
 // +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch
-// +kubebuilder:rbac:groups="",resources=configmaps;namespaces,verbs=get
+// +kubebuilder:rbac:groups="",resources=configmaps,verbs=get
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch
 // +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch
-// +kubebuilder:rbac:groups=networking.k8s.io,resources=ingresses,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=networking.k8s.io,resources=ingresses;networkpolicies,verbs=get;list;watch;create;patch;delete
 // +kubebuilder:rbac:groups=gateway.networking.k8s.io,resources=tlsroutes,verbs=get;list;watch;create;patch;delete
 // +kubebuilder:rbac:groups=gateway.networking.k8s.io,resources=gateways,verbs=get;list;watch
 // +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;list;watch;create;patch
@@ -67,7 +68,7 @@ const (
 	infraIndex = "infrastructure"
 	// controlPlaneIndex finds Clusters by the name of their control plane.
 	controlPlaneIndex = "controlPlane"
-	// dependencyIndex finds control planes by their DataStore, their Gateway, and whether Kamaji may run them.
+	// dependencyIndex finds control planes by their namespace, their DataStore, their Gateway, and whether Kamaji may run them.
 	dependencyIndex = "dependency"
 )
 
@@ -84,8 +85,10 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(byControlPlaneRef), builder.WithPredicates(onUpdate(clusterChanged))).
 		Watches(&hangarv1.DataStore{}, handler.EnqueueRequestsFromMapFunc(r.byDataStore), builder.WithPredicates(onUpdate(storeChanged))).
 		WatchesMetadata(kube.CRD(), handler.EnqueueRequestsFromMapFunc(r.byCRD)).
+		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.byNamespace)).
 		Watches(&corev1.Service{}, owned).
 		Watches(&networkingv1.Ingress{}, owned).
+		Watches(&networkingv1.NetworkPolicy{}, owned).
 		Watches(&corev1.Secret{}, owned).
 		Watches(&corev1.Pod{}, owned).
 		Watches(&appsv1.Deployment{}, owned).
@@ -160,7 +163,7 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		}),
 		indexer.IndexField(ctx, &v1alpha2.KamajiControlPlane{}, dependencyIndex, func(object client.Object) []string {
 			kcp, _ := object.(*v1alpha2.KamajiControlPlane)
-			var dependencies []string
+			dependencies := []string{"Namespace/" + kcp.Namespace}
 			for _, store := range plane.DataStoresOf(kcp) {
 				dependencies = append(dependencies, "DataStore/"+store)
 			}
@@ -216,10 +219,11 @@ func backupChanged(before, after client.Object) bool {
 }
 
 // nodeChanged says whether a Machine's Node has come, or changed its readiness, which TunnelReady and RemediationHeld follow.
+// The NetworkPolicy follows its addresses.
 func nodeChanged(before, after client.Object) bool {
 	was, _ := before.(*clusterv1.Machine)
 	is, _ := after.(*clusterv1.Machine)
-	return was.Status.NodeRef != is.Status.NodeRef || nodeReadiness(was) != nodeReadiness(is)
+	return was.Status.NodeRef != is.Status.NodeRef || nodeReadiness(was) != nodeReadiness(is) || !slices.Equal(was.Status.Addresses, is.Status.Addresses)
 }
 
 func nodeReadiness(machine *clusterv1.Machine) metav1.ConditionStatus {
@@ -269,6 +273,10 @@ func byControlPlaneRef(_ context.Context, object client.Object) []reconcile.Requ
 
 func (r *Reconciler) byDataStore(ctx context.Context, store client.Object) []reconcile.Request {
 	return r.byDependency(ctx, "DataStore/"+store.GetName())
+}
+
+func (r *Reconciler) byNamespace(ctx context.Context, namespace client.Object) []reconcile.Request {
+	return r.byDependency(ctx, "Namespace/"+namespace.GetName())
 }
 
 func (r *Reconciler) byGateway(ctx context.Context, gateway client.Object) []reconcile.Request {

@@ -135,7 +135,7 @@ func Slim(object any) (any, error) {
 		}
 		machine.ManagedFields = nil
 		machine.Spec = clusterv1.MachineSpec{ClusterName: machine.Spec.ClusterName, Version: machine.Spec.Version}
-		machine.Status = clusterv1.MachineStatus{NodeRef: machine.Status.NodeRef, Conditions: machine.Status.Conditions}
+		machine.Status = clusterv1.MachineStatus{NodeRef: machine.Status.NodeRef, Addresses: machine.Status.Addresses, Conditions: machine.Status.Conditions}
 	}
 	return object, nil
 }

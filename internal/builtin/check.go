@@ -26,6 +26,9 @@ func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 		backup.CheckSchedule(spec.Backup),
 		backup.CheckRestore(p.Restore),
 		e.Hosting.Check(p.Identity))
+	if policy := spec.NetworkPolicy; policy.Disabled && len(policy.ExtraEgress) > 0 {
+		problems = append(problems, field.Forbidden(path.Child("networkPolicy", "extraEgress"), "has no effect while the policy is disabled"))
+	}
 	if p.RunsTrustd() && e.OwnImage == "" {
 		problems = append(problems, field.Forbidden(path.Child("addons", "talos"), "the manager does not know its own image: start it with --sidecar-image"))
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/isolation"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -92,6 +93,7 @@ func (e *Engine) deleteHosted(ctx context.Context, id plane.Identity, record pla
 	}
 	meta := target.ID.Meta(target.ID.Name)
 	objects := []client.Object{&appsv1.Deployment{ObjectMeta: meta}, &policyv1.PodDisruptionBudget{ObjectMeta: meta}, &networkingv1.Ingress{ObjectMeta: meta}}
+	objects = append(objects, &networkingv1.NetworkPolicy{ObjectMeta: target.ID.Meta(isolation.PolicyName(target.ID))})
 	for _, name := range []string{target.ID.FilesSecret(), target.ID.DataStoreSecret(), target.ID.TrustdSecret()} {
 		objects = append(objects, &corev1.Secret{ObjectMeta: target.ID.Meta(name)})
 	}

@@ -32,6 +32,8 @@ type DeployInputs struct {
 	Replicas scale.Replicas
 	Claim    Claim
 	Issued   Certificates
+	// Policy is the verdict on the NetworkPolicy.
+	Policy plane.Verdict
 }
 
 // Deployed is the result of Deploy.
@@ -55,6 +57,11 @@ func (e *Engine) Deploy(ctx context.Context, scope Scope, in DeployInputs) Deplo
 	}
 	// Without a look at the pods, the spec may be held at an older version than the Deployment has.
 	if in.Observed.Pods == nil || !in.Claim.IsGranted || !in.Issued.Verdict.IsDone() {
+		return unchanged
+	}
+	// No first pod runs without its policy. Later ones have the last that could be written.
+	if !in.Policy.IsDone() && !in.Observed.Pods.IsDeployed {
+		unchanged.Verdict = in.Policy
 		return unchanged
 	}
 

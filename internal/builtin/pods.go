@@ -81,12 +81,14 @@ func summarize(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Pods {
 		UpToDate:       counts.UpdatedReplicas,
 		RollingOut:     counts.ObservedGeneration < deployment.Generation || counts.UpdatedReplicas < counts.Replicas,
 		OverrideStores: deployment.Annotations[workload.OverridesAnnotation],
+		Stores:         workload.StoresOf(deployment.Spec.Template.ObjectMeta),
 		Versions:       startedVersions(pods),
 		Trouble:        troubleOf(deployment, pods),
 	}
 	seen.Encryption, _ = workload.DeployedEncryption(deployment)
 	var admitted [][]byte
 	for _, pod := range pods {
+		seen.Stores = append(seen.Stores, workload.StoresOf(pod.ObjectMeta)...)
 		if pod.DeletionTimestamp != nil {
 			seen.Leaving++
 			seen.LeavingUntil = later(seen.LeavingUntil, pod.DeletionTimestamp.Time)

@@ -129,6 +129,7 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 			return connection, err
 		}
 		connection.Overrides[resource] = other.Etcd.Endpoints()
+		connection.Addresses = slices.Concat(connection.Addresses, other.Etcd.Addresses())
 	}
 
 	// A ready API server is proof that the login works.

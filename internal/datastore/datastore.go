@@ -183,6 +183,8 @@ type Connection struct {
 	Files     pki.Files
 	// Overrides are the endpoints of other etcds, by the resource that each keeps.
 	Overrides map[string][]string
+	// Addresses are all that the pods dial, for either kind of store.
+	Addresses []plane.Endpoint
 }
 
 // NeedsKine says whether the place is an SQL database.

@@ -38,6 +38,7 @@ func builtinOnly(p *plane.Plane) map[*field.Path]bool {
 
 		spec.Child("deletionPolicy"):                   p.Retain,
 		spec.Child("rollout", "after"):                 !p.RolloutAfter.IsZero(),
+		spec.Child("networkPolicy", "extraEgress"):     len(p.Spec.NetworkPolicy.ExtraEgress) > 0,
 		spec.Child("backup"):                           p.Spec.Backup != nil,
 		spec.Child("restore"):                          p.Restore != nil,
 		spec.Child("deployment", "priorityClassName"):  p.Spec.Deployment.PriorityClassName != "",

@@ -31,6 +31,7 @@ func OwnObjectsOnly() (map[client.Object]cache.ByObject, error) {
 		&corev1.PersistentVolume{}:      {Label: ours},
 		&corev1.Pod{}:                   {Label: ours, Transform: keepPodStatus},
 		&networkingv1.Ingress{}:         {Label: ours},
+		&networkingv1.NetworkPolicy{}:   {Label: ours},
 		&appsv1.Deployment{}:            {Label: ours},
 		&appsv1.ControllerRevision{}:    {Label: ours},
 		&appsv1.StatefulSet{}:           {Label: ours},

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -63,4 +64,10 @@ func ParseRouted(text string) (Endpoint, error) {
 func IsName(host string) bool {
 	_, err := netip.ParseAddr(host)
 	return err != nil && CheckHost(host) == nil
+}
+
+// SortEndpoints returns each of them once, in a stable order.
+func SortEndpoints(endpoints []Endpoint) []Endpoint {
+	byText := func(a, b Endpoint) int { return strings.Compare(a.String(), b.String()) }
+	return slices.Compact(slices.SortedFunc(slices.Values(endpoints), byText))
 }

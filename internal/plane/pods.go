@@ -21,6 +21,8 @@ type Pods struct {
 	RollingOut bool
 	// OverrideStores is that of the placement which the current template was made for.
 	OverrideStores string
+	// Stores are the addresses that the current template, or a pod of any, dials for its data.
+	Stores []Endpoint
 	// Versions counts the API servers that have started, by version.
 	Versions map[string]int32
 	// ReadySince is when the longest-serving of the ready pods became ready.

@@ -26,7 +26,9 @@ type Results struct {
 	Scale   scale.Replicas
 	Claim   plane.Verdict
 	Issue   Certificates
-	Deploy  Workload
+	// Policy is the outcome of writing the NetworkPolicy.
+	Policy plane.Verdict
+	Deploy Workload
 	// Retain is the outcome of keeping or removing the copies of the keys.
 	Retain plane.Verdict
 	Sync   Sync
@@ -147,7 +149,7 @@ func (r Results) Required() []plane.Verdict {
 	return []plane.Verdict{
 		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, r.Prove.APIServer, endpoint, r.Prove.Join,
 		// The cluster can be available without the rest.
-		r.Storage.Verdict, r.Storage.Restore, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Deploy.Verdict, r.Deploy.Fallback,
+		r.Storage.Verdict, r.Storage.Restore, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback,
 		r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
 	}
 }

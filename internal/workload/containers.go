@@ -30,12 +30,14 @@ func apiServer(p *plane.Plane, in Inputs) corev1.Container {
 	c.SecurityContext = confined(p, "NET_BIND_SERVICE")
 	c.Env = []corev1.EnvVar{{Name: "POD_IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}}}
 	c.Ports = []corev1.ContainerPort{{Name: "https", Protocol: corev1.ProtocolTCP, ContainerPort: plane.APIServerPort}}
-	c.VolumeMounts = []corev1.VolumeMount{readOnly(pkiVolume, pkiDir), readOnly(storageVolume, storageDir)}
+	c.VolumeMounts = []corev1.VolumeMount{readOnly(apiServerPKIVolume, pkiDir)}
 	if p.Spec.Addons.Konnectivity != nil {
 		c.VolumeMounts = append(c.VolumeMounts, readOnly(egressVolume, egressDir), tunnelMount())
 	}
 	if in.Storage.NeedsKine() {
 		c.VolumeMounts = append(c.VolumeMounts, kineMount())
+	} else {
+		c.VolumeMounts = append(c.VolumeMounts, readOnly(storageVolume, storageDir))
 	}
 	c.VolumeMounts = append(c.VolumeMounts, outputMounts(p, APIServerContainer)...)
 	// Ten minutes: restarting an API server that is merely short of CPU makes it worse.
@@ -59,7 +61,7 @@ func kineSidecar(p *plane.Plane, storage datastore.Connection) corev1.Container 
 func controllerManager(p *plane.Plane) corev1.Container {
 	c := program(p, "kube-controller-manager", p.Images.ControllerManager, controllerManagerFlags(p).With(p.Spec.ControllerManager.ExtraArgs))
 	c.Resources = podspec.Resources(p.Spec.ControllerManager.Resources, "10m", "64Mi")
-	c.VolumeMounts = []corev1.VolumeMount{readOnly(pkiVolume, pkiDir), readOnly(controllerManagerVolume, kubeconfigDir)}
+	c.VolumeMounts = []corev1.VolumeMount{readOnly(controllerManagerPKIVolume, pkiDir), readOnly(controllerManagerVolume, kubeconfigDir)}
 	c.LivenessProbe = probe(corev1.URISchemeHTTPS, controllerManagerPort, "/healthz", 10, 12)
 	return customize(c, p, p.Spec.ControllerManager)
 }

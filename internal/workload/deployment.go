@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/isolation"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -26,6 +28,8 @@ const (
 	VersionAnnotation = "hangar.cluster.x-k8s.io/version"
 	// OverridesAnnotation tells which stores, beside the main one, a Deployment's template uses.
 	OverridesAnnotation = "hangar.cluster.x-k8s.io/override-stores"
+	// storesAnnotation lists the addresses at which a pod reaches its data.
+	storesAnnotation = "hangar.cluster.x-k8s.io/stores"
 	// inputsAnnotation replaces the pods when a file that they read only once changes.
 	inputsAnnotation = "hangar.cluster.x-k8s.io/inputs"
 	// rolledAfterAnnotation is the last spec.rollout.after that replaced the pods.
@@ -70,8 +74,10 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 		}),
 		Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{
-				Labels:      kube.Merge(wanted.PodAdditionalMetadata.Labels, p.Labels(), map[string]string{plane.StageLabel: stage}),
-				Annotations: kube.Merge(wanted.PodAdditionalMetadata.Annotations, map[string]string{VersionAnnotation: p.Version.Text, inputsAnnotation: restartDigest(p, in)}),
+				Labels: kube.Merge(wanted.PodAdditionalMetadata.Labels, p.Labels(), isolation.PolicyLabels, map[string]string{plane.StageLabel: stage}),
+				Annotations: kube.Merge(wanted.PodAdditionalMetadata.Annotations, map[string]string{
+					VersionAnnotation: p.Version.Text, inputsAnnotation: restartDigest(p, in), storesAnnotation: storesText(in.Storage),
+				}),
 			},
 			Spec: podSpec(p, in),
 		},
@@ -92,6 +98,24 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 		return deployment, nil
 	}
 	return deployment, addTrustd(p, deployment, in.OwnImage, current)
+}
+
+func storesText(storage datastore.Connection) string {
+	var addresses []string
+	for _, address := range plane.SortEndpoints(storage.Addresses) {
+		addresses = append(addresses, address.String())
+	}
+	return strings.Join(addresses, " ")
+}
+
+// StoresOf reads the addresses of the stores from a pod, or from its template.
+func StoresOf(pod metav1.ObjectMeta) (addresses []plane.Endpoint) {
+	for text := range strings.FieldsSeq(pod.Annotations[storesAnnotation]) {
+		if address, err := plane.ParseEndpoint(text); err == nil {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
 }
 
 // addTrustd keeps the sidecar's image for as long as nothing else replaces the pods, so that a new image of Hangar alone restarts no tenant.
@@ -118,7 +142,7 @@ func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 	pod := corev1.PodSpec{
 		InitContainers:                usersInitContainers(p),
 		Containers:                    []corev1.Container{controllerManager(p), scheduler(p)},
-		Volumes:                       volumes(p),
+		Volumes:                       volumes(p, in),
 		ServiceAccountName:            wanted.ServiceAccountName,
 		PriorityClassName:             wanted.PriorityClassName,
 		SecurityContext:               podSecurityContext(p),

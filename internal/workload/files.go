@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
-	apiserverv1beta1 "k8s.io/apiserver/pkg/apis/apiserver/v1beta1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/internal/args"
@@ -49,7 +49,7 @@ type fileSources struct {
 	leaves pki.Files
 }
 
-// A podFile is one entry of the Secret that the pods mount. The API server and the controller manager find each under pkiDir.
+// A podFile is one entry of the Secret that the pods mount. The API server and the controller manager find under pkiDir those that their flags name.
 type podFile struct {
 	name string
 	// when, if set, says which control planes have it. So a new entry replaces only the pods that use it.
@@ -77,6 +77,9 @@ var podFiles = []podFile{
 	{name: tokenKeyFile, content: fromKeys(func(k keyring.Keys) []byte { return k.TokenKey.Key }), needsNoRestart: true},
 	{name: encryptionFile, content: encryptionConfig},
 	{name: kubeletClientPair + ".crt"},
+	{name: kubeletClientPair + ".key", needsNoRestart: true},
+	{name: frontProxyPair + ".crt", needsNoRestart: true},
+	{name: frontProxyPair + ".key", needsNoRestart: true},
 	{name: controllerManagerConf, content: localKubeconfig(controllerManagerConf), volumes: []string{controllerManagerVolume}},
 	{name: schedulerConf, content: localKubeconfig(schedulerConf), volumes: []string{schedulerVolume}},
 	{name: konnectivityConf, content: localKubeconfig(konnectivityConf), volumes: []string{konnectivityVolume}},
@@ -144,6 +147,18 @@ func filesIn(p *plane.Plane, volume string) []string {
 	return append(kubeconfigs, others...)
 }
 
+// pkiFilesFor names what a program finds under pkiDir: every certificate, and only the keys that its command line names.
+func pkiFilesFor(p *plane.Plane, commandLine []string) (names []string) {
+	for _, file := range podFiles {
+		isPublic := strings.HasSuffix(file.name, ".crt") || file.name == tokenPublicFile
+		isNamed := slices.ContainsFunc(commandLine, func(argument string) bool { return strings.Contains(argument, pkiFile(file.name)) })
+		if file.isUsedBy(p) && (isPublic || isNamed) {
+			names = append(names, file.name)
+		}
+	}
+	return names
+}
+
 // fileFlags are the API server's flags that the table gives.
 func fileFlags(p *plane.Plane) (flags args.Flags) {
 	for _, file := range podFiles {
@@ -184,13 +199,6 @@ func localKubeconfig(name string) func(fileSources) ([]byte, error) {
 	}
 }
 
-func egressFlags(p *plane.Plane) args.Flags {
-	if p.Spec.Addons.Konnectivity == nil {
-		return nil
-	}
-	return args.Flags{args.Fixed("egress-selector-config-file", egressDir+"/"+egressFile)}
-}
-
 func servingHosts(p *plane.Plane, exposure plane.Exposure) []string {
 	service := p.ServiceEndpoint().Host
 	return slices.Concat(
@@ -210,20 +218,6 @@ func encryptionConfig(sources fileSources) ([]byte, error) {
 		Resources: []apiserverv1.ResourceConfiguration{{
 			Resources: []string{"secrets"},
 			Providers: []apiserverv1.ProviderConfiguration{{Secretbox: box}, {Identity: &apiserverv1.IdentityConfiguration{}}},
-		}},
-	})
-}
-
-// egressConfig sends the API server's calls to the cluster through the tunnel.
-func egressConfig(fileSources) ([]byte, error) {
-	return yaml.Marshal(apiserverv1beta1.EgressSelectorConfiguration{
-		TypeMeta: metav1.TypeMeta{APIVersion: "apiserver.k8s.io/v1beta1", Kind: "EgressSelectorConfiguration"},
-		EgressSelections: []apiserverv1beta1.EgressSelection{{
-			Name: "cluster",
-			Connection: apiserverv1beta1.Connection{
-				ProxyProtocol: apiserverv1beta1.ProtocolGRPC,
-				Transport:     &apiserverv1beta1.Transport{UDS: &apiserverv1beta1.UDSTransport{UDSName: tunnelSocket}},
-			},
 		}},
 	})
 }

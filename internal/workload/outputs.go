@@ -27,7 +27,7 @@ type output struct {
 // outputs lists those that the user has asked for.
 func outputs(p *plane.Plane) (all []output) {
 	api := p.Spec.APIServer
-	apiMounts := append([]corev1.VolumeMount{readOnly(pkiVolume, pkiDir)}, api.ExtraVolumeMounts...)
+	apiMounts := append([]corev1.VolumeMount{readOnly(apiServerPKIVolume, pkiDir)}, api.ExtraVolumeMounts...)
 	for _, o := range []output{{flag: "audit-log-path", volume: "hangar-audit-log"}, {flag: "debug-socket-path", volume: "hangar-debug-socket"}} {
 		o.container, o.mounts, o.field = APIServerContainer, apiMounts, field.NewPath("spec", "apiServer", "extraArgs")
 		o.file = args.Value(api.ExtraArgs, o.flag)

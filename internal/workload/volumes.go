@@ -10,16 +10,18 @@ import (
 
 // The pods' volumes. Those that Kamaji has too have Kamaji's names, because users' sidecars mount them.
 const (
-	pkiVolume               = "etc-kubernetes-pki"
-	storageVolume           = "hangar-datastore"
-	controllerManagerVolume = "controller-manager-kubeconfig"
-	schedulerVolume         = "scheduler-kubeconfig"
-	konnectivityVolume      = "konnectivity-server-kubeconfig"
-	egressVolume            = "egress-selector-configuration"
-	trustdVolume            = "hangar-trustd"
-	tokenVolume             = "hangar-service-account"
-	tunnelVolume            = "konnectivity-uds"
-	kineVolume              = "kine-uds"
+	pkiVolume                  = "etc-kubernetes-pki"
+	apiServerPKIVolume         = "hangar-apiserver-pki"
+	controllerManagerPKIVolume = "hangar-controller-manager-pki"
+	storageVolume              = "hangar-datastore"
+	controllerManagerVolume    = "controller-manager-kubeconfig"
+	schedulerVolume            = "scheduler-kubeconfig"
+	konnectivityVolume         = "konnectivity-server-kubeconfig"
+	egressVolume               = "egress-selector-configuration"
+	trustdVolume               = "hangar-trustd"
+	tokenVolume                = "hangar-service-account"
+	tunnelVolume               = "konnectivity-uds"
+	kineVolume                 = "kine-uds"
 )
 
 // Where the volumes are mounted.
@@ -39,8 +41,8 @@ const (
 
 func pkiFile(name string) string { return pkiDir + "/" + name }
 
-// volumes are the pod's. The API server and the controller manager get the whole Secret, and the other programs only their own files.
-func volumes(p *plane.Plane) []corev1.Volume {
+// volumes are the pod's. Each program gets only its own keys. pkiVolume has them all, and is there for the user's containers.
+func volumes(p *plane.Plane, in Inputs) []corev1.Volume {
 	files := func(name string, entries ...string) corev1.Volume {
 		source := &corev1.SecretVolumeSource{SecretName: p.FilesSecret()}
 		for _, entry := range entries {
@@ -50,6 +52,8 @@ func volumes(p *plane.Plane) []corev1.Volume {
 	}
 	all := []corev1.Volume{
 		files(pkiVolume),
+		files(apiServerPKIVolume, pkiFilesFor(p, apiServerFlags(p, in).With(p.Spec.APIServer.ExtraArgs))...),
+		files(controllerManagerPKIVolume, pkiFilesFor(p, controllerManagerFlags(p).With(p.Spec.ControllerManager.ExtraArgs))...),
 		{Name: storageVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.DataStoreSecret()}}},
 		files(controllerManagerVolume, filesIn(p, controllerManagerVolume)...),
 		files(schedulerVolume, filesIn(p, schedulerVolume)...),

@@ -26,7 +26,7 @@ spec:
   - port: metrics
     honorLabels: true
     interval: {{ .Values.serviceMonitor.interval | quote }}
-    {{- if not (has "--metrics-secure=false" .Values.extraArgs) }}
+    {{- if not (or (has "--insecure-diagnostics" .Values.extraArgs) (has "--insecure-diagnostics=true" .Values.extraArgs)) }}
     scheme: https
     bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
     # The manager signs its own certificate as it starts.

@@ -4429,6 +4429,114 @@ spec:
                         - fieldPath: .gateway
                           message: cannot be set together with ingress
                           rule: '!has(self.ingress) || !has(self.gateway)'
+                      networkPolicy:
+                        description: NetworkPolicy says what the control plane's pods
+                          may call, beside DNS, their store, the internet, and without
+                          a tunnel their workers.
+                        nullable: true
+                        properties:
+                          disabled:
+                            description: Disabled has Hangar write none. The cluster's
+                              administrator can then have its API server call any
+                              address.
+                            nullable: true
+                            type: boolean
+                          extraEgress:
+                            description: 'ExtraEgress are more rules, as in a NetworkPolicy''s
+                              spec.egress: for a private OIDC issuer, say.'
+                            items:
+                              properties:
+                                ports:
+                                  items:
+                                    properties:
+                                      endPort:
+                                        format: int32
+                                        type: integer
+                                      port:
+                                        anyOf:
+                                        - type: integer
+                                        - type: string
+                                        x-kubernetes-int-or-string: true
+                                      protocol:
+                                        type: string
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                to:
+                                  items:
+                                    properties:
+                                      ipBlock:
+                                        properties:
+                                          cidr:
+                                            type: string
+                                          except:
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        required:
+                                        - cidr
+                                        type: object
+                                      namespaceSelector:
+                                        properties:
+                                          matchExpressions:
+                                            items:
+                                              properties:
+                                                key:
+                                                  type: string
+                                                operator:
+                                                  type: string
+                                                values:
+                                                  items:
+                                                    type: string
+                                                  type: array
+                                                  x-kubernetes-list-type: atomic
+                                              required:
+                                              - key
+                                              - operator
+                                              type: object
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                          matchLabels:
+                                            additionalProperties:
+                                              type: string
+                                            type: object
+                                        type: object
+                                        x-kubernetes-map-type: atomic
+                                      podSelector:
+                                        properties:
+                                          matchExpressions:
+                                            items:
+                                              properties:
+                                                key:
+                                                  type: string
+                                                operator:
+                                                  type: string
+                                                values:
+                                                  items:
+                                                    type: string
+                                                  type: array
+                                                  x-kubernetes-list-type: atomic
+                                              required:
+                                              - key
+                                              - operator
+                                              type: object
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                          matchLabels:
+                                            additionalProperties:
+                                              type: string
+                                            type: object
+                                        type: object
+                                        x-kubernetes-map-type: atomic
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              type: object
+                            maxItems: 100
+                            nullable: true
+                            type: array
+                        type: object
                       readiness:
                         description: Readiness says how the checks that prove the
                           control plane ready are retried.
@@ -9120,6 +9228,114 @@ spec:
                         - fieldPath: .gateway
                           message: cannot be set together with ingress
                           rule: '!has(self.ingress) || !has(self.gateway)'
+                      networkPolicy:
+                        description: NetworkPolicy says what the control plane's pods
+                          may call, beside DNS, their store, the internet, and without
+                          a tunnel their workers.
+                        nullable: true
+                        properties:
+                          disabled:
+                            description: Disabled has Hangar write none. The cluster's
+                              administrator can then have its API server call any
+                              address.
+                            nullable: true
+                            type: boolean
+                          extraEgress:
+                            description: 'ExtraEgress are more rules, as in a NetworkPolicy''s
+                              spec.egress: for a private OIDC issuer, say.'
+                            items:
+                              properties:
+                                ports:
+                                  items:
+                                    properties:
+                                      endPort:
+                                        format: int32
+                                        type: integer
+                                      port:
+                                        anyOf:
+                                        - type: integer
+                                        - type: string
+                                        x-kubernetes-int-or-string: true
+                                      protocol:
+                                        type: string
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                to:
+                                  items:
+                                    properties:
+                                      ipBlock:
+                                        properties:
+                                          cidr:
+                                            type: string
+                                          except:
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        required:
+                                        - cidr
+                                        type: object
+                                      namespaceSelector:
+                                        properties:
+                                          matchExpressions:
+                                            items:
+                                              properties:
+                                                key:
+                                                  type: string
+                                                operator:
+                                                  type: string
+                                                values:
+                                                  items:
+                                                    type: string
+                                                  type: array
+                                                  x-kubernetes-list-type: atomic
+                                              required:
+                                              - key
+                                              - operator
+                                              type: object
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                          matchLabels:
+                                            additionalProperties:
+                                              type: string
+                                            type: object
+                                        type: object
+                                        x-kubernetes-map-type: atomic
+                                      podSelector:
+                                        properties:
+                                          matchExpressions:
+                                            items:
+                                              properties:
+                                                key:
+                                                  type: string
+                                                operator:
+                                                  type: string
+                                                values:
+                                                  items:
+                                                    type: string
+                                                  type: array
+                                                  x-kubernetes-list-type: atomic
+                                              required:
+                                              - key
+                                              - operator
+                                              type: object
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                          matchLabels:
+                                            additionalProperties:
+                                              type: string
+                                            type: object
+                                        type: object
+                                        x-kubernetes-map-type: atomic
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              type: object
+                            maxItems: 100
+                            nullable: true
+                            type: array
+                        type: object
                       readiness:
                         description: Readiness says how the checks that prove the
                           control plane ready are retried.

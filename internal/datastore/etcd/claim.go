@@ -31,7 +31,7 @@ func dataPrefix(schema string) string { return "/" + schema + "/" }
 // Connection implements datastore.Store.
 func (s *Store) Connection(tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
 	files, err := s.access.Files(tenant.User, current, now)
-	return datastore.Connection{Endpoints: s.endpoints, Prefix: tenant.Prefix(), Files: files}, err
+	return datastore.Connection{Endpoints: s.endpoints, Prefix: tenant.Prefix(), Files: files, Addresses: s.access.Endpoints}, err
 }
 
 // backend implements datastore.Backend. A tenant has a user, and a role that is named after its schema.

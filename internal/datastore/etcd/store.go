@@ -70,6 +70,9 @@ func Open(network dial.Network, access datastore.Access, owners datastore.Owners
 // Endpoints are the URLs that an API server is given.
 func (s *Store) Endpoints() []string { return s.endpoints }
 
+// Addresses are those of the endpoints.
+func (s *Store) Addresses() []plane.Endpoint { return s.access.Endpoints }
+
 // Trusts says whether the authority is among the store's.
 func (s *Store) Trusts(ca pki.Authority) bool {
 	return slices.ContainsFunc(s.access.Issuer.Trusted, ca.Trusted[0].Equal)

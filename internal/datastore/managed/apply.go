@@ -125,6 +125,9 @@ func (e Etcd) asItStands(ctx context.Context, h kube.Host) Applied {
 
 // prepare sees to what must exist before the members do.
 func (e Etcd) prepare(ctx context.Context, h kube.Host, l layout, keys Keys, now time.Time) error {
+	if err := ensurePriorityClass(ctx, h); err != nil {
+		return err
+	}
 	for _, object := range e.fixtures() {
 		if _, err := kube.Apply(ctx, h, object); err != nil {
 			return err

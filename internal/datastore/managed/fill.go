@@ -16,6 +16,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/snapshot"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
 )
 
 // A filler is a pod that makes one member's volume, while the members are down. It has the members' labels, since it decides which node
@@ -151,6 +152,7 @@ func (e Etcd) filler(l layout, member int) (*corev1.Pod, error) {
 	spec.Containers = []corev1.Container{ownProgram(l, snapshot.IdleCommand, []string{snapshot.IdleCommand})}
 	// It asks for what its member will, so that the volume is made where that fits.
 	spec.Containers[0].Resources = memberResources(l)
+	spec.PriorityClassName = podspec.StorePriorityClass
 	spec.Volumes = append(spec.Volumes, claimVolume(e.volume(member)), corev1.Volume{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
 	spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: neverReady}}
 	spec.ImagePullSecrets = e.pullSecretsOf(l)

@@ -102,6 +102,7 @@ func (e Etcd) fixtures() []client.Object {
 		&corev1.Service{ObjectMeta: e.owned(e.Name()), Spec: corev1.ServiceSpec{
 			Selector: e.labels(), Ports: []corev1.ServicePort{servicePort("client", ClientPort)},
 		}},
+		e.networkPolicy(),
 		&policyv1.PodDisruptionBudget{ObjectMeta: e.owned(e.Name()), Spec: policyv1.PodDisruptionBudgetSpec{
 			MaxUnavailable: new(intstr.FromInt32(Members - Quorum)), Selector: &metav1.LabelSelector{MatchLabels: e.labels()},
 		}},
@@ -111,6 +112,7 @@ func (e Etcd) fixtures() []client.Object {
 func (e Etcd) statefulSet(l layout, replicas int32) *appsv1.StatefulSet {
 	pod := e.podSpec(l, e.FilesSecret())
 	pod.Containers = []corev1.Container{e.container(l)}
+	pod.PriorityClassName = podspec.StorePriorityClass
 	if l.isSpread {
 		pod.TopologySpreadConstraints = e.withSpread(pod.TopologySpreadConstraints)
 	}
@@ -155,8 +157,10 @@ func memberMounts() []corev1.VolumeMount {
 	return []corev1.VolumeMount{{Name: dataVolume, MountPath: dataDir}, {Name: pkiVolume, MountPath: pkiDir, ReadOnly: true}}
 }
 
+// memberResources ask for memory by the quota, since a member keeps the index of all its keys there. A pod above its request is evicted first.
 func memberResources(l layout) corev1.ResourceRequirements {
-	return podspec.Resources(l.spec.Resources, "50m", "128Mi")
+	mebibytes := 256 + quota(l.spec, l.capacity)>>20/16
+	return podspec.Resources(l.spec.Resources, "100m", fmt.Sprint(mebibytes, "Mi"))
 }
 
 func (e Etcd) container(l layout) corev1.Container {

@@ -176,7 +176,7 @@ func (s *Store) connection(tenant datastore.Login, current pki.Files, now time.T
 	}
 	l := login{address: s.access.Endpoints[0], user: tenant.User, password: password(tenant), database: tenant.Schema}
 	files[datastore.KineFile] = []byte(s.dialect.kineEndpoint(l, s.access))
-	return datastore.Connection{Prefix: tenant.Prefix(), Files: files}, nil
+	return datastore.Connection{Prefix: tenant.Prefix(), Files: files, Addresses: s.access.Endpoints}, nil
 }
 
 // password follows from the tenant's key, so it is the same after a move, and another for each fence.

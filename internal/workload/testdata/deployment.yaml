@@ -27,9 +27,11 @@ spec:
     metadata:
       annotations:
         hangar.cluster.x-k8s.io/inputs: f76426aa0f887de26cc256d3
+        hangar.cluster.x-k8s.io/stores: ""
         hangar.cluster.x-k8s.io/version: v1.34.3
       labels:
         cluster.x-k8s.io/cluster-name: demo
+        hangar.cluster.x-k8s.io/network-policy: "true"
         hangar.cluster.x-k8s.io/owner: demo-cp
         kamaji.clastix.io/component: starting
         kamaji.clastix.io/name: demo-cp
@@ -102,7 +104,7 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - mountPath: /etc/kubernetes/pki
-          name: etc-kubernetes-pki
+          name: hangar-controller-manager-pki
           readOnly: true
         - mountPath: /etc/hangar/client
           name: controller-manager-kubeconfig
@@ -304,16 +306,16 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - mountPath: /etc/kubernetes/pki
-          name: etc-kubernetes-pki
-          readOnly: true
-        - mountPath: /etc/hangar/datastore
-          name: hangar-datastore
+          name: hangar-apiserver-pki
           readOnly: true
         - mountPath: /etc/hangar/egress
           name: egress-selector-configuration
           readOnly: true
         - mountPath: /run/konnectivity
           name: konnectivity-uds
+        - mountPath: /etc/hangar/datastore
+          name: hangar-datastore
+          readOnly: true
       readinessGates:
       - conditionType: hangar.cluster.x-k8s.io/agents-connected
       securityContext:
@@ -323,6 +325,60 @@ spec:
       volumes:
       - name: etc-kubernetes-pki
         secret:
+          secretName: demo-cp-hangar-pki
+      - name: hangar-apiserver-pki
+        secret:
+          items:
+          - key: ca.crt
+            path: ca.crt
+          - key: signer.crt
+            path: signer.crt
+          - key: front-proxy-ca.crt
+            path: front-proxy-ca.crt
+          - key: sa.pub
+            path: sa.pub
+          - key: sa.key
+            path: sa.key
+          - key: encryption.yaml
+            path: encryption.yaml
+          - key: apiserver-kubelet-client.crt
+            path: apiserver-kubelet-client.crt
+          - key: apiserver-kubelet-client.key
+            path: apiserver-kubelet-client.key
+          - key: front-proxy-client.crt
+            path: front-proxy-client.crt
+          - key: front-proxy-client.key
+            path: front-proxy-client.key
+          - key: metrics.crt
+            path: metrics.crt
+          - key: apiserver.crt
+            path: apiserver.crt
+          - key: apiserver.key
+            path: apiserver.key
+          secretName: demo-cp-hangar-pki
+      - name: hangar-controller-manager-pki
+        secret:
+          items:
+          - key: ca.crt
+            path: ca.crt
+          - key: signer.crt
+            path: signer.crt
+          - key: ca.key
+            path: ca.key
+          - key: front-proxy-ca.crt
+            path: front-proxy-ca.crt
+          - key: sa.pub
+            path: sa.pub
+          - key: sa.key
+            path: sa.key
+          - key: apiserver-kubelet-client.crt
+            path: apiserver-kubelet-client.crt
+          - key: front-proxy-client.crt
+            path: front-proxy-client.crt
+          - key: metrics.crt
+            path: metrics.crt
+          - key: apiserver.crt
+            path: apiserver.crt
           secretName: demo-cp-hangar-pki
       - name: hangar-datastore
         secret:
