@@ -184,7 +184,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		Now:           options.Now,
 	}
 	dataStores := &datastore.Reconciler{
-		Host: host, Stores: stores, Events: events, Mirror: mirror, Rollouts: rollouts,
+		Host: host, Stores: stores, Events: events, Mirror: mirror, Rollouts: rollouts, WakeTenant: controlPlanes.Wake,
 		WatchFilter: options.WatchFilter, Identity: options.leaseName(), OwnImage: image, Now: options.Now,
 	}
 	backups := &backupcontroller.Reconciler{
@@ -197,6 +197,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 
 	return errors.Join(
 		kube.IndexPods(ctx, mgr.GetFieldIndexer()),
+		catalog.IndexByStore(ctx, mgr.GetFieldIndexer()),
 		backup.IndexByControlPlane(ctx, mgr.GetFieldIndexer()),
 		lastgood.IndexByOwner(ctx, mgr.GetFieldIndexer()),
 		mgr.Add(stores),

@@ -102,11 +102,15 @@ type Settings struct {
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreName string `json:"dataStoreName,omitempty"`
 
+	// DataStoreSelector picks the DataStore by its labels, in place of dataStoreName: the matching one with the most room.
+	// It picks once. After that, only a drain of that store moves the data.
+	DataStoreSelector *metav1.LabelSelector `json:"dataStoreSelector,omitempty"`
+
 	// DataStoreSchema is the key prefix or database for the cluster's data. Unset means a generated name. It cannot be changed.
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreSchema string `json:"dataStoreSchema,omitempty"`
 
-	// DataStoreUsername is the cluster's login at the datastore. Unset means a generated name. It cannot be changed.
+	// DataStoreUsername is the cluster's login at the datastore. In an etcd it gets an ending that cannot be guessed. Unset means a generated name. It cannot be changed.
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreUsername string `json:"dataStoreUsername,omitempty"`
 

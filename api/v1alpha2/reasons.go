@@ -72,6 +72,22 @@ const (
 	ReasonWentBack            Reason = "WentBack"
 	ReasonRebuilding          Reason = "Rebuilding"
 	ReasonMembersDisagree     Reason = "MembersDisagree"
+	ReasonDataStoreFull       Reason = "DataStoreFull"
+	ReasonNoDataStoreFits     Reason = "NoDataStoreFits"
+)
+
+// Reasons of WithinQuota.
+const (
+	ReasonWithinQuota   Reason = "WithinQuota"
+	ReasonOverQuota     Reason = "OverQuota"
+	ReasonWritesRefused Reason = "WritesRefused"
+)
+
+// Reasons of a DataStore's Drained.
+const (
+	ReasonDrained     Reason = "Drained"
+	ReasonDraining    Reason = "Draining"
+	ReasonTenantsStay Reason = "TenantsStay"
 )
 
 // Reasons of a managed etcd's Snapshotted and MembersApart.

@@ -24,6 +24,8 @@ const (
 	TunnelReadyCondition = "TunnelReady"
 	// RolloutPendingCondition is true while the pods are outdated, and wait for their turn to be replaced.
 	RolloutPendingCondition = "RolloutPending"
+	// WithinQuotaCondition is false while the cluster uses more of its DataStore than it may, and is refused new objects or all writes.
+	WithinQuotaCondition = "WithinQuota"
 	// RotatingCACondition is present once the CA has been asked to rotate, and true until it has. Its reason is the stage.
 	RotatingCACondition = "RotatingCA"
 	// BackedUpCondition is true if the backup last due is complete, or is pending after a complete one. It is false if no schedule covers the cluster.
@@ -136,6 +138,13 @@ type KamajiControlPlaneStatus struct {
 
 // StorageStatus is how the cluster's data stands.
 type StorageStatus struct {
+	// UsedBytes is the room that it takes in its DataStore, with what has been rewritten or deleted and not yet compacted.
+	// It is rounded up to a MiB, and follows a change of more than an eighth, or of 2 MiB if that is more.
+	UsedBytes int64 `json:"usedBytes,omitempty"`
+
+	// QuotaBytes is what it may use. It is absent if there is no bound.
+	QuotaBytes int64 `json:"quotaBytes,omitempty"`
+
 	// Transfer is present while a migration or a restore is asked for and has not ended.
 	Transfer *TransferStatus `json:"transfer,omitempty"`
 

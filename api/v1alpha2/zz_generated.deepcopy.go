@@ -1165,6 +1165,11 @@ func (in *Settings) DeepCopyInto(out *Settings) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.DataStoreSelector != nil {
+		in, out := &in.DataStoreSelector, &out.DataStoreSelector
+		*out = new(metav1.LabelSelector)
+		(*in).DeepCopyInto(*out)
+	}
 	if in.DataStoreOverrides != nil {
 		in, out := &in.DataStoreOverrides, &out.DataStoreOverrides
 		*out = make([]DataStoreOverride, len(*in))

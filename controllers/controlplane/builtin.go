@@ -29,7 +29,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	}
 	observed := engine.Observe(ctx, targets, s.record, s.Now())
 	spec, upgrade := s.holdUpgrade(ctx, resolved.Plane, observed.Pods)
-	scope := builtin.Scope{Spec: spec, IsRestoreWithdrawn: resolved.IsRestoreWithdrawn, Targets: targets, Now: s.Now()}
+	scope := builtin.Scope{Spec: spec, IsRestoreWithdrawn: resolved.IsRestoreWithdrawn, Choice: resolved.Choice, Targets: targets, Now: s.Now()}
 
 	offer, exposed := engine.Expose(ctx, scope, s.record)
 	isPrepared := engine.PrepareTalos(ctx, scope, s.record)
@@ -40,26 +40,31 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 		Keys: keys, Data: data, Replicas: scale.Decide(spec, data.Hold), Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
 	})
 	data = engine.ConfirmRestore(ctx, scope, keys, data, claim)
+	used := engine.CheckQuota(ctx, scope, claim)
 	replicas := scale.Decide(spec, cmp.Or(data.Hold, claim.Hold))
 	issued := engine.IssueCertificates(ctx, scope, keys, published.Exposure, claim)
 	policy := engine.ApplyNetworkPolicy(ctx, scope, observed.Pods, claim)
 	deployed := s.deploy(ctx, scope, builtin.DeployInputs{
-		Record: s.record, Observed: observed, Keys: keys, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim, Issued: issued, Policy: policy,
+		Record: s.record, Observed: observed, Keys: keys, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim, Issued: issued, Policy: policy, Quota: used,
 	})
+	retired := engine.RetireFormerLogins(ctx, claim, deployed)
 	retained := engine.RetainKeys(ctx, spec.Identity, s.record, claim.IsGranted)
 	session := s.connect(ctx, deployed.Access, deployed.Workload, replicas, claim.Attempts)
 	defer session.close()
 	synced := engine.SyncTenant(session.ctx, scope, s.record, builtin.SyncInputs{
-		Keys: keys, Exposure: published.Exposure, Deployed: deployed, Client: session.client,
+		Keys: keys, Exposure: published.Exposure, Deployed: deployed, Quota: used.Verdict, Client: session.client,
 	})
 	proof := s.prove(session, published.IsOnCluster, synced.Verdict)
+	if used.RefusesWrites { // a worker could not even get its certificate
+		proof.Join = used.Verdict
+	}
 	rediscovered := engine.RediscoverAPIs(session.ctx, session.client, deployed, proof.Tunnel)
 	recorded := s.saveFindings(ctx, s.builtinFindings(ctx, spec, keys, data, deployed, synced, proof), proof)
 
 	return status.Results{
 		Resolve: resolved.Verdict, LastGood: savedSpec, Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict,
-		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Issue: issued.Certificates, Policy: policy, Deploy: deployed.Workload,
-		Retain: retained, Sync: synced.Sync, Prove: proof, Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
+		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Quota: used, Issue: issued.Certificates, Policy: policy, Deploy: deployed.Workload,
+		Retire: retired, Retain: retained, Sync: synced.Sync, Prove: proof, Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
 	}
 }
 
@@ -91,6 +96,9 @@ func (s *pass) builtinFindings(ctx context.Context, spec *plane.Plane, keys buil
 	found := lifecycle.Findings{Pods: deployed.Pods, Restored: data.Restored}
 	if data.Placement != nil {
 		found.Stores = data.Placement.StoresWith(spec.WantedStores)
+	}
+	if data.HasData {
+		found.StoreWithData = data.DataStoreName
 	}
 	if !synced.IsComplete {
 		return found

@@ -44,6 +44,7 @@ func (s *pass) reconcileNormal(ctx context.Context) status.Results {
 		results.LastGood = spec.Read
 		return results
 	}
+	spec.Plane, spec.Choice = s.chooseStore(ctx, spec.Plane)
 	// This also adds the finalizer, which must come before a claim, and before anything is made in another cluster.
 	if err := s.saveRecord(ctx, lifecycle.BeforePass(s.record, spec.Plane)); err != nil {
 		return s.observeOnly(ctx, plane.Worst(spec.Verdict, plane.VerdictOf(err)))

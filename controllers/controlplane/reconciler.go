@@ -6,6 +6,7 @@ package controlplane
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -60,6 +61,8 @@ type Reconciler struct {
 	lanes   *pacing.Lanes
 	pace    pacing.Pace
 	written kube.Writes
+	// queue is nil until the controller has started.
+	queue atomic.Pointer[requestQueue]
 }
 
 // Reconcile makes one pass.

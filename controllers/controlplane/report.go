@@ -24,7 +24,7 @@ import (
 const (
 	gatePause      = 3 * time.Second  // pods in the tenant
 	optionalPause  = 15 * time.Second // an address that does not answer
-	unwatchedPause = 30 * time.Second // a person's remedy, or DNS
+	unwatchedPause = 30 * time.Second // a person's remedy, DNS, or the size of an SQL database
 	silentPause    = 30 * time.Second // an API server that lets every request time out
 )
 
@@ -111,7 +111,7 @@ func nextPass(results status.Results, policy plane.Policy, resync time.Duration)
 		return requeue{retried: retrying.Reason, longest: min(resync, max(policy.Interval, optionalPause))}
 	}
 	_, isStalled := status.First(results.Required(), plane.Stalled)
-	if isStalled || isRemote || results.Sync.DependsOnDNS {
+	if isStalled || isRemote || results.Sync.DependsOnDNS || results.Quota.IsPolled {
 		return requeue{longest: min(resync, unwatchedPause)}
 	}
 	return requeue{longest: resync}

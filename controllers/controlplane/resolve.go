@@ -30,6 +30,8 @@ type resolvedSpec struct {
 	Verdict plane.Verdict
 	// Read is the verdict on a last good spec that could not be read.
 	Read plane.Verdict
+	// Choice is unmet while a selector has found no store.
+	Choice plane.Verdict
 	// IsRestoreWithdrawn is true if the last good spec names another backup than the present one does.
 	IsRestoreWithdrawn bool
 }

@@ -68,7 +68,7 @@ const (
 	infraIndex = "infrastructure"
 	// controlPlaneIndex finds Clusters by the name of their control plane.
 	controlPlaneIndex = "controlPlane"
-	// dependencyIndex finds control planes by their namespace, their DataStore, their Gateway, and whether Kamaji may run them.
+	// dependencyIndex finds control planes by their namespace, their Gateway, and whether Kamaji may run them.
 	dependencyIndex = "dependency"
 )
 
@@ -84,6 +84,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		For(&v1alpha2.KamajiControlPlane{}, builder.WithPredicates(onUpdate(notOnlyStatus))).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(byControlPlaneRef), builder.WithPredicates(onUpdate(clusterChanged))).
 		Watches(&hangarv1.DataStore{}, handler.EnqueueRequestsFromMapFunc(r.byDataStore), builder.WithPredicates(onUpdate(storeChanged))).
+		Watches(&hangarv1.DataStore{}, handler.Funcs{UpdateFunc: r.wakeNamedTenants}).
 		WatchesMetadata(kube.CRD(), handler.EnqueueRequestsFromMapFunc(r.byCRD)).
 		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.byNamespace)).
 		Watches(&corev1.Service{}, owned).
@@ -98,6 +99,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(r.byMachine), builder.WithPredicates(onUpdate(nodeChanged))).
 		WatchesRawSource(r.SecretWatcher).
 		WatchesRawSource(source.Func(r.startRollouts)).
+		WatchesRawSource(source.Func(r.startWaking)).
 		WatchesRawSource(r.Builtin.Storage.Tasks).
 		WatchesRawSource(r.Builtin.Scans).
 		Build(r)
@@ -164,9 +166,6 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		indexer.IndexField(ctx, &v1alpha2.KamajiControlPlane{}, dependencyIndex, func(object client.Object) []string {
 			kcp, _ := object.(*v1alpha2.KamajiControlPlane)
 			dependencies := []string{"Namespace/" + kcp.Namespace}
-			for _, store := range plane.DataStoresOf(kcp) {
-				dependencies = append(dependencies, "DataStore/"+store)
-			}
 			if gateway := kcp.Spec.Network.Gateway; gateway != nil {
 				dependencies = append(dependencies, "Gateway", "Gateway/"+gateway.Namespace+"/"+gateway.Name)
 			}
@@ -195,20 +194,6 @@ func clusterChanged(before, after client.Object) bool {
 	is, _ := after.(*clusterv1.Cluster)
 	hasLostConnection := meta.IsStatusConditionTrue(was.Status.Conditions, clusterv1.ClusterRemoteConnectionProbeCondition) && gate.IsCutOff(is)
 	return was.Generation != is.Generation || was.UID != is.UID || hasLostConnection
-}
-
-// storeChanged leaves out a store's size and its count of tenants, or each new tenant would wake all the others.
-func storeChanged(before, after client.Object) bool {
-	was, _ := before.(*hangarv1.DataStore)
-	is, _ := after.(*hangarv1.DataStore)
-	isRaised := !was.Status.RevisionRaisedAt.Equal(is.Status.RevisionRaisedAt)
-	return !equality.Semantic.DeepEqual(conditionsForTenants(was), conditionsForTenants(is)) || was.Status.Access != is.Status.Access || isRaised
-}
-
-func conditionsForTenants(store *hangarv1.DataStore) []metav1.Condition {
-	return slices.DeleteFunc(slices.Clone(store.Status.Conditions), func(condition metav1.Condition) bool {
-		return condition.Type == hangarv1.SnapshottedCondition || condition.Type == hangarv1.MembersApartCondition
-	})
 }
 
 // backupChanged leaves out a backup's progress.
@@ -271,10 +256,6 @@ func byControlPlaneRef(_ context.Context, object client.Object) []reconcile.Requ
 	return request(cluster.Namespace, cluster.Spec.ControlPlaneRef.Name)
 }
 
-func (r *Reconciler) byDataStore(ctx context.Context, store client.Object) []reconcile.Request {
-	return r.byDependency(ctx, "DataStore/"+store.GetName())
-}
-
 func (r *Reconciler) byNamespace(ctx context.Context, namespace client.Object) []reconcile.Request {
 	return r.byDependency(ctx, "Namespace/"+namespace.GetName())
 }
@@ -293,9 +274,13 @@ func (r *Reconciler) byCRD(ctx context.Context, crd client.Object) []reconcile.R
 	return r.byClusters(ctx, client.MatchingFields{infraIndex: crd.GetName()})
 }
 
-func (r *Reconciler) byDependency(ctx context.Context, dependency string) (requests []reconcile.Request) {
+func (r *Reconciler) byDependency(ctx context.Context, dependency string) []reconcile.Request {
+	return r.byIndex(ctx, dependencyIndex, dependency)
+}
+
+func (r *Reconciler) byIndex(ctx context.Context, index, dependency string) (requests []reconcile.Request) {
 	var users v1alpha2.KamajiControlPlaneList
-	if err := r.Host.Client.List(ctx, &users, client.MatchingFields{dependencyIndex: dependency}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := r.Host.Client.List(ctx, &users, client.MatchingFields{index: dependency}, client.UnsafeDisableDeepCopy); err != nil {
 		log.FromContext(ctx).Error(err, "Cannot list control planes by what they depend on", "dependency", dependency)
 	}
 	for i := range users.Items {

@@ -15,8 +15,11 @@ import (
 // countEvery spaces out the counting of keys, which is one request for each tenant.
 const countEvery = 2 * time.Minute
 
-// measureEtcd counts an etcd's tenants and their keys, and finds how full it is. With an error, the figures hold what it did find.
+// measureEtcd keeps an etcd's guard running, counts its tenants and their keys, and finds how full it is. With an error, the figures hold what it did find.
 func (r *Reconciler) measureEtcd(ctx context.Context, store catalog.Store) (figures status.StoreFigures, space etcd.Space, err error) {
+	if report := store.Etcd.Guard(ctx, etcd.GuardSettings{TenantQuota: store.TenantQuota(), Now: r.Now, Announce: r.WakeTenant}); report != nil {
+		figures.OverQuota, figures.HasCounted = report.Limited, true
+	}
 	tenants, err := store.Tenants(ctx)
 	if err != nil {
 		return figures, space, err

@@ -41,6 +41,8 @@ type Reconciler struct {
 	Mirror plane.Mirror
 	// Rollouts is told which stores are replacing their members.
 	Rollouts *rollout.Queue
+	// WakeTenant asks for a pass of the control plane of that namespace/name, if it is this manager's.
+	WakeTenant func(name string)
 	// WatchFilter leaves alone the stores that are labelled for another manager. One without the label is every manager's.
 	WatchFilter string
 	// Identity tells this manager from those that serve other control planes.
@@ -72,6 +74,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	if theirs := store.Labels[clusterv1.WatchLabel]; theirs != "" && r.WatchFilter != "" && theirs != r.WatchFilter {
 		metrics.ForgetStore(request.Name)
+		r.Stores.StopGuard(request.Name)
 		return reconcile.Result{}, r.noteRolling(ctx, store, "") // this manager's control planes may use it all the same
 	}
 
@@ -103,6 +106,7 @@ func (r *Reconciler) tend(ctx context.Context, store *hangarv1.DataStore, users 
 		return reconcile.Result{}, err
 	case held == nil:
 		metrics.ForgetStore(store.Name)
+		r.Stores.StopGuard(store.Name)
 		if err := r.noteRolling(ctx, store, ""); err != nil {
 			return reconcile.Result{}, err
 		}
@@ -112,12 +116,16 @@ func (r *Reconciler) tend(ctx context.Context, store *hangarv1.DataStore, users 
 	default:
 		pass = r.reconcileExternal(ctx, store, held)
 	}
+	var drainErr error
+	if pass.Serve.IsDone() {
+		pass.Drain, drainErr = r.drain(ctx, store)
+	}
 	pass.Users = users
 	pass.Backup = checkBackup(store)
 	r.Stores.SecretWatcher.Prune(key)
 	rollingErr := r.noteRolling(ctx, store, pass.awaitedStore)
 	statusErr := r.report(ctx, store, status.OfDataStore(store, pass.StoreResults))
-	if err := errors.Join(plane.Unexpected(pass.Apply, pass.Serve, pass.Heal), pass.upkeepErr, rollingErr, statusErr); err != nil {
+	if err := errors.Join(plane.Unexpected(pass.Apply, pass.Serve, pass.Heal), pass.upkeepErr, drainErr, rollingErr, statusErr); err != nil {
 		return reconcile.Result{}, err
 	}
 	return r.next(key, pass.StoreResults), nil
@@ -157,7 +165,7 @@ func (r *Reconciler) noteRolling(ctx context.Context, store *hangarv1.DataStore,
 
 // next schedules the pass that no watch would bring about.
 func (r *Reconciler) next(key client.ObjectKey, results status.StoreResults) reconcile.Result {
-	for _, verdict := range []plane.Verdict{results.Apply, results.Serve, results.Heal, results.Request} {
+	for _, verdict := range []plane.Verdict{results.Apply, results.Serve, results.Heal, results.Request, results.Drain.Verdict} {
 		if verdict.State == plane.Retrying {
 			return reconcile.Result{RequeueAfter: r.pace.Pause(key, verdict.Reason, r.Now(), plane.DefaultInterval)}
 		}

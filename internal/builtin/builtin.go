@@ -42,7 +42,9 @@ type Scope struct {
 	Spec *plane.Plane
 	// IsRestoreWithdrawn is true if Spec is the last good one, and names another backup than the present one does.
 	IsRestoreWithdrawn bool
-	Targets            hosting.Targets
+	// Choice is unmet while a selector has found no store.
+	Choice  plane.Verdict
+	Targets hosting.Targets
 	// Now is read once, so that all certificates that are due are renewed in one rollout.
 	Now time.Time
 }
@@ -57,6 +59,7 @@ func (e *Engine) StopTasks(key types.NamespacedName) {
 func (e *Engine) Forget(key types.NamespacedName) {
 	e.StopTasks(key)
 	e.Hosting.Forget(key)
+	e.Stores.ForgetChoice(key)
 	e.Rollouts.Leave(key)
 	e.proven.Delete(key)
 }

@@ -34,6 +34,7 @@ type DeployInputs struct {
 	Issued   Certificates
 	// Policy is the verdict on the NetworkPolicy.
 	Policy plane.Verdict
+	Quota  status.Quota
 }
 
 // Deployed is the result of Deploy.
@@ -57,6 +58,10 @@ func (e *Engine) Deploy(ctx context.Context, scope Scope, in DeployInputs) Deplo
 	}
 	// Without a look at the pods, the spec may be held at an older version than the Deployment has.
 	if in.Observed.Pods == nil || !in.Claim.IsGranted || !in.Issued.Verdict.IsDone() {
+		return unchanged
+	}
+	// A new version has to write as it starts, and no old pod should go for one that may fail.
+	if in.Quota.RefusesWrites && in.Observed.Pods.Ready > 0 && in.Replicas.Count > 0 {
 		return unchanged
 	}
 	// No first pod runs without its policy. Later ones have the last that could be written.

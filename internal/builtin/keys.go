@@ -31,6 +31,9 @@ func (k Keys) Pins() *lifecycle.KeyPins {
 // OpenKeys reads the keys that are made once. A new control plane gets those of its backup, or new ones.
 // They do not wait for the endpoint, so they are ready when it comes.
 func (e *Engine) OpenKeys(ctx context.Context, scope Scope, record plane.Record) Keys {
+	if scope.Choice.IsUnmet() {
+		return Keys{Verdict: plane.Skip(v1alpha2.ReasonEarlierStage, "The keys say where the data is, so they wait for a DataStore.")}
+	}
 	if err := e.importKeys(ctx, scope, record); err != nil {
 		return Keys{Verdict: plane.VerdictOf(err), Import: plane.VerdictOf(err)}
 	}

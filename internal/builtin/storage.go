@@ -2,6 +2,7 @@ package builtin
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -65,12 +66,19 @@ type Claim struct {
 	Attempts   readiness.Attempts
 	// Hold keeps the pods down, since those that run must not go on with this data. Its state is Unknown if nothing does.
 	Hold plane.Verdict
+
+	// tenant has its places in the stores, of which the main one is first. Both are empty unless IsGranted.
+	tenant datastore.Tenant
+	stores []catalog.Store
 }
 
 // ClaimStorage gets the tenant its place and its login, unless a transfer needs it locked out.
 func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) Claim {
 	claim := Claim{Attempts: in.Attempts}
 	switch {
+	case scope.Choice.IsUnmet():
+		claim.Verdict = scope.Choice
+		return claim
 	case !in.Keys.Verdict.IsDone():
 		claim.Verdict = plane.Skip(v1alpha2.ReasonEarlierStage, "The storage identity is kept with the keys.")
 		return claim
@@ -86,7 +94,7 @@ func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) 
 	check := readiness.Check{Condition: v1alpha2.DataStoreReadyCondition, Address: "DataStore " + name}
 	err := in.Attempts.GivenUp(check)
 	if err == nil {
-		claim.Connection, err = e.claim(ctx, scope, in)
+		claim, err = e.claim(ctx, scope, in)
 		claim.Attempts, err = in.Attempts.Count(check, err, scope.Now)
 	}
 	claim.IsGranted = err == nil
@@ -101,7 +109,7 @@ func (e *Engine) ClaimStorage(ctx context.Context, scope Scope, in ClaimInputs) 
 	return claim
 }
 
-func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connection datastore.Connection, err error) {
+func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (Claim, error) {
 	spec, placement, hasData := scope.Spec, *in.Data.Placement, in.Data.HasData
 	keys := in.Keys.Keys
 	keys.Placement = placement
@@ -110,23 +118,26 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 
 	store, err := e.storeInUse(ctx, spec, in.Data)
 	if err != nil {
-		return connection, err
+		return Claim{}, err
 	}
 	overrides, err := e.Stores.Overrides(ctx, spec.Identity, store, placement)
 	if err != nil {
-		return connection, err
+		return Claim{}, err
 	}
 	if err := in.claimPlace(ctx, store, tenant.Place(datastore.ForData), hasData); err != nil {
-		return connection, err
+		return Claim{}, err
 	}
-	connection, err = saveLogin(ctx, scope, store, tenant)
+	connection, err := saveLogin(ctx, scope, store, tenant)
 	if err != nil {
-		return connection, err
+		return Claim{}, err
 	}
 	connection.Overrides = map[string][]string{}
-	for resource, other := range overrides {
+	stores := []catalog.Store{store}
+	for _, resource := range slices.Sorted(maps.Keys(overrides)) {
+		other := overrides[resource]
+		stores = append(stores, other)
 		if err := in.claimPlace(ctx, other, tenant.Place(datastore.ForOverride), hasData && !plane.IsEvents(resource)); err != nil {
-			return connection, err
+			return Claim{}, err
 		}
 		connection.Overrides[resource] = other.Etcd.Endpoints()
 		connection.Addresses = slices.Concat(connection.Addresses, other.Etcd.Addresses())
@@ -136,12 +147,12 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 	hasReadyPod := in.Pods != nil && in.Pods.Ready > 0
 	if in.Replicas.Count > 0 && !hasReadyPod {
 		if err := e.proveLogin(ctx, spec.Self(), store, tenant, connection, hasData); err != nil {
-			return connection, err
+			return Claim{}, err
 		}
 	}
 	if hasData {
 		if err := in.trackRevision(ctx, store, tenant, scope.Now); err != nil {
-			return connection, err
+			return Claim{}, err
 		}
 	}
 	if hasData && in.isStartingFromRest() {
@@ -153,7 +164,21 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (connec
 			log.FromContext(ctx).Error(err, "Cannot delete the old leader leases, so the controllers will wait until those run out")
 		}
 	}
-	return connection, nil
+	return Claim{Connection: connection, tenant: tenant, stores: stores}, nil
+}
+
+// RetireFormerLogins removes the logins that the tenant's present one has replaced, once no pod has them.
+func (e *Engine) RetireFormerLogins(ctx context.Context, claim Claim, deployed Deployed) plane.Verdict {
+	hasPresentLogin := deployed.IsApplied && deployed.RolloutPending.IsDone() && deployed.Pods != nil && deployed.Pods.HaveRolledOut()
+	if !hasPresentLogin {
+		return plane.Verdict{}
+	}
+	for _, store := range claim.stores {
+		if err := store.RetireFormerLogin(ctx, claim.tenant); err != nil {
+			return plane.VerdictOf(err)
+		}
+	}
+	return plane.Verdict{}
 }
 
 // trackRevision compares the tenant's revision with the last that was noted. Once it is scaled to 0, its database may be half loaded, so a fall counts only when it wakes.

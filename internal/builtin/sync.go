@@ -14,6 +14,8 @@ type SyncInputs struct {
 	Keys     Keys
 	Exposure plane.Exposure
 	Deployed Deployed
+	// Quota is the verdict of CheckQuota.
+	Quota plane.Verdict
 	// Client is nil unless the API server has just answered.
 	Client *tenant.Client
 }
@@ -46,6 +48,7 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 		Exposure:           in.Exposure,
 		CA:                 in.Keys.CA.Bundle(),
 		FormerTalosTokenID: record.Talos.TokenID,
+		Quota:              in.Quota,
 		IsUpgrading:        record.Served && !runsSpecsVersion,
 	}
 	if in.Keys.Talos != nil {

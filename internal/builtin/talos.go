@@ -16,6 +16,9 @@ func (e *Engine) PrepareTalos(ctx context.Context, scope Scope, record plane.Rec
 	if scope.Spec.Spec.Addons.Talos == nil {
 		return true
 	}
+	if awaitsKeys := scope.Spec.Restore != nil && scope.Choice.IsUnmet(); awaitsKeys {
+		return false
+	}
 	if err := e.importKeys(ctx, scope, record); err != nil {
 		return false
 	}

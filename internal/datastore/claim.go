@@ -12,6 +12,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/quota"
 )
 
 const (
@@ -50,6 +51,11 @@ type claim struct {
 	Filled  int64 `json:"filled,omitempty"`
 	// IsPartial is true while the keys are being replaced, so that a snapshot from that time does not pass for the data.
 	IsPartial bool `json:"partial,omitempty"`
+	// Login is the name that the pods log in by. FormerLogin still works too, until the pods that have it have been replaced.
+	Login       string `json:"login,omitempty"`
+	FormerLogin string `json:"formerLogin,omitempty"`
+	// Standing is that of an SQL tenant.
+	Standing quota.Standing `json:"standing,omitzero"`
 }
 
 type claimStage string
@@ -63,6 +69,8 @@ const (
 // A request is one call of the Ledger's verbs.
 type request struct {
 	Place
+	// login is the name that the store gives the tenant's.
+	login string
 	// fence is empty unless the pods are to be locked out.
 	fence string
 	// mustExist forbids making the place.
@@ -81,7 +89,20 @@ func (r request) claim(have claim, home types.UID) claim {
 		Stage: granted, Fenced: r.fence != "", Purpose: r.Purpose, Home: home,
 		IsInherited: !r.HasServed && (have.IsInherited || isFormerOwners),
 		Floor:       have.Floor, IsPartial: have.IsPartial, Restored: have.Restored,
-		Reached: have.Reached, Filled: have.Filled,
+		Reached: have.Reached, Filled: have.Filled, Standing: have.Standing,
+		Login: r.login, FormerLogin: r.formerLogin(have),
+	}
+}
+
+// formerLogin is the one that goes on working beside the request's. Behind a fence there is none.
+func (r request) formerLogin(have claim) string {
+	switch {
+	case r.fence != "":
+		return ""
+	case have.login() != r.login:
+		return have.login()
+	default:
+		return have.FormerLogin
 	}
 }
 
@@ -120,6 +141,12 @@ func (e Entry) claim() (held claim, err error) {
 		return claim{}, plane.Stall(v1alpha2.ReasonStorageTaken, "The claim on the schema %s cannot be read: %v.", e.Schema, err)
 	}
 	return held, nil
+}
+
+// TenantName names the control plane of a claim. It reports false for any other entry.
+func (e Entry) TenantName() (name string, isClaim bool) {
+	held, err := e.claim()
+	return held.Name, err == nil
 }
 
 // mayTake is the rule that keeps tenants apart: it says why the request must not have the place, if it must not.

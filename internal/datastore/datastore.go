@@ -9,6 +9,7 @@ import (
 
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/quota"
 )
 
 // A Store holds the data of many tenants, each under a login that reaches no other's.
@@ -17,6 +18,8 @@ type Store interface {
 	Logins
 	Bulk
 	Marks
+	// Standing says how much room the tenant takes, and what it is refused for that. The quota is the DataStore's tenantQuota, or zero.
+	Standing(ctx context.Context, tenant Tenant, tenantQuota int64, now time.Time) (quota.Standing, error)
 	// Secure returns once the store has shown that it answers, and that it keeps tenants apart.
 	Secure(ctx context.Context) error
 	Close() error
@@ -52,6 +55,10 @@ type Claims interface {
 	Claim(ctx context.Context, place Place) error
 	// Reclaim is Claim for a place that has data. It stalls if the place has gone, and never makes an empty one.
 	Reclaim(ctx context.Context, place Place) error
+	// RetireFormerLogin removes the login that the tenant's present one has replaced, if there is one. No pod may still use it.
+	RetireFormerLogin(ctx context.Context, tenant Tenant) error
+	// SetMaxTenants bounds the claims that are made from now on. Zero lifts the bound.
+	SetMaxTenants(most int32)
 	// FenceToRead locks the tenant's pods out of a place that has data, and so does with whatever held an earlier fence.
 	FenceToRead(ctx context.Context, place Place) (Login, error)
 	// FenceToErase is FenceToRead for data that is about to be replaced. So the place may be new, and its present owner may bring a new key.
@@ -122,7 +129,7 @@ type KeptFor struct {
 
 // A Tenant is how a control plane presents itself to a store.
 type Tenant struct {
-	// Schema names the place, and User the login.
+	// Schema names the place, and User the login, or in an etcd its start.
 	Schema, User string
 	// Key proves that the place is this tenant's. It stays the same through a move or a restore.
 	Key []byte

@@ -96,7 +96,10 @@ func (l *Ledger) eraseIf(ctx context.Context, schema string, isDue func(claim) b
 			if err != nil && !errors.Is(err, ErrFull) {
 				return err
 			}
-			if err := l.backend.Erase(ctx, schema, held.User); err != nil {
+			if err := l.revoke(ctx, held.FormerLogin); err != nil {
+				return err
+			}
+			if err := l.backend.Erase(ctx, schema, held.login()); err != nil {
 				return fmt.Errorf("erasing schema %s: %w", schema, err)
 			}
 			return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -42,9 +43,14 @@ type Keyspace struct {
 	// Close gives back what was opened for it.
 	Close func()
 
+	// moved counts the bytes that have been read or written.
+	moved  atomic.Int64
 	mutex  sync.Mutex
 	leases map[int64]clientv3.LeaseID
 }
+
+// Moved counts the bytes of the keys that have been read or written so far.
+func (k *Keyspace) Moved() int64 { return k.moved.Load() }
 
 // Snapshot gives the present revision, and the number of keys at it.
 func (k *Keyspace) Snapshot(ctx context.Context) (revision, keys int64, err error) {
@@ -125,6 +131,7 @@ func (s *scan) values(ctx context.Context, names []*mvccpb.KeyValue, end string)
 				err = s.visit(Record{Key: string(entry.Key[len(s.Prefix):]), Value: entry.Value, TTL: ttl})
 			}
 			size += len(entry.Value)
+			s.moved.Add(int64(entry.Size()))
 			if err != nil {
 				return err
 			}
@@ -152,6 +159,7 @@ func (s *scan) ttl(ctx context.Context, lease int64) (int64, error) {
 
 // Put writes one key. It is safe for concurrent use.
 func (k *Keyspace) Put(ctx context.Context, record Record) error {
+	k.moved.Add(SizeOf(record.Key, record.Value))
 	lease, err := k.lease(ctx, record.TTL)
 	if err == nil {
 		_, err = call(ctx, func(ctx context.Context) (*clientv3.PutResponse, error) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -36,6 +37,10 @@ type Backend interface {
 	IsLost(ctx context.Context, tenant Tenant) (bool, error)
 	// InUse says whether the tenant's names, or any keys in its place, exist.
 	InUse(ctx context.Context, tenant Tenant) (bool, error)
+	// LoginOf is the name that the tenant logs in by.
+	LoginOf(tenant Tenant) string
+	// Revoke removes a login, and leaves its place.
+	Revoke(ctx context.Context, login string) error
 	// Grant makes the place and the login, and puts up or takes down the fence.
 	Grant(ctx context.Context, login Login) error
 	// IsRevisionShared is true if all tenants have one revision, and false if each has its own.
@@ -45,7 +50,7 @@ type Backend interface {
 	// Pass succeeds once the revision that a fenced login sees is past the floor. It raises one that is the tenant's own, and keeps the data.
 	Pass(ctx context.Context, login Login, floor int64) error
 	// Erase removes the login, then the data, then the claim.
-	Erase(ctx context.Context, schema, user string) error
+	Erase(ctx context.Context, schema, login string) error
 }
 
 // Owners tells a Ledger which control planes exist in this management cluster.
@@ -61,13 +66,17 @@ type Ledger struct {
 	backend Backend
 	owners  Owners
 	// logins makes changes to logins take turns: in etcd, each one fails the others that are under way.
-	logins *semaphore.Weighted
+	logins     *semaphore.Weighted
+	maxTenants atomic.Int32
 }
 
 // NewLedger keeps claims in a database.
 func NewLedger(backend Backend, owners Owners) *Ledger {
 	return &Ledger{backend: backend, owners: owners, logins: semaphore.NewWeighted(1)}
 }
+
+// SetMaxTenants implements Claims.
+func (l *Ledger) SetMaxTenants(most int32) { l.maxTenants.Store(most) }
 
 // Claim implements Claims.
 func (l *Ledger) Claim(ctx context.Context, place Place) error {
@@ -142,6 +151,7 @@ func (l *Ledger) take(ctx context.Context, r request) error {
 	if err := l.checkPlace(ctx, r); err != nil {
 		return err
 	}
+	r.login = l.backend.LoginOf(r.Tenant)
 	needsTurn := false
 	err := l.with(ctx, r.Schema, func(ctx context.Context, entry Entry, have claim) error {
 		if err := mayTake(r, have, l.owners.Home()); err != nil {
@@ -181,7 +191,7 @@ func (l *Ledger) checkPlace(ctx context.Context, r request) error {
 }
 
 func changesLogin(r request, have claim) bool {
-	return have.Stage != granted || have.Fenced || r.fence != ""
+	return have.Stage != granted || have.Fenced || r.fence != "" || have.login() != r.login
 }
 
 // grant brings the login and the claim to what a request that mayTake has passed asks for.
@@ -200,6 +210,13 @@ func (l *Ledger) grant(ctx context.Context, r request, entry Entry, have claim) 
 		}
 		if err := l.backend.Grant(ctx, Login{Tenant: r.Tenant, Fence: r.fence}); err != nil {
 			return err
+		}
+	}
+	for _, login := range []string{have.login(), have.FormerLogin} {
+		if isKept := login == want.Login || login == want.FormerLogin; !isKept {
+			if err := l.revoke(ctx, login); err != nil {
+				return err
+			}
 		}
 	}
 	_, err = l.write(ctx, entry, want)
@@ -227,6 +244,9 @@ func (l *Ledger) prepare(ctx context.Context, r request, entry Entry, have claim
 		have.Fenced = true
 		return l.write(ctx, entry, have)
 	}
+	if err := l.checkRoom(ctx); err != nil {
+		return entry, err
+	}
 	inUse, err := l.backend.InUse(ctx, r.Tenant)
 	if err == nil && !strings.HasPrefix(r.User, plane.GeneratedPrefix) {
 		err = l.each(ctx, func(_ Entry, other claim) error {
@@ -243,6 +263,23 @@ func (l *Ledger) prepare(ctx context.Context, r request, entry Entry, have claim
 	reservation := r.claim(have, l.owners.Home())
 	reservation.Stage = reserved
 	return l.write(ctx, entry, reservation)
+}
+
+// checkRoom stalls if the store has all the tenants that it may.
+func (l *Ledger) checkRoom(ctx context.Context) error {
+	most := l.maxTenants.Load()
+	if most == 0 {
+		return nil
+	}
+	var claims int32
+	err := l.each(ctx, func(Entry, claim) error {
+		claims++
+		return nil
+	})
+	if claims >= most {
+		return plane.Stall(v1alpha2.ReasonDataStoreFull, "The store has the %d tenants that its spec.maxTenants allows. Have its owner raise that, or use another store.", most)
+	}
+	return err
 }
 
 // Holds implements Claims.
@@ -277,17 +314,6 @@ func (l *Ledger) NoteRestored(ctx context.Context, tenant Tenant, digest string)
 	})
 }
 
-// UserOf is the user that the tenant's own claim here has, if it has one.
-func (l *Ledger) UserOf(ctx context.Context, tenant Tenant) (user string, err error) {
-	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {
-		if have.belongsTo(tenant) {
-			user = have.User
-		}
-		return nil
-	})
-	return user, err
-}
-
 // claimsWhere lists the claims that match, by their schemas.
 func (l *Ledger) claimsWhere(ctx context.Context, matches func(claim) bool) (map[string]claim, error) {
 	found := map[string]claim{}
@@ -306,22 +332,6 @@ func (l *Ledger) Tenants(ctx context.Context) (map[string]string, error) {
 		tenants[entry.Schema] = held.Name
 		return nil
 	})
-}
-
-// EachLogin changes each login that has been granted. Each change takes its turn, so that it meets no other.
-func (l *Ledger) EachLogin(ctx context.Context, change func(ctx context.Context, user string) error) error {
-	tenants, err := l.Tenants(ctx)
-	for schema := range tenants {
-		err = errors.Join(err, l.inTurn(ctx, func() error {
-			return l.with(ctx, schema, func(ctx context.Context, _ Entry, held claim) error {
-				if held.Stage != granted {
-					return nil
-				}
-				return change(ctx, held.User)
-			})
-		}))
-	}
-	return err
 }
 
 func (l *Ledger) with(ctx context.Context, schema string, use func(context.Context, Entry, claim) error) error {

@@ -107,8 +107,7 @@ func (l *Ledger) setFloor(ctx context.Context, entry Entry, held claim, floor in
 		if err != nil {
 			return err
 		}
-		tenant := Tenant{Schema: entry.Schema, User: held.User, Name: held.Name}
-		if err := l.backend.Grant(ctx, Login{Tenant: tenant, Fence: rand.Text()}); err != nil {
+		if err := l.revoke(ctx, held.login(), held.FormerLogin); err != nil {
 			return err
 		}
 	}

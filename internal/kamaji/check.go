@@ -36,6 +36,7 @@ func builtinOnly(p *plane.Plane) map[*field.Path]bool {
 		annotations.Key(v1alpha2.RotateCAAnnotation):           p.RotateCA != "",
 		annotations.Key(v1alpha2.RotateCertificatesAnnotation): p.RotateCertificates != "",
 
+		spec.Child("dataStoreSelector"):                p.Spec.DataStoreSelector != nil,
 		spec.Child("deletionPolicy"):                   p.Retain,
 		spec.Child("rollout", "after"):                 !p.RolloutAfter.IsZero(),
 		spec.Child("networkPolicy", "extraEgress"):     len(p.Spec.NetworkPolicy.ExtraEgress) > 0,

@@ -21,6 +21,11 @@ func BeforePass(record plane.Record, spec *plane.Plane) plane.Record {
 		record.Stores = spec.DataStores(record) // a deletion finds a claim only in a recorded store
 		record.Network = NetworkOf(spec)
 	}
+	if spec.Spec.DataStoreSelector == nil {
+		record.Chosen = ""
+	} else if !spec.IsDrained {
+		record.Chosen = spec.DataStore
+	}
 	return record
 }
 
@@ -43,6 +48,8 @@ type Findings struct {
 	Keys *KeyPins
 	// Stores are those that hold something of the control plane, or are to. They are empty if that is not known.
 	Stores []string
+	// StoreWithData is the one in use, if an empty place would be a loss.
+	StoreWithData string
 	// Restored is the digest of the backup in spec.restore, once that has been restored.
 	Restored string
 	// Rotation is what the present stage of a CA rotation waits for.
@@ -68,6 +75,9 @@ func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record
 	record.Network = ptr.Deref(found.Network, record.Network)
 	if len(found.Stores) > 0 {
 		record.Stores = found.Stores
+	}
+	if record.Chosen != "" {
+		record.Chosen = cmp.Or(found.StoreWithData, record.Chosen)
 	}
 	record.Restored = cmp.Or(found.Restored, record.Restored)
 

@@ -24,6 +24,8 @@ var (
 	condition         = gauge("control_plane_condition", "1 if the condition is true, and otherwise 0.", "namespace", "name", "condition")
 	timeToReady       = gauge("control_plane_time_to_ready_seconds", "From a control plane's creation until workers could first join.", "namespace", "name")
 	certificateExpiry = gauge("certificate_expiry_timestamp_seconds", "When the first of a control plane's certificates expires.", "namespace", "name")
+	usedBytes         = gauge("control_plane_storage_used_bytes", "The room that a control plane takes in its DataStore, history included.", "namespace", "name")
+	quotaBytes        = gauge("control_plane_storage_quota_bytes", "The room that it may take.", "namespace", "name")
 	storeReady        = gauge("datastore_ready", "1 while a DataStore answers and keeps its tenants apart.", "datastore")
 	storeMembers      = gauge("datastore_ready_members", "The ready members of a managed etcd.", "datastore")
 	storeSnapshotted  = gauge("datastore_snapshotted", "1 while a managed etcd has a recent snapshot.", "datastore")
@@ -49,7 +51,7 @@ var (
 	}
 	conditions = []string{
 		clusterv1.AvailableCondition, v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, v1alpha2.BackedUpCondition,
-		v1alpha2.RolloutPendingCondition, v1alpha2.TunnelReadyCondition, v1alpha2.RemediationHeldCondition,
+		v1alpha2.RolloutPendingCondition, v1alpha2.TunnelReadyCondition, v1alpha2.RemediationHeldCondition, v1alpha2.WithinQuotaCondition,
 	}
 )
 
@@ -73,11 +75,11 @@ func ObserveControlPlane(kcp *v1alpha2.KamajiControlPlane, status v1alpha2.Kamaj
 	}
 	for _, name := range conditions {
 		found := meta.FindStatusCondition(status.Conditions, name)
-		// A cluster without workers has no tunnel to be down.
-		isUntriedTunnel := name == v1alpha2.TunnelReadyCondition && found != nil && found.Status == metav1.ConditionUnknown
+		// A cluster without workers has no tunnel to be down, and one whose store is down is not over its quota.
+		isUntried := (name == v1alpha2.TunnelReadyCondition || name == v1alpha2.WithinQuotaCondition) && found != nil && found.Status == metav1.ConditionUnknown
 		// A cluster without a schedule has no backup that could fail.
 		isUnscheduled := found != nil && found.Reason == string(v1alpha2.ReasonNoSchedule)
-		if found != nil && !isUntriedTunnel && !isUnscheduled {
+		if found != nil && !isUntried && !isUnscheduled {
 			condition.WithLabelValues(kcp.Namespace, kcp.Name, name).Set(truth(status.Conditions, name))
 		} else {
 			condition.DeleteLabelValues(kcp.Namespace, kcp.Name, name)
@@ -86,6 +88,13 @@ func ObserveControlPlane(kcp *v1alpha2.KamajiControlPlane, status v1alpha2.Kamaj
 	if record, _ := plane.ReadRecord(kcp.Annotations); record.SecondsToReady > 0 { // a damaged one shows in the conditions
 		timeToReady.WithLabelValues(kcp.Namespace, kcp.Name).Set(float64(record.SecondsToReady))
 	}
+	for metric, bytes := range map[*prometheus.GaugeVec]int64{usedBytes: status.Storage.UsedBytes, quotaBytes: status.Storage.QuotaBytes} {
+		if bytes > 0 {
+			metric.WithLabelValues(kcp.Namespace, kcp.Name).Set(float64(bytes))
+		} else {
+			metric.DeleteLabelValues(kcp.Namespace, kcp.Name)
+		}
+	}
 	if expiry := status.CertificatesExpireAt; expiry != nil {
 		certificateExpiry.WithLabelValues(kcp.Namespace, kcp.Name).Set(float64(expiry.Unix()))
 	}
@@ -93,7 +102,7 @@ func ObserveControlPlane(kcp *v1alpha2.KamajiControlPlane, status v1alpha2.Kamaj
 
 // ForgetControlPlane drops the series of a control plane that has gone. It names each, since a search would cost the whole fleet.
 func ForgetControlPlane(namespace, name string) {
-	for _, metric := range []*prometheus.GaugeVec{timeToReady, certificateExpiry} {
+	for _, metric := range []*prometheus.GaugeVec{timeToReady, certificateExpiry, usedBytes, quotaBytes} {
 		metric.DeleteLabelValues(namespace, name)
 	}
 	for _, value := range stages {

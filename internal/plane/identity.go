@@ -41,7 +41,7 @@ type Identity struct {
 
 	// APIPort is the Service's port for the API server.
 	APIPort int32
-	// DataStore is the store that the spec names, or else the default one. The Placement has the one in use.
+	// DataStore is the store that the spec names or its selector has picked, or else the default one. The Placement has the one in use.
 	DataStore string
 	// WantedStores are those that the spec asks for, the overrides' included.
 	WantedStores []string
@@ -94,9 +94,9 @@ func ClusterName(kcp metav1.Object) string {
 	return cmp.Or(OwnerName(kcp), kcp.GetLabels()[clusterv1.ClusterNameLabel])
 }
 
-// DataStoreName is the DataStore that a new control plane uses.
+// DataStoreName is the DataStore that a new control plane uses. It is empty if a selector has to pick one.
 func DataStoreName(kcp *v1alpha2.KamajiControlPlane) string {
-	if kcp.Spec.DataStoreName == "" {
+	if kcp.Spec.DataStoreName == "" && kcp.Spec.DataStoreSelector == nil {
 		return hangarv1.DefaultDataStore
 	}
 	return kcp.Spec.DataStoreName

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -181,6 +181,7 @@ func CheckStorage(p *Plane) (problems field.ErrorList) {
 	if strings.HasPrefix(p.Spec.DataStoreUsername, GeneratedPrefix) {
 		problems = append(problems, field.Invalid(path.Child("dataStoreUsername"), p.Spec.DataStoreUsername, "must not start with "+GeneratedPrefix+", as generated names do"))
 	}
+	problems = append(problems, checkSelector(p.Spec, path.Child("dataStoreSelector"))...)
 	seen := map[string]bool{}
 	for i, override := range p.Spec.DataStoreOverrides {
 		at := path.Child("dataStoreOverrides").Index(i)
@@ -195,4 +196,17 @@ func CheckStorage(p *Plane) (problems field.ErrorList) {
 		seen[override.Resource] = true
 	}
 	return problems
+}
+
+func checkSelector(spec v1alpha2.Settings, path *field.Path) field.ErrorList {
+	switch {
+	case spec.DataStoreSelector == nil:
+		return nil
+	case spec.DataStoreName != "":
+		return field.ErrorList{field.Forbidden(path, "cannot be set beside dataStoreName")}
+	case len(spec.DataStoreOverrides) > 0:
+		return field.ErrorList{field.Forbidden(path, "cannot be set beside dataStoreOverrides, whose stores must have the CA of the main one")}
+	default:
+		return metavalidation.ValidateLabelSelector(spec.DataStoreSelector, metavalidation.LabelSelectorValidationOptions{}, path)
+	}
 }

@@ -70,6 +70,8 @@ type Plane struct {
 	RotateCertificates, RotateCA, Retry string
 	// AcceptLowerRevision names the DataStore that the user has accepted although its revision is too low.
 	AcceptLowerRevision string
+	// IsDrained is true if DataStore is the one that a drain moves the data to.
+	IsDrained bool
 	// Restore is nil if the spec has none.
 	Restore *v1alpha2.Restore
 	// RolloutAfter is zero if the spec has none.
@@ -154,6 +156,15 @@ func (p *Plane) WithIdentity(id Identity) *Plane {
 	renamed := *p
 	renamed.Identity = id
 	return &renamed
+}
+
+// WithStore returns a copy that asks for the store which its selector has led to.
+func (p *Plane) WithStore(name string, isDrained bool) *Plane {
+	placed := *p
+	placed.DataStore = name
+	placed.WantedStores = []string{name}
+	placed.IsDrained = isDrained
+	return &placed
 }
 
 // WithVersion returns a copy at another version of Kubernetes, with the images of that version.

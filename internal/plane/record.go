@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// recordFormat is the one that is written. Format 1 lacks Network, Encryption and Reached, and is read as it is.
+	// recordFormat is the one that is written. Format 1 lacks Network, Encryption, Reached and Chosen, and is read as it is.
 	recordFormat = 2
 	// maxFormerEndpoints bounds the annotation and the certificate.
 	maxFormerEndpoints = 8
@@ -71,6 +71,8 @@ type Record struct {
 	Storage string `json:"storage,omitempty"`
 	// Stores may hold its data. A deletion goes by them, since the keys may have gone first.
 	Stores []string `json:"dataStores,omitempty"`
+	// Chosen is the store that spec.dataStoreSelector has picked, or that the data has since moved to.
+	Chosen string `json:"chosenDataStore,omitempty"`
 	// Restored is the digest of the URL in spec.restore, once that has been acted on.
 	Restored string `json:"restored,omitempty"`
 	// Talos identifies the bundle that Talos workers were last served with.

@@ -38,6 +38,10 @@ func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.Kamaji
 		status.Storage.Transfer = r.Storage.Transfer
 		status.Storage.SafetyBackupName = r.Storage.SafetyBackup
 	}
+	if r.Quota.Verdict.State != plane.Unknown {
+		status.Storage.UsedBytes = r.Quota.Used
+		status.Storage.QuotaBytes = r.Quota.Allowed
+	}
 	if r.Backups.Verdict.State != plane.Unknown && !r.Backups.Verdict.IsUnexpected {
 		status.LastBackup = r.Backups.Last
 	}

@@ -37,6 +37,8 @@ type StoreResults struct {
 	RaisedAt time.Time
 	// Measure is empty if the store could not be asked.
 	Measure StoreFigures
+	// Drain is empty if the store could not be asked.
+	Drain StoreDrain
 	// Users are the control planes that hold up its deletion.
 	Users []string
 }
@@ -55,6 +57,15 @@ type StoreFigures struct {
 	Access  string
 	Tenants *int32
 	Usage   *StoreUsage
+	// OverQuota says nothing unless HasCounted.
+	OverQuota  []string
+	HasCounted bool
+}
+
+// StoreDrain is how far a drain has come.
+type StoreDrain struct {
+	Verdict plane.Verdict
+	Status  *hangarv1.DrainStatus
 }
 
 // StoreUsage is how full a store is.
@@ -92,6 +103,9 @@ func OfDataStore(store *hangarv1.DataStore, r StoreResults) hangarv1.DataStoreSt
 	if !r.RaisedAt.IsZero() {
 		status.RevisionRaisedAt = new(metav1.NewTime(r.RaisedAt))
 	}
+	if r.Measure.HasCounted {
+		status.OverQuota = r.Measure.OverQuota
+	}
 	if r.Snapshots.HasAnswered {
 		status.Snapshots = r.Snapshots.Names
 	}
@@ -103,6 +117,13 @@ func OfDataStore(store *hangarv1.DataStore, r StoreResults) hangarv1.DataStoreSt
 	}
 	if r.Apart.State != plane.Unknown {
 		conditions.set(hangarv1.MembersApartCondition, trueIfDone(r.Apart))
+	}
+	if !metav1.HasAnnotation(store.ObjectMeta, hangarv1.DrainAnnotation) {
+		status.Drain = nil
+		conditions.set(hangarv1.DrainedCondition, absent)
+	} else if r.Drain.Status != nil {
+		status.Drain = r.Drain.Status
+		conditions.set(hangarv1.DrainedCondition, trueIfDone(r.Drain.Verdict))
 	}
 	var space plane.Verdict
 	if usage := r.Measure.Usage; usage != nil {

@@ -50,7 +50,7 @@ func isNews(was, now metav1.Condition) bool {
 		return false // these repeat a stage, or the Deployment's own events
 	case clusterv1.AvailableCondition, clusterv1.PausedCondition, clusterv1.DeletingCondition, clusterv1.RollingOutCondition, v1alpha2.RolloutPendingCondition:
 		return (now.Status == metav1.ConditionTrue) != (was.Status == metav1.ConditionTrue)
-	case v1alpha2.ReachableFromPodsCondition:
+	case v1alpha2.ReachableFromPodsCondition, v1alpha2.WithinQuotaCondition:
 		// That it works from the start is no news.
 		hadFailed := was.Reason != "" && was.Status == metav1.ConditionFalse
 		return isKnown && hasNewReason && (now.Status == metav1.ConditionFalse || hadFailed)

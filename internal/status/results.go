@@ -25,10 +25,13 @@ type Results struct {
 	Storage Storage
 	Scale   scale.Replicas
 	Claim   plane.Verdict
+	Quota   Quota
 	Issue   Certificates
 	// Policy is the outcome of writing the NetworkPolicy.
 	Policy plane.Verdict
 	Deploy Workload
+	// Retire is the outcome of removing a login that has been replaced.
+	Retire plane.Verdict
 	// Retain is the outcome of keeping or removing the copies of the keys.
 	Retain plane.Verdict
 	Sync   Sync
@@ -53,6 +56,18 @@ type Storage struct {
 	SafetyBackup string
 	// Transfer is nil if none is asked for.
 	Transfer *v1alpha2.TransferStatus
+}
+
+// Quota is the result of asking the stores how much the cluster uses.
+type Quota struct {
+	// Verdict is Unknown if they have not said, and the rest then says nothing.
+	Verdict plane.Verdict
+	// Used and Allowed are bytes. Each is zero if it is not known.
+	Used, Allowed int64
+	// RefusesWrites is true if a store does.
+	RefusesWrites bool
+	// IsPolled is true if only a pass can find that the cluster has grown.
+	IsPolled bool
 }
 
 // Certificates is the result of issuing them.
@@ -149,8 +164,8 @@ func (r Results) Required() []plane.Verdict {
 	return []plane.Verdict{
 		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, r.Prove.APIServer, endpoint, r.Prove.Join,
 		// The cluster can be available without the rest.
-		r.Storage.Verdict, r.Storage.Restore, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback,
-		r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
+		r.Storage.Verdict, r.Storage.Restore, r.Quota.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback,
+		r.Retire, r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
 	}
 }
 

@@ -23,6 +23,7 @@ var controlPlaneConditions = []struct {
 	{v1alpha2.DataStoreReadyCondition, dataStoreReady},
 	{v1alpha2.APIServerReadyCondition, apiServerReady},
 	{v1alpha2.WorkersCanJoinCondition, workersCanJoin},
+	{v1alpha2.WithinQuotaCondition, withinQuota},
 	{v1alpha2.RotatingCACondition, rotatingCA},
 	{v1alpha2.BackedUpCondition, backedUp},
 	{v1alpha2.RestoredCondition, restored},
@@ -58,6 +59,13 @@ func dataStoreReady(_ spec, r Results) value { return trueIfDone(r.Claim) }
 func apiServerReady(_ spec, r Results) value { return trueIfDone(r.Prove.APIServer) }
 
 func workersCanJoin(_ spec, r Results) value { return trueIfDone(r.Prove.Join) }
+
+func withinQuota(_ spec, r Results) value {
+	if r.Record.Saved.Engine == v1alpha2.EngineKamaji {
+		return absent
+	}
+	return trueIfDone(cmp.Or(r.Quota.Verdict, notYet("The DataStore has to answer first.")))
+}
 
 func rotatingCA(_ spec, r Results) value { return trueUntilDone(r.Record.Rotation) }
 

@@ -1,19 +1,19 @@
 package storage
 
 import (
+	"cmp"
 	"context"
-
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/quota"
 )
 
-// Data that overfills an etcd stops the writes of all its tenants. So a restore begins only if its data fits.
-// A migration's size is not known beforehand, so only its largest value is checked.
+// Data that overfills an etcd stops the writes of all its tenants. So a restore or a migration begins only if its data fits,
+// in the store and in the tenant's quota there.
 
 // A bulk is how much room some data takes. The zero value fits anywhere.
 type bulk struct {
@@ -24,8 +24,7 @@ type bulk struct {
 }
 
 func (b *bulk) add(record datastore.Record) {
-	const overheadPerKey = 128 // the tenant's prefix, the revision, and the page's header
-	b.bytes += int64(len(record.Key) + len(record.Value) + overheadPerKey)
+	b.bytes += datastore.SizeOf(record.Key, record.Value)
 	if len(record.Value) > b.largestSize {
 		b.largestKey, b.largestSize = record.Key, len(record.Value)
 	}
@@ -34,18 +33,28 @@ func (b *bulk) add(record datastore.Record) {
 // needs allows for pages that are not full.
 func (b bulk) needs() int64 { return b.bytes + b.bytes/4 }
 
-// checkFit stalls if the target is an etcd that has no room for the data, or takes no value as large as one of it.
+// checkFit stalls if the target has no room for the data, or is an etcd that takes no value as large as one of it.
 // The data that a restore replaces counts as in use, since deleted values stay until they are compacted.
-func checkFit(ctx context.Context, target catalog.Store, data bulk) error {
+func (s step) checkFit(ctx context.Context, target catalog.Store, data bulk) error {
+	shared := quota.Store{TenantQuota: target.TenantQuota()}
 	if target.Etcd == nil {
-		return nil
+		return checkQuota(target, shared.QuotaFor(0), data)
 	}
 	space, err := target.Etcd.Space(ctx)
 	if err != nil {
 		return err
 	}
 	if room := space.Room(); space.Quota > 0 && data.needs() > room {
-		return plane.Stall(v1alpha2.ReasonDoesNotFit, "The data needs about %s, which DataStore %s has no room for. Raise its size or its quota, or name another store.", mebibytes(data.needs()), target.Name)
+		return plane.Stall(v1alpha2.ReasonDoesNotFit, "The data needs about %s, which DataStore %s has no room for. Raise its size or its quota, or name another store.", quota.Mebibytes(data.needs()), target.Name)
+	}
+	own, ownErr := target.Standing(ctx, s.tenant(), shared.TenantQuota, s.Now())
+	tenants, err := target.Tenants(ctx)
+	if err := cmp.Or(ownErr, err); err != nil {
+		return err
+	}
+	shared.Capacity, shared.InUse, shared.Tenants = space.Capacity(shared.TenantQuota), space.InUse, len(tenants)
+	if err := checkQuota(target, shared.QuotaFor(own.Used), data); err != nil {
+		return err
 	}
 	takes, err := target.Etcd.Accepts(ctx, data.largestSize)
 	if err == nil && !takes {
@@ -55,11 +64,20 @@ func checkFit(ctx context.Context, target catalog.Store, data bulk) error {
 	return err
 }
 
+// checkQuota lets in data that is a little over the quota, so that a cluster can have its own backup back, and then delete.
+func checkQuota(target catalog.Store, allowed quota.Quota, data bulk) error {
+	if allowed.Bytes == 0 || data.bytes <= allowed.Ceiling() {
+		return nil
+	}
+	return plane.Stall(v1alpha2.ReasonDoesNotFit, "The data has about %s, which is well over the quota that the cluster would have in DataStore %s. "+
+		"Have its owner give it more room or a higher spec.tenantQuota, or name another store.", quota.Mebibytes(data.bytes), target.Name)
+}
+
 // recheckFit is for just before the erase: the target's other tenants may have taken the room since the plan.
 func (s step) recheckFit(ctx context.Context, data bulk) error {
 	target, _, err := s.target(ctx)
 	if err == nil {
-		err = checkFit(ctx, target, data)
+		err = s.checkFit(ctx, target, data)
 	}
 	if err != nil && plane.VerdictOf(err).Reason != v1alpha2.ReasonDoesNotFit {
 		return asRetry(err)
@@ -67,14 +85,15 @@ func (s step) recheckFit(ctx context.Context, data bulk) error {
 	return err
 }
 
-func mebibytes(bytes int64) *resource.Quantity {
-	const mebibyte = 1 << 20
-	return resource.NewQuantity((bytes+mebibyte-1)/mebibyte*mebibyte, resource.BinarySI)
-}
-
-// largestValueOfSource finds a value in an SQL store that an etcd may refuse. A migration that overfills its target is given up, and its copy erased.
-func (s step) largestValueOfSource(ctx context.Context, target catalog.Store) (found bulk, err error) {
+// bulkOfSource is the size that the store in use has last counted. Of an SQL store, it also has a value that an etcd may refuse.
+// A migration that overfills its target all the same is given up, and its copy erased.
+func (s step) bulkOfSource(ctx context.Context, target catalog.Store) (found bulk, err error) {
 	source, err := s.Stores.Ready(ctx, s.placement().Store)
+	if err != nil {
+		return found, err
+	}
+	standing, err := source.Standing(ctx, s.tenant(), source.TenantQuota(), s.Now())
+	found.bytes = standing.Live
 	if err != nil || source.SQL == nil || target.Etcd == nil {
 		return found, err
 	}

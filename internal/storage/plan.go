@@ -38,9 +38,9 @@ func (s step) planMigration(ctx context.Context) Facts {
 		return Facts{Verdict: plane.VerdictOf(err)}
 	}
 	if hasData {
-		data, err := s.largestValueOfSource(ctx, target)
+		data, err := s.bulkOfSource(ctx, target)
 		if err == nil {
-			err = checkFit(ctx, target, data)
+			err = s.checkFit(ctx, target, data)
 		}
 		if err != nil {
 			return Facts{Verdict: plane.VerdictOf(err)}
@@ -147,7 +147,7 @@ func (s step) planRestore(ctx context.Context) Facts {
 	}
 	target, err := s.targetStore(ctx)
 	if err == nil {
-		err = checkFit(ctx, target, verified.bulk)
+		err = s.checkFit(ctx, target, verified.bulk)
 	}
 	if err != nil {
 		return Facts{Verdict: plane.VerdictOf(err)}

@@ -43,6 +43,8 @@ type Inputs struct {
 	TalosToken, FormerTalosTokenID string
 	// IsUpgrading leaves out the add-ons and the workers' configuration. They follow an upgrade, and never lead it.
 	IsUpgrading bool
+	// Quota is unmet while the cluster is to take no new objects, and Unknown if that is not known.
+	Quota plane.Verdict
 }
 
 // Render gives everything but the backends of the kubernetes Service.
@@ -64,6 +66,9 @@ func Render(p *plane.Plane, in Inputs) (Contents, error) {
 		contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
 		contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
 		contents.addAgent(p, in.Exposure.Tunnel)
+	}
+	if in.Quota.State != plane.Unknown {
+		contents.add(in.Quota.IsUnmet(), quotaPolicy())
 	}
 	contents.addTalos(in.FormerTalosTokenID, in.TalosToken)
 	err = contents.noteAsked(p, in.Exposure)

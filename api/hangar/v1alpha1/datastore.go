@@ -26,6 +26,9 @@ const (
 	// RaiseRevisionAnnotation restarts a managed etcd at a revision from the clock, once for each new value.
 	RaiseRevisionAnnotation = "hangar.cluster.x-k8s.io/raise-revision"
 
+	// DrainAnnotation moves the tenants that a selector has placed in a store to others, once for each new value. While it is there, no selector picks the store.
+	DrainAnnotation = "hangar.cluster.x-k8s.io/drain"
+
 	// ReadyCondition is true while the store answers requests and keeps its tenants apart.
 	ReadyCondition = "Ready"
 	// SpaceAvailableCondition turns false before the store is full, and says so once it is.
@@ -34,6 +37,8 @@ const (
 	SnapshottedCondition = "Snapshotted"
 	// MembersApartCondition is true while each member of a managed etcd has a node of its own.
 	MembersApartCondition = "MembersApart"
+	// DrainedCondition is present while the annotation drain is, and true once the store has no tenant left.
+	DrainedCondition = "Drained"
 	// StalledCondition is true while a person must act.
 	StalledCondition = "Stalled"
 )
@@ -111,10 +116,22 @@ type DataStoreSpec struct {
 	// SQL holds the settings that only PostgreSQL and MySQL have.
 	SQL *SQLSettings `json:"sql,omitempty"`
 
-	// AllowedNamespaces may have control planes in this store. An entry that ends in * allows every name with that start. Empty allows all.
+	// AllowedNamespaces may have control planes in this store. An entry that ends in * allows every name with that start, so * allows all.
+	// Empty allows all in the store named default, and in any other only the tenants that it has already.
 	// +kubebuilder:validation:MaxItems=1000
 	// +kubebuilder:validation:items:Pattern=`^([a-z0-9-]{1,63}|[a-z0-9-]{0,62}\*)$`
 	AllowedNamespaces []string `json:"allowedNamespaces,omitempty"`
+
+	// TenantQuota is the most that each tenant may use, from 4Mi up. In an etcd, none gets more than half of the room that the others leave, with it or without.
+	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).compareTo(quantity('4Mi')) >= 0",message="must be at least 4Mi"
+	TenantQuota *resource.Quantity `json:"tenantQuota,omitempty"`
+
+	// MaxTenants is the most tenants that the store takes, retained ones included. Lowering it moves none away.
+	// +kubebuilder:validation:Minimum=1
+	MaxTenants int32 `json:"maxTenants,omitempty"`
+
+	// Unschedulable keeps selectors from placing tenants here. One that names the store is still taken.
+	Unschedulable bool `json:"unschedulable,omitempty"`
 
 	// Backup backs up each tenant here that has no schedule of its own. Its Secrets are in the namespace hangar-storage.
 	Backup *TenantBackups `json:"backup,omitempty"`
@@ -273,6 +290,13 @@ type DataStoreStatus struct {
 	// Tenants counts the control planes that have data in the store, retained ones included.
 	Tenants int32 `json:"tenants,omitempty"`
 
+	// OverQuota names the tenants of an etcd that use more than their quota, as namespace/name.
+	// +listType=atomic
+	OverQuota []string `json:"overQuota,omitempty"`
+
+	// Drain is present while the annotation drain is.
+	Drain *DrainStatus `json:"drain,omitempty"`
+
 	// CertificatesExpireAt is when the first of a managed etcd's certificates expires.
 	CertificatesExpireAt *metav1.Time `json:"certificatesExpireAt,omitempty"`
 
@@ -289,6 +313,34 @@ type DataStoreStatus struct {
 	// ReadyMembers counts the members of a managed etcd that are ready.
 	// +optional
 	ReadyMembers int32 `json:"readyMembers"`
+}
+
+// DrainStatus is how far a drain has come.
+type DrainStatus struct {
+	// Value is that of the annotation.
+	Value string `json:"value"`
+
+	// Moving is the control plane that is being migrated, as namespace/name.
+	Moving string `json:"moving,omitempty"`
+	// To is the DataStore that it goes to.
+	To string `json:"to,omitempty"`
+
+	// Left counts the tenants that have yet to move, without those that stay.
+	Left int32 `json:"left,omitempty"`
+
+	// Staying are the tenants that cannot be moved.
+	// +listType=atomic
+	Staying []StayingTenant `json:"staying,omitempty"`
+}
+
+// A StayingTenant is one that a drain cannot move.
+type StayingTenant struct {
+	// Name is that of its control plane, as namespace/name.
+	Name string `json:"name"`
+	// Why says what keeps it here.
+	Why string `json:"why"`
+	// HasFailed is true if its migration was tried. It is tried again for a new value of the annotation.
+	HasFailed bool `json:"hasFailed,omitempty"`
 }
 
 // DataStoreList is a list of DataStores.

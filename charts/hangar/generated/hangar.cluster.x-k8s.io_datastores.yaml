@@ -69,9 +69,9 @@ spec:
             description: DataStoreSpec says what kind of store this is.
             properties:
               allowedNamespaces:
-                description: AllowedNamespaces may have control planes in this store.
-                  An entry that ends in * allows every name with that start. Empty
-                  allows all.
+                description: |-
+                  AllowedNamespaces may have control planes in this store. An entry that ends in * allows every name with that start, so * allows all.
+                  Empty allows all in the store named default, and in any other only the tenants that it has already.
                 items:
                   pattern: ^([a-z0-9-]{1,63}|[a-z0-9-]{0,62}\*)$
                   type: string
@@ -837,6 +837,13 @@ spec:
                     nullable: true
                     type: array
                 type: object
+              maxTenants:
+                description: MaxTenants is the most tenants that the store takes,
+                  retained ones included. Lowering it moves none away.
+                format: int32
+                minimum: 1
+                nullable: true
+                type: integer
               sql:
                 description: SQL holds the settings that only PostgreSQL and MySQL
                   have.
@@ -898,6 +905,19 @@ spec:
                     nullable: true
                     type: boolean
                 type: object
+              tenantQuota:
+                anyOf:
+                - type: integer
+                - type: string
+                description: TenantQuota is the most that each tenant may use, from
+                  4Mi up. In an etcd, none gets more than half of the room that the
+                  others leave, with it or without.
+                nullable: true
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be at least 4Mi
+                  rule: quantity(string(self)).compareTo(quantity('4Mi')) >= 0
               tlsConfig:
                 description: TLSConfig verifies the database. Without it, an SQL database
                   must have a certificate from a public CA.
@@ -1051,6 +1071,11 @@ spec:
                 required:
                 - certificateAuthority
                 type: object
+              unschedulable:
+                description: Unschedulable keeps selectors from placing tenants here.
+                  One that names the store is still taken.
+                nullable: true
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: needs either managed or endpoints
@@ -1141,11 +1166,60 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              drain:
+                description: Drain is present while the annotation drain is.
+                properties:
+                  left:
+                    description: Left counts the tenants that have yet to move, without
+                      those that stay.
+                    format: int32
+                    type: integer
+                  moving:
+                    description: Moving is the control plane that is being migrated,
+                      as namespace/name.
+                    type: string
+                  staying:
+                    description: Staying are the tenants that cannot be moved.
+                    items:
+                      description: A StayingTenant is one that a drain cannot move.
+                      properties:
+                        hasFailed:
+                          description: HasFailed is true if its migration was tried.
+                            It is tried again for a new value of the annotation.
+                          type: boolean
+                        name:
+                          description: Name is that of its control plane, as namespace/name.
+                          type: string
+                        why:
+                          description: Why says what keeps it here.
+                          type: string
+                      required:
+                      - name
+                      - why
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  to:
+                    description: To is the DataStore that it goes to.
+                    type: string
+                  value:
+                    description: Value is that of the annotation.
+                    type: string
+                required:
+                - value
+                type: object
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
                   this status describes.
                 format: int64
                 type: integer
+              overQuota:
+                description: OverQuota names the tenants of an etcd that use more
+                  than their quota, as namespace/name.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               quota:
                 anyOf:
                 - type: integer

@@ -1014,9 +1014,40 @@ spec:
                 maxLength: 253
                 nullable: true
                 type: string
+              dataStoreSelector:
+                description: |-
+                  DataStoreSelector picks the DataStore by its labels, in place of dataStoreName: the matching one with the most room.
+                  It picks once. After that, only a drain of that store moves the data.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
               dataStoreUsername:
                 description: DataStoreUsername is the cluster's login at the datastore.
-                  Unset means a generated name. It cannot be changed.
+                  In an etcd it gets an ending that cannot be guessed. Unset means
+                  a generated name. It cannot be changed.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -5043,6 +5074,11 @@ spec:
               storage:
                 description: Storage is how the cluster's data stands.
                 properties:
+                  quotaBytes:
+                    description: QuotaBytes is what it may use. It is absent if there
+                      is no bound.
+                    format: int64
+                    type: integer
                   safetyBackupName:
                     description: SafetyBackupName is the Backup of the data that the
                       last restore replaced. Restoring it undoes that restore.
@@ -5075,6 +5111,12 @@ spec:
                     - kind
                     - phase
                     type: object
+                  usedBytes:
+                    description: |-
+                      UsedBytes is the room that it takes in its DataStore, with what has been rewritten or deleted and not yet compacted.
+                      It is rounded up to a MiB, and follows a change of more than an eighth, or of 2 MiB if that is more.
+                    format: int64
+                    type: integer
                 type: object
               upToDateReplicas:
                 description: UpToDateReplicas counts the pods that have the current
@@ -6107,9 +6149,40 @@ spec:
                 maxLength: 253
                 nullable: true
                 type: string
+              dataStoreSelector:
+                description: |-
+                  DataStoreSelector picks the DataStore by its labels, in place of dataStoreName: the matching one with the most room.
+                  It picks once. After that, only a drain of that store moves the data.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
               dataStoreUsername:
                 description: DataStoreUsername is the cluster's login at the datastore.
-                  Unset means a generated name. It cannot be changed.
+                  In an etcd it gets an ending that cannot be guessed. Unset means
+                  a generated name. It cannot be changed.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -10136,6 +10209,11 @@ spec:
               storage:
                 description: Storage is how the cluster's data stands.
                 properties:
+                  quotaBytes:
+                    description: QuotaBytes is what it may use. It is absent if there
+                      is no bound.
+                    format: int64
+                    type: integer
                   safetyBackupName:
                     description: SafetyBackupName is the Backup of the data that the
                       last restore replaced. Restoring it undoes that restore.
@@ -10168,6 +10246,12 @@ spec:
                     - kind
                     - phase
                     type: object
+                  usedBytes:
+                    description: |-
+                      UsedBytes is the room that it takes in its DataStore, with what has been rewritten or deleted and not yet compacted.
+                      It is rounded up to a MiB, and follows a change of more than an eighth, or of 2 MiB if that is more.
+                    format: int64
+                    type: integer
                 type: object
               upToDateReplicas:
                 description: UpToDateReplicas counts the pods that have the current

@@ -1013,9 +1013,40 @@ spec:
                         maxLength: 253
                         nullable: true
                         type: string
+                      dataStoreSelector:
+                        description: |-
+                          DataStoreSelector picks the DataStore by its labels, in place of dataStoreName: the matching one with the most room.
+                          It picks once. After that, only a drain of that store moves the data.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            items:
+                              properties:
+                                key:
+                                  type: string
+                                operator:
+                                  type: string
+                                values:
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            type: object
+                        type: object
+                        x-kubernetes-map-type: atomic
                       dataStoreUsername:
                         description: DataStoreUsername is the cluster's login at the
-                          datastore. Unset means a generated name. It cannot be changed.
+                          datastore. In an etcd it gets an ending that cannot be guessed.
+                          Unset means a generated name. It cannot be changed.
                         maxLength: 253
                         nullable: true
                         type: string
@@ -5812,9 +5843,40 @@ spec:
                         maxLength: 253
                         nullable: true
                         type: string
+                      dataStoreSelector:
+                        description: |-
+                          DataStoreSelector picks the DataStore by its labels, in place of dataStoreName: the matching one with the most room.
+                          It picks once. After that, only a drain of that store moves the data.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            items:
+                              properties:
+                                key:
+                                  type: string
+                                operator:
+                                  type: string
+                                values:
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            type: object
+                        type: object
+                        x-kubernetes-map-type: atomic
                       dataStoreUsername:
                         description: DataStoreUsername is the cluster's login at the
-                          datastore. Unset means a generated name. It cannot be changed.
+                          datastore. In an etcd it gets an ending that cannot be guessed.
+                          Unset means a generated name. It cannot be changed.
                         maxLength: 253
                         nullable: true
                         type: string

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -22,6 +21,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/sql"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/pool"
 )
 
 // A Catalog knows every DataStore. It is safe for concurrent use.
@@ -31,8 +31,9 @@ type Catalog struct {
 	host          kube.Host
 	mirror        plane.Mirror
 
-	mutex sync.Mutex
-	open  map[string]*connection
+	mutex      sync.Mutex
+	open       map[string]*connection
+	placements placements
 }
 
 // A Store is a DataStore, and the administrator's connection to it.
@@ -51,9 +52,17 @@ type Store struct {
 	ca string
 }
 
+// TenantQuota is that of the spec in bytes, or zero.
+func (s Store) TenantQuota() int64 {
+	if s.Spec.TenantQuota == nil {
+		return 0
+	}
+	return s.Spec.TenantQuota.Value()
+}
+
 // New makes a catalog of the host's DataStores.
 func New(host kube.Host, watcher *kube.SecretWatcher, mirror plane.Mirror) *Catalog {
-	return &Catalog{SecretWatcher: watcher, host: host, mirror: mirror, open: map[string]*connection{}}
+	return &Catalog{SecretWatcher: watcher, host: host, mirror: mirror, open: map[string]*connection{}, placements: placements{recent: map[types.NamespacedName]placement{}}}
 }
 
 // Ready returns the store of that name if it is ready, and otherwise a verdict with the store's own reason.
@@ -96,10 +105,24 @@ func (c *Catalog) ReadyFor(ctx context.Context, id plane.Identity, name string, 
 		}
 	}
 	store, err := c.Ready(ctx, name)
-	if err == nil && !allows(store.Spec.AllowedNamespaces, id.Namespace) {
-		return Store{}, plane.Stall(v1alpha2.ReasonNamespaceNotAllowed, "DataStore %s does not list the namespace %s in spec.allowedNamespaces.", name, id.Namespace)
+	if err != nil {
+		return store, err
 	}
-	return store, err
+	return store, checkAllowed(ctx, store, id)
+}
+
+// checkAllowed stalls if the store is not open to the control plane. One that lists no namespace keeps the tenants that it has.
+func checkAllowed(ctx context.Context, store Store, id plane.Identity) error {
+	if pool.Allows(store.Name, store.Spec, id.Namespace) {
+		return nil
+	}
+	if len(store.Spec.AllowedNamespaces) == 0 {
+		tenants, err := store.Tenants(ctx)
+		if err != nil || slices.Contains(slices.Collect(maps.Values(tenants)), id.Self().String()) {
+			return err
+		}
+	}
+	return plane.Stall(v1alpha2.ReasonNamespaceNotAllowed, "DataStore %s does not list the namespace %s in spec.allowedNamespaces.", store.Name, id.Namespace)
 }
 
 func (c *Catalog) isManagedOrDefault(ctx context.Context, name string) bool {
@@ -144,16 +167,6 @@ func (c *Catalog) ReadyUnlessEmpty(ctx context.Context, name string) (*Store, er
 		return nil, nil
 	}
 	return nil, notReady
-}
-
-func allows(entries []string, namespace string) bool {
-	return len(entries) == 0 || slices.ContainsFunc(entries, func(entry string) bool {
-		start, isPattern := strings.CutSuffix(entry, "*")
-		if isPattern {
-			return strings.HasPrefix(namespace, start)
-		}
-		return entry == namespace
-	})
 }
 
 // IsExternal says whether the store is known to be one that other clusters can reach.

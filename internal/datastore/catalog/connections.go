@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -65,6 +64,7 @@ func (c *Catalog) Open(ctx context.Context, store *hangarv1.DataStore) (Store, e
 	c.useUntilDone(ctx, open)
 	opened := open.store
 	opened.Spec = store.Spec
+	opened.SetMaxTenants(store.Spec.MaxTenants)
 	return opened, nil
 }
 
@@ -89,9 +89,6 @@ func (c *Catalog) connect(object *hangarv1.DataStore, access datastore.Access) (
 		if err != nil {
 			return Store{}, err
 		}
-		store.Etcd.Siblings = func(ctx context.Context) map[string]*etcd.Store {
-			return c.etcdsThatTrust(ctx, *access.Issuer, object.Name)
-		}
 		store.Store = store.Etcd
 		return store, nil
 	}
@@ -100,26 +97,41 @@ func (c *Catalog) connect(object *hangarv1.DataStore, access datastore.Access) (
 	bridges.Resources = settings.Resources
 	store.SQL, err = sql.Open(c.host.Network, object.Spec.Driver, access, owners, settings.ConnectionLimit, bridges.Open)
 	store.Store = store.SQL
+	if err == nil && access.Issuer != nil {
+		store.SQL.IsEtcdsUser = func(ctx context.Context, tenant datastore.Tenant) (bool, error) {
+			return c.isEtcdsUser(ctx, *access.Issuer, tenant)
+		}
+	}
 	return store, err
 }
 
-// etcdsThatTrust lists the other open etcds that trust a CA. It leaves out one that is down and has been given up,
-// or its loss would keep every new tenant out of the others.
-func (c *Catalog) etcdsThatTrust(ctx context.Context, ca pki.Authority, except string) map[string]*etcd.Store {
-	stores := map[string]*etcd.Store{}
-	c.mutex.Lock()
-	for name, open := range c.open {
-		if name != except && open.store.Etcd != nil && open.store.Etcd.Trusts(ca) {
-			c.useUntilDone(ctx, open)
-			stores[name] = open.store.Etcd
+// isEtcdsUser says whether a certificate of that CA, for the tenant's user, would be someone else's login at an external etcd.
+// It fails if any cannot say, unless that one is being deleted: its loss must not keep new tenants out for good.
+func (c *Catalog) isEtcdsUser(ctx context.Context, ca pki.Authority, tenant datastore.Tenant) (bool, error) {
+	if tenant.User == etcd.RootUser { // an etcd may be added later
+		return true, nil
+	}
+	var all hangarv1.DataStoreList
+	if err := c.host.Client.List(ctx, &all); err != nil {
+		return false, fmt.Errorf("listing DataStores: %w", err)
+	}
+	for _, object := range all.Items {
+		if object.Spec.Driver != hangarv1.DriverEtcd || object.Spec.Managed != nil {
+			continue
+		}
+		other, err := c.Open(ctx, &object)
+		isOthers := false
+		if err == nil && other.Etcd.Trusts(ca) {
+			isOthers, err = other.Etcd.IsOthersUser(ctx, tenant)
+		}
+		if err != nil && object.DeletionTimestamp == nil {
+			return false, plane.Retry(v1alpha2.ReasonWaitingForDataStore, "DataStore %s may have the same CA, and cannot say whether the user's name is free. If it is lost, delete it.", object.Name)
+		}
+		if isOthers {
+			return true, nil
 		}
 	}
-	c.mutex.Unlock()
-	maps.DeleteFunc(stores, func(name string, _ *etcd.Store) bool {
-		_, err := c.Ready(ctx, name)
-		return err != nil && c.IsGivenUp(ctx, name)
-	})
-	return stores
+	return false, nil
 }
 
 func (c *Catalog) bridges(store string) kine.Bridges {
@@ -142,6 +154,9 @@ func (c *Catalog) retire(name string) {
 	if open := c.open[name]; open != nil {
 		delete(c.open, name)
 		open.isRetired = true
+		if open.store.Etcd != nil { // a transfer may keep it open, and its successor has a guard of its own
+			open.store.Etcd.StopGuard()
+		}
 		open.closeIfUnused()
 	}
 }
@@ -149,6 +164,15 @@ func (c *Catalog) retire(name string) {
 func (c *connection) closeIfUnused() {
 	if c.isRetired && c.users == 0 {
 		_ = c.store.Close() // no one is left to care
+	}
+}
+
+// StopGuard leaves a store's tenants to another manager.
+func (c *Catalog) StopGuard(name string) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if open := c.open[name]; open != nil && open.store.Etcd != nil {
+		open.store.Etcd.StopGuard()
 	}
 }
 

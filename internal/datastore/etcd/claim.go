@@ -3,11 +3,10 @@ package etcd
 import (
 	"context"
 	"errors"
-	"fmt"
-	"path"
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -20,8 +19,6 @@ import (
 const (
 	// claimPrefix has no leading slash, so it lies outside every tenant's range.
 	claimPrefix = "hangar/claims/"
-	// namePrefix keeps, for good, the namespace that first chose a user's name. Its certificates outlive its claim.
-	namePrefix = "hangar/names/"
 	// compactionKey holds the compacted revision. API servers from 1.34 on watch it, to drop the history that they cache.
 	compactionKey = "compact_rev_key"
 )
@@ -30,7 +27,7 @@ func dataPrefix(schema string) string { return "/" + schema + "/" }
 
 // Connection implements datastore.Store.
 func (s *Store) Connection(tenant datastore.Tenant, current pki.Files, now time.Time) (datastore.Connection, error) {
-	files, err := s.access.Files(tenant.User, current, now)
+	files, err := s.access.Files(tenant.DerivedLogin(), current, now)
 	return datastore.Connection{Endpoints: s.endpoints, Prefix: tenant.Prefix(), Files: files, Addresses: s.access.Endpoints}, err
 }
 
@@ -87,55 +84,47 @@ func (b backend) IsLost(context.Context, datastore.Tenant) (bool, error) { retur
 func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, error) {
 	_, roleErr := b.client.RoleGet(ctx, tenant.Schema)
 	keys, keysErr := b.client.Get(ctx, dataPrefix(tenant.Schema), clientv3.WithPrefix(), clientv3.WithCountOnly())
-	if err := errors.Join(ignoring(roleErr, rpctypes.ErrRoleNotFound), keysErr); err != nil || roleErr == nil || keys.Count > 0 {
-		return err == nil, err
+	if err := errors.Join(ignoring(roleErr, rpctypes.ErrRoleNotFound), keysErr); err != nil {
+		return false, err
 	}
-	// The tenant's certificate will be its user's in every store that trusts the CA.
-	for name, store := range b.Siblings(ctx) {
-		if isTaken, err := store.isOthers(ctx, tenant); err != nil {
-			return false, plane.Retry(v1alpha2.ReasonWaitingForDataStore, "DataStore %s has the same CA, and cannot say whether the user's name is free. If it is lost, delete it.", name)
-		} else if isTaken {
-			return true, nil
-		}
-	}
-	return b.isOthers(ctx, tenant)
+	return roleErr == nil || keys.Count > 0, nil
 }
 
-// isOthers says whether the tenant's user is someone else's in this store, or has been.
-func (s *Store) isOthers(ctx context.Context, tenant datastore.Tenant) (isTaken bool, err error) {
+// IsOthersUser says whether a certificate for the tenant's user would log in here as someone else.
+func (s *Store) IsOthersUser(ctx context.Context, tenant datastore.Tenant) (isOthers bool, err error) {
 	own, err := s.UserOf(ctx, tenant)
 	if err != nil || own == tenant.User {
 		return false, err
 	}
-	_, userErr := s.client.UserGet(ctx, tenant.User)
-	chosen, err := s.client.Get(ctx, namePrefix+tenant.User)
-	err = errors.Join(err, ignoring(userErr, rpctypes.ErrUserNotFound))
-	if err != nil {
-		return false, err
-	}
-	userExists := userErr == nil
-	isOtherNamespaces := len(chosen.Kvs) > 0 && string(chosen.Kvs[0].Value) != path.Dir(tenant.Name)
-	return userExists || isOtherNamespaces, nil
+	err = s.attempt(ctx, func(ctx context.Context) error {
+		_, err := s.client.UserGet(ctx, tenant.User)
+		isOthers = err == nil
+		return ignoring(err, rpctypes.ErrUserNotFound)
+	})
+	return isOthers, err
 }
 
+func (b backend) LoginOf(tenant datastore.Tenant) string { return tenant.DerivedLogin() }
+
+func (b backend) Revoke(ctx context.Context, login string) error {
+	_, err := b.client.UserDelete(ctx, login)
+	return wrapUnless(err, rpctypes.ErrUserNotFound, "removing user "+login)
+}
+
+// Grant leaves the rights of a role that has some, since the guard may have narrowed them.
 func (b backend) Grant(ctx context.Context, login datastore.Login) error {
-	if key := namePrefix + login.User; !strings.HasPrefix(login.User, plane.GeneratedPrefix) {
-		if _, err := b.client.Txn(ctx).If(clientv3.Compare(clientv3.Version(key), "=", 0)).Then(clientv3.OpPut(key, path.Dir(login.Name))).Commit(); err != nil {
-			return fmt.Errorf("noting whose name %s is: %w", login.User, err)
-		}
-	}
-	if err := addLogin(ctx, b.client, login.User, login.Schema, login.Fence == ""); err != nil {
+	role := login.Schema
+	if err := addLogin(ctx, b.client, login.DerivedLogin(), role, login.Fence == ""); err != nil {
 		return err
 	}
-	prefix := dataPrefix(login.Schema)
-	_, err := b.client.RoleGrantPermission(ctx, login.Schema, prefix, clientv3.GetPrefixRangeEnd(prefix), clientv3.PermissionType(clientv3.PermReadWrite))
-	if err == nil {
-		_, err = b.client.RoleGrantPermission(ctx, login.Schema, compactionKey, "", clientv3.PermissionType(clientv3.PermRead))
+	have, err := b.rightsOf(ctx, role)
+	if _, isGranted := have[dataPrefix(role)]; err == nil && !isGranted {
+		err = b.grantRange(ctx, role, dataPrefix(role), authpb.READWRITE)
 	}
-	if err != nil {
-		return fmt.Errorf("giving role %s its range: %w", login.Schema, err)
+	if _, isGranted := have[compactionKey]; err == nil && !isGranted {
+		_, err = b.client.RoleGrantPermission(ctx, role, compactionKey, "", clientv3.PermissionType(clientv3.PermRead))
 	}
-	return nil
+	return err
 }
 
 func (b backend) IsRevisionShared() bool { return true }
@@ -151,13 +140,13 @@ func (b backend) Pass(ctx context.Context, login datastore.Login, floor int64) e
 	return err
 }
 
-func (b backend) Erase(ctx context.Context, schema, user string) error {
-	if _, err := b.client.UserDelete(ctx, user); ignoring(err, rpctypes.ErrUserNotFound) != nil {
+func (b backend) Erase(ctx context.Context, schema, login string) error {
+	if err := b.Revoke(ctx, login); err != nil {
 		return err
 	}
 	if _, err := b.client.RoleDelete(ctx, schema); ignoring(err, rpctypes.ErrRoleNotFound) != nil {
 		return err
 	}
-	_, err := b.client.Txn(ctx).Then(clientv3.OpDelete(dataPrefix(schema), clientv3.WithPrefix()), clientv3.OpDelete(claimPrefix+schema)).Commit()
+	_, err := b.client.Txn(ctx).Then(clientv3.OpDelete(dataPrefix(schema), clientv3.WithPrefix()), clientv3.OpDelete(standingPrefix+schema), clientv3.OpDelete(claimPrefix+schema)).Commit()
 	return err
 }

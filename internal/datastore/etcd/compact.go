@@ -8,21 +8,16 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/client/v3/concurrency"
 )
 
 const (
 	// usualHistory is how far back a watch can resume and a paged list can go on. It is Kubernetes' own default.
 	usualHistory = 5 * time.Minute
-	// shortHistory is kept while the store is nearly full.
+	// shortHistory is kept while the store is nearly full, or a tenant nearly over its quota.
 	shortHistory = time.Minute
 	// externalHistory is kept in an etcd that someone else runs. It is long, so that the owner's own compaction comes first, if there is one.
 	externalHistory = time.Hour
 	compactEvery    = time.Minute
-	// readersPrefix has a key for each backup or migration that reads. It is in the store, since several managers may share that.
-	readersPrefix = "hangar/readers/"
-	// readerSeconds is how long such a key outlives a manager that has died.
-	readerSeconds = 60
 )
 
 // A history remembers which revision the store had when.
@@ -46,47 +41,35 @@ func (h *history) due(now time.Time, revision int64, keep time.Duration) (old in
 	return oldest.revision, now.Sub(oldest.at) >= keep && now.Sub(h.compactedAt) >= compactEvery
 }
 
-// Compact drops old history, which tenants may not do. While a backup or a migration reads, it leaves that to etcd's own, later, compaction.
+// Compact drops old history, which tenants may not do. It keeps less while the store, or one of its tenants, needs the room.
 func (s *Store) Compact(ctx context.Context, space Space, now time.Time) error {
-	keep := usualHistory
-	if !s.isManaged {
-		keep = externalHistory
-	} else if space.IsTight() {
-		keep = shortHistory
-	}
-	revision, isDue := s.history.due(now, space.Revision, keep)
+	report := s.guard.report.Load()
+	needsRoom := s.isManaged && space.IsTight() || report != nil && report.IsPressed
+	revision, isDue := s.history.due(now, space.Revision, s.historyToKeep(needsRoom))
 	if !isDue {
 		return nil
 	}
 	return s.attempt(ctx, func(ctx context.Context) error {
-		readers, err := s.client.Get(ctx, readersPrefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
-		if err != nil || readers.Count > 0 {
+		allowed, err := s.heldBack(ctx, revision, needsRoom)
+		if err != nil {
 			return err
 		}
-		s.history.compactedAt = now
-		return s.compactTo(ctx, revision)
+		if allowed == revision {
+			s.history.compactedAt = now
+		}
+		return s.compactTo(ctx, allowed)
 	})
 }
 
-// holdHistory keeps every manager from compacting until release is called. A full store takes no such note, and can be read all the same.
-func (s *Store) holdHistory(ctx context.Context) (release func(), err error) {
-	release = func() {}
-	var lease *clientv3.LeaseGrantResponse
-	err = s.attempt(ctx, func(ctx context.Context) (err error) {
-		lease, err = s.client.Grant(ctx, readerSeconds)
-		if err == nil {
-			_, err = s.client.Put(ctx, fmt.Sprint(readersPrefix, lease.ID), "", clientv3.WithLease(lease.ID))
-		}
-		return wrapUnless(err, rpctypes.ErrNoSpace, "noting a reader")
-	})
-	if err != nil || lease == nil {
-		return release, err
+func (s *Store) historyToKeep(needsRoom bool) time.Duration {
+	switch {
+	case needsRoom:
+		return shortHistory
+	case s.isManaged:
+		return usualHistory
+	default:
+		return externalHistory
 	}
-	session, err := concurrency.NewSession(s.client, concurrency.WithLease(lease.ID), concurrency.WithTTL(readerSeconds))
-	if err != nil {
-		return release, fmt.Errorf("renewing a reader's lease: %w", err)
-	}
-	return func() { _ = session.Close() }, nil // the lease runs out otherwise
 }
 
 // compactTo compacts, and tells the API servers.

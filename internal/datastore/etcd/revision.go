@@ -34,14 +34,16 @@ func (s *Store) Open(ctx context.Context, login datastore.Login) (*datastore.Key
 	if err != nil {
 		return nil, err
 	}
-	release, err := s.holdHistory(ctx)
+	keys := &datastore.Keyspace{Client: client, Prefix: dataPrefix(login.Schema)}
+	release, err := s.holdHistory(ctx, keys.Moved)
 	if err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
-	return &datastore.Keyspace{Client: client, Prefix: dataPrefix(login.Schema), Close: func() {
+	keys.Close = func() {
 		release()
 		_ = client.Close() // every call has returned
-	}}, nil
+	}
+	return keys, nil
 }
 
 // Delete implements datastore.Store.

@@ -32,8 +32,6 @@ var firstIsolating = map[uint]uint{5: 33, 6: 14, 7: 1}
 // A Store is an administrator's connection to an etcd.
 type Store struct {
 	*datastore.Ledger
-	// Siblings are the other stores with the same CA, by name.
-	Siblings func(context.Context) map[string]*Store
 
 	client    *clientv3.Client
 	network   dial.Network
@@ -49,11 +47,12 @@ type Store struct {
 	probe   probe
 	// peersCheckedAt is when the peer ports were last found closed to tenants. It is used likewise.
 	peersCheckedAt time.Time
+	guard          guard
 }
 
 // Open prepares a store.
 func Open(network dial.Network, access datastore.Access, owners datastore.Owners, isManaged bool) (s *Store, err error) {
-	s = &Store{network: network, access: access, isManaged: isManaged, Siblings: func(context.Context) map[string]*Store { return nil }}
+	s = &Store{network: network, access: access, isManaged: isManaged}
 	s.Ledger = datastore.NewLedger(backend{s}, owners)
 	for _, endpoint := range access.Endpoints {
 		s.endpoints = append(s.endpoints, endpoint.URL())
@@ -217,8 +216,8 @@ func (s *Store) ProveData(ctx context.Context, tenant datastore.Tenant, connecti
 		if !slices.ContainsFunc(found.Kvs, func(entry *mvccpb.KeyValue) bool { return string(entry.Key) != key }) {
 			return datastore.Missing(tenant)
 		}
-		// A tenant in a full store has to start, so that objects can be deleted.
-		return ignoring(writeAndRead(ctx, client, key), rpctypes.ErrNoSpace)
+		// A tenant in a full store, or over its quota, has to start, so that objects can be deleted.
+		return ignoring(writeAndRead(ctx, client, key), rpctypes.ErrNoSpace, rpctypes.ErrPermissionDenied)
 	})
 }
 

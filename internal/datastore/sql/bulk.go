@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/quota"
 )
 
 // This file has what reads or writes kine's table.
@@ -80,6 +81,14 @@ func (s *Store) Empty(ctx context.Context, tenant datastore.Login, floor int64) 
 			return err
 		}
 		keys.Close()
+	}
+	s.measured.Delete(tenant.Schema)
+	err = s.asTenant(ctx, tenant, requestTimeout, func(ctx context.Context, db *sql.DB) error {
+		_, err := s.dialect.limitWrites(ctx, db, tenant.Tenant, quota.None)
+		return err
+	})
+	if err != nil {
+		return err
 	}
 	return s.raise(ctx, tenant, max(floor, revision), "DELETE FROM kine")
 }

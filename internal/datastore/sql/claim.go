@@ -64,8 +64,17 @@ func (b backend) IsLost(ctx context.Context, tenant datastore.Tenant) (bool, err
 
 func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, error) {
 	hasDatabase, hasLogin, err := b.exists(ctx, tenant.Schema, tenant.User)
-	return hasDatabase || hasLogin, err
+	if isTaken := hasDatabase || hasLogin; isTaken || err != nil || b.IsEtcdsUser == nil {
+		return isTaken, err
+	}
+	return b.IsEtcdsUser(ctx, tenant)
 }
+
+// LoginOf is the user itself. It is the password that follows from the key.
+func (b backend) LoginOf(tenant datastore.Tenant) string { return tenant.User }
+
+// Revoke has nothing to do: a claim keeps its user, so no login ever replaces another.
+func (b backend) Revoke(context.Context, string) error { return nil }
 
 func (b backend) Grant(ctx context.Context, tenant datastore.Login) error {
 	hasDatabase, hasLogin, err := b.exists(ctx, tenant.Schema, tenant.User)
@@ -82,6 +91,7 @@ func (b backend) Grant(ctx context.Context, tenant datastore.Login) error {
 }
 
 func (b backend) Erase(ctx context.Context, schema, user string) error {
+	b.measured.Delete(schema)
 	_, hasLogin, err := b.exists(ctx, schema, user)
 	if err == nil {
 		err = b.dialect.erase(ctx, b.admin, schema, user, hasLogin)

@@ -12,6 +12,7 @@ import (
 	"database/sql/driver"
 	"encoding/hex"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/quota"
 )
 
 const (
@@ -53,6 +55,8 @@ type dialect interface {
 	setLogin(ctx context.Context, admin *sql.DB, user, password string, exists bool) error
 	// limitLogin is the statement that bounds a login's connections. It ends none.
 	limitLogin(user string, connections int32) string
+	// limitWrites has the tenant's database refuse what the limit says, as far as it can. It returns the limit that then holds.
+	limitWrites(ctx context.Context, db *sql.DB, tenant datastore.Tenant, limit quota.Limit) (quota.Limit, error)
 	erase(ctx context.Context, admin *sql.DB, schema, user string, hasLogin bool) error
 	// afterRaise follows a row that was written with an id of its own.
 	afterRaise() []string
@@ -73,6 +77,9 @@ type Bridge func(context.Context, datastore.Connection) (*datastore.Keyspace, er
 // A Store is an administrator's connection to an SQL server.
 type Store struct {
 	*datastore.Ledger
+	// IsEtcdsUser says whether the tenant's certificate would log in as someone else at an etcd with the same CA. It is nil if no certificates are issued.
+	IsEtcdsUser func(context.Context, datastore.Tenant) (bool, error)
+
 	dialect dialect
 	network dial.Network
 	access  datastore.Access
@@ -85,6 +92,8 @@ type Store struct {
 	areLoginsLimited atomic.Bool
 	// checksPasswords is true once the server has turned a wrong password down. It is not tried again, since servers count such tries.
 	checksPasswords atomic.Bool
+	// measured has the last measurement of each schema.
+	measured sync.Map
 }
 
 // Open prepares a store. It connects on first use. A connection limit of zero means the default.

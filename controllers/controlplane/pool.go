@@ -1,0 +1,60 @@
+package controlplane
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/pool"
+)
+
+// turnedAway are the reasons for which a new control plane's store has given it no place, so that another may be picked.
+var turnedAway = []v1alpha2.Reason{v1alpha2.ReasonDataStoreFull, v1alpha2.ReasonDataStoreNotFound, v1alpha2.ReasonNamespaceNotAllowed}
+
+// chooseStore returns the spec with the store that its selector has led to. The verdict is unmet while there is none.
+func (s *pass) chooseStore(ctx context.Context, spec *plane.Plane) (*plane.Plane, plane.Verdict) {
+	if spec.Spec.DataStoreSelector == nil {
+		return spec, plane.Verdict{}
+	}
+	chosen := s.record.Chosen
+	if chosen == "" && s.record.Served { // the selector has replaced a name, which moves nothing
+		chosen = s.kcp.Status.DataStoreName
+	}
+	if chosen == "" || s.isTurnedAway() {
+		name, err := s.Builtin.Stores.Choose(ctx, spec.Self(), pool.Want{Namespace: spec.Namespace, Selector: spec.Spec.DataStoreSelector, IsHosted: spec.Hosting != nil})
+		if err == nil {
+			return spec.WithStore(name, false), plane.Verdict{}
+		}
+		if chosen == "" && !s.record.Served {
+			return spec, plane.VerdictOf(err)
+		}
+		if chosen == "" { // its keys say where the data is
+			return spec, plane.Verdict{}
+		}
+	}
+	if target := s.drainTarget(ctx, chosen); target != "" {
+		return spec.WithStore(target, true), plane.Verdict{}
+	}
+	return spec.WithStore(chosen, false), plane.Verdict{}
+}
+
+func (s *pass) isTurnedAway() bool {
+	claim := meta.FindStatusCondition(s.kcp.Status.Conditions, v1alpha2.DataStoreReadyCondition)
+	hasData := s.record.Served || s.record.Restored != ""
+	return !hasData && claim != nil && slices.Contains(turnedAway, v1alpha2.Reason(claim.Reason))
+}
+
+// drainTarget is the store that a drain of this one wants the data in now. It is empty while it is another tenant's turn.
+func (s *pass) drainTarget(ctx context.Context, name string) string {
+	store, _ := kube.GetCached[hangarv1.DataStore](ctx, s.Host, types.NamespacedName{Name: name}) // the cache does not fail
+	if store == nil || store.Status.Drain == nil || store.Status.Drain.Moving != s.id.Self().String() {
+		return ""
+	}
+	return store.Status.Drain.To
+}

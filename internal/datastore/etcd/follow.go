@@ -1,0 +1,113 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/quota"
+)
+
+// This file feeds a meter from the store.
+
+// errLostCount is the end of a meter that has missed something. Only a new scan mends that.
+var errLostCount = errors.New("the count of the tenants' bytes has to start again")
+
+// scan makes a meter, by reading every tenant's keys as they are at one revision.
+func (s *Store) scan(ctx context.Context) (*meter, error) {
+	keys, err := s.Open(ctx, datastore.Login{})
+	if err != nil {
+		return nil, err
+	}
+	defer keys.Close()
+	revision, err := s.Revision(ctx, datastore.Tenant{})
+	if err != nil {
+		return nil, err
+	}
+	tenants, err := s.Tenants(ctx)
+	if err != nil {
+		return nil, err
+	}
+	counted := newMeter(revision)
+	for schema, name := range tenants {
+		owner := counted.open(schema, name)
+		keys.Prefix = dataPrefix(schema)
+		err := keys.Scan(ctx, revision, func(record datastore.Record) error {
+			owner.usage.Of(quota.IsVital(record.Key)).Live += datastore.SizeOf(record.Key, record.Value)
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return counted, nil
+}
+
+// follow counts the store's writes from where the meter stands, until the watch fails.
+// It uses the plain gRPC call, since etcd's client would join a large reply's fragments in memory, and one reply can hold the whole store.
+func (s *Store) follow(ctx context.Context, client *clientv3.Client, counted *meter) error {
+	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	defer cancel()
+	stream, err := etcdserverpb.NewWatchClient(client.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(largestEvent))
+	if err != nil {
+		return fmt.Errorf("watching the store: %w", err)
+	}
+	start := counted.revision // only this goroutine changes it
+	// The one range holds the tenants' keys and the claims, so each claim comes before its keys.
+	err = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: &etcdserverpb.WatchCreateRequest{
+		Key: []byte("/"), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(claimPrefix)), StartRevision: start + 1, PrevKv: true, Fragment: true,
+	}}})
+	for isInFragment := false; err == nil; {
+		var reply *etcdserverpb.WatchResponse
+		reply, err = stream.Recv()
+		switch {
+		case err != nil && isInFragment:
+			return errors.Join(errLostCount, err)
+		case err != nil:
+		case reply.Canceled, reply.Created && reply.Header.Revision < start:
+			return errLostCount // it has been compacted past the meter, or has gone back in time
+		default:
+			isInFragment = reply.Fragment
+			err = countAll(counted, reply.Events)
+		}
+	}
+	return fmt.Errorf("watching the store: %w", err)
+}
+
+// largestEvent allows for a value and the one that it replaces.
+const largestEvent = 2 * datastore.LargestReply
+
+func countAll(counted *meter, events []*mvccpb.Event) error {
+	for _, event := range events {
+		isNewKey := event.Type == mvccpb.PUT && event.Kv.Version == 1
+		if !isNewKey && event.PrevKv == nil { // it has been compacted meanwhile
+			return errLostCount
+		}
+		counted.count(event)
+	}
+	return nil
+}
+
+// forgetCompacted takes off the meter the history that the store no longer has. It asks, since etcd's own compaction leaves no note.
+func (s *Store) forgetCompacted(ctx context.Context, counted *meter) error {
+	for last := counted.oldestPeriod(); last > 1; last = counted.oldestPeriod() {
+		isCompacted := false
+		err := s.attempt(ctx, func(ctx context.Context) error {
+			_, err := s.client.Get(ctx, compactionKey, clientv3.WithRev(last-1), clientv3.WithSerializable(), clientv3.WithCountOnly())
+			isCompacted = errors.Is(err, rpctypes.ErrCompacted)
+			return ignoring(err, rpctypes.ErrCompacted, rpctypes.ErrFutureRev)
+		})
+		if !isCompacted {
+			return err
+		}
+		counted.dropOldestPeriod()
+	}
+	return nil
+}

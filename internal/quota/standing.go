@@ -1,0 +1,145 @@
+package quota
+
+import (
+	"time"
+)
+
+// A Limit is what a tenant is refused.
+//
+//	None -> NoNewObjects -> ReadOnly -> Closed
+//
+// It steps on while the tenant grows. A store cannot take deletions alone, so the last two go back to NoNewObjects
+// once their history has been compacted. Each ends when the tenant is below its quota.
+type Limit string
+
+// The limits.
+const (
+	None Limit = ""
+	// NoNewObjects is up to the tenant's API server. Its administrator can get round it.
+	NoNewObjects Limit = "NoNewObjects"
+	// ReadOnly has the store refuse writes, but for those to the VitalRanges.
+	ReadOnly Limit = "ReadOnly"
+	// Closed has it refuse those too.
+	Closed Limit = "Closed"
+)
+
+// RefusesWrites says whether the store does.
+func (l Limit) RefusesWrites() bool { return l == ReadOnly || l == Closed }
+
+// These are parts of a quota.
+const (
+	// growthParts is how much a limited tenant may grow, since deleting writes too.
+	growthParts = 8
+	// historyParts is how much history counts as compacted.
+	historyParts = 16
+	// slackParts is how much its objects may grow past their peak.
+	slackParts = 256
+)
+
+const (
+	// shortestClosure doubles with each strike, up to mostStrikes, which makes it three days.
+	shortestClosure = 30 * time.Second
+	mostStrikes     = 13
+	// quotaLag is how long the shown quota of a tenant far below it may be too high. Otherwise each burst of one tenant would rewrite every status.
+	quotaLag = 15 * time.Minute
+)
+
+// A Standing is how a tenant stands against its quota. The store keeps it. Its times are in Unix seconds.
+type Standing struct {
+	// Used and Quota are for people. They hold still through small changes.
+	Used  int64 `json:"used,omitempty"`
+	Quota int64 `json:"quota,omitempty"`
+	// QuotaAt is when Quota was last changed.
+	QuotaAt int64 `json:"quotaAt,omitempty"`
+	// Live is the part of Used that a copy would take.
+	Live int64 `json:"live,omitempty"`
+
+	Limit Limit `json:"limit,omitempty"`
+	// Mark is the size from which growth counts: that of all keys under NoNewObjects, and that of the vital ones under ReadOnly.
+	Mark int64 `json:"mark,omitempty"`
+	// ClosedAt is when the store began to refuse writes.
+	ClosedAt int64 `json:"closedAt,omitempty"`
+	// Peak is the size of its objects when it was last reopened above its ceiling, and Strikes counts how often that has risen.
+	// Each reopening lets a few writes through, so these keep a tenant from filling the store step by step.
+	Peak    int64 `json:"peak,omitempty"`
+	Strikes int   `json:"strikes,omitempty"`
+}
+
+// LooksLike says whether people see no difference between the two.
+func (s Standing) LooksLike(other Standing) bool {
+	return s.Used == other.Used && s.Quota == other.Quota && s.Limit == other.Limit
+}
+
+// Next is the standing of a tenant that has just been measured.
+func (s Standing) Next(use Usage, q Quota, now time.Time) Standing {
+	next := s.nextLimit(use, q, now)
+	hasNewLimit := next.Limit != s.Limit
+	if hasNewLimit || isOff(s.Used, use.Total()) {
+		next.Used = Mebibytes(max(use.Total(), 1)).Value()
+		next.Live = use.live()
+	}
+	matters := use.Total() > q.Bytes/2 || q.Bytes > s.Quota || now.Sub(time.Unix(s.QuotaAt, 0)) > quotaLag
+	switch {
+	case q.IsFixed:
+		next.Quota = q.Bytes
+	case hasNewLimit || matters && isOff(s.Quota, q.Bytes):
+		next.Quota = Mebibytes(q.Bytes).Value()
+	}
+	if next.Quota != s.Quota {
+		next.QuotaAt = now.Unix()
+	}
+	return next
+}
+
+// isOff says whether a figure that is shown has to follow the real one.
+func isOff(shown, actual int64) bool {
+	difference := max(shown-actual, actual-shown)
+	return shown == 0 || difference > max(2*mebibyte, shown/8)
+}
+
+func (s Standing) nextLimit(use Usage, q Quota, now time.Time) Standing {
+	total := use.Total()
+	isWellBelow := q.Bytes == 0 || total <= q.Bytes/10*9
+	switch {
+	case isWellBelow:
+		return Standing{Used: s.Used, Quota: s.Quota, QuotaAt: s.QuotaAt, Live: s.Live}
+	case s.Limit == None && total > q.Bytes:
+		s.Limit, s.Mark = NoNewObjects, total
+	case s.Limit == NoNewObjects:
+		s.Mark = min(s.Mark, total)
+		hasGrown := total > max(q.Ceiling(), s.Mark+q.Bytes/growthParts)
+		if hasGrown || s.Peak > 0 && s.isPastPeak(use, q) {
+			s.Limit, s.Mark, s.ClosedAt = ReadOnly, use.Vital.Total(), now.Unix()
+		}
+	case s.Limit == ReadOnly && use.Vital.Total() > s.Mark+q.Bytes/growthParts:
+		s.Limit, s.ClosedAt = Closed, now.Unix()
+	case s.Limit.RefusesWrites():
+		return s.reopenedIfDue(use, q, now)
+	}
+	return s
+}
+
+func (s Standing) isPastPeak(use Usage, q Quota) bool {
+	return use.live() > max(q.Ceiling(), s.Peak+q.Bytes/slackParts)
+}
+
+func (s Standing) reopenedIfDue(use Usage, q Quota, now time.Time) Standing {
+	// The vital keys of a large cluster always have some history.
+	history := use.Ordinary.History
+	if s.Limit == Closed {
+		history += use.Vital.History
+	}
+	closure := shortestClosure
+	if s.isPastPeak(use, q) {
+		closure <<= min(s.Strikes, mostStrikes)
+	}
+	if history > q.Bytes/historyParts || now.Sub(time.Unix(s.ClosedAt, 0)) < closure {
+		return s
+	}
+	if s.isPastPeak(use, q) {
+		s.Peak = use.live()
+		s.Strikes++
+	}
+	s.Limit, s.Mark, s.ClosedAt = NoNewObjects, use.Total(), 0
+	return s
+}
