@@ -41,7 +41,7 @@ linters:
           - {pkg: github.com/hangar-capi/hangar/internal, desc: these are the bottom layer}
           - {pkg: sigs.k8s.io/controller-runtime, desc: they do no I/O}
         rules:
-          files: ["**/internal/lifecycle/*.go", "**/internal/scale/*.go", "**/internal/status/*.go", "!$test"]
+          files: ["**/internal/lifecycle/*.go", "**/internal/scale/*.go", "**/internal/status/*.go", "**/internal/quota/*.go", "**/internal/pool/*.go", "!$test"]
           deny:
           - {pkg: github.com/hangar-capi/hangar/internal/kube, desc: they do no I/O}
           - {pkg: sigs.k8s.io/controller-runtime, desc: they do no I/O}

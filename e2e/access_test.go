@@ -27,11 +27,13 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // A fixedRoute sends every connection to one place, whatever name the client verifies.
@@ -74,10 +76,21 @@ func storeAs(ctx context.Context, credential *pki.Credential) *clientv3.Client {
 	GinkgoHelper()
 	store := managed.Etcd{Store: hangarv1.DefaultDataStore}
 	if credential == nil {
-		keys := must(store.ReadKeys(ctx, kube.Host{Client: admin}))
-		credential = &pki.Credential{CA: keys.CA.Bundle(), Client: must(pki.Leaf{Issuer: keys.CA, User: etcd.RootUser}.Issue(time.Now()))}
+		credential = new(rootAccess(ctx, store).Credential)
 	}
-	connection := must(etcd.Dial(routeTo(ctx, store.Key(store.Name())), []string{store.Address().URL()}, *credential))
+	return dialStore(ctx, store, *credential)
+}
+
+func rootAccess(ctx context.Context, store managed.Etcd) datastore.Access {
+	GinkgoHelper()
+	keys := must(store.ReadKeys(ctx, kube.Host{Client: admin}))
+	root := must(pki.Leaf{Issuer: keys.CA, User: etcd.RootUser}.Issue(time.Now()))
+	return datastore.Access{Endpoints: []plane.Endpoint{store.Address()}, Credential: pki.Credential{CA: keys.CA.Bundle(), Client: root}, Issuer: &keys.CA}
+}
+
+func dialStore(ctx context.Context, store managed.Etcd, credential pki.Credential) *clientv3.Client {
+	GinkgoHelper()
+	connection := must(etcd.Dial(routeTo(ctx, store.Key(store.Name())), []string{store.Address().URL()}, credential))
 	DeferCleanup(func() { _ = connection.Close() })
 	return connection
 }

@@ -215,6 +215,7 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 	})
 
 	It("backs up and restores", backupsAndRestores)
+	It("counts the bytes of a thousand tenants", costOfCounting)
 
 	// This one comes last, and leaves its objects to go with the lab.
 	It("holds a thousand beside unrelated Secrets", func(ctx context.Context) {

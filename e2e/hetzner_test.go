@@ -195,7 +195,7 @@ var _ = Describe("The Hetzner example", Ordered, func() {
 		}
 		store, schema := storeAs(ctx, nil), strings.Trim(prefix, "/")
 		Expect(must(store.Get(ctx, "\x00", clientv3.WithFromKey(), clientv3.WithKeysOnly())).Kvs).NotTo(ContainElement(HaveField("Key", ContainSubstring(schema))))
-		Expect(must(store.UserList(ctx)).Users).NotTo(ContainElement(schema))
+		Expect(must(store.UserList(ctx)).Users).NotTo(ContainElement(HavePrefix(schema)))
 		Expect(must(store.RoleList(ctx)).Roles).NotTo(ContainElement(schema))
 	})
 })

@@ -11,6 +11,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,6 +24,7 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
@@ -186,30 +188,32 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 
 	BeforeAll(func(ctx context.Context) {
 		needsLab()
-		store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: hangarv1.DataStoreSpec{Managed: &hangarv1.ManagedEtcd{Quota: new(resource.MustParse("32Mi"))}}}
-		Expect(admin.Create(ctx, store)).To(Succeed())
-		DeferCleanup(func(ctx context.Context) error { return admin.Delete(ctx, store) })
+		managedStore(ctx, name, hangarv1.ManagedEtcd{Quota: new(resource.MustParse("32Mi"))})
 		onStore := func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.DataStoreName = name }
 		filler, neighbour = draft(ctx, 0, onStore).create(ctx), draft(ctx, 0, onStore).create(ctx)
 		filler.awaitSettled(ctx)
 		neighbour.awaitSettled(ctx)
 	})
 
-	It("warns, raises its alarm on each tenant, and takes writes again once objects are deleted", func(ctx context.Context) {
+	It("warns, raises its alarm on each tenant, and takes writes again once keys are deleted", func(ctx context.Context) {
 		tenant := filler.tenant(ctx)
 		write := func() error {
-			return tenant.Create(ctx, &corev1.ConfigMap{
-				ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "filler-", Labels: map[string]string{"filler": ""}},
-				Data:       map[string]string{"data": strings.Repeat("x", 500<<10)},
-			})
+			return tenant.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "filler-", Labels: map[string]string{"filler": ""}}})
+		}
+		// No tenant can fill the store while the manager runs, so its administrator does.
+		root, written := dialStore(ctx, managed.Etcd{Store: name}, rootAccess(ctx, managed.Etcd{Store: name}).Credential), 0
+		fill := func() error {
+			written++
+			_, err := root.Put(ctx, fmt.Sprint("ballast/", written), strings.Repeat("x", 500<<10))
+			return err
 		}
 		for range 52 { // with the two clusters' own objects, between 80% and all of the quota
-			Expect(write()).To(Succeed())
+			Expect(fill()).To(Succeed())
 		}
 		Expect(awaitStore(ctx, name, hangarv1.SpaceAvailableCondition, v1alpha2.ReasonQuotaNear).Tenants).To(BeEquivalentTo(2))
 		neighbour.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionTrue, v1alpha2.ReasonQuotaNear)
 
-		Eventually(ctx, write).WithPolling(50 * time.Millisecond).Should(MatchError(ContainSubstring("database space exceeded")))
+		Eventually(ctx, fill).WithPolling(50 * time.Millisecond).Should(MatchError(ContainSubstring("database space exceeded")))
 		for _, c := range []*cluster{filler, neighbour} {
 			c.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, v1alpha2.ReasonSpaceAlarm)
 		}
@@ -218,7 +222,8 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 		patch(ctx, admin, store, fmt.Sprintf(`{"metadata": {"annotations": {%q: "1"}}}`, hangarv1.RaiseRevisionAnnotation))
 		awaitStore(ctx, name, hangarv1.ReadyCondition, v1alpha2.ReasonSpaceAlarm)
 		Eventually(ctx, func() error {
-			return tenant.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace("default"), client.HasLabels{"filler"})
+			_, err := root.Delete(ctx, "ballast/", clientv3.WithPrefix())
+			return err
 		}).Should(Succeed())
 		Eventually(ctx, func() *metav1.Time {
 			return get(ctx, admin, client.ObjectKeyFromObject(store), store).Status.RevisionRaisedAt

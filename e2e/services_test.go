@@ -38,6 +38,15 @@ func sqlStore(ctx context.Context, driver hangarv1.Driver) *hangarv1.DataStore {
 	return store
 }
 
+// managedStore creates an etcd that is open to every namespace, until the end of the spec or its container.
+func managedStore(ctx context.Context, name string, spec hangarv1.ManagedEtcd) *hangarv1.DataStore {
+	GinkgoHelper()
+	store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: hangarv1.DataStoreSpec{Managed: &spec, AllowedNamespaces: []string{"*"}}}
+	Expect(admin.Create(ctx, store)).To(Succeed())
+	DeferCleanup(func(ctx context.Context) error { return admin.Delete(ctx, store) })
+	return store
+}
+
 func objectStore(ctx context.Context) *testenv.Server {
 	GinkgoHelper()
 	server := outside()

@@ -1,13 +1,16 @@
 package backup_test
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -82,4 +85,36 @@ func TestABackupThatIsPutBackNamesItsOwnFile(t *testing.T) {
 	s.Patch(original.DeepCopy(), `{"metadata": {"annotations": null, "labels": null}}`)
 	s.Eventually(func() *hangarv1.Backup { return testenv.Await(s, original.Name, &hangarv1.Backup{}) }).
 		Should(And(HaveField("Labels", original.Labels), HaveField("Annotations", HaveKeyWithValue(hangarv1.FileAnnotation, ContainSubstring(original.Status.Checksum)))))
+}
+
+func TestABackupStaysInItsNamespaceAndOpensNoStore(t *testing.T) {
+	s := env.NewSite(t, "--namespace=")
+	_, destination := s.ObjectStore()
+	store, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	tenant := testenv.DraftOn(s, "victim", store).Apply().Serve()
+	opened, file := testenv.OpenBucket(s, testenv.BackUp(tenant, "first", destination))
+	key, err := archive.ParseKey(string(tenant.Secret(destination.EncryptionSecretName).Data["key"]))
+	s.Expect(err).NotTo(HaveOccurred())
+	s.Expect(opened.Download(t.Context(), file.Path, func(from io.Reader) error {
+		summary, err := archive.Read(from, key, func(datastore.Record) error { return nil })
+		s.Expect(summary.Secrets["keys"]).To(And(HaveKey("encryption-keys"), Not(HaveKey("claim-key"))), "the login follows from the claim key")
+		return err
+	})).To(Succeed())
+
+	other := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "other-"}}
+	s.Create(other)
+	for i, name := range []string{"victim", s.Namespace + "/victim", "../" + s.Namespace + "/kamajicontrolplanes/victim"} {
+		backup := &hangarv1.Backup{
+			ObjectMeta: metav1.ObjectMeta{Namespace: other.Name, Name: fmt.Sprint("try-", i)},
+			Spec:       hangarv1.BackupSpec{ControlPlaneName: name, Destination: &destination},
+		}
+		if err := s.Client.Create(t.Context(), backup); err != nil {
+			s.Expect(err).To(MatchError(ContainSubstring("spec.controlPlaneName")))
+			continue
+		}
+		s.Eventually(func() ([]metav1.Condition, error) {
+			err := s.Client.Get(t.Context(), client.ObjectKeyFromObject(backup), backup)
+			return backup.Status.Conditions, err
+		}).Should(ContainElement(And(HaveField("Type", v1alpha2.StalledCondition), HaveField("Message", HavePrefix("spec.controlPlaneName")))), name)
+	}
 }

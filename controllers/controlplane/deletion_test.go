@@ -55,9 +55,9 @@ func TestDeletionErasesDataOnlyAtTheEndOfTheCluster(t *testing.T) {
 
 			keys, err := store.Get(t.Context(), prefix, clientv3.WithPrefix())
 			s.Expect(err).NotTo(HaveOccurred())
-			_, userErr := store.UserGet(t.Context(), strings.Trim(prefix, "/"))
+			hasUser := strings.Contains(strings.Join(must(store.UserList(t.Context())).Users, " "), strings.Trim(prefix, "/"))
 			s.Expect(keys.Count == 0).To(Equal(tt.erased), "the data")
-			s.Expect(userErr != nil).To(Equal(tt.erased), "the user")
+			s.Expect(!hasUser).To(Equal(tt.erased), "the user")
 		})
 	}
 }

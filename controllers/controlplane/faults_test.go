@@ -15,6 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,6 +24,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -92,13 +94,14 @@ func (o *ordeal) state(hasObjects bool) string {
 			if isStoresOwn := strings.HasPrefix(string(entry.Key), "hangar/claims/mark:"); isStoresOwn {
 				continue
 			}
-			lines = append(lines, fmt.Sprintf("store %d %s %v", i, entry.Key, strings.Contains(string(entry.Value), `"Granted"}`)))
+			lines = append(lines, fmt.Sprintf("store %d %s %v", i, entry.Key, strings.Contains(string(entry.Value), `"stage":"Granted"`)))
 		}
 	}
 	if !hasObjects { // there is no garbage collector here
+		o.Expect(countKeys(o.Site, o.admins[0], "hangar/standings/") + countKeys(o.Site, o.admins[1], "hangar/standings/")).To(BeZero())
 		return strings.Join(lines, "\n")
 	}
-	for _, list := range []client.ObjectList{&corev1.SecretList{}, &corev1.ServiceList{}, &appsv1.DeploymentList{}, &policyv1.PodDisruptionBudgetList{}} {
+	for _, list := range []client.ObjectList{&corev1.SecretList{}, &corev1.ServiceList{}, &appsv1.DeploymentList{}, &policyv1.PodDisruptionBudgetList{}, &networkingv1.NetworkPolicyList{}} {
 		o.Expect(o.Client.List(ctx, list, client.InNamespace(o.Namespace), client.MatchingLabels{plane.OwnerLabel: o.Plane.Name})).To(Succeed())
 		o.Expect(meta.EachListItem(list, func(item runtime.Object) error {
 			object := item.(client.Object)
@@ -112,7 +115,9 @@ func (o *ordeal) state(hasObjects bool) string {
 	o.Expect(serving.Verify(x509.VerifyOptions{Roots: roots})).NotTo(BeEmpty())
 	o.Expect(must(pki.CredentialIn(o.Secret(o.Plane.Name + "-kubeconfig").Data["value"])).CA).To(BeEquivalentTo(o.origin["-ca"]))
 	lines = append(lines, fmt.Sprint(o.Endpoints(), serving.IPAddresses, *deployment.Spec.Replicas, deployment.Spec.Template.Spec.InitContainers[0].Args), fmt.Sprint(o.Current().Finalizers))
-	return strings.NewReplacer(o.Plane.Name, "NAME", strings.Trim(dataPrefix(o.Tenant), "/"), "SCHEMA").Replace(strings.Join(lines, "\n"))
+	schema := strings.Trim(dataPrefix(o.Tenant), "/")
+	login := datastore.Tenant{User: schema, Key: []byte(o.origin["-hangar-keys"])}.DerivedLogin()
+	return strings.NewReplacer(o.Plane.Name, "NAME", login, "LOGIN", schema, "SCHEMA").Replace(strings.Join(lines, "\n"))
 }
 
 // live returns the state after each phase, and its writes. In both those and the targets, the control plane is called NAME.
@@ -179,7 +184,7 @@ func TestEveryWriteMayFail(t *testing.T) {
 		return o.live(fault, targets)
 	}
 	want, writes := live("", [3]testenv.Write{})
-	s.Expect(want[1]).To(And(ContainSubstring("store 1 /SCHEMA/marker"), ContainSubstring("login 1 SCHEMA may READWRITE /SCHEMA/"), Not(ContainSubstring("store 0 /"))))
+	s.Expect(want[1]).To(And(ContainSubstring("store 1 /SCHEMA/marker"), ContainSubstring("login 1 LOGIN may READWRITE /SCHEMA/"), Not(ContainSubstring("store 0 /"))))
 	s.Expect(want[2]).To(Equal("store 0 [root] [root]\nstore 1 [root] [root]"))
 
 	random, calls := rand.New(rand.NewPCG(*faultSeed, 1)), map[string]bool{}

@@ -54,14 +54,24 @@ func TestAMigrationThatOverfillsItsTargetIsErasedThere(t *testing.T) {
 	target, targetAdmin := etcdOfMebibytes(s, 8)
 	tenant := testenv.DraftOn(s, "demo", source).Apply().Serve()
 	mark(tenant)
-	putMebibytes(s, sourceAdmin, dataPrefix(tenant)+"ballast/", 48)
 
 	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+target.Name+`"}}`)
+	tenant.AwaitReplicas(0)
+	putMebibytes(s, sourceAdmin, dataPrefix(tenant)+"ballast/", 48)
 	tenant.Ride()
 	s.Expect(tenant.AwaitStall(v1alpha2.ReasonMigrationFailed)).To(ContainSubstring("filled up"))
 	s.Expect(countKeys(s, targetAdmin, dataPrefix(tenant))).To(BeZero())
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 	expectMarked(tenant)
+
+	t.Log("Once its size is known, a migration that is too large does not begin.")
+	s.Eventually(func() int64 { return tenant.Current().Status.Storage.UsedBytes }).Should(BeNumerically(">", 40<<20))
+	bounded, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	s.Patch(bounded, `{"spec": {"tenantQuota": "16Mi"}}`)
+	generation := tenant.Deployment().Generation
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+bounded.Name+`"}}`)
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonDoesNotFit)).To(ContainSubstring("tenantQuota"))
+	s.Expect(tenant.Deployment().Generation).To(Equal(generation))
 }
 
 func TestAValueThatEtcdWouldRefuseStopsAMigrationBeforeThePods(t *testing.T) {

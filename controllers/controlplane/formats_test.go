@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -18,6 +19,7 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
@@ -69,23 +71,33 @@ func TestRecordKeysAndClaimOfFormat1Open(t *testing.T) {
 	for key, value := range stored.Store {
 		must(admin.Put(t.Context(), key, string(value)))
 	}
-	grantAsReleased(s, admin, "hangar_"+string(stored.Secrets["demo-hangar-keys"]["storage-id"]))
+	user := "hangar_" + string(stored.Secrets["demo-hangar-keys"]["storage-id"])
+	grantAsReleased(s, admin, user)
 	for name, data := range stored.Secrets {
 		s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: name}, Data: data})
 	}
 	tenant := withTalos(s)
 	tenant.Plane.Annotations, tenant.Plane.Spec.DataStoreName = maps.Clone(stored.Annotations), store.Name
-	tenant.Apply().Serve()
+	tenant.Apply().Allocate(testenv.Address).Deployment()
+
+	t.Log("The released login works beside the derived one, until the pods have that.")
+	released := pki.Credential{CA: server.CA.Bundle(), Client: must(pki.Leaf{Issuer: server.CA, User: user}.Issue(time.Now()))}
+	oldPod := must(etcd.Dial(s.Network, []string{server.Address.URL()}, released))
+	defer func() { _ = oldPod.Close() }()
+	tenant.Reconcile(2)
+	s.Expect(oldPod.Put(t.Context(), "/"+user+"/key", "")).Error().NotTo(HaveOccurred())
+	tenant.Serve()
+	s.Eventually(func() []string { return must(admin.UserList(t.Context())).Users }).Should(ConsistOf(etcd.RootUser, HavePrefix(user+".")))
 
 	expectWhole(tenant, stored)
 	s.Expect(tenant.Secret("demo-hangar-keys").Data).To(Equal(stored.Secrets["demo-hangar-keys"]))
 	record := must(plane.ReadRecord(tenant.Current().Annotations))
 	record.Network, record.Encryption = plane.Network{}, "" // format 2 has added these
 	s.Expect(record).To(Equal(must(plane.ReadRecord(stored.Annotations))))
-	var fields, released map[string]any
-	s.Expect(errors.Join(json.Unmarshal([]byte(must(record.Encode())), &fields), json.Unmarshal([]byte(stored.Annotations[v1alpha2.RecordAnnotation]), &released))).To(Succeed())
-	released["format"] = fields["format"]
-	s.Expect(fields).To(Equal(released), "no field is dropped")
+	var fields, releasedFields map[string]any
+	s.Expect(errors.Join(json.Unmarshal([]byte(must(record.Encode())), &fields), json.Unmarshal([]byte(stored.Annotations[v1alpha2.RecordAnnotation]), &releasedFields))).To(Succeed())
+	releasedFields["format"] = fields["format"]
+	s.Expect(fields).To(Equal(releasedFields), "no field is dropped")
 }
 
 func TestBackupOfFormat1Restores(t *testing.T) {

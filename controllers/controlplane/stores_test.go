@@ -27,6 +27,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/fixtures"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
@@ -51,7 +52,6 @@ func TestExternalEtcd(t *testing.T) {
 	s.Expect(etcd.EnableAuth(s.T.Context(), admin)).To(Succeed())
 	s.Patch(store, `{"metadata": {"annotations": {"test.example/wake": "1"}}}`)
 	events, eventsAdmin := testenv.ExternalEtcd(s, &testenv.Server{CA: server.CA})
-	sibling, _ := testenv.ExternalEtcd(s, &testenv.Server{CA: server.CA})
 	tenant := testenv.DraftOn(s, "demo", store)
 	tenant.Plane.Spec.DataStoreSchema, tenant.Plane.Spec.DataStoreUsername = "Chosen-name", "chosen_user"
 	tenant.Plane.Spec.DataStoreOverrides = []v1alpha2.DataStoreOverride{{Resource: "/events", DataStore: events.Name}}
@@ -66,10 +66,10 @@ func TestExternalEtcd(t *testing.T) {
 	s.Expect(tenant.Admin().Create(t.Context(), &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "one"}})).To(Succeed())
 	s.Expect(countKeys(s, eventsAdmin, "/Chosen-name/events/default/one")).To(BeEquivalentTo(1))
 	s.Expect(countKeys(s, admin, "/Chosen-name/events/")).To(BeZero())
-	s.Expect(must(admin.UserList(t.Context())).Users).To(ConsistOf("root", "chosen_user"))
+	s.Expect(must(admin.UserList(t.Context())).Users).To(ConsistOf("root", HavePrefix("chosen_user.")))
 
 	t.Log("Names that are taken, or that would leave data behind, are refused.")
-	for name, names := range map[string][2]string{"schema": {"Chosen-name", ""}, "user": {"", "chosen_user"}, "root": {"", "root"}} {
+	for name, names := range map[string][2]string{"schema": {"Chosen-name", ""}, "user": {"", "chosen_user"}} {
 		other := testenv.DraftOn(s, name, store)
 		other.Plane.Spec.DataStoreSchema, other.Plane.Spec.DataStoreUsername = names[0], names[1]
 		other.Apply().AwaitStall(v1alpha2.ReasonStorageTaken)
@@ -83,10 +83,6 @@ func TestExternalEtcd(t *testing.T) {
 	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, "Settled")
 	s.Expect(tenant.Deployment().Generation).To(BeEquivalentTo(1))
 
-	borrower := testenv.DraftOn(s, "borrower", sibling)
-	borrower.Plane.Spec.DataStoreUsername = "chosen_user"
-	s.Expect(borrower.Apply().AwaitStall(v1alpha2.ReasonStorageTaken)).To(ContainSubstring("same CA"))
-	testenv.DeleteTenant(borrower)
 	s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "copy-hangar-keys"}, Data: tenant.Secret("demo-hangar-keys").Data})
 	twin := testenv.DraftOn(s, "copy", store)
 	twin.Plane.Spec.DataStoreOverrides = tenant.Plane.Spec.DataStoreOverrides
@@ -108,14 +104,34 @@ func TestExternalEtcd(t *testing.T) {
 	tenant.Reconcile(1)
 	tenant.AwaitStall(v1alpha2.ReasonDataMissing)
 
-	t.Log("A full store still lets a tenant go. Its user's name stays its namespace's.")
+	t.Log("A full store still lets a tenant go.")
 	must(etcdserverpb.NewMaintenanceClient(admin.ActiveConnection()).Alarm(t.Context(), &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE, MemberID: 1}))
 	testenv.DeleteTenant(tenant)
 	s.Expect(countKeys(s, admin, "/") + countKeys(s, eventsAdmin, "/") + countKeys(s, admin, "hangar/claims/Chosen-name")).To(BeZero())
-	s.StopManager()
-	elsewhere := testenv.DraftOn(env.NewSite(t), "demo", events)
-	elsewhere.Plane.Spec.DataStoreUsername = "chosen_user"
-	elsewhere.Apply().AwaitStall(v1alpha2.ReasonStorageTaken)
+}
+
+func TestAnSQLTenantGetsNoCertificateThatAnEtcdWouldTake(t *testing.T) {
+	s, server := env.NewSite(t), &testenv.Server{}
+	sibling, admin := testenv.ExternalEtcd(s, server)
+	must(admin.UserAddWithOptions(t.Context(), "operator", "", &clientv3.UserAddOptions{NoPassword: true}))
+	store := s.Database(&testenv.Server{CA: server.CA}, hangarv1.DriverPostgreSQL)
+	store.Spec.TLSConfig.CertificateAuthority = sibling.Spec.TLSConfig.CertificateAuthority
+	s.Create(store)
+	apply := func(user string) *testenv.Tenant {
+		tenant := testenv.DraftOn(s, user, store)
+		tenant.Plane.Spec.DataStoreUsername = user
+		return tenant.Apply()
+	}
+	for _, user := range []string{"operator", etcd.RootUser} {
+		s.Expect(apply(user).AwaitStall(v1alpha2.ReasonStorageTaken)).To(ContainSubstring("same CA"))
+	}
+
+	t.Log("While the etcd cannot say, no name counts as free.")
+	server.Process.Stop()
+	waiting := apply("free")
+	s.Eventually(func() string { return fixtures.Describe(waiting.Current().Status.Conditions) }).Should(ContainSubstring(sibling.Name + " may have the same CA"))
+	s.Delete(sibling)
+	waiting.AwaitCondition(v1alpha2.DataStoreReadyCondition, isTrue, v1alpha2.ReasonClaimed)
 }
 
 func TestEventsKeepTheirStoreUntilThePodsHaveLeftIt(t *testing.T) {

@@ -43,6 +43,8 @@ func (l Lab) Second() Cluster { return Cluster{Node: l.Node("second"), index: 1}
 // BalancerPrefix is the first two octets of the cluster's load balancer addresses.
 func (c Cluster) BalancerPrefix() string { return fmt.Sprintf("172.%d", 28+c.index) }
 
+func (c Cluster) serviceRange() string { return fmt.Sprintf("10.%d.0.0/16", 97+c.index) }
+
 const kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: $ADDRESS}
@@ -97,7 +99,7 @@ func (c Cluster) Start(ctx context.Context) error {
 		etcd, etcdTag, _ := strings.Cut(plane.Mirror("").EtcdImage(), "/etcd:")
 		values := map[string]string{
 			"ADDRESS": c.Address(), "VERSION": toolbox.KubernetesVersion, "ETCD_REPOSITORY": etcd, "ETCD_TAG": etcdTag,
-			"PODS": fmt.Sprintf("10.%d.0.0/16", 240+c.index), "SERVICES": fmt.Sprintf("10.%d.0.0/16", 97+c.index),
+			"PODS": fmt.Sprintf("10.%d.0.0/16", 240+c.index), "SERVICES": c.serviceRange(),
 		}
 		images, err := managementImages(ctx)
 		err = errors.Join(err, c.Load(ctx, images...), c.SetPodRange(values["PODS"]),

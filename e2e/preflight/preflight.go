@@ -23,7 +23,7 @@ var V1Controllers = []string{"cpu", "cpuacct", "cpuset", "memory", "devices", "f
 // packages are Debian's names for what provides each program.
 var packages = map[string]string{
 	"containerd": "containerd", "ctr": "containerd", "runc": "runc", CNIDir + "/bridge": "containernetworking-plugins",
-	"/usr/sbin/xtables-nft-multi": "iptables", "/usr/sbin/nft": "nftables", "/usr/sbin/conntrack": "conntrack",
+	"/usr/sbin/xtables-nft-multi": "iptables", "/usr/sbin/nft": "nftables", "/usr/sbin/conntrack": "conntrack", "/sbin/ipset": "ipset",
 	"ip": "iproute2", "nsenter": "util-linux", "busybox": "busybox-static",
 }
 

@@ -35,6 +35,7 @@ var (
 	KonnectivityServer = Program{Name: "proxy-server", Package: "sigs.k8s.io/apiserver-network-proxy/cmd/server", Version: "v0.36.0"}
 	KonnectivityAgent  = Program{Name: "proxy-agent", Package: "sigs.k8s.io/apiserver-network-proxy/cmd/agent", Version: "v0.36.0"}
 	Kine               = Program{Name: "kine", Package: "github.com/k3s-io/kine", Version: "v0.17.8"}
+	KubeRouter         = Program{Name: "kube-router", Package: "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router", Version: "v2.1.0"}
 	CoreDNS            = Program{Name: "coredns", Package: "github.com/coredns/coredns/coremain", Version: "v1.15.0", source: coreDNSMain()}
 )
 
@@ -47,7 +48,7 @@ var (
 
 // Programs lists every Program.
 var Programs = []Program{
-	Etcd, ClusterAPICore, KubeadmBootstrap, Clusterctl, KonnectivityServer, KonnectivityAgent, CoreDNS, Kine,
+	Etcd, ClusterAPICore, KubeadmBootstrap, Clusterctl, KonnectivityServer, KonnectivityAgent, CoreDNS, Kine, KubeRouter,
 	ControllerGen, GolangciLint, SetupEnvtest,
 }
 

@@ -74,6 +74,8 @@ type Quota struct {
 	Bytes int64
 	// IsFixed is true if it is the store's tenantQuota, and so does not follow what the others use.
 	IsFixed bool
+	// IsScarce is true while the store is over 80% full.
+	IsScarce bool
 }
 
 // Ceiling is the size at which a tenant that goes on growing is stopped.
@@ -89,10 +91,12 @@ func (s Store) QuotaFor(own int64) Quota {
 	// However full the store is, a small tenant can go on. All such together take a tenth of it.
 	least := s.Capacity / 10 / int64(max(s.Tenants, 1))
 	share := max((Shared(s.Capacity)-others)/2, least)
+	allowed := Quota{Bytes: share}
 	if fixed.Bytes > 0 && fixed.Bytes <= share {
-		return fixed
+		allowed = fixed
 	}
-	return Quota{Bytes: share}
+	allowed.IsScarce = s.InUse > s.Capacity/10*8
+	return allowed
 }
 
 // Mebibytes rounds a size up, for people.

@@ -129,11 +129,7 @@ func (s Standing) reopenedIfDue(use Usage, q Quota, now time.Time) Standing {
 	if s.Limit == Closed {
 		history += use.Vital.History
 	}
-	closure := shortestClosure
-	if s.isPastPeak(use, q) {
-		closure <<= min(s.Strikes, mostStrikes)
-	}
-	if history > q.Bytes/historyParts || now.Sub(time.Unix(s.ClosedAt, 0)) < closure {
+	if history > q.Bytes/historyParts || now.Sub(time.Unix(s.ClosedAt, 0)) < s.closure(use, q) {
 		return s
 	}
 	if s.isPastPeak(use, q) {
@@ -142,4 +138,16 @@ func (s Standing) reopenedIfDue(use Usage, q Quota, now time.Time) Standing {
 	}
 	s.Limit, s.Mark, s.ClosedAt = NoNewObjects, use.Total(), 0
 	return s
+}
+
+// closure is the least time for which the store refuses the tenant's writes. It is long only for one that was reopened, and grew again.
+func (s Standing) closure(use Usage, q Quota) time.Duration {
+	switch {
+	case s.Strikes == 0 || !s.isPastPeak(use, q):
+		return shortestClosure
+	case q.IsScarce:
+		return shortestClosure << mostStrikes
+	default:
+		return shortestClosure << min(s.Strikes, mostStrikes)
+	}
 }

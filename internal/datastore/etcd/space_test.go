@@ -7,6 +7,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -91,6 +92,9 @@ func TestFullStoreTakesWritesAgainOnceItsDataIsDeleted(t *testing.T) {
 func TestHistoryEndsAfterFiveMinutesUnlessABackupReads(t *testing.T) {
 	r, ctx, began := start(t), t.Context(), time.Now()
 	tenantClient := r.login("a")
+	otherManager := must(etcd.Open(r.network, r.access, noOwners{}, true))
+	t.Cleanup(func() { _ = otherManager.Close() })
+	backup := must(otherManager.Open(ctx, tenant("a").Login()))
 	first := must(tenantClient.Put(ctx, "/a/key", "1")).Header.Revision
 	second := must(tenantClient.Put(ctx, "/a/key", "2")).Header.Revision
 	readFirstAt := func(minutes int) error {
@@ -101,15 +105,31 @@ func TestHistoryEndsAfterFiveMinutesUnlessABackupReads(t *testing.T) {
 	r.Expect(readFirstAt(0)).To(Succeed())
 	third := must(tenantClient.Put(ctx, "/a/key", "3")).Header.Revision
 	r.Expect(readFirstAt(4)).To(Succeed())
-
-	otherManager := must(etcd.Open(r.network, r.access, noOwners{}, true))
-	t.Cleanup(func() { _ = otherManager.Close() })
-	backup := must(otherManager.Open(ctx, tenant("a").Login()))
 	r.Expect(readFirstAt(5)).To(Succeed())
 	backup.Close()
 	r.Expect(readFirstAt(6)).To(MatchError(rpctypes.ErrCompacted))
 	r.Expect(tenantClient.Get(ctx, "/a/key", clientv3.WithRev(third-1))).Error().NotTo(HaveOccurred())
 	r.Expect(string(must(tenantClient.Get(ctx, "compact_rev_key")).Kvs[0].Value)).To(Equal(fmt.Sprint(second)), "the API servers are told")
+}
+
+func TestASlowReaderHoldsOffNoCompactionThatIsNeeded(t *testing.T) {
+	t.Parallel() // it waits for the reader to count as slow
+	r, ctx, now := start(t), t.Context(), time.Now()
+	defer must(r.store.Open(ctx, tenant("a").Login())).Close()
+	first := must(r.root.Put(ctx, "/a/key", "1")).Header.Revision
+	second := must(r.root.Put(ctx, "/a/key", "2")).Header.Revision
+	readFirst := func(size int64) error {
+		now = now.Add(10 * time.Minute)
+		r.Expect(r.store.Compact(ctx, etcd.Space{Size: size, Quota: 100, Revision: second}, now)).To(Succeed())
+		_, err := r.root.Get(ctx, "/a/key", clientv3.WithRev(first))
+		return err
+	}
+	r.Eventually(func() []*mvccpb.KeyValue { return must(r.root.Get(ctx, "hangar/readers/", clientv3.WithPrefix())).Kvs }).
+		WithPolling(time.Second).Should(ConsistOf(HaveField("Value", BeEquivalentTo("slow"))))
+	for range 3 {
+		r.Expect(readFirst(10)).To(Succeed(), "the store has room")
+	}
+	r.Expect(readFirst(90)).To(MatchError(rpctypes.ErrCompacted))
 }
 
 func TestAnExternalEtcdKeepsAnHourOfHistory(t *testing.T) {

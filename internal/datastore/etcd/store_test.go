@@ -32,15 +32,18 @@ type rig struct {
 
 var endpoints = []string{"https://store.example:2379"}
 
-func start(t *testing.T) rig {
+func start(t *testing.T, flags ...string) rig {
+	return startWith(t, must(pki.NewAuthority("store", time.Now())), flags...)
+}
+
+func startWith(t *testing.T, ca pki.Authority, flags ...string) rig {
 	r := rig{WithT: NewWithT(t), t: t, network: &testenv.Loopback{}}
-	ca, err := pki.NewAuthority("store", time.Now())
-	r.Expect(err).NotTo(HaveOccurred())
+	r.SetDefaultEventuallyTimeout(testenv.Patience)
 	files, err := pki.Renew(nil, map[string]pki.Leaf{"server": {Issuer: ca, Hosts: []string{"store.example"}}, "root": {Issuer: ca, User: etcd.RootUser}}, time.Now())
 	r.Expect(err).NotTo(HaveOccurred())
 	files["ca.crt"] = ca.Bundle()
 	port := testenv.FreePort()
-	process, err := testenv.StartEtcd(t.Context(), t.TempDir(), port, files)
+	process, err := testenv.StartEtcd(t.Context(), t.TempDir(), port, files, flags...)
 	r.Expect(err).NotTo(HaveOccurred())
 	t.Cleanup(process.Stop)
 	r.network.Route("store.example:2379", port)
@@ -121,6 +124,7 @@ func TestTenantCannotReachAnothersKeys(t *testing.T) {
 		"nested delete":       nested(clientv3.OpDelete("/ab/secret")),
 		"comparison":          clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.Value("/ab/secret"), "=", "value")}, nil, nil),
 		"claim":               clientv3.OpPut("hangar/claims/ab", "{}"),
+		"own standing":        clientv3.OpDelete("hangar/standings/a"),
 		"compaction's marker": clientv3.OpPut("compact_rev_key", "1"),
 	} {
 		_, err := attacker.Do(ctx, op)
@@ -132,7 +136,7 @@ func TestTenantCannotReachAnothersKeys(t *testing.T) {
 	r.Expect(watch.Err()).To(MatchError(ContainSubstring("permission denied")))
 	_, err = attacker.Compact(ctx, written.Header.Revision)
 	r.Expect(err).To(MatchError(rpctypes.ErrPermissionDenied))
-	_, err = attacker.UserGrantRole(ctx, "a", "root")
+	_, err = attacker.UserGrantRole(ctx, tenant("a").DerivedLogin(), "root")
 	r.Expect(err).To(MatchError(rpctypes.ErrPermissionDenied))
 
 	_, err = attacker.Get(ctx, "compact_rev_key")
@@ -152,7 +156,6 @@ func TestClaimIsRefusedWhenThePlaceIsNotTheTenants(t *testing.T) {
 		reason v1alpha2.Reason
 	}{
 		"another's claim":      {datastore.Tenant{Schema: "held", User: "held", Key: []byte("forged")}, v1alpha2.ReasonStorageTaken},
-		"the root user":        {datastore.Tenant{Schema: "free", User: "root"}, v1alpha2.ReasonStorageTaken},
 		"the root role":        {datastore.Tenant{Schema: "root", User: "free"}, v1alpha2.ReasonInvalidSpec},
 		"keys without a claim": {tenant("stray"), v1alpha2.ReasonStorageTaken},
 	} {
@@ -160,10 +163,49 @@ func TestClaimIsRefusedWhenThePlaceIsNotTheTenants(t *testing.T) {
 		r.Expect(err).To(HaveField("Reason", tt.reason), name)
 	}
 	r.Expect(r.store.Reclaim(t.Context(), tenant("lost").Place(datastore.ForData))).To(HaveField("Reason", v1alpha2.ReasonDataMissing))
-	r.Expect(r.keys()).To(ConsistOf("hangar/claims/held", "hangar/names/held", "/stray/key"))
+	r.Expect(r.keys()).To(ConsistOf("hangar/claims/held", "/stray/key"))
 	users, err := r.root.UserList(t.Context())
 	r.Expect(err).NotTo(HaveOccurred())
-	r.Expect(users.Users).To(ConsistOf("root", "held"))
+	r.Expect(users.Users).To(ConsistOf("root", tenant("held").DerivedLogin()))
+}
+
+func TestACertificateOpensOnlyItsOwnClaim(t *testing.T) {
+	first, ctx := start(t), t.Context()
+	sibling := startWith(t, *first.access.Issuer)
+	must(first.login("victim").Put(ctx, "/victim/secret", ""))
+	expectRefused := func(at rig, connection datastore.Connection) {
+		t.Helper()
+		first.Expect(at.dial(connection.Credential()).Get(ctx, "/victim/secret")).Error().To(MatchError(rpctypes.ErrPermissionDenied))
+	}
+
+	t.Log("A name that is chosen in a store with the same CA borrows no login.")
+	for _, user := range []string{"victim", etcd.RootUser} {
+		expectRefused(first, must(sibling.claim(datastore.Tenant{Schema: "as-" + user, User: user, Key: []byte("another key")})))
+	}
+
+	t.Log("A certificate that has outlived its claim does not open the next one of that name.")
+	former := must(first.claim(tenant("victim")))
+	must(first.store.Release(ctx, "victim"))
+	heir := must(first.claim(datastore.Tenant{Schema: "victim", User: "victim", Key: []byte("the heir's key")}))
+	must(first.dial(heir.Credential()).Put(ctx, "/victim/secret", ""))
+	expectRefused(first, former)
+}
+
+func TestAStoreTakesNoMoreThanItsMaxTenants(t *testing.T) {
+	r := start(t)
+	r.store.SetMaxTenants(3)
+	var group errgroup.Group
+	for name := 'a'; name <= 'f'; name++ {
+		group.Go(func() error { return r.store.Claim(t.Context(), tenant(string(name)).Place(datastore.ForData)) })
+	}
+	r.Expect(group.Wait()).To(HaveField("Reason", v1alpha2.ReasonDataStoreFull))
+	taken := must(r.store.Tenants(t.Context()))
+	r.Expect(taken).To(HaveLen(3))
+
+	r.store.SetMaxTenants(1)
+	for name := range taken {
+		r.login(name)
+	}
 }
 
 func TestReleaseErasesOnlyWhatTheOwnerHoldsNow(t *testing.T) {
@@ -182,7 +224,7 @@ func TestReleaseErasesOnlyWhatTheOwnerHoldsNow(t *testing.T) {
 	for _, owner := range []types.UID{"a", "a", "ab"} {
 		r.Expect(r.store.Release(ctx, owner)).Error().NotTo(HaveOccurred())
 	}
-	r.Expect(r.keys()).To(ConsistOf("hangar/claims/ab", "/ab/key", "hangar/names/ab", "hangar/names/a"), "a chosen name stays its namespace's")
+	r.Expect(r.keys()).To(ConsistOf("hangar/claims/ab", "/ab/key"))
 	_, err = leaving.Put(ctx, "/a/key", "")
 	r.Expect(err).To(HaveOccurred())
 	roles, err := r.root.RoleList(ctx)
@@ -203,7 +245,7 @@ func TestManyTenantsClaimAtOnce(t *testing.T) {
 		})
 	}
 	r.Expect(group.Wait()).To(Succeed())
-	r.Expect(r.keys()).To(And(HaveLen(2*26), HaveEach(MatchRegexp("^hangar/(claims|names)/"))))
+	r.Expect(r.keys()).To(And(HaveLen(26), HaveEach(HavePrefix("hangar/claims/"))))
 }
 
 func TestIsolates(t *testing.T) {

@@ -78,13 +78,13 @@ func WriteFiles(dir string, files pki.Files) error {
 }
 
 // StartEtcd runs one member of the release that Hangar manages. The files are ca.crt, server.crt and server.key.
-func StartEtcd(ctx context.Context, dir string, port int, files pki.Files) (*Process, error) {
+func StartEtcd(ctx context.Context, dir string, port int, files pki.Files, flags ...string) (*Process, error) {
 	program, err := toolbox.Etcd.Path(ctx)
 	err = errors.Join(err, WriteFiles(dir, files))
 	if err != nil {
 		return nil, err
 	}
-	return Start(dir, program, etcdFlags(dir, fmt.Sprint("https://127.0.0.1:", port))...)
+	return Start(dir, program, append(etcdFlags(dir, fmt.Sprint("https://127.0.0.1:", port)), flags...)...)
 }
 
 func etcdFlags(dir, url string) []string {

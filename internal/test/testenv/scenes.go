@@ -121,7 +121,7 @@ func OpenBucket(s *Site, at hangarv1.Location) (*bucket.Bucket, bucket.URL) {
 // NewStore creates a managed DataStore, which goes with the test.
 func NewStore(s *Site, spec hangarv1.ManagedEtcd) *hangarv1.DataStore {
 	s.T.Helper()
-	store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Spec: hangarv1.DataStoreSpec{Managed: &spec}}
+	store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Spec: hangarv1.DataStoreSpec{Managed: &spec, AllowedNamespaces: []string{"*"}}}
 	s.Create(store)
 	s.RemoveAtEnd(store)
 	return store

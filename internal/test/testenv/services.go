@@ -144,7 +144,7 @@ func (s *Server) StartDatabase(ctx context.Context, driver hangarv1.Driver) (spe
 	if err := start[driver](ctx); err != nil {
 		return spec, err
 	}
-	spec = hangarv1.DataStoreSpec{Driver: driver, Endpoints: []string{s.Address.String()}, TLSConfig: &hangarv1.TLSConfig{}}
+	spec = hangarv1.DataStoreSpec{Driver: driver, Endpoints: []string{s.Address.String()}, TLSConfig: &hangarv1.TLSConfig{}, AllowedNamespaces: []string{"*"}}
 	spec.TLSConfig.CertificateAuthority.Certificate = literal(s.CA.Bundle())
 	if driver != hangarv1.DriverEtcd {
 		spec.BasicAuth = &hangarv1.BasicAuth{Username: literal([]byte(adminUser)), Password: literal([]byte(adminPassword))}
