@@ -28,6 +28,12 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.name }} reaches no worker, so its webhooks and kubectl logs fail. Its TunnelReady condition has the cause."
+  - alert: HangarOverQuota
+    expr: hangar_control_plane_condition{condition="WithinQuota"} == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.name }} uses more of its DataStore than it may. Its WithinQuota condition says what it is refused."
   - alert: HangarRolloutOverdue
     expr: hangar_control_plane_condition{condition="RolloutPending"} == 1
     for: 24h

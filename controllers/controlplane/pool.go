@@ -1,9 +1,11 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -26,22 +28,35 @@ func (s *pass) chooseStore(ctx context.Context, spec *plane.Plane) (*plane.Plane
 	if chosen == "" && s.record.Served { // the selector has replaced a name, which moves nothing
 		chosen = s.kcp.Status.DataStoreName
 	}
-	if chosen == "" || s.isTurnedAway() {
-		name, err := s.Builtin.Stores.Choose(ctx, spec.Self(), pool.Want{Namespace: spec.Namespace, Selector: spec.Spec.DataStoreSelector, IsHosted: spec.Hosting != nil})
-		if err == nil {
-			return spec.WithStore(name, false), plane.Verdict{}
-		}
-		if chosen == "" && !s.record.Served {
-			return spec, plane.VerdictOf(err)
-		}
-		if chosen == "" { // its keys say where the data is
-			return spec, plane.Verdict{}
+	if chosen == "" {
+		return s.pickFirstStore(ctx, spec)
+	}
+	if s.isTurnedAway() {
+		if other, err := s.pickStore(ctx, spec); err == nil {
+			chosen = other
 		}
 	}
 	if target := s.drainTarget(ctx, chosen); target != "" {
-		return spec.WithStore(target, true), plane.Verdict{}
+		return spec.WithDrainTarget(target), plane.Verdict{}
 	}
-	return spec.WithStore(chosen, false), plane.Verdict{}
+	return spec.WithStore(chosen), plane.Verdict{}
+}
+
+// pickFirstStore waits for a store only if the control plane has no keys. Keys that were retained or restored say where the data is.
+func (s *pass) pickFirstStore(ctx context.Context, spec *plane.Plane) (*plane.Plane, plane.Verdict) {
+	name, noFit := s.pickStore(ctx, spec)
+	if noFit == nil {
+		return spec.WithStore(name), plane.Verdict{}
+	}
+	keys, err := kube.GetLive[corev1.Secret](ctx, s.Host, spec.Key(spec.KeysSecret()))
+	if keys != nil || s.record.Served {
+		return spec, plane.Verdict{}
+	}
+	return spec, plane.VerdictOf(cmp.Or(err, noFit))
+}
+
+func (s *pass) pickStore(ctx context.Context, spec *plane.Plane) (string, error) {
+	return s.Builtin.Stores.Choose(ctx, spec.Self(), pool.Want{Namespace: spec.Namespace, Selector: spec.Spec.DataStoreSelector, IsHosted: spec.Hosting != nil})
 }
 
 func (s *pass) isTurnedAway() bool {

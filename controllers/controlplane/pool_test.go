@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
@@ -60,6 +61,14 @@ func TestABurstSpreadsOverThePoolAndTheRestWait(t *testing.T) {
 	s.StartManager()
 	tenants[0].Reconcile(2)
 	s.Expect(claimedStore(tenants[0])).To(Equal(first))
+
+	t.Log("Keys that come back find their data, though no store takes a new tenant.")
+	s.Patch(closed, `{"spec": {"unschedulable": true}}`)
+	testenv.AwaitStoreCondition(s, closed, hangarv1.ReadyCondition, v1alpha2.ReasonServing)
+	s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "heir-hangar-keys"}, Data: tenants[0].Secret("t0-hangar-keys").Data})
+	s.Delete(tenants[0].Plane)
+	testenv.AwaitGone(s, tenants[0].Plane)
+	s.Expect(claimedStore(draftInPool(s, "heir").Apply())).To(Equal(first))
 }
 
 func TestADrainMovesWhatASelectorPlacedAndNamesTheRest(t *testing.T) {

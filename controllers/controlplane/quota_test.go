@@ -10,6 +10,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -83,6 +84,15 @@ func (f filler) passQuota() {
 	f.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 }
 
+// expectAStart has the API server start without one of its own roles, as a new version does.
+func (f filler) expectAStart() {
+	f.T.Helper()
+	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "system:heapster"}}
+	f.Expect(f.admin.Delete(f.T.Context(), role)).To(Succeed())
+	f.RunPod()
+	testenv.InTenant(f.Tenant, "", role.Name, role)
+}
+
 // expectReadOnly rewrites one object until the store refuses that, and checks that it still takes a Node and its Lease.
 func (f filler) expectReadOnly() {
 	f.T.Helper()
@@ -104,6 +114,7 @@ func TestATenantOverItsQuotaIsToldThenStoppedThenReleased(t *testing.T) {
 	s.Expect(s.Client.Patch(t.Context(), store.DeepCopy(), tooSmall)).To(MatchError(ContainSubstring("spec.tenantQuota")))
 	f := newFiller(s, store)
 	f.passQuota()
+	f.expectAStart()
 	f.expectReadOnly()
 	s.Eventually(func() []string {
 		testenv.Wake(s, store)
@@ -134,6 +145,31 @@ func TestLongSQLTenantsHaveAQuotaToo(t *testing.T) {
 			f.awaitReason(v1alpha2.ReasonWithinQuota, func() {})
 			s.Eventually(f.tryToCreate).Should(Succeed())
 			s.Expect(f.admin.Create(t.Context(), ballast("again"))).To(Succeed())
+		})
+	}
+}
+
+func TestLongARestoreIsAWayBack(t *testing.T) {
+	for _, driver := range []hangarv1.Driver{hangarv1.DriverEtcd, hangarv1.DriverPostgreSQL} {
+		t.Run(string(driver), func(t *testing.T) {
+			s := env.NewSite(t)
+			_, destination := s.ObjectStore()
+			store, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+			if driver != hangarv1.DriverEtcd {
+				store = s.Database(&testenv.Server{}, driver)
+				s.Create(store)
+			}
+			f := newFiller(s, store)
+			mark(f.Tenant)
+			backup := testenv.BackUp(f.Tenant, "small", destination)
+			f.passQuota()
+			f.expectReadOnly()
+
+			restoreFrom(f.Tenant, backup)
+			f.Ride()
+			expectMarked(f.Tenant)
+			f.awaitReason(v1alpha2.ReasonWithinQuota, func() { testenv.Wake(s, store) })
+			s.Eventually(f.tryToCreate).Should(Succeed())
 		})
 	}
 }

@@ -70,7 +70,7 @@ func TestRetainedKeysAreSavedFirstAndOutliveAFailedReopening(t *testing.T) {
 	refused := reopen("refused")
 	refused.AwaitStall(v1alpha2.ReasonNamespaceNotAllowed)
 	testenv.DeleteTenant(refused)
-	s.Patch(store, `{"spec": {"allowedNamespaces": null}}`)
+	s.Patch(store, `{"spec": {"allowedNamespaces": ["*"]}}`)
 	unserved := reopen("unserved")
 	unserved.Allocate(testenv.Address).Deployment()
 	s.Patch(unserved.Cluster, `{"spec": {"clusterNetwork": {"services": {"cidrBlocks": ["10.100.0.0/16"]}}}}`)

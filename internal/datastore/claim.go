@@ -149,6 +149,12 @@ func (e Entry) TenantName() (name string, isClaim bool) {
 	return held.Name, err == nil
 }
 
+// IsPartial says whether the entry is a claim whose keys are being replaced.
+func (e Entry) IsPartial() bool {
+	held, _ := e.claim() // any other entry is not
+	return held.IsPartial
+}
+
 // mayTake is the rule that keeps tenants apart: it says why the request must not have the place, if it must not.
 func mayTake(r request, have claim, home types.UID) error {
 	exists := have != claim{}

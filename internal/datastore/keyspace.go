@@ -42,6 +42,8 @@ type Keyspace struct {
 	IsKine bool
 	// Close gives back what was opened for it.
 	Close func()
+	// IsUnhurried keeps its revision from being compacted, however slowly it is read.
+	IsUnhurried atomic.Bool
 
 	// moved counts the bytes that have been read or written.
 	moved  atomic.Int64

@@ -33,7 +33,12 @@ func IsDown(cluster *clusterv1.Cluster, kcp *v1alpha2.KamajiControlPlane, record
 		return hasServed || record.Served
 	}
 	isServing := available.Status == metav1.ConditionTrue && kcp.DeletionTimestamp.IsZero()
-	return kcp.Status.Initialized && !isServing
+	return kcp.Status.Initialized && (!isServing || IsOverQuota(kcp))
+}
+
+// IsOverQuota says whether the cluster is refused new objects. A new worker's CNI may then never get ready, and nor would the next one's.
+func IsOverQuota(kcp *v1alpha2.KamajiControlPlane) bool {
+	return meta.IsStatusConditionFalse(kcp.Status.Conditions, v1alpha2.WithinQuotaCondition)
 }
 
 // IsCutOff says whether Cluster API has lost the cluster. It then sees no Node, and once it is back would take each for dead since the cut.

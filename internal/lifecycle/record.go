@@ -23,7 +23,7 @@ func BeforePass(record plane.Record, spec *plane.Plane) plane.Record {
 	}
 	if spec.Spec.DataStoreSelector == nil {
 		record.Chosen = ""
-	} else if !spec.IsDrained {
+	} else if !spec.IsMovedByDrain {
 		record.Chosen = spec.DataStore
 	}
 	return record

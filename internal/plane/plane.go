@@ -70,8 +70,8 @@ type Plane struct {
 	RotateCertificates, RotateCA, Retry string
 	// AcceptLowerRevision names the DataStore that the user has accepted although its revision is too low.
 	AcceptLowerRevision string
-	// IsDrained is true if DataStore is the one that a drain moves the data to.
-	IsDrained bool
+	// IsMovedByDrain is true if DataStore is the one that a drain moves the data to.
+	IsMovedByDrain bool
 	// Restore is nil if the spec has none.
 	Restore *v1alpha2.Restore
 	// RolloutAfter is zero if the spec has none.
@@ -159,12 +159,18 @@ func (p *Plane) WithIdentity(id Identity) *Plane {
 }
 
 // WithStore returns a copy that asks for the store which its selector has led to.
-func (p *Plane) WithStore(name string, isDrained bool) *Plane {
+func (p *Plane) WithStore(name string) *Plane {
 	placed := *p
 	placed.DataStore = name
 	placed.WantedStores = []string{name}
-	placed.IsDrained = isDrained
 	return &placed
+}
+
+// WithDrainTarget returns a copy that asks for its data to be moved to that store.
+func (p *Plane) WithDrainTarget(name string) *Plane {
+	moved := p.WithStore(name)
+	moved.IsMovedByDrain = true
+	return moved
 }
 
 // WithVersion returns a copy at another version of Kubernetes, with the images of that version.

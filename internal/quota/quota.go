@@ -25,8 +25,10 @@ func IsVital(key string) bool {
 
 // Bytes are the room that some keys take.
 type Bytes struct {
-	// Live are those of their present values. History are those of earlier and deleted ones, which stay until the store is compacted.
-	Live, History int64
+	// Live are those of their present values.
+	Live int64 `json:"live,omitempty"`
+	// History are those of earlier and deleted ones, which stay until the store is compacted.
+	History int64 `json:"history,omitempty"`
 }
 
 // Total is both.
@@ -51,7 +53,7 @@ func (u Usage) live() int64 { return u.Ordinary.Live + u.Vital.Live }
 // Presses says whether history is about to bring the tenant over its quota, or keeps it there. The store should then be compacted sooner.
 func (u Usage) Presses(q Quota) bool {
 	history := u.Total() - u.live()
-	return q.Bytes > 0 && u.Total() > q.Bytes/4*3 && history > q.Bytes/historyParts
+	return q.Bytes > 0 && u.Total() > q.Bytes/4*3 && history > q.littleHistory()
 }
 
 // A Store is what the tenants' quotas follow from.
@@ -74,12 +76,21 @@ type Quota struct {
 	Bytes int64
 	// IsFixed is true if it is the store's tenantQuota, and so does not follow what the others use.
 	IsFixed bool
-	// IsScarce is true while the store is over 80% full.
+	// IsScarce is true while the store is over two thirds full, so that little of the shared part is left.
 	IsScarce bool
 }
 
 // Ceiling is the size at which a tenant that goes on growing is stopped.
 func (q Quota) Ceiling() int64 { return q.Bytes + q.Bytes/3 }
+
+// allowedGrowth is how much a limited tenant may still grow, since deleting writes too.
+func (q Quota) allowedGrowth() int64 { return q.Bytes / 8 }
+
+// littleHistory is as much as counts as compacted.
+func (q Quota) littleHistory() int64 { return q.Bytes / 16 }
+
+// slack is as much as objects may grow by when they only change.
+func (q Quota) slack() int64 { return q.Bytes / 256 }
 
 // QuotaFor gives a tenant that uses so much half of the room which the others leave. So the largest are stopped first, and none can take the last of it.
 func (s Store) QuotaFor(own int64) Quota {
@@ -95,7 +106,7 @@ func (s Store) QuotaFor(own int64) Quota {
 	if fixed.Bytes > 0 && fixed.Bytes <= share {
 		allowed = fixed
 	}
-	allowed.IsScarce = s.InUse > s.Capacity/10*8
+	allowed.IsScarce = s.InUse > s.Capacity/3*2
 	return allowed
 }
 

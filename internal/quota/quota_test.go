@@ -124,3 +124,23 @@ func TestASettledTenantsFiguresHoldStill(t *testing.T) {
 		}
 	}
 }
+
+func TestAFillerLeavesAQuietNeighbourUnlimitedForAWeek(t *testing.T) {
+	const capacity, round = 2 << 30, 10 * time.Second
+	quiet := quota.Usage{Ordinary: quota.Bytes{Live: capacity / 20}}
+	for seed := range uint64(10) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var filler greedy
+		for passed := time.Duration(0); passed < 7*24*time.Hour; passed += round {
+			filler.write(random, random.Int64N(2*mebibyte))
+			if passed%time.Minute == 0 {
+				filler.use.Ordinary.History, filler.use.Vital.History = 0, 0
+			}
+			store := quota.Store{Capacity: capacity, InUse: filler.use.Total() + quiet.Total(), Tenants: 100}
+			filler.standing = filler.standing.Next(filler.use, store.QuotaFor(filler.use.Total()), start.Add(passed))
+			if quiet.Total() > store.QuotaFor(quiet.Total()).Bytes {
+				t.Fatalf("seed %d: the neighbour is over its quota after %v, beside %+v", seed, passed, filler)
+			}
+		}
+	}
+}

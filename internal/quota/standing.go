@@ -26,16 +26,6 @@ const (
 // RefusesWrites says whether the store does.
 func (l Limit) RefusesWrites() bool { return l == ReadOnly || l == Closed }
 
-// These are parts of a quota.
-const (
-	// growthParts is how much a limited tenant may grow, since deleting writes too.
-	growthParts = 8
-	// historyParts is how much history counts as compacted.
-	historyParts = 16
-	// slackParts is how much its objects may grow past their peak.
-	slackParts = 256
-)
-
 const (
 	// shortestClosure doubles with each strike, up to mostStrikes, which makes it three days.
 	shortestClosure = 30 * time.Second
@@ -55,10 +45,11 @@ type Standing struct {
 	Live int64 `json:"live,omitempty"`
 
 	Limit Limit `json:"limit,omitempty"`
-	// Mark is the size from which growth counts: that of all keys under NoNewObjects, and that of the vital ones under ReadOnly.
-	Mark int64 `json:"mark,omitempty"`
-	// ClosedAt is when the store began to refuse writes.
-	ClosedAt int64 `json:"closedAt,omitempty"`
+	// LeastTotal is the smallest size that it has had under NoNewObjects. Growth counts from there.
+	LeastTotal int64 `json:"leastTotal,omitempty"`
+	// ClosedAt is when the store began to refuse writes, and VitalAtClosing what its vital keys took then.
+	ClosedAt       int64 `json:"closedAt,omitempty"`
+	VitalAtClosing Bytes `json:"vitalAtClosing,omitzero"`
 	// Peak is the size of its objects when it was last reopened above its ceiling, and Strikes counts how often that has risen.
 	// Each reopening lets a few writes through, so these keep a tenant from filling the store step by step.
 	Peak    int64 `json:"peak,omitempty"`
@@ -104,23 +95,34 @@ func (s Standing) nextLimit(use Usage, q Quota, now time.Time) Standing {
 	case isWellBelow:
 		return Standing{Used: s.Used, Quota: s.Quota, QuotaAt: s.QuotaAt, Live: s.Live}
 	case s.Limit == None && total > q.Bytes:
-		s.Limit, s.Mark = NoNewObjects, total
+		s.Limit = NoNewObjects
+		s.LeastTotal = total
 	case s.Limit == NoNewObjects:
-		s.Mark = min(s.Mark, total)
-		hasGrown := total > max(q.Ceiling(), s.Mark+q.Bytes/growthParts)
-		if hasGrown || s.Peak > 0 && s.isPastPeak(use, q) {
-			s.Limit, s.Mark, s.ClosedAt = ReadOnly, use.Vital.Total(), now.Unix()
+		s.LeastTotal = min(s.LeastTotal, total)
+		hasGrown := total > max(q.Ceiling(), s.LeastTotal+q.allowedGrowth())
+		hasGrownAgain := s.Peak > 0 && s.isPastPeak(use, q)
+		if hasGrown || hasGrownAgain {
+			s.Limit = ReadOnly
+			s.ClosedAt = now.Unix()
+			s.VitalAtClosing = use.Vital
 		}
-	case s.Limit == ReadOnly && use.Vital.Total() > s.Mark+q.Bytes/growthParts:
-		s.Limit, s.ClosedAt = Closed, now.Unix()
+	case s.Limit == ReadOnly && s.haveVitalKeysGrown(use, q):
+		s.Limit = Closed
+		s.ClosedAt = now.Unix()
 	case s.Limit.RefusesWrites():
 		return s.reopenedIfDue(use, q, now)
 	}
 	return s
 }
 
+// haveVitalKeysGrown allows less for new ones with each strike, so that all closures together allow twice as much as the first.
+func (s Standing) haveVitalKeysGrown(use Usage, q Quota) bool {
+	forNewKeys := max(q.allowedGrowth()>>s.Strikes, q.slack())
+	return use.Vital.Total() > s.VitalAtClosing.Total()+q.allowedGrowth() || use.Vital.Live > s.VitalAtClosing.Live+forNewKeys
+}
+
 func (s Standing) isPastPeak(use Usage, q Quota) bool {
-	return use.live() > max(q.Ceiling(), s.Peak+q.Bytes/slackParts)
+	return use.live() > max(q.Ceiling(), s.Peak+q.slack())
 }
 
 func (s Standing) reopenedIfDue(use Usage, q Quota, now time.Time) Standing {
@@ -129,14 +131,15 @@ func (s Standing) reopenedIfDue(use Usage, q Quota, now time.Time) Standing {
 	if s.Limit == Closed {
 		history += use.Vital.History
 	}
-	if history > q.Bytes/historyParts || now.Sub(time.Unix(s.ClosedAt, 0)) < s.closure(use, q) {
+	if history > q.littleHistory() || now.Sub(time.Unix(s.ClosedAt, 0)) < s.closure(use, q) {
 		return s
 	}
 	if s.isPastPeak(use, q) {
 		s.Peak = use.live()
 		s.Strikes++
 	}
-	s.Limit, s.Mark, s.ClosedAt = NoNewObjects, use.Total(), 0
+	s.Limit = NoNewObjects
+	s.LeastTotal = use.Total()
 	return s
 }
 

@@ -188,6 +188,8 @@ func (s step) copyFromSource(ctx context.Context, progress *task.Progress) error
 		return err
 	}
 	defer from.Close()
+	// Its pace is that of another store, which no tenant chooses. And a store that needs room is the one that tenants must be able to leave.
+	from.IsUnhurried.Store(true)
 	revision, total, err := from.Snapshot(ctx)
 	if err != nil {
 		return err

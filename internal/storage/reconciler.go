@@ -52,7 +52,7 @@ func (in Inputs) requestFor(keys keyring.Keys) Request {
 	p := keys.Placement
 	return Request{
 		Store:              in.Spec.DataStore,
-		IsStoreImplied:     in.Spec.Spec.DataStoreName == "" && !in.Spec.IsDrained,
+		IsStoreImplied:     in.Spec.Spec.DataStoreName == "" && !in.Spec.IsMovedByDrain,
 		Schema:             in.Spec.Spec.DataStoreSchema,
 		User:               in.Spec.Spec.DataStoreUsername,
 		Overrides:          in.Spec.WantedPlacement("").Overrides,

@@ -8,10 +8,10 @@ import (
 
 const quotaPolicyName = "hangar-over-quota"
 
-// keepsWorkersGoing is true of what a worker needs in order to join and to run its DaemonSets, and of Hangar's own objects.
-// A worker that could not would be deleted.
-const keepsWorkersGoing = `request.resource.resource in ['leases', 'nodes', 'csinodes', 'certificatesigningrequests', 'bindings']
-|| request.userInfo.username in ['kubernetes-super-admin', 'system:serviceaccount:kube-system:daemon-set-controller']
+// isEssential is true of what a worker needs in order to join and to run its DaemonSets, of what a new version of the control plane makes as it starts,
+// and of Hangar's own objects.
+const isEssential = `request.resource.resource in ['leases', 'nodes', 'csinodes', 'certificatesigningrequests', 'bindings']
+|| request.userInfo.username in ['kubernetes-super-admin', 'system:apiserver', 'system:kube-controller-manager', 'system:serviceaccount:kube-system:daemon-set-controller']
 || request.resource.resource == 'secrets' && request.namespace == 'kube-system' && request.name.startsWith('bootstrap-token-')`
 
 // isInTheWayOfDeletion is true of an update that could keep its namespace's deletion from ever getting a write through.
@@ -33,7 +33,7 @@ func quotaPolicy() []client.Object {
 			FailurePolicy:    new(admissionv1.Ignore), // the store is what enforces the quota
 			MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{everything}},
 			Validations: []admissionv1.Validation{
-				refuse("request.operation != 'CREATE' || "+keepsWorkersGoing, why+", so it takes no new objects: delete some, and it will within minutes"),
+				refuse("request.operation != 'CREATE' || "+isEssential, why+", so it takes no new objects: delete some, and it will within minutes"),
 				refuse("request.operation != 'UPDATE' || !("+isInTheWayOfDeletion+")", why+", and this namespace is being deleted"),
 			},
 		}},

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -25,6 +26,8 @@ const (
 	figuresPerRound = 10
 	// defaultCapacity is etcd's default quota. It stands in for that of etcd 3.5, which does not tell it.
 	defaultCapacity = 2 << 30
+	// raisedCapacity does so for one that has grown past that. It is the most that etcd advises.
+	raisedCapacity = 8 << 30
 )
 
 // GuardSettings are what a guard needs from the DataStore's controller.
@@ -86,10 +89,14 @@ func (s *Store) StopGuard() {
 
 // Capacity is what the tenants' quotas are parts of. It is zero if only the DataStore's tenantQuota bounds them.
 func (s Space) Capacity(tenantQuota int64) int64 {
-	if s.Quota == 0 && tenantQuota == 0 {
+	switch {
+	case s.Quota > 0 || tenantQuota > 0:
+		return s.Quota
+	case s.Size > defaultCapacity && !s.Alarm:
+		return raisedCapacity
+	default:
 		return defaultCapacity
 	}
-	return s.Quota
 }
 
 // keepGuard counts and judges until the count is lost.
@@ -106,10 +113,13 @@ func (s *Store) keepGuard(ctx context.Context) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
+		nowAndThen := rate.Sometimes{Interval: time.Minute}
 		return wait.PollUntilContextCancel(ctx, reaction, true, func(ctx context.Context) (bool, error) {
-			if err := s.follow(ctx, client, counted); errors.Is(err, errLostCount) {
+			err := s.follow(ctx, client, counted)
+			if errors.Is(err, errLostCount) || ctx.Err() != nil {
 				return false, err
 			}
+			nowAndThen.Do(func() { log.FromContext(ctx).Error(err, "No tenant's writes are counted until the watch is back") })
 			return false, nil // a member has stopped, and the next goes on from there
 		})
 	})
@@ -125,7 +135,7 @@ func (s *Store) keepGuard(ctx context.Context) error {
 type judge struct {
 	*Store
 	counted *meter
-	// standings are those of the last round. The store has them too, but for a Mark that has fallen.
+	// standings are those of the last round. The store has them too, but for a LeastTotal that has fallen.
 	standings map[*account]quota.Standing
 	// periodAt is when the meter's open period began.
 	periodAt time.Time
@@ -175,6 +185,9 @@ func (j *judge) round(ctx context.Context) error {
 	var limits, figures []change
 	var report Report
 	for owner, one := range accounts {
+		if one.isBeingFilled { // the transfer has checked that its data fits, and what that replaces is no growth
+			one.usage = quota.Usage{}
+		}
 		from, allowed := j.standings[owner], store.QuotaFor(one.usage.Total())
 		to := from.Next(one.usage, allowed, settings.Now())
 		switch {
@@ -193,7 +206,7 @@ func (j *judge) round(ctx context.Context) error {
 	for _, one := range slices.Concat(limits, figures[:min(len(figures), figuresPerRound)]) {
 		err = errors.Join(err, j.apply(ctx, one))
 	}
-	j.hasWorkLeft = err == nil && len(figures) > figuresPerRound
+	j.hasWorkLeft = err == nil && !space.Alarm && len(figures) > figuresPerRound
 	slices.Sort(report.Limited)
 	j.guard.report.Store(&report)
 	return err
@@ -231,8 +244,12 @@ func (j *judge) apply(ctx context.Context, c change) error {
 			return err
 		}
 	}
-	if err := j.writeStanding(ctx, schema, c.to); err != nil {
+	isWritten, err := j.writeStanding(ctx, schema, c.to)
+	if err != nil {
 		return err
+	}
+	if !isWritten { // a full store takes only deletions, so the tenant may as well make them
+		return j.reopen(ctx, c)
 	}
 	if hasNewLimit && c.to.Limit != quota.None {
 		if err := j.setRights(ctx, schema, c.to.Limit); err != nil {
@@ -245,4 +262,12 @@ func (j *judge) apply(ctx context.Context, c change) error {
 	j.standings[c.owner] = c.to
 	j.guard.settings.Load().Announce(c.name)
 	return nil
+}
+
+// reopen gives a tenant its right to write without a standing that says so. Each round asks for the change again, until that is written.
+func (j *judge) reopen(ctx context.Context, c change) error {
+	if !c.from.Limit.RefusesWrites() || c.to.Limit != quota.NoNewObjects {
+		return nil
+	}
+	return j.setRights(ctx, c.owner.schema, c.to.Limit)
 }

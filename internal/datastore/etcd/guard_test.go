@@ -8,6 +8,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -110,4 +111,18 @@ func TestWhatWasWrittenBeforeTheGuardCountsAndAnErasedTenantLeavesNothing(t *tes
 
 	r.login("early")
 	r.Eventually(r.standingOf("early")).Should(HaveField("Used", BeEquivalentTo(mebibyte)))
+}
+
+func TestAStoppedTenantCanDeleteInAFullStore(t *testing.T) {
+	t.Parallel()
+	r, ctx := start(t), t.Context()
+	filler, advance := r.login("filler"), r.guard(4*mebibyte)
+	r.writeUntilRefused(filler, func(count int) string { return fmt.Sprint("/filler/configmaps/", count) })
+	alarm := &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE, MemberID: 1}
+	must(etcdserverpb.NewMaintenanceClient(r.root.ActiveConnection()).Alarm(ctx, alarm))
+	advance(time.Minute)
+	r.Eventually(func() error {
+		_, err := filler.Delete(ctx, "/filler/configmaps/", clientv3.WithPrefix())
+		return err
+	}).Should(Succeed())
 }

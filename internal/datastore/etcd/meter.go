@@ -33,9 +33,11 @@ type meter struct {
 // An account is one claim's. A claim that is erased and made again gets a new one.
 type account struct {
 	schema string
-	// name and usage are the meter's to change.
+	// The rest is the meter's to change.
 	name  string
 	usage quota.Usage
+	// isBeingFilled is true while a restore or a migration writes its keys.
+	isBeingFilled bool
 }
 
 // A period has the values that were replaced or deleted up to its last revision. They go once the store is compacted to that.
@@ -71,8 +73,9 @@ func (m *meter) count(event *mvccpb.Event) {
 	m.revision = event.Kv.ModRevision
 	path := string(event.Kv.Key)
 	if schema, isClaim := strings.CutPrefix(path, claimPrefix); isClaim {
-		if name, isReadable := (datastore.Entry{Text: event.Kv.Value, Version: event.Kv.ModRevision}).TenantName(); isReadable {
-			m.open(schema, name)
+		entry := datastore.Entry{Text: event.Kv.Value, Version: event.Kv.ModRevision}
+		if name, isReadable := entry.TenantName(); isReadable {
+			m.open(schema, name).isBeingFilled = entry.IsPartial()
 		} else {
 			delete(m.accounts, schema)
 		}

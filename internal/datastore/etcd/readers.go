@@ -9,6 +9,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/hangar-capi/hangar/internal/datastore"
 )
 
 // A backup or a migration reads one revision, which must not be compacted meanwhile. So it notes itself in the store, where every manager looks.
@@ -17,15 +19,15 @@ const (
 	readersPrefix = "hangar/readers/"
 	// readerSeconds is how long a reader's key outlives a manager that has died.
 	readerSeconds = 60
-	// slowReader is the value of the key of one that has moved less than fastRate bytes a second, for the length of ratePeriod.
+	// slowReader is the value of the key of one that has moved less than fastRate bytes a second, in the last ratePeriod.
 	slowReader = "slow"
 	fastRate   = 1 << 20
 	ratePeriod = 10 * time.Second
 )
 
-// holdHistory keeps every manager from compacting past the present revision until release is called. moved counts the reader's bytes.
+// holdHistory keeps every manager from compacting past the present revision until release is called.
 // A full store takes no such note, and can be read all the same.
-func (s *Store) holdHistory(ctx context.Context, moved func() int64) (release func(), err error) {
+func (s *Store) holdHistory(ctx context.Context, keys *datastore.Keyspace) (release func(), err error) {
 	release = func() {}
 	var lease *clientv3.LeaseGrantResponse
 	note := func(ctx context.Context, value string) error {
@@ -48,10 +50,14 @@ func (s *Store) holdHistory(ctx context.Context, moved func() int64) (release fu
 	}
 	go func() {
 		var before int64
-		_ = wait.PollUntilContextCancel(session.Ctx(), ratePeriod, false, func(ctx context.Context) (isNoted bool, _ error) { // it ends with the reader
-			isSlow := moved()-before < fastRate*int64(ratePeriod/time.Second)
-			before = moved()
-			return isSlow && note(ctx, slowReader) == nil, nil
+		_ = wait.PollUntilContextCancel(session.Ctx(), ratePeriod, false, func(ctx context.Context) (bool, error) { // it ends with the reader
+			pace := ""
+			if moved := keys.Moved() - before; moved < fastRate*int64(ratePeriod/time.Second) && !keys.IsUnhurried.Load() {
+				pace = slowReader
+			}
+			before = keys.Moved()
+			_ = note(ctx, pace) // the next period notes it again
+			return false, nil
 		})
 	}()
 	return func() { _ = session.Close() }, nil // the lease runs out otherwise

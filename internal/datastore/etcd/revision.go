@@ -35,7 +35,7 @@ func (s *Store) Open(ctx context.Context, login datastore.Login) (*datastore.Key
 		return nil, err
 	}
 	keys := &datastore.Keyspace{Client: client, Prefix: dataPrefix(login.Schema)}
-	release, err := s.holdHistory(ctx, keys.Moved)
+	release, err := s.holdHistory(ctx, keys)
 	if err != nil {
 		return nil, errors.Join(err, client.Close())
 	}

@@ -48,17 +48,19 @@ func (s *Store) readStanding(ctx context.Context, schema string) (standing quota
 	return standing, err
 }
 
-// writeStanding writes nothing for a place that has been erased.
-func (s *Store) writeStanding(ctx context.Context, schema string, standing quota.Standing) error {
+// writeStanding reports false if the store is full. It writes nothing for a place that has been erased.
+func (s *Store) writeStanding(ctx context.Context, schema string, standing quota.Standing) (isWritten bool, err error) {
 	text, err := json.Marshal(storedStanding{Format: standingFormat, Standing: standing})
 	if err != nil {
-		return fmt.Errorf("encoding a standing: %w", err)
+		return false, fmt.Errorf("encoding a standing: %w", err)
 	}
 	isClaimed := clientv3.Compare(clientv3.Version(claimPrefix+schema), ">", 0)
-	return s.attempt(ctx, func(ctx context.Context) error {
+	err = s.attempt(ctx, func(ctx context.Context) error {
 		_, err := s.client.Txn(ctx).If(isClaimed).Then(clientv3.OpPut(standingPrefix+schema, string(text))).Commit()
-		return err
+		isWritten = err == nil
+		return ignoring(err, rpctypes.ErrNoSpace)
 	})
+	return isWritten, err
 }
 
 // setRights gives a tenant's role the rights of that limit. It makes as few changes as it can, since each has every tenant's requests retried.

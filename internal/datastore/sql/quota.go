@@ -63,12 +63,13 @@ func (s *Store) isDue(tenant datastore.Tenant, tenantQuota int64, now time.Time)
 }
 
 // measure adds up kine's rows. The size of the files would not do, since it does not fall when objects are deleted.
+// It leaves out each row's copy of the value before, so that the same objects have the same size in every store.
 func (s *Store) measure(ctx context.Context, db *sql.DB, tenant datastore.Tenant) (use quota.Usage, err error) {
 	if revision, err := s.revision(ctx, db); revision == 0 {
 		return use, err
 	}
 	rows, err := db.QueryContext(ctx, fmt.Sprintf(`SELECT id = newest_id AND deleted = 0, %s,
-		SUM(OCTET_LENGTH(name) + COALESCE(OCTET_LENGTH(value), 0) + COALESCE(OCTET_LENGTH(old_value), 0) + %d)
+		SUM(OCTET_LENGTH(name) + COALESCE(OCTET_LENGTH(value), 0) + %d)
 		FROM kine JOIN (SELECT name, MAX(id) AS newest_id FROM kine GROUP BY name) AS newest USING (name) GROUP BY 1, 2`, isVitalRow(tenant), datastore.KeyOverhead))
 	if err != nil {
 		return use, err
