@@ -90,69 +90,91 @@ func bytesIn(folder string) (sum int64) {
 	return sum
 }
 
-var _ = Describe("A tenant that floods the smallest store", Label("slow"), func() {
-	It("fails no request of its neighbour's, overfills no volume, and recovers by deleting its namespace", func(ctx context.Context) {
-		needsLab()
-		const name, namespace = "smallest", "flood"
-		size := resource.MustParse("1Gi")
-		managedStore(ctx, name, hangarv1.ManagedEtcd{Size: &size})
-		onStore := func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.DataStoreName = name }
-		filler, neighbour := draft(ctx, 0, onStore).create(ctx), draft(ctx, 0, onStore).create(ctx)
-		filler.awaitSettled(ctx)
-		neighbour.awaitSettled(ctx)
-		tenant := filler.tenant(ctx)
+var _ = Describe("A tenant that floods the smallest store", Ordered, Label("slow"), func() {
+	const name, namespace = "smallest", "flood"
+	var (
+		size              = resource.MustParse("1Gi")
+		filler, neighbour *cluster
+		tenant            client.Client
+	)
+	report := func(ctx context.Context, writers *flood) {
+		GinkgoWriter.Printf("%d writes taken; the filler has %+v; the store's file has %v\n", writers.taken.Load(),
+			filler.plane(ctx).Status.Storage, get(ctx, admin, client.ObjectKey{Name: name}, &hangarv1.DataStore{}).Status.Size)
+	}
+	rewrite := func(ctx context.Context, object *corev1.ConfigMap) error {
+		object.Name = "one"
+		return tenant.Update(ctx, object)
+	}
+	awaitRefusal := func(ctx context.Context, writers *flood) {
+		GinkgoHelper()
+		filler.await(ctx, v1alpha2.WithinQuotaCondition, metav1.ConditionFalse, v1alpha2.ReasonWritesRefused)
+		Eventually(ctx, writers.lastError.Load).Should(ContainSubstring("permission denied"))
+		report(ctx, writers)
+	}
+	// recoverByDeleting leaves the writers running.
+	recoverByDeleting := func(ctx context.Context, writers *flood) {
+		GinkgoHelper()
+		By("deleting the namespace")
+		must(filler.kubectl(ctx, "delete", "namespace", namespace, "--wait=false"))
+		Eventually(ctx, func() error { return tenant.Get(ctx, client.ObjectKey{Name: namespace}, &corev1.Namespace{}) }).Should(Satisfy(apierrors.IsNotFound))
+		By("waiting for its release")
+		filler.await(ctx, v1alpha2.WithinQuotaCondition, metav1.ConditionTrue, "")
+		Eventually(ctx, func() error {
+			return tenant.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "again-"}})
+		}).Should(Succeed())
+		report(ctx, writers)
+	}
+	expectHarmless := func(ctx context.Context, series string, action func()) {
+		GinkgoHelper()
 		Expect(tenant.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}})).To(Succeed())
 		Expect(tenant.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "one"}})).To(Succeed())
-		report := func(writers *flood) {
-			GinkgoWriter.Printf("%d writes taken; the filler has %+v; the store's file has %v\n", writers.taken.Load(),
-				filler.plane(ctx).Status.Storage, get(ctx, admin, client.ObjectKey{Name: name}, &hangarv1.DataStore{}).Status.Size)
-		}
-
 		var failures []error
-		fullest := fullestVolumeDuring(ctx, name, func() {
-			failures = whileWriting(ctx, neighbour.tenant(ctx), "beside", func() {
-				By("writing new objects")
-				creators := startFlood(ctx, namespace, func(ctx context.Context, object *corev1.ConfigMap) error {
-					object.GenerateName = "new-"
-					return tenant.Create(ctx, object)
-				})
-				defer creators.stop()
-				Eventually(ctx, creators.lastError.Load).Should(ContainSubstring("so it takes no new objects"))
-				creators.stop()
-				report(creators)
-
-				By("writing one object over and over, until the end")
-				rewriters := startFlood(ctx, namespace, func(ctx context.Context, object *corev1.ConfigMap) error {
-					object.Name = "one"
-					return tenant.Update(ctx, object)
-				})
-				defer rewriters.stop()
-				filler.await(ctx, v1alpha2.WithinQuotaCondition, metav1.ConditionFalse, v1alpha2.ReasonWritesRefused)
-				Eventually(ctx, rewriters.lastError.Load).Should(ContainSubstring("permission denied"))
-				report(rewriters)
-
-				By("going on once the store has reopened")
-				before := rewriters.taken.Load()
-				Eventually(ctx, rewriters.taken.Load).Should(BeNumerically(">", before+8))
-				filler.await(ctx, v1alpha2.WithinQuotaCondition, metav1.ConditionFalse, v1alpha2.ReasonWritesRefused)
-				report(rewriters)
-
-				By("deleting the namespace")
-				must(filler.kubectl(ctx, "delete", "namespace", namespace, "--wait=false"))
-				Eventually(ctx, func() error { return tenant.Get(ctx, client.ObjectKey{Name: namespace}, &corev1.Namespace{}) }).
-					WithTimeout(10 * time.Minute).Should(Satisfy(apierrors.IsNotFound))
-				By("waiting for its release")
-				filler.await(ctx, v1alpha2.WithinQuotaCondition, metav1.ConditionTrue, "")
-				Eventually(ctx, func() error {
-					return tenant.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "again"}})
-				}).Should(Succeed())
-				report(rewriters)
-			})
-		})
+		fullest := fullestVolumeDuring(ctx, name, func() { failures = whileWriting(ctx, neighbour.tenant(ctx), series, action) })
 		GinkgoWriter.Println("the fullest volume had", fullest>>20, "MiB")
 		Expect(failures).To(BeEmpty())
 		Expect(fullest).To(And(BeNumerically(">", 128<<20), BeNumerically("<", size.Value())))
 		neighbour.await(ctx, v1alpha2.WithinQuotaCondition, metav1.ConditionTrue, "")
 		filler.awaitSettled(ctx)
+	}
+
+	BeforeAll(func(ctx context.Context) {
+		needsLab()
+		managedStore(ctx, name, hangarv1.ManagedEtcd{Size: &size})
+		onStore := func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.DataStoreName = name }
+		filler, neighbour = draft(ctx, 0, onStore).create(ctx), draft(ctx, 0, onStore).create(ctx)
+		filler.awaitSettled(ctx)
+		neighbour.awaitSettled(ctx)
+		tenant = filler.tenant(ctx)
+	})
+
+	It("harms no neighbour with new objects and then one over and over, and recovers by deleting its namespace", func(ctx context.Context) {
+		expectHarmless(ctx, "first", func() {
+			creators := startFlood(ctx, namespace, func(ctx context.Context, object *corev1.ConfigMap) error {
+				object.GenerateName = "new-"
+				return tenant.Create(ctx, object)
+			})
+			defer creators.stop()
+			Eventually(ctx, creators.lastError.Load).Should(ContainSubstring("so it takes no new objects"))
+			creators.stop()
+			report(ctx, creators)
+
+			rewriters := startFlood(ctx, namespace, rewrite)
+			defer rewriters.stop()
+			awaitRefusal(ctx, rewriters)
+			By("going on once the store has reopened")
+			before := rewriters.taken.Load()
+			Eventually(ctx, rewriters.taken.Load).Should(BeNumerically(">", before+8))
+			awaitRefusal(ctx, rewriters)
+			recoverByDeleting(ctx, rewriters)
+		})
+	})
+
+	It("harms none with one object alone", func(ctx context.Context) {
+		expectHarmless(ctx, "second", func() {
+			rewriters := startFlood(ctx, namespace, rewrite)
+			defer rewriters.stop()
+			awaitRefusal(ctx, rewriters)
+			recoverByDeleting(ctx, rewriters)
+		})
 	})
 })
