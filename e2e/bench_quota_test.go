@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -56,7 +56,7 @@ func addTenants(ctx context.Context, store managed.Etcd, root *clientv3.Client) 
 
 // writeRate is how many keys 32 writers replace in a second, all over the store.
 func writeRate(ctx context.Context, root *clientv3.Client) int {
-	const writers, seconds = 32, 5
+	const writers, seconds = 32, 3
 	var written atomic.Int64
 	end := time.Now().Add(seconds * time.Second)
 	Expect(inParallel(writers, writers, func(int) (err error) {
@@ -69,11 +69,15 @@ func writeRate(ctx context.Context, root *clientv3.Client) int {
 	return int(written.Load()) / seconds
 }
 
-func scaleManager(ctx context.Context, replicas int) {
-	must(management.Run(ctx, "kubectl", "--namespace", hangar.managerNamespace, "scale", "deployments", "--all", fmt.Sprint("--replicas=", replicas)))
-	Eventually(ctx, func() []corev1.Pod {
-		return list(ctx, admin, &corev1.PodList{}, client.InNamespace(hangar.managerNamespace)).Items
-	}).Should(HaveLen(replicas))
+// filterManager has the manager leave alone the stores that are labelled for another, until the end of the spec.
+func filterManager(ctx context.Context) {
+	edit := func(ctx context.Context, operation string) {
+		must(management.Run(ctx, "kubectl", "--namespace", managerKey.Namespace, "patch", "deployment", managerKey.Name, "--type=json", "--patch=["+operation+"]"))
+		must(management.Run(ctx, "kubectl", "--namespace", managerKey.Namespace, "rollout", "status", "deployment", managerKey.Name))
+	}
+	const first = `"path": "/spec/template/spec/containers/0/args/0"`
+	edit(ctx, `{"op": "add", `+first+`, "value": "--watch-filter=bench"}`)
+	DeferCleanup(edit, `{"op": "remove", `+first+`}`)
 }
 
 // awaitCounting returns once the manager has noticed that a tenant has grown, which it does only after it has read the whole store.
@@ -95,31 +99,38 @@ func awaitCounting(ctx context.Context, root *clientv3.Client, tenant int) {
 	}).Should(BeEquivalentTo(countedTenants))
 }
 
-// costOfCounting sets a manager whose store has a thousand tenants against one whose store has none, and for the write rate against no manager.
+// costOfCounting turns counting off and on in short turns, since a shared machine's speed drifts by more than is to be measured.
 func costOfCounting(ctx context.Context) {
-	store := managed.Etcd{Store: managedStore(ctx, "counted", hangarv1.ManagedEtcd{}).Name}
+	object := managedStore(ctx, "counted", hangarv1.ManagedEtcd{})
+	store := managed.Etcd{Store: object.Name}
+	giveTo := func(manager string) {
+		patch(ctx, admin, object, fmt.Sprintf(`{"metadata": {"labels": {%q: %q}}}`, clusterv1.WatchLabel, manager))
+	}
 	awaitStore(ctx, store.Store, hangarv1.SnapshottedCondition, v1alpha2.ReasonComplete)
 	root := dialStore(ctx, store, rootAccess(ctx, store).Credential)
+	filterManager(ctx)
 	pid := hangar.restartManager(ctx)
-	time.Sleep(20 * time.Second)
+	time.Sleep(10 * time.Second)
 	empty := usageOf(pid).privateMiB
 
-	scaleManager(ctx, 0)
+	giveTo("another")
 	addTenants(ctx, store, root)
 	var without, with []int
+	var totalWithout, totalWith int
 	var atRest, underLoad float64
-	for round := range 5 {
+	for round := range 20 {
+		giveTo("another")
+		time.Sleep(time.Second)
 		without = append(without, writeRate(ctx, root))
-		scaleManager(ctx, 1)
+		giveTo("bench")
 		awaitCounting(ctx, root, round)
-		time.Sleep(5 * time.Second)
-		pid = managerPID(ctx, hangar.managerNamespace)
+		time.Sleep(time.Second)
 		atRest = max(atRest, usageOf(pid).privateMiB-empty)
 		with = append(with, writeRate(ctx, root))
 		underLoad = max(underLoad, usageOf(pid).privateMiB-empty)
-		scaleManager(ctx, 0)
+		totalWithout += without[round]
+		totalWith += with[round]
 	}
-	scaleManager(ctx, 1)
 	note(hangar.name, "counting %d tenants: at most +%.1f MiB at rest and +%.1f MiB under writes, beside %.1f MiB", countedTenants, atRest, underLoad, empty)
-	note(hangar.name, "    the store's write rate: %.2f of that without a manager, by the medians of %v and %v a second", float64(median(with))/float64(median(without)), with, without)
+	note(hangar.name, "    the store's write rate: %.2f of that without counting, by the sums of %v and %v a second", float64(totalWith)/float64(totalWithout), with, without)
 }

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/quota"
@@ -50,9 +54,23 @@ func (s *Store) scan(ctx context.Context) (*meter, error) {
 	return counted, nil
 }
 
-// follow counts the store's writes from where the meter stands, until the watch fails.
+// keepFollowing begins one watch after another, until the count is lost. One that fails goes on at the next member.
+func (s *Store) keepFollowing(ctx context.Context, client *clientv3.Client, counted *meter) error {
+	var writes writeRate
+	nowAndThen := rate.Sometimes{Interval: time.Minute}
+	return wait.PollUntilContextCancel(ctx, reaction, true, func(ctx context.Context) (bool, error) {
+		err := s.follow(ctx, client, counted, &writes)
+		if err == nil || errors.Is(err, errLostCount) || ctx.Err() != nil {
+			return false, err
+		}
+		nowAndThen.Do(func() { log.FromContext(ctx).Error(err, "No tenant's writes are counted until the watch is back") })
+		return false, nil
+	})
+}
+
+// follow counts the store's writes from where the meter stands, until the watch fails, or is better begun again.
 // It uses the plain gRPC call, since etcd's client would join a large reply's fragments in memory, and one reply can hold the whole store.
-func (s *Store) follow(ctx context.Context, client *clientv3.Client, counted *meter) error {
+func (s *Store) follow(ctx context.Context, client *clientv3.Client, counted *meter, writes *writeRate) error {
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
 	stream, err := etcdserverpb.NewWatchClient(client.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(largestEvent))
@@ -76,10 +94,35 @@ func (s *Store) follow(ctx context.Context, client *clientv3.Client, counted *me
 		default:
 			isInFragment = reply.Fragment
 			err = countAll(counted, reply.Events)
+			writes.note(reply.Header.Revision, time.Now())
+			hasCaughtUp := len(reply.Events) > 0 && !isInFragment && counted.revision >= reply.Header.Revision
+			if err == nil && hasCaughtUp && writes.isWorthBatching() {
+				return nil
+			}
 		}
 	}
 	return fmt.Errorf("watching the store: %w", err)
 }
+
+// A writeRate is how many revisions a store has lately made in a second.
+type writeRate struct {
+	perSecond float64
+	// The measurement under way began at that time and revision.
+	since    time.Time
+	revision int64
+}
+
+func (w *writeRate) note(revision int64, now time.Time) {
+	if passed := now.Sub(w.since); passed >= time.Second/4 {
+		w.perSecond = float64(revision-w.revision) / passed.Seconds()
+		w.since = now
+		w.revision = revision
+	}
+}
+
+// isWorthBatching says whether a watch should end as soon as it has caught up. etcd sends one that is up to date a message for each write,
+// which costs a busy store much of its speed. To one that begins behind, it sends up to 1,000 in one message, but only ten times a second.
+func (w *writeRate) isWorthBatching() bool { return w.perSecond >= 200 && w.perSecond <= 6000 }
 
 // largestEvent allows for a value and the one that it replaces.
 const largestEvent = 2 * datastore.LargestReply

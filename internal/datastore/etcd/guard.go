@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -112,17 +111,7 @@ func (s *Store) keepGuard(ctx context.Context) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		nowAndThen := rate.Sometimes{Interval: time.Minute}
-		return wait.PollUntilContextCancel(ctx, reaction, true, func(ctx context.Context) (bool, error) {
-			err := s.follow(ctx, client, counted)
-			if errors.Is(err, errLostCount) || ctx.Err() != nil {
-				return false, err
-			}
-			nowAndThen.Do(func() { log.FromContext(ctx).Error(err, "No tenant's writes are counted until the watch is back") })
-			return false, nil // a member has stopped, and the next goes on from there
-		})
-	})
+	group.Go(func() error { return s.keepFollowing(ctx, client, counted) })
 	group.Go(func() error {
 		j := &judge{Store: s, counted: counted, standings: map[*account]quota.Standing{}}
 		wait.UntilWithContext(ctx, j.roundIfDue, reaction)

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/quota"
 )
@@ -125,4 +126,20 @@ func TestAStoppedTenantCanDeleteInAFullStore(t *testing.T) {
 		_, err := filler.Delete(ctx, "/filler/configmaps/", clientv3.WithPrefix())
 		return err
 	}).Should(Succeed())
+}
+
+func TestNoWriteIsMissedOrCountedTwiceInABusyStore(t *testing.T) {
+	r, ctx := start(t), t.Context()
+	busy := r.login("busy")
+	r.guard(0)
+	var size int64
+	for i := range 4000 {
+		key := fmt.Sprint("pods/", i)
+		must(busy.Put(ctx, "/busy/"+key, ""))
+		size += datastore.SizeOf(key, nil)
+	}
+	// A figure is exact at the moment when a limit begins, and only the last write reaches this one.
+	r.guard(size)
+	must(busy.Put(ctx, "/busy/last", ""))
+	r.Eventually(r.standingOf("busy")).Should(And(HaveField("Limit", quota.NoNewObjects), HaveField("Live", size+datastore.SizeOf("last", nil))))
 }
