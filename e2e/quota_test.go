@@ -44,7 +44,6 @@ func startFlood(ctx context.Context, namespace string, write func(context.Contex
 				data := map[string]string{"data": strings.Repeat("x", 1<<20-100), "at": time.Now().String()}
 				if err := write(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Data: data}); err != nil {
 					f.lastError.Store(err.Error())
-					time.Sleep(time.Second) // so that the refusals leave the lab's two cores to the others
 				} else {
 					f.taken.Add(1)
 				}
@@ -108,7 +107,7 @@ var _ = Describe("A tenant that floods the smallest store", Ordered, Label("slow
 	awaitRefusal := func(ctx context.Context, writers *flood) {
 		GinkgoHelper()
 		filler.await(ctx, v1alpha2.WithinQuotaCondition, metav1.ConditionFalse, v1alpha2.ReasonWritesRefused)
-		Eventually(ctx, writers.lastError.Load).Should(ContainSubstring("permission denied"))
+		Eventually(ctx, writers.lastError.Load).Should(ContainSubstring("so it takes no changes"))
 		report(ctx, writers)
 	}
 	// recoverByDeleting leaves the writers running.

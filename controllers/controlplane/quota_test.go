@@ -97,7 +97,8 @@ func (f filler) expectAStart() {
 func (f filler) expectReadOnly() {
 	f.T.Helper()
 	f.awaitReason(v1alpha2.ReasonWritesRefused, func() { _ = f.rewrite() })
-	f.Eventually(f.rewrite).ShouldNot(Succeed())
+	f.Eventually(f.rewrite).Should(MatchError(ContainSubstring("so it takes no changes")))
+	f.Expect(f.Admin().Update(f.T.Context(), ballast("ballast-0"))).NotTo(Succeed(), "the store refuses those whom the policy lets through")
 	f.Expect(f.admin.Create(f.T.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "worker"}})).To(Succeed())
 	f.Expect(f.admin.Create(f.T.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-node-lease", Name: "worker"}})).To(Succeed())
 	f.AwaitCondition(clusterv1.AvailableCondition, isFalse, v1alpha2.ReasonWritesRefused)

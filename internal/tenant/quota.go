@@ -19,10 +19,16 @@ const isInTheWayOfDeletion = `request.resource.resource != 'namespaces' && names
 && !has(oldObject.metadata.deletionTimestamp)`
 
 // quotaPolicy refuses new objects, with a message that says why. It matches no subresource, so tokens, evictions and status go on.
-func quotaPolicy() []client.Object {
+// While the store refuses writes it refuses updates too, since etcd puts each write into its log before it refuses it.
+func quotaPolicy(refusesWrites bool) []client.Object {
 	const why = "this cluster uses more of its datastore than its quota allows"
 	refuse := func(allowed, message string) admissionv1.Validation {
 		return admissionv1.Validation{Expression: allowed, Message: message, Reason: new(metav1.StatusReasonForbidden)}
+	}
+	updates := refuse("request.operation != 'UPDATE' || !("+isInTheWayOfDeletion+")", why+", and this namespace is being deleted")
+	if refusesWrites {
+		updates = refuse("request.operation != 'UPDATE' || request.resource.resource == 'namespaces' || "+isEssential,
+			why+", and has gone on growing, so it takes no changes for some minutes")
 	}
 	everything := admissionv1.NamedRuleWithOperations{RuleWithOperations: admissionv1.RuleWithOperations{
 		Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
@@ -34,7 +40,7 @@ func quotaPolicy() []client.Object {
 			MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{everything}},
 			Validations: []admissionv1.Validation{
 				refuse("request.operation != 'CREATE' || "+isEssential, why+", so it takes no new objects: delete some, and it will within minutes"),
-				refuse("request.operation != 'UPDATE' || !("+isInTheWayOfDeletion+")", why+", and this namespace is being deleted"),
+				updates,
 			},
 		}},
 		&admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: named("", quotaPolicyName), Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{

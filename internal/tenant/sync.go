@@ -68,7 +68,7 @@ func Render(p *plane.Plane, in Inputs) (Contents, error) {
 		contents.addAgent(p, in.Exposure.Tunnel)
 	}
 	if in.Quota.State != plane.Unknown {
-		contents.add(in.Quota.IsUnmet(), quotaPolicy())
+		contents.add(in.Quota.IsUnmet(), quotaPolicy(in.Quota.Reason == v1alpha2.ReasonWritesRefused))
 	}
 	contents.addTalos(in.FormerTalosTokenID, in.TalosToken)
 	err = contents.noteAsked(p, in.Exposure)
