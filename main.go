@@ -18,6 +18,7 @@ import (
 
 	"github.com/hangar-capi/hangar/controllers"
 	"github.com/hangar-capi/hangar/internal/datastore/snapshot"
+	"github.com/hangar-capi/hangar/internal/datastore/trimmer"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos/trustd"
@@ -42,6 +43,8 @@ func run(ctx context.Context) error {
 		return snapshot.RunKeeper(ctx, dial.System(), arguments)
 	case snapshot.FillCommand:
 		return snapshot.RunFill(ctx, dial.System(), arguments)
+	case trimmer.Command:
+		return trimmer.Run(ctx, arguments)
 	case snapshot.IdleCommand:
 		<-ctx.Done()
 		return nil

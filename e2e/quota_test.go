@@ -4,7 +4,6 @@ package e2e_test
 
 import (
 	"context"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"strings"
@@ -23,7 +22,6 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/datastore/managed"
 )
 
 // A flood is eight writers that send ConfigMaps of 1 MiB as fast as a cluster takes them.
@@ -56,11 +54,7 @@ func startFlood(ctx context.Context, namespace string, write func(context.Contex
 // fullestVolumeDuring gives the most bytes that a member of the store has had on its volume throughout an action.
 func fullestVolumeDuring(ctx context.Context, store string, action func()) (most int64) {
 	GinkgoHelper()
-	var folders []string
-	for i := range managed.Members {
-		claim := get(ctx, admin, client.ObjectKey{Namespace: hangarv1.StorageNamespace, Name: fmt.Sprint("data-", store, "-etcd-", i)}, &corev1.PersistentVolumeClaim{})
-		folders = append(folders, management.Path("/var/lib/volumes/"+claim.Spec.VolumeName))
-	}
+	folders := volumeFolders(ctx, store)
 	ctx, cancel := context.WithCancel(ctx)
 	var group sync.WaitGroup
 	defer group.Wait()
@@ -68,7 +62,7 @@ func fullestVolumeDuring(ctx context.Context, store string, action func()) (most
 	group.Go(func() {
 		wait.Until(func() {
 			for _, folder := range folders {
-				most = max(most, bytesIn(folder))
+				most = max(most, bytesIn(management.Path(folder)))
 			}
 		}, 100*time.Millisecond, ctx.Done())
 	})

@@ -45,10 +45,19 @@ func membersLabels(store string) client.MatchingLabels {
 // inEachVolume runs a shell command in the folder of each member's volume.
 func inEachVolume(ctx context.Context, store, command string) {
 	GinkgoHelper()
+	for _, folder := range volumeFolders(ctx, store) {
+		must(management.Run(ctx, "env", "-C", folder, "sh", "-c", command))
+	}
+}
+
+// volumeFolders gives the folder of each member's volume, on its node.
+func volumeFolders(ctx context.Context, store string) (folders []string) {
+	GinkgoHelper()
 	for i := range managed.Members {
 		claim := get(ctx, admin, client.ObjectKey{Namespace: hangarv1.StorageNamespace, Name: fmt.Sprint("data-", store, "-etcd-", i)}, &corev1.PersistentVolumeClaim{})
-		must(management.Run(ctx, "env", "-C", "/var/lib/volumes/"+claim.Spec.VolumeName, "sh", "-c", command))
+		folders = append(folders, "/var/lib/volumes/"+claim.Spec.VolumeName)
 	}
+	return folders
 }
 
 // whileFrozen stops a store's members for a command on their volumes, and then sends them that signal.
@@ -56,7 +65,7 @@ func whileFrozen(ctx context.Context, store, command, signal string) {
 	GinkgoHelper()
 	var pids []string
 	for _, pod := range membersOf(ctx, store) {
-		pids = append(pids, pidOf(ctx, pod.Status.ContainerStatuses[0]))
+		pids = append(pids, pidOf(ctx, kube.StatusOf(pod, "etcd")))
 	}
 	must(management.Run(ctx, append([]string{"kill", "-STOP"}, pids...)...))
 	inEachVolume(ctx, store, command)

@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -208,4 +209,41 @@ func TestAStoreNotesTheSnapshotThatItHasRestored(t *testing.T) {
 		s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(store), store)).To(Succeed())
 		return managed.For(store).Asked()
 	}).Should(Equal(managed.Requests{Restore: snapshot, Restored: snapshot}))
+}
+
+func TestANewImageOfHangarsAloneReplacesNoMember(t *testing.T) {
+	s := env.NewSite(t)
+	store := testenv.NewStore(s, hangarv1.ManagedEtcd{})
+	s.PassFillers(store.Name)
+	members := func() *appsv1.StatefulSet { return testenv.InStorage(s, store.Name+"-etcd", &appsv1.StatefulSet{}) }
+	trimmerImage := func() string { return members().Spec.Template.Spec.Containers[1].Image }
+	upgradeTo := func(image string) {
+		before := members().Generation
+		s.StartManager("--sidecar-image=" + image)
+		s.Eventually(func() string {
+			return testenv.InStorage(s, store.Name+"-etcd-snapshots", &appsv1.Deployment{}).Spec.Template.Spec.Containers[0].Image
+		}).Should(Equal(image))
+		s.Consistently(members, time.Second).Should(HaveField("Generation", before))
+	}
+	s.Expect(trimmerImage()).To(Equal(testenv.OwnImage))
+	upgradeTo("hangar.example/hangar:2")
+
+	t.Log("It comes with the next change.")
+	s.Patch(store, `{"spec": {"managed": {"quota": "64Mi"}}}`)
+	s.Eventually(trimmerImage).Should(Equal("hangar.example/hangar:2"))
+	upgradeTo("hangar.example/hangar:3")
+
+	t.Log("Or once the old one cannot be pulled. That member's etcd runs, so it waits for its turn.")
+	template := members().Spec.Template
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	pod.Namespace, pod.Name = hangarv1.StorageNamespace, store.Name+"-etcd-0"
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "data"})
+	s.Create(pod)
+	s.Patch(pod, `{"status": {"containerStatuses": [{"name": "etcd", "ready": true}, {"name": "trim-log", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]}}`, "status")
+	s.Eventually(trimmerImage).Should(Equal("hangar.example/hangar:3"))
+	s.Patch(members(), fmt.Sprintf(`{"status": {"observedGeneration": %d, "updateRevision": "new"}}`, members().Generation), "status")
+	readPod := func() error { return s.Client.Get(t.Context(), client.ObjectKeyFromObject(pod), pod) }
+	s.Consistently(readPod, time.Second).Should(Succeed())
+	s.Patch(pod, `{"status": {"containerStatuses": [{"name": "etcd", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]}}`, "status")
+	s.Eventually(readPod).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
 }

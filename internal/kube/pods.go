@@ -49,6 +49,22 @@ func PodTrouble(pods []corev1.Pod) (plane.Verdict, bool) {
 	return plane.Verdict{}, false
 }
 
+// StatusOf gives the status of one of a pod's containers. It is empty if there is none yet.
+func StatusOf(pod corev1.Pod, container string) corev1.ContainerStatus {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if status.Name == container {
+			return status
+		}
+	}
+	return corev1.ContainerStatus{}
+}
+
+// IsStuck says whether one container of a pod that is meant to stay cannot start, or has failed.
+func IsStuck(pod corev1.Pod, container string) bool {
+	_, hasTrouble := containerTrouble(pod.Name, StatusOf(pod, container))
+	return hasTrouble && pod.DeletionTimestamp == nil
+}
+
 func containerTrouble(pod string, container corev1.ContainerStatus) (plane.Verdict, bool) {
 	if container.Ready {
 		return plane.Verdict{}, false

@@ -67,6 +67,21 @@ type Store struct {
 	TenantQuota int64
 }
 
+const (
+	// defaultCapacity is an etcd's, unless its flag says otherwise.
+	defaultCapacity = 2 << 30
+	// LargestCapacity is the most that etcd's makers advise.
+	LargestCapacity = 8 << 30
+)
+
+// AssumedCapacity stands in for that of an etcd 3.5, which does not tell it. One that has outgrown the default without an alarm must have been given more.
+func AssumedCapacity(size int64, hasAlarm bool) int64 {
+	if size > defaultCapacity && !hasAlarm {
+		return LargestCapacity
+	}
+	return defaultCapacity
+}
+
 // Shared is the part of a store's capacity that its tenants share. The rest absorbs the writes that are under way when one is stopped.
 func Shared(capacity int64) int64 { return capacity / 4 * 3 }
 

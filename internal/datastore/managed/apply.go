@@ -22,6 +22,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/quota"
 )
 
 const smallestQuota = 16 << 20
@@ -84,7 +85,7 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	}
 
 	if l.rebuild.KeepsMembersDown() {
-		members, err := kube.Apply(ctx, h, e.statefulSet(l.withRunningImage(), 0))
+		members, err := e.applyMembers(ctx, h, l.withRunningImage(), 0)
 		if err != nil {
 			return applied, err
 		}
@@ -97,12 +98,12 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	if err := e.tryImage(ctx, h, l, now); err != nil {
 		applied.IsOnTrial = true
 		if l.rebuild.Phase == Starting && l.rebuild.From != "" { // no member runs, and they need not wait for the trial
-			_, startErr := kube.Apply(ctx, h, e.statefulSet(l.withRunningImage(), Members))
+			_, startErr := e.applyMembers(ctx, h, l.withRunningImage(), Members)
 			err = cmp.Or(startErr, err)
 		}
 		return applied, err
 	}
-	members, err := kube.Apply(ctx, h, e.statefulSet(l, Members))
+	members, err := e.applyMembers(ctx, h, l, Members)
 	if err != nil {
 		return applied, err
 	}
@@ -180,7 +181,10 @@ func (e Etcd) replaceStuck(ctx context.Context, h kube.Host, members *appsv1.Sta
 		return err
 	}
 	for _, pod := range pods {
-		if _, stuck := kube.PodTrouble([]corev1.Pod{pod}); stuck && pod.Labels[appsv1.StatefulSetRevisionLabel] != members.Status.UpdateRevision {
+		_, hasTrouble := kube.PodTrouble([]corev1.Pod{pod})
+		isOutdated := pod.Labels[appsv1.StatefulSetRevisionLabel] != members.Status.UpdateRevision
+		// One that lacks only its trimmer is part of the quorum, and waits for its turn.
+		if hasTrouble && isOutdated && !kube.StatusOf(pod, containerName).Ready {
 			if err := kube.Delete(ctx, h, &pod); err != nil {
 				return err
 			}
@@ -198,7 +202,7 @@ func (e Etcd) computeLayout(ctx context.Context, h kube.Host, spec hangarv1.Mana
 	if size.Cmp(smallestVolume) < 0 {
 		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.size must be at least %s.", &smallestVolume)
 	}
-	if spec.Quota != nil && (spec.Quota.Value() < smallestQuota || spec.Quota.Value() > min(size.Value()/5*2, largestQuota)) {
+	if spec.Quota != nil && (spec.Quota.Value() < smallestQuota || spec.Quota.Value() > min(size.Value()/5*2, quota.LargestCapacity)) {
 		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.quota must be from 16Mi to two fifths of the size, and at most 8Gi.")
 	}
 	l := layout{spec: spec, image: cmp.Or(spec.Image, mirror.EtcdImage()), size: size, capacity: size, wantedSize: size, ownImage: ownImage}

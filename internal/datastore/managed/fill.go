@@ -92,10 +92,8 @@ func (e Etcd) fill(ctx context.Context, h kube.Host, l layout, keys Keys) (Keys,
 }
 
 func hasFilled(pod corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.InitContainerStatuses, func(status corev1.ContainerStatus) bool {
-		ended := status.State.Terminated
-		return status.Name == fillContainer && ended != nil && ended.ExitCode == 0
-	})
+	ended := kube.StatusOf(pod, fillContainer).State.Terminated
+	return ended != nil && ended.ExitCode == 0
 }
 
 // syncFiller returns one member's filler. It makes that, and its claim, once every outdated one has gone.
@@ -149,8 +147,8 @@ func (e Etcd) filler(l layout, member int) (*corev1.Pod, error) {
 
 	spec := e.podSpec(l, e.FilesSecret())
 	spec.InitContainers = []corev1.Container{fill}
-	spec.Containers = []corev1.Container{ownProgram(l, snapshot.IdleCommand, []string{snapshot.IdleCommand})}
-	// It asks for what its member will, so that the volume is made where that fits.
+	// It asks for what its member will, so that the volume is made where that fits. A trimmer does nothing without an etcd.
+	spec.Containers = []corev1.Container{ownProgram(l, snapshot.IdleCommand, []string{snapshot.IdleCommand}), trimmerOf(l)}
 	spec.Containers[0].Resources = memberResources(l)
 	spec.PriorityClassName = podspec.StorePriorityClass
 	spec.Volumes = append(spec.Volumes, claimVolume(e.volume(member)), corev1.Volume{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})

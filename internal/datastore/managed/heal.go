@@ -150,15 +150,14 @@ func lastExit(pod corev1.Pod, all []corev1.Pod) (lastWords string, keepsDying bo
 	if pod.DeletionTimestamp != nil || slices.ContainsFunc(all, func(other corev1.Pod) bool { return revision(other) != revision(pod) }) {
 		return "", false
 	}
-	for _, status := range pod.Status.ContainerStatuses {
-		ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
-		if status.RestartCount == 0 || status.State.Running != nil || ended == nil {
-			continue
-		}
-		hasExited := ended.Reason == "Error" || ended.Reason == "Completed"
-		if hasExited && ended.ExitCode < firstCodeOfSignal {
-			return ended.Message, true
-		}
+	status := kube.StatusOf(pod, containerName)
+	ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+	if status.RestartCount == 0 || status.State.Running != nil || ended == nil {
+		return "", false
+	}
+	hasExited := ended.Reason == "Error" || ended.Reason == "Completed"
+	if hasExited && ended.ExitCode < firstCodeOfSignal {
+		return ended.Message, true
 	}
 	return "", false
 }
@@ -203,9 +202,9 @@ func (e Etcd) empty(ctx context.Context, h kube.Host, pod corev1.Pod) error {
 // allEmpty says whether every member has died of finding no data of its own, and no cluster to join.
 func allEmpty(pods []corev1.Pod) bool {
 	return len(pods) == Members && !slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-		return !slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
-			ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
-			return !status.Ready && ended != nil && strings.Contains(ended.Message, "cannot fetch cluster info")
-		})
+		status := kube.StatusOf(pod, containerName)
+		ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+		isEmpty := !status.Ready && ended != nil && strings.Contains(ended.Message, "cannot fetch cluster info")
+		return !isEmpty
 	})
 }

@@ -18,9 +18,9 @@ func TestNextRepair(t *testing.T) {
 	const (
 		ready    = `conditions: [{type: Ready, status: "True"}]`
 		starting = `{}`
-		crashed  = `containerStatuses: [{restartCount: 1, lastState: {terminated: {reason: Error, exitCode: 1}}}]`
-		damaged  = `containerStatuses: [{restartCount: 1, lastState: {terminated: {reason: Error, exitCode: 1, message: "walpb: crc mismatch"}}}]`
-		starved  = `containerStatuses: [{restartCount: 1, lastState: {terminated: {reason: OOMKilled, exitCode: 137}}}]`
+		crashed  = `containerStatuses: [{name: etcd, restartCount: 1, lastState: {terminated: {reason: Error, exitCode: 1}}}]`
+		damaged  = `containerStatuses: [{name: etcd, restartCount: 1, lastState: {terminated: {reason: Error, exitCode: 1, message: "walpb: crc mismatch"}}}]`
+		starved  = `containerStatuses: [{name: etcd, restartCount: 1, lastState: {terminated: {reason: OOMKilled, exitCode: 137}}}]`
 	)
 	store := Etcd{Store: "default"}
 	name := func(i int) string { return fmt.Sprint(store.Name(), "-", i) }

@@ -114,7 +114,7 @@ func (e Etcd) keeper(l layout) *appsv1.Deployment {
 	}}
 }
 
-// ownProgram is a container that runs one of Hangar's subcommands. No member has one, so none depends on that image.
+// ownProgram is a container that runs one of Hangar's subcommands.
 func ownProgram(l layout, name string, arguments []string) corev1.Container {
 	return corev1.Container{
 		Name: name, Image: l.ownImage.Name, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"/hangar"}, Args: arguments,

@@ -61,7 +61,7 @@ func TestAFullDatabaseItsCopyAndTheLogFitEveryVolume(t *testing.T) {
 	for i := range 1000 {
 		l := layout{capacity: *resource.NewQuantity(1<<30+random.Int64N(1<<(i%38)), resource.BinarySI)}
 		g.Expect(logEntries(l)).To(BeNumerically(">=", leastLogEntries), l.capacity.String())
-		g.Expect(2*quota(l.spec, l.capacity)+fixedLog+logEntries(l)*largestEntry).To(BeNumerically("<=", l.capacity.Value()), l.capacity.String())
+		g.Expect(2*backendQuota(l.spec, l.capacity)+fixedLog+logEntries(l)*largestEntry).To(BeNumerically("<=", l.capacity.Value()), l.capacity.String())
 	}
 }
 
@@ -71,7 +71,7 @@ func TestAnUndoTheNewestSnapshotAndTheNextFitTheirVolume(t *testing.T) {
 		size := *resource.NewQuantity(1<<30+random.Int64N(1<<(i%38)), resource.BinarySI)
 		volume := store.claimSize(store.snapshotVolume(), size)
 		usable := volume.Value() / 10 * 9 // the file system takes some
-		full := quota(hangarv1.ManagedEtcd{}, size)
+		full := backendQuota(hangarv1.ManagedEtcd{}, size)
 		g.Expect(3*full+full/10).To(BeNumerically("<=", usable), size.String())
 	}
 }

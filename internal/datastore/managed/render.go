@@ -14,7 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
+	"github.com/hangar-capi/hangar/internal/datastore/trimmer"
 	"github.com/hangar-capi/hangar/internal/podspec"
+	"github.com/hangar-capi/hangar/internal/quota"
 )
 
 const (
@@ -22,9 +24,9 @@ const (
 	pkiVolume  = "pki"
 	dataDir    = "/var/lib/etcd"
 	pkiDir     = "/etc/etcd/pki"
+	// memberDataDir is etcd's own folder on the volume.
+	memberDataDir = dataDir + "/member-data"
 
-	// largestQuota is the most that etcd's makers advise.
-	largestQuota = 8 << 30
 	// history is what the members keep while the manager does not compact: when it is down, and while a backup reads.
 	history = "15m"
 
@@ -35,9 +37,8 @@ const (
 // etcd bounds its log in entries, so the bound in bytes follows from the largest entry.
 const (
 	largestEntry = 3 << 19
-	// keptLogFiles of 64 MB stay whatever their age. With the one that is made ahead of time, they take fixedLog.
-	keptLogFiles = 2
-	fixedLog     = 192 << 20
+	// fixedLog is taken by the files that stay whatever their age, and the one that is made ahead of time.
+	fixedLog = (trimmer.KeptFiles + 1) * 64 << 20
 	// leastLogEntries and mostLogEntries bound how many are written between two releases of the log.
 	leastLogEntries, mostLogEntries = 100, 1000
 )
@@ -72,10 +73,10 @@ func (l layout) withRunningImage() layout {
 	return l
 }
 
-// quota leaves room for the log, and for the second copy of the database that defragmenting makes.
-func quota(spec hangarv1.ManagedEtcd, capacity resource.Quantity) int64 {
+// backendQuota leaves room for the log, and for the second copy of the database that defragmenting makes.
+func backendQuota(spec hangarv1.ManagedEtcd, capacity resource.Quantity) int64 {
 	const leastLog = fixedLog + leastLogEntries*largestEntry
-	most := min(capacity.Value()/5*2, (capacity.Value()-leastLog)/2, largestQuota)
+	most := min(capacity.Value()/5*2, (capacity.Value()-leastLog)/2, quota.LargestCapacity)
 	if spec.Quota != nil {
 		return min(most, spec.Quota.Value())
 	}
@@ -84,7 +85,7 @@ func quota(spec hangarv1.ManagedEtcd, capacity resource.Quantity) int64 {
 
 // logEntries is how many of the largest entries fit beside two full databases.
 func logEntries(l layout) int64 {
-	room := l.capacity.Value() - 2*quota(l.spec, l.capacity) - fixedLog
+	room := l.capacity.Value() - 2*backendQuota(l.spec, l.capacity) - fixedLog
 	return min(room/largestEntry, mostLogEntries)
 }
 
@@ -111,7 +112,8 @@ func (e Etcd) fixtures() []client.Object {
 
 func (e Etcd) statefulSet(l layout, replicas int32) *appsv1.StatefulSet {
 	pod := e.podSpec(l, e.FilesSecret())
-	pod.Containers = []corev1.Container{e.container(l)}
+	pod.Containers = []corev1.Container{e.container(l), trimmerOf(l)}
+	pod.ImagePullSecrets = e.pullSecretsOf(l)
 	pod.PriorityClassName = podspec.StorePriorityClass
 	if l.isSpread {
 		pod.TopologySpreadConstraints = e.withSpread(pod.TopologySpreadConstraints)
@@ -123,7 +125,7 @@ func (e Etcd) statefulSet(l layout, replicas int32) *appsv1.StatefulSet {
 		Selector:             &metav1.LabelSelector{MatchLabels: e.labels()},
 		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: dataVolume}, Spec: claimSpec(l.class, l.size)}},
 		Template: corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: e.labels(), Annotations: map[string]string{caAnnotation: l.authorities}},
+			ObjectMeta: metav1.ObjectMeta{Labels: e.labels(), Annotations: map[string]string{caAnnotation: l.authorities, "kubectl.kubernetes.io/default-container": containerName}},
 			Spec:       pod,
 		},
 	}}
@@ -159,7 +161,7 @@ func memberMounts() []corev1.VolumeMount {
 
 // memberResources ask for memory by the quota, since a member keeps the index of all its keys there. A pod above its request is evicted first.
 func memberResources(l layout) corev1.ResourceRequirements {
-	mebibytes := 256 + quota(l.spec, l.capacity)>>20/16
+	mebibytes := 256 + backendQuota(l.spec, l.capacity)>>20/16
 	return podspec.Resources(l.spec.Resources, "100m", fmt.Sprint(mebibytes, "Mi"))
 }
 
@@ -197,7 +199,7 @@ func (e Etcd) identityFlags(member string) []string {
 	}
 	return []string{
 		"--name=" + member,
-		"--data-dir=" + dataDir + "/member-data",
+		"--data-dir=" + memberDataDir,
 		"--initial-cluster=" + strings.Join(peers, ","),
 		"--initial-cluster-token=" + e.Name(),
 		"--initial-advertise-peer-urls=" + e.memberURL(member, peerPort),
@@ -229,7 +231,7 @@ func (e Etcd) flags(l layout) []string {
 		// Tenants may not compact, so the store does.
 		"--auto-compaction-mode=periodic",
 		"--auto-compaction-retention="+history,
-		fmt.Sprintf("--quota-backend-bytes=%d", quota(l.spec, l.capacity)),
+		fmt.Sprintf("--quota-backend-bytes=%d", backendQuota(l.spec, l.capacity)),
 		// Each API server has some sixty watches. Those that need a fresher revision ask for one.
 		"--watch-progress-notify-interval=30s",
 		// A write is safe once it is in the log. Copying it to the database less often spares the disk.
@@ -237,7 +239,7 @@ func (e Etcd) flags(l layout) []string {
 
 		fmt.Sprint("--snapshot-count=", logEntries(l)),
 		fmt.Sprint("--snapshot-catchup-entries=", logEntries(l)), // these stay in memory
-		fmt.Sprint("--max-wals=", keptLogFiles),
+		fmt.Sprint("--max-wals=", trimmer.KeptFiles),
 		// A member that differs from its peers exits as it starts. etcd's periodic check would stop the whole store.
 		"--feature-gates=InitialCorruptCheck=true",
 	)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -73,11 +72,7 @@ func deletePods(ctx context.Context, h kube.Host, pods []corev1.Pod) error {
 
 // judgeTrial returns nil if the trial has passed. It asks the container, since an injected sidecar keeps the pod running.
 func judgeTrial(trial corev1.Pod, l layout) error {
-	hasPassed := slices.ContainsFunc(trial.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
-		ended := status.State.Terminated
-		return status.Name == containerName && ended != nil && ended.ExitCode == 0
-	})
-	if hasPassed {
+	if ended := kube.StatusOf(trial, containerName).State.Terminated; ended != nil && ended.ExitCode == 0 {
 		return nil
 	}
 	trouble, hasTrouble := kube.PodTrouble([]corev1.Pod{trial})
