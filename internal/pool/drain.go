@@ -61,14 +61,14 @@ func (d Drain) Advance() (hangarv1.DrainStatus, plane.Verdict) {
 		if name == next.Moving {
 			continue
 		}
-		target, obstacle := d.targetFor(d.Tenants[name])
-		if why := cmp.Or(failures[name], obstacle); why != "" {
+		outlook := d.outlookFor(d.Tenants[name])
+		if why := cmp.Or(failures[name], outlook.obstacle); why != "" {
 			next.Staying = append(next.Staying, hangarv1.StayingTenant{Name: name, Why: plane.Shorten(why, longestWhy), HasFailed: failures[name] != ""})
 			continue
 		}
 		next.Left++
-		if next.Moving == "" && target != "" {
-			next.Moving, next.To = name, target
+		if next.Moving == "" && !outlook.isBusy {
+			next.Moving, next.To = name, outlook.target
 		}
 	}
 	return next, verdictOn(next)
@@ -106,29 +106,38 @@ func (d Drain) isMoverUnderWay() bool {
 	return !hasArrived || !isWell(kcp)
 }
 
-// targetFor picks the store for a tenant, or says why it stays. It gives neither for one that has to be waited for.
-func (d Drain) targetFor(kcp *v1alpha2.KamajiControlPlane) (target, obstacle string) {
+// An outlook is what a drain can do with one tenant. It has one of its fields.
+type outlook struct {
+	// target is the store that it can move to.
+	target string
+	// obstacle says why it stays.
+	obstacle string
+	// isBusy is true while its own transfer or deletion has to be waited for.
+	isBusy bool
+}
+
+func (d Drain) outlookFor(kcp *v1alpha2.KamajiControlPlane) outlook {
 	if kcp == nil {
-		return "", "Its data is retained, or its control plane is in another management cluster."
+		return outlook{obstacle: "Its data is retained, or its control plane is in another management cluster."}
 	}
 	isLeaving := kcp.Status.DataStoreName != d.Store && kcp.Spec.DataStoreSelector != nil
 	if isLeaving || kcp.DeletionTimestamp != nil {
-		return "", ""
+		return outlook{isBusy: true}
 	}
 	if why := whyNotMovable(kcp); why != "" {
-		return "", why
+		return outlook{obstacle: why}
 	}
 	if kcp.Status.Storage.Transfer != nil {
-		return "", ""
+		return outlook{isBusy: true}
 	}
 	if !isWell(kcp) {
-		return "", "It is not available."
+		return outlook{obstacle: "It is not available."}
 	}
 	target, err := Choose(d.Candidates, WantOf(kcp))
 	if err != nil {
-		return "", err.Error()
+		return outlook{obstacle: err.Error()}
 	}
-	return target, ""
+	return outlook{target: target}
 }
 
 func whyNotMovable(kcp *v1alpha2.KamajiControlPlane) string {

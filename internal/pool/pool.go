@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -16,9 +17,6 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/quota"
 )
-
-// assumedCapacity stands in for that of a store which tells none. It is the largest that a managed etcd has.
-const assumedCapacity = 8 << 30
 
 // Allows says whether a store is open to a namespace. Only the default one is open without saying so.
 func Allows(store string, spec hangarv1.DataStoreSpec, namespace string) bool {
@@ -86,15 +84,29 @@ func roomiestFirst(a, b Candidate) int {
 
 // room is what is left of the part that the tenants share.
 func (c Candidate) room() int64 {
-	status := c.Store.Status
-	capacity := int64(assumedCapacity)
-	if status.Quota != nil && !status.Quota.IsZero() {
-		capacity = status.Quota.Value()
+	size := bytesOf(c.Store.Status.Size)
+	return quota.Shared(c.capacity(size)) - size
+}
+
+// capacity is the one that the tenants' quotas follow from. A store without any counts as the largest etcd.
+func (c Candidate) capacity(size int64) int64 {
+	store := c.Store
+	if told := bytesOf(store.Status.Quota); told > 0 {
+		return told
 	}
-	if status.Size == nil {
-		return quota.Shared(capacity)
+	if store.Spec.Driver != hangarv1.DriverEtcd || store.Spec.TenantQuota != nil {
+		return quota.LargestCapacity
 	}
-	return quota.Shared(capacity) - status.Size.Value()
+	space := meta.FindStatusCondition(store.Status.Conditions, hangarv1.SpaceAvailableCondition)
+	hasAlarm := space != nil && space.Reason == string(v1alpha2.ReasonSpaceAlarm)
+	return quota.AssumedCapacity(size, hasAlarm)
+}
+
+func bytesOf(quantity *resource.Quantity) int64 {
+	if quantity == nil {
+		return 0
+	}
+	return quantity.Value()
 }
 
 // objection says why the store cannot take the tenant. It is empty if it can.

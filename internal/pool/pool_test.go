@@ -78,3 +78,18 @@ func TestABurstSpreadsByRoom(t *testing.T) {
 		g.Expect(stores[0].Tenants).To(BeNumerically("~", stores[1].Tenants/2, 1), "seed %d", seed)
 	}
 }
+
+func TestAStoreThatTellsNoCapacityHasTheRoomThatItsQuotasAssume(t *testing.T) {
+	g := NewWithT(t)
+	old := candidate("old")
+	old.Store.Spec.Driver = hangarv1.DriverEtcd
+	old.Store.Status.Quota = nil
+	old.Store.Status.Size = new(resource.MustParse("1.6Gi"))
+	g.Expect(pool.Choose([]pool.Candidate{old}, want)).Error().To(MatchError(ContainSubstring("old has no room")))
+
+	bounded, database := old, old
+	bounded.Store.Spec.TenantQuota = new(resource.MustParse("100Mi"))
+	database.Store.Spec.Driver = hangarv1.DriverPostgreSQL
+	g.Expect(pool.Choose([]pool.Candidate{bounded}, want)).To(Equal("old"))
+	g.Expect(pool.Choose([]pool.Candidate{database}, want)).To(Equal("old"))
+}

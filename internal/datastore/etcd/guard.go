@@ -23,10 +23,6 @@ const (
 	roundEvery = 5 * time.Second
 	// figuresPerRound bounds the writes that only update a figure, so that they delay no limit.
 	figuresPerRound = 10
-	// defaultCapacity is etcd's default quota. It stands in for that of etcd 3.5, which does not tell it.
-	defaultCapacity = 2 << 30
-	// raisedCapacity does so for one that has grown past that. It is the most that etcd advises.
-	raisedCapacity = 8 << 30
 )
 
 // GuardSettings are what a guard needs from the DataStore's controller.
@@ -88,14 +84,10 @@ func (s *Store) StopGuard() {
 
 // Capacity is what the tenants' quotas are parts of. It is zero if only the DataStore's tenantQuota bounds them.
 func (s Space) Capacity(tenantQuota int64) int64 {
-	switch {
-	case s.Quota > 0 || tenantQuota > 0:
+	if s.Quota > 0 || tenantQuota > 0 {
 		return s.Quota
-	case s.Size > defaultCapacity && !s.Alarm:
-		return raisedCapacity
-	default:
-		return defaultCapacity
 	}
+	return quota.AssumedCapacity(s.Size, s.Alarm)
 }
 
 // keepGuard counts and judges until the count is lost.
