@@ -143,17 +143,21 @@ func (e Entry) claim() (held claim, err error) {
 	return held, nil
 }
 
-// TenantName names the control plane of a claim. It reports false for any other entry.
-func (e Entry) TenantName() (name string, isClaim bool) {
-	held, err := e.claim()
-	return held.Name, err == nil
+// A Summary is what counting a tenant's bytes needs of its claim.
+type Summary struct {
+	// Name is the control plane's.
+	Name string
+	// IsPartial is true while its keys are being replaced.
+	IsPartial bool
 }
 
-// IsPartial says whether the entry is a claim whose keys are being replaced.
-func (e Entry) IsPartial() bool {
-	held, _ := e.claim() // any other entry is not
-	return held.IsPartial
+// Summary reports false for an entry that is no claim.
+func (e Entry) Summary() (summary Summary, isClaim bool) {
+	held, err := e.claim()
+	return held.summary(), err == nil
 }
+
+func (c claim) summary() Summary { return Summary{Name: c.Name, IsPartial: c.IsPartial} }
 
 // mayTake is the rule that keeps tenants apart: it says why the request must not have the place, if it must not.
 func mayTake(r request, have claim, home types.UID) error {

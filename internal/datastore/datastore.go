@@ -89,6 +89,8 @@ type Claims interface {
 	Left(ctx context.Context) (map[types.UID]KeptFor, error)
 	// Tenants gives the name of each claim's control plane, by its schema.
 	Tenants(ctx context.Context) (map[string]string, error)
+	// HasTenant says whether the control plane of that name has a claim.
+	HasTenant(ctx context.Context, name string) (bool, error)
 }
 
 // Marks tell that a store has gone back in time. Each DataStore object keeps a counter in its store, and a copy of that outside.

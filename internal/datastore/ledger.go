@@ -68,6 +68,8 @@ type Ledger struct {
 	// logins makes changes to logins take turns: in etcd, each one fails the others that are under way.
 	logins     *semaphore.Weighted
 	maxTenants atomic.Int32
+	// schemas has the schema of each control plane, by its name, as HasTenant last listed them. It only says where to look first.
+	schemas atomic.Pointer[map[string]string]
 }
 
 // NewLedger keeps claims in a database.
@@ -332,6 +334,29 @@ func (l *Ledger) Tenants(ctx context.Context) (map[string]string, error) {
 		tenants[entry.Schema] = held.Name
 		return nil
 	})
+}
+
+// HasTenant implements Claims. Every pass of a tenant may ask, so it lists the claims only if that one is not where it was.
+func (l *Ledger) HasTenant(ctx context.Context, name string) (has bool, err error) {
+	if known := l.schemas.Load(); known != nil && (*known)[name] != "" {
+		err = l.with(ctx, (*known)[name], func(_ context.Context, _ Entry, held claim) error {
+			has = held.Name == name
+			return nil
+		})
+		if has || err != nil {
+			return has, err
+		}
+	}
+	tenants, err := l.Tenants(ctx)
+	if err != nil {
+		return false, err
+	}
+	schemas := make(map[string]string, len(tenants))
+	for schema, tenant := range tenants {
+		schemas[tenant] = schema
+	}
+	l.schemas.Store(&schemas)
+	return schemas[name] != "", nil
 }
 
 func (l *Ledger) with(ctx context.Context, schema string, use func(context.Context, Entry, claim) error) error {

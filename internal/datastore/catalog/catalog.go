@@ -117,8 +117,8 @@ func checkAllowed(ctx context.Context, store Store, id plane.Identity) error {
 		return nil
 	}
 	if len(store.Spec.AllowedNamespaces) == 0 {
-		tenants, err := store.Tenants(ctx)
-		if err != nil || slices.Contains(slices.Collect(maps.Values(tenants)), id.Self().String()) {
+		isTenant, err := store.HasTenant(ctx, id.Self().String())
+		if err != nil || isTenant {
 			return err
 		}
 	}

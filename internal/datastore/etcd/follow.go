@@ -35,13 +35,13 @@ func (s *Store) scan(ctx context.Context) (*meter, error) {
 	if err != nil {
 		return nil, err
 	}
-	tenants, err := s.Tenants(ctx)
+	claims, err := s.Summaries(ctx)
 	if err != nil {
 		return nil, err
 	}
 	counted := newMeter(revision)
-	for schema, name := range tenants {
-		owner := counted.open(schema, name)
+	for schema, claim := range claims {
+		owner := counted.open(schema, claim)
 		keys.Prefix = dataPrefix(schema)
 		err := keys.Scan(ctx, revision, func(record datastore.Record) error {
 			owner.usage.Of(quota.IsVital(record.Key)).Live += datastore.SizeOf(record.Key, record.Value)

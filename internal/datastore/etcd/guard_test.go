@@ -143,3 +143,18 @@ func TestNoWriteIsMissedOrCountedTwiceInABusyStore(t *testing.T) {
 	must(busy.Put(ctx, "/busy/last", ""))
 	r.Eventually(r.standingOf("busy")).Should(And(HaveField("Limit", quota.NoNewObjects), HaveField("Live", size+datastore.SizeOf("last", nil))))
 }
+
+func TestAGuardThatStartsDuringARestoreDoesNotStopIt(t *testing.T) {
+	r, ctx := start(t), t.Context()
+	r.login("restored")
+	login := must(r.store.FenceToErase(ctx, datastore.Place{Tenant: tenant("restored"), Purpose: datastore.ForData}))
+	r.Expect(r.store.Refill(ctx, login, "", func() error {
+		for i := range 10 {
+			must(r.root.Put(ctx, fmt.Sprint("/restored/", i), strings.Repeat("x", mebibyte-1024)))
+		}
+		r.guard(4 * mebibyte)
+		r.Expect(r.standingOf("restored")()).To(And(HaveField("Limit", quota.None), HaveField("Quota", BeEquivalentTo(4*mebibyte))))
+		return nil
+	})).To(Succeed())
+	r.Eventually(r.standingOf("restored")).ShouldNot(HaveField("Limit", quota.None))
+}

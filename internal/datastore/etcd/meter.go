@@ -57,12 +57,13 @@ func newMeter(revision int64) *meter {
 func newPeriod() period { return period{history: map[*account]replaced{}, length: 1} }
 
 // open makes the account of a claim, unless it exists. The caller holds the mutex, or is alone.
-func (m *meter) open(schema, name string) *account {
+func (m *meter) open(schema string, claim datastore.Summary) *account {
 	if m.accounts[schema] == nil {
 		m.accounts[schema] = &account{schema: schema}
 		m.hasNewAccount = true
 	}
-	m.accounts[schema].name = name
+	m.accounts[schema].name = claim.Name
+	m.accounts[schema].isBeingFilled = claim.IsPartial
 	return m.accounts[schema]
 }
 
@@ -74,8 +75,8 @@ func (m *meter) count(event *mvccpb.Event) {
 	path := string(event.Kv.Key)
 	if schema, isClaim := strings.CutPrefix(path, claimPrefix); isClaim {
 		entry := datastore.Entry{Text: event.Kv.Value, Version: event.Kv.ModRevision}
-		if name, isReadable := entry.TenantName(); isReadable {
-			m.open(schema, name).isBeingFilled = entry.IsPartial()
+		if claim, isReadable := entry.Summary(); isReadable {
+			m.open(schema, claim)
 		} else {
 			delete(m.accounts, schema)
 		}

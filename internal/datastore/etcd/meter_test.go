@@ -17,7 +17,7 @@ func TestAMeterAddsUp(t *testing.T) {
 	g := NewWithT(t)
 	for seed := range uint64(50) {
 		random, counted := rand.New(rand.NewPCG(seed, 0)), newMeter(1)
-		owner := counted.open("a", "team/a")
+		owner := counted.open("a", datastore.Summary{Name: "team/a"})
 		present, written := map[string]*mvccpb.KeyValue{}, int64(0)
 		for revision := range int64(500) {
 			key := fmt.Sprint([]string{"pods/", "leases/"}[random.IntN(2)], random.IntN(5))

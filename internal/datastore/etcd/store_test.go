@@ -257,3 +257,14 @@ func TestIsolates(t *testing.T) {
 		}
 	}
 }
+
+func TestATenantThatWasErasedIsOneNoMore(t *testing.T) {
+	r, ctx := start(t), t.Context()
+	r.login("first")
+	name := tenant("first").Name
+	r.Expect(r.store.HasTenant(ctx, name)).To(BeTrue())
+	r.Expect(r.store.HasTenant(ctx, name)).To(BeTrue(), "where it was")
+	r.Expect(r.store.HasTenant(ctx, "any/other")).To(BeFalse())
+	must(r.store.Release(ctx, "first"))
+	r.Expect(r.store.HasTenant(ctx, name)).To(BeFalse())
+}
