@@ -1,6 +1,7 @@
 package controllers_test
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/hangar-capi/hangar/controllers"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
@@ -65,4 +67,15 @@ func TestMetricsAreOnlyForATokenThatMayReadThem(t *testing.T) {
 	s.Eventually(scrape).WithArguments(tokenOf("prometheus")).Should(Succeed())
 	s.Expect(scrape(tokenOf("team"))).To(Satisfy(apierrors.IsForbidden))
 	s.Expect(scrape("")).To(Satisfy(apierrors.IsUnauthorized))
+}
+
+func TestTheMetricsAddressHasTwoNames(t *testing.T) {
+	g := NewWithT(t)
+	for _, name := range []string{"--metrics-bind-address", "--diagnostics-address"} {
+		var options controllers.Options
+		flags := flag.NewFlagSet("", flag.ContinueOnError)
+		options.Flags(flags)
+		g.Expect(flags.Parse([]string{name + "=127.0.0.1:9090"})).To(Succeed())
+		g.Expect(options.Diagnostics.DiagnosticsAddress).To(Equal("127.0.0.1:9090"), name)
+	}
 }

@@ -52,13 +52,19 @@ func whileWriting(ctx context.Context, tenant client.Client, series string, acti
 	action()
 	stop()
 	<-ended
+	expectKept(ctx, tenant, acknowledged)
+	return failures
+}
+
+// expectKept checks that the namespace default has the ConfigMaps whose creation was acknowledged.
+func expectKept(ctx context.Context, tenant client.Client, acknowledged []string) {
+	GinkgoHelper()
 	lost := sets.New(acknowledged...)
 	for _, object := range list(ctx, tenant, &corev1.ConfigMapList{}, client.InNamespace("default")).Items {
 		lost.Delete(object.Name)
 	}
 	Expect(acknowledged).NotTo(BeEmpty())
 	Expect(lost).To(BeEmpty(), "these writes were acknowledged")
-	return failures
 }
 
 // awaitNewPods waits until the control plane has settled on pods that it did not have before.
@@ -200,6 +206,8 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 		write := func() error {
 			return tenant.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "filler-", Labels: map[string]string{"filler": ""}}})
 		}
+		doomed := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "doomed"}}
+		Expect(tenant.Create(ctx, doomed)).To(Succeed())
 		// No tenant can fill the store while the manager runs, so its administrator does.
 		root, written := dialStore(ctx, managed.Etcd{Store: name}, rootAccess(ctx, managed.Etcd{Store: name}).Credential), 0
 		fill := func() error {
@@ -217,6 +225,7 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 		for _, c := range []*cluster{filler, neighbour} {
 			c.await(ctx, v1alpha2.DataStoreReadyCondition, metav1.ConditionFalse, v1alpha2.ReasonSpaceAlarm)
 		}
+		Expect(tenant.Delete(ctx, doomed)).To(Succeed(), "a tenant can delete under the alarm")
 		By("asking for a rebuild, which has to wait for room")
 		store := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		patch(ctx, admin, store, fmt.Sprintf(`{"metadata": {"annotations": {%q: "1"}}}`, hangarv1.RaiseRevisionAnnotation))

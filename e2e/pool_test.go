@@ -13,7 +13,6 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -58,12 +57,8 @@ func (f fleet) whileAllWrite(ctx context.Context, action func()) {
 	group.Wait()
 	total := 0
 	for i, c := range f {
-		lost := sets.New(acknowledged[i]...)
-		for _, object := range list(ctx, c.tenant(ctx), &corev1.ConfigMapList{}, client.InNamespace("default")).Items {
-			lost.Delete(object.Name)
-		}
-		Expect(acknowledged[i]).NotTo(BeEmpty(), c.Name)
-		Expect(lost).To(BeEmpty(), "these writes to %s were acknowledged", c.Name)
+		By("reading " + c.Name)
+		expectKept(ctx, c.tenant(ctx), acknowledged[i])
 		total += len(acknowledged[i])
 	}
 	GinkgoWriter.Println(total, "writes were acknowledged, and are there")

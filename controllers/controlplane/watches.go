@@ -17,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/contract"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -121,7 +120,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 }
 
 // startRollouts tells the queue of rollouts which control planes exist, and lets it ask for passes.
-func (r *Reconciler) startRollouts(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+func (r *Reconciler) startRollouts(ctx context.Context, queue requestQueue) error {
 	var all v1alpha2.KamajiControlPlaneList
 	var deployments appsv1.DeploymentList
 	if err := errors.Join(r.Host.Client.List(ctx, &all, client.UnsafeDisableDeepCopy), r.Host.Client.List(ctx, &deployments, client.UnsafeDisableDeepCopy)); err != nil {
