@@ -266,6 +266,17 @@ var _ = Describe("A small store", Ordered, Label("slow"), func() {
 		})
 	})
 
+	It("gives a trimmer that cannot pull its image another, and leaves that member's etcd running", func(ctx context.Context) {
+		member := membersOf(ctx, name)[0]
+		must(management.Run(ctx, "kubectl", "--namespace", member.Namespace, "set", "image", "pod/"+member.Name, "trim-log=localhost/absent:1"))
+		Eventually(ctx, func(g Gomega) {
+			now := *get(ctx, admin, client.ObjectKeyFromObject(&member), &corev1.Pod{})
+			g.Expect(now.Spec.Containers[1].Image).To(Equal(member.Spec.Containers[1].Image))
+			g.Expect(kube.IsReady(now)).To(BeTrue())
+			g.Expect(kube.StatusOf(now, "etcd").ContainerID).To(Equal(kube.StatusOf(member, "etcd").ContainerID))
+		}).Should(Succeed())
+	})
+
 	It("says when all its volumes are lost, never starts empty, and serves again when they return", func(ctx context.Context) {
 		inEachVolume(ctx, name, "mv member-data aside")
 		killAll(ctx)

@@ -11,7 +11,6 @@ import (
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -233,17 +232,29 @@ func TestANewImageOfHangarsAloneReplacesNoMember(t *testing.T) {
 	s.Eventually(trimmerImage).Should(Equal("hangar.example/hangar:2"))
 	upgradeTo("hangar.example/hangar:3")
 
-	t.Log("Or once the old one cannot be pulled. That member's etcd runs, so it waits for its turn.")
+	t.Log("A member that cannot pull the old one gets it in place, and keeps its etcd.")
 	template := members().Spec.Template
-	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-	pod.Namespace, pod.Name = hangarv1.StorageNamespace, store.Name+"-etcd-0"
-	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "data"})
-	s.Create(pod)
-	s.Patch(pod, `{"status": {"containerStatuses": [{"name": "etcd", "ready": true}, {"name": "trim-log", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]}}`, "status")
+	template.Spec.Volumes = append(template.Spec.Volumes, corev1.Volume{Name: "data"})
+	s.Patch(members(), fmt.Sprintf(`{"status": {"observedGeneration": %d, "currentRevision": "same", "updateRevision": "same"}}`, members().Generation), "status")
+	const ready = `{"status": {"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [{"name": "etcd", "ready": true}]}}`
+	var pods [managed.Members]*corev1.Pod
+	for i := range pods {
+		pods[i] = &corev1.Pod{ObjectMeta: *template.ObjectMeta.DeepCopy(), Spec: *template.Spec.DeepCopy()}
+		pods[i].Namespace, pods[i].Name = hangarv1.StorageNamespace, fmt.Sprint(store.Name, "-etcd-", i)
+		s.Create(pods[i])
+	}
+	s.Patch(pods[1], ready, "status")
+	s.Patch(pods[2], ready, "status")
+	s.Patch(pods[0], `{"status": {"containerStatuses": [{"name": "etcd", "ready": true}, {"name": "trim-log", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]}}`, "status")
+	imageInPod := func() (string, error) {
+		err := s.Client.Get(t.Context(), client.ObjectKeyFromObject(pods[0]), pods[0])
+		return pods[0].Spec.Containers[1].Image, err
+	}
+	s.Eventually(imageInPod).Should(Equal("hangar.example/hangar:3"))
+	s.Consistently(trimmerImage, time.Second).Should(Equal("hangar.example/hangar:2"), "a roll would stop a second member")
+	s.Expect(imageInPod()).To(Equal("hangar.example/hangar:3"))
+
+	t.Log("The others follow once it is ready.")
+	s.Patch(pods[0], ready, "status")
 	s.Eventually(trimmerImage).Should(Equal("hangar.example/hangar:3"))
-	s.Patch(members(), fmt.Sprintf(`{"status": {"observedGeneration": %d, "updateRevision": "new"}}`, members().Generation), "status")
-	readPod := func() error { return s.Client.Get(t.Context(), client.ObjectKeyFromObject(pod), pod) }
-	s.Consistently(readPod, time.Second).Should(Succeed())
-	s.Patch(pod, `{"status": {"containerStatuses": [{"name": "etcd", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]}}`, "status")
-	s.Eventually(readPod).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
 }

@@ -59,12 +59,6 @@ func StatusOf(pod corev1.Pod, container string) corev1.ContainerStatus {
 	return corev1.ContainerStatus{}
 }
 
-// IsStuck says whether one container of a pod that is meant to stay cannot start, or has failed.
-func IsStuck(pod corev1.Pod, container string) bool {
-	_, hasTrouble := containerTrouble(pod.Name, StatusOf(pod, container))
-	return hasTrouble && pod.DeletionTimestamp == nil
-}
-
 func containerTrouble(pod string, container corev1.ContainerStatus) (plane.Verdict, bool) {
 	if container.Ready {
 		return plane.Verdict{}, false

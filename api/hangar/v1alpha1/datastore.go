@@ -243,7 +243,7 @@ type ManagedEtcd struct {
 	// +optional
 	Snapshots Snapshots `json:"snapshots,omitempty,omitzero"`
 
-	// Resources replace the members' default requests.
+	// Resources replace the default requests of each member's etcd container.
 	// +optional
 	Resources corev1.ResourceRequirements `json:"resources,omitempty,omitzero"`
 

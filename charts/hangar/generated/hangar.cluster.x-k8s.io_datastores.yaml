@@ -689,7 +689,8 @@ spec:
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   resources:
-                    description: Resources replace the members' default requests.
+                    description: Resources replace the default requests of each member's
+                      etcd container.
                     nullable: true
                     properties:
                       claims:

@@ -94,6 +94,9 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	if areGone, err := e.removeFillers(ctx, h); !areGone {
 		return applied, plane.VerdictOr(err, plane.Wait(v1alpha2.ReasonRebuilding, "The members start once the pods that have made their volumes have gone."))
 	}
+	if err := e.reviveTrimmers(ctx, h, l); err != nil {
+		return applied, err
+	}
 	// The old image with the rest of the change would start a roll, and a second change in mid-roll can stop two members at once.
 	if err := e.tryImage(ctx, h, l, now); err != nil {
 		applied.IsOnTrial = true
@@ -183,7 +186,7 @@ func (e Etcd) replaceStuck(ctx context.Context, h kube.Host, members *appsv1.Sta
 	for _, pod := range pods {
 		_, hasTrouble := kube.PodTrouble([]corev1.Pod{pod})
 		isOutdated := pod.Labels[appsv1.StatefulSetRevisionLabel] != members.Status.UpdateRevision
-		// One that lacks only its trimmer is part of the quorum, and waits for its turn.
+		// One that lacks only its trimmer is part of the quorum, and reviveTrimmers sees to it.
 		if hasTrouble && isOutdated && !kube.StatusOf(pod, containerName).Ready {
 			if err := kube.Delete(ctx, h, &pod); err != nil {
 				return err

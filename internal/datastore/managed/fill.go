@@ -147,7 +147,7 @@ func (e Etcd) filler(l layout, member int) (*corev1.Pod, error) {
 
 	spec := e.podSpec(l, e.FilesSecret())
 	spec.InitContainers = []corev1.Container{fill}
-	// It asks for what its member will, so that the volume is made where that fits. A trimmer does nothing without an etcd.
+	// It asks for what its member will, so that the volume is made where that fits. It has a trimmer only for those requests: without an etcd, that does nothing.
 	spec.Containers = []corev1.Container{ownProgram(l, snapshot.IdleCommand, []string{snapshot.IdleCommand}), trimmerOf(l)}
 	spec.Containers[0].Resources = memberResources(l)
 	spec.PriorityClassName = podspec.StorePriorityClass

@@ -2,10 +2,13 @@ package managed
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/internal/datastore/trimmer"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -15,7 +18,11 @@ import (
 // The trimmer is each member's second container. Its program is in the package trimmer, and so in Hangar's own image.
 // etcd does not wait for it, so a member whose trimmer cannot start is not ready, but keeps its part in the quorum.
 
-const trimmerContainer = "trim-log"
+const (
+	trimmerContainer = "trim-log"
+	// standInAnnotation has the image that a pod's trimmer was given, since it could not run that of the template.
+	standInAnnotation = "hangar.cluster.x-k8s.io/trimmer-image"
+)
 
 func trimmerOf(l layout) corev1.Container {
 	container := ownProgram(l, trimmerContainer, []string{trimmer.Command, "--data-dir=" + memberDataDir})
@@ -27,23 +34,53 @@ func trimmerOf(l layout) corev1.Container {
 	return container
 }
 
-// applyMembers writes the StatefulSet. A new image of Hangar's is no reason to replace the members,
-// so their trimmers keep the one that they have until something else changes, or until one cannot run it.
+// applyMembers writes the StatefulSet. A new image of Hangar's is no reason to replace the members, so their trimmers keep
+// the one that they have until something else changes, or until it has failed one of them.
 func (e Etcd) applyMembers(ctx context.Context, h kube.Host, l layout, replicas int32) (*appsv1.StatefulSet, error) {
 	pods, err := e.memberPods(ctx, h)
 	if err != nil {
 		return nil, err
 	}
-	isTrimmerStuck := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return kube.IsStuck(pod, trimmerContainer) })
 	wanted := e.statefulSet(l, replicas)
 	return kube.Sync(ctx, h, wanted, func(current *appsv1.StatefulSet) (*appsv1.StatefulSet, error) {
 		asBefore := l
 		asBefore.ownImage.Name = trimmerImage(current)
-		if kept := e.statefulSet(asBefore, replicas); !isTrimmerStuck && kube.IsUpToDate(h, current, kept) {
+		kept := e.statefulSet(asBefore, replicas)
+		if kube.IsUpToDate(h, current, kept) && !shouldDropImage(current, pods) {
 			return kept, nil
 		}
 		return wanted, nil
 	})
+}
+
+// shouldDropImage says whether the template's image has failed a trimmer, and a roll is safe now. A StatefulSet stops its last pod however the others are.
+func shouldDropImage(members *appsv1.StatefulSet, pods []corev1.Pod) bool {
+	hasFailed := slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+		standIn := pod.Annotations[standInAnnotation]
+		return standIn != "" && standIn != trimmerImage(members)
+	})
+	areAllReady := len(pods) == Members && len(notReady(pods)) == 0
+	return hasFailed && areAllReady && !isRolling(members)
+}
+
+// reviveTrimmers gives Hangar's present image to each trimmer that cannot run its own. It does so in the pod, whose etcd goes on running.
+func (e Etcd) reviveTrimmers(ctx context.Context, h kube.Host, l layout) error {
+	pods, err := e.memberPods(ctx, h)
+	if err != nil {
+		return err
+	}
+	change := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}, "spec": {"containers": [{"name": %q, "image": %[2]q}]}}`,
+		standInAnnotation, l.ownImage.Name, trimmerContainer)
+	for _, pod := range pods {
+		waiting := kube.StatusOf(pod, trimmerContainer).State.Waiting
+		if waiting == nil || slices.Contains([]string{"ContainerCreating", "PodInitializing"}, waiting.Reason) {
+			continue
+		}
+		if err := h.Client.Patch(ctx, &pod, client.RawPatch(types.StrategicMergePatchType, change)); client.IgnoreNotFound(err) != nil {
+			return kube.WriteError(err, &pod)
+		}
+	}
+	return nil
 }
 
 func trimmerImage(members *appsv1.StatefulSet) string {

@@ -60,6 +60,9 @@ func Trim(dataDir string) error {
 		return err
 	}
 	newest := logs[len(logs)-1]
+	if isRunning, err := isLocked(newest); !isRunning { // one that is starting must find every lock free
+		return err
+	}
 	for _, log := range spent(logs, snapshots) {
 		if isGone, err := removeIfReleased(log, newest); !isGone {
 			return err // the files that stay must have no gap
@@ -105,7 +108,7 @@ func spent(logs, snapshots []file) []file {
 	return logs[:count]
 }
 
-// removeIfReleased deletes a log that etcd has no lock on, while it has one on the newest. It takes the lock as etcd's own purge does, so only one of them deletes.
+// removeIfReleased deletes a log that etcd has no lock on, while it has one on the newest.
 func removeIfReleased(log, newest file) (isGone bool, err error) {
 	lock, err := fileutil.TryLockFile(log.path, os.O_WRONLY, fileutil.PrivateFileMode)
 	if errors.Is(err, fileutil.ErrLocked) || errors.Is(err, fs.ErrNotExist) {
@@ -114,15 +117,16 @@ func removeIfReleased(log, newest file) (isGone bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	defer func() { err = errors.Join(err, lock.Close()) }()
 	if isRunning, err := isLocked(newest); !isRunning {
-		return false, err
+		return false, errors.Join(err, lock.Close())
 	}
+	// etcd's own purge may just have opened the file. It would die of getting the lock of one that has gone.
+	time.AfterFunc(interval/2, func() { _ = lock.Close() }) // nothing was written
 	err = os.Remove(log.path)
 	return err == nil, err
 }
 
-// isLocked only asks. To try the lock could keep it from an etcd that is starting.
+// isLocked only asks, and takes no lock.
 func isLocked(log file) (bool, error) {
 	opened, err := os.Open(log.path)
 	if err != nil {
