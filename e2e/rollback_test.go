@@ -89,7 +89,7 @@ var _ = Describe("A managed etcd that goes back in time", Ordered, Label("slow")
 		c       *cluster
 		worker  *corev1.Node
 		watched func() []string
-		store   = &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		store   *hangarv1.DataStore
 	)
 	configMap := func(name string) *corev1.ConfigMap {
 		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}
@@ -137,9 +137,7 @@ var _ = Describe("A managed etcd that goes back in time", Ordered, Label("slow")
 
 	BeforeAll(func(ctx context.Context) {
 		needsLab()
-		store.Spec.Managed = &hangarv1.ManagedEtcd{Snapshots: hangarv1.Snapshots{IntervalSeconds: 15}}
-		Expect(admin.Create(ctx, store)).To(Succeed())
-		DeferCleanup(func(ctx context.Context) error { return admin.Delete(ctx, store) })
+		store = managedStore(ctx, name, hangarv1.ManagedEtcd{Snapshots: hangarv1.Snapshots{IntervalSeconds: 15}})
 		c = draft(ctx, 1, func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.DataStoreName = name }).create(ctx)
 		c.mark(ctx)
 		worker = c.awaitWorker(ctx)
