@@ -4,14 +4,19 @@ package e2e_test
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/kube"
 )
 
 var _ = Describe("A DataStore whose members cannot be scheduled", func() {
@@ -32,5 +37,25 @@ var _ = Describe("A DataStore whose members cannot be scheduled", func() {
 		Eventually(ctx, status).Should(And(
 			HaveField("ReadyMembers", BeEquivalentTo(3)),
 			HaveField("Conditions", ContainElement(HaveField("Reason", string(v1alpha2.ReasonServing))))))
+	})
+
+	It("does not take the manager's room", func(ctx context.Context) {
+		needsLab()
+		// A member would fit only if it preempted the manager too, which asks for 100m.
+		room := list(ctx, admin, &corev1.NodeList{}).Items[0].Status.Allocatable.Cpu().MilliValue()
+		for _, pod := range slices.Concat(list(ctx, admin, &corev1.PodList{}, client.InNamespace("kube-system")).Items, membersOf(ctx, hangarv1.DefaultDataStore)) {
+			for _, container := range pod.Spec.Containers {
+				room -= container.Resources.Requests.Cpu().MilliValue()
+			}
+		}
+		managers := func() []corev1.Pod {
+			return list(ctx, admin, &corev1.PodList{}, client.InNamespace("hangar-system")).Items
+		}
+		manager := managers()[0]
+		requests := corev1.ResourceList{corev1.ResourceCPU: *resource.NewMilliQuantity(room-50, resource.DecimalSI)}
+		managedStore(ctx, "greedy", hangarv1.ManagedEtcd{Resources: corev1.ResourceRequirements{Requests: requests}})
+
+		awaitStore(ctx, "greedy", hangarv1.ReadyCondition, v1alpha2.ReasonPodUnschedulable)
+		Consistently(ctx, managers).WithTimeout(5 * time.Second).Should(ContainElement(And(HaveField("UID", manager.UID), Satisfy(kube.IsReady))))
 	})
 })

@@ -42,8 +42,9 @@ func CheckBaseline(p *plane.Plane) (problems field.ErrorList) {
 		}
 	}
 	class := p.Spec.Deployment.PriorityClassName
-	if strings.HasPrefix(class, "system-") || class == podspec.StorePriorityClass {
-		problems = append(problems, field.Forbidden(field.NewPath("spec", "deployment", "priorityClassName"), "would let these pods evict every other tenant's: "+remedy))
+	isHangarsOwn := class == podspec.StorePriorityClass || class == podspec.ManagerPriorityClass
+	if strings.HasPrefix(class, "system-") || isHangarsOwn {
+		problems = append(problems, field.Forbidden(field.NewPath("spec", "deployment", "priorityClassName"), "would put these pods before every other tenant's: "+remedy))
 	}
 	return problems
 }

@@ -20,6 +20,7 @@ func TestWhatLeadsOntoTheNodeIsRefusedByItsField(t *testing.T) {
 		`deployment: {podSecurityContext: {sysctls: [{name: kernel.msgmax, value: "1"}]}}`:                                   "spec.deployment.podSecurityContext",
 		`deployment: {podAdditionalMetadata: {annotations: {container.apparmor.security.beta.kubernetes.io/a: unconfined}}}`: "spec.deployment.podAdditionalMetadata.annotations",
 		`deployment: {priorityClassName: system-node-critical}`:                                                              "spec.deployment.priorityClassName",
+		`deployment: {priorityClassName: hangar-manager}`:                                                                    "spec.deployment.priorityClassName",
 		`deployment: {priorityClassName: hangar-datastore}`:                                                                  "spec.deployment.priorityClassName",
 		`addons: {konnectivity: {server: {securityContext: {privileged: true}}}}`:                                            "spec.addons.konnectivity.server.securityContext",
 	} {

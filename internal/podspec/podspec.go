@@ -13,8 +13,12 @@ import (
 // NonRootUser is the user, and the group, that distroless images call nonroot.
 const NonRootUser = 65532
 
-// StorePriorityClass is that of a managed etcd's members.
-const StorePriorityClass = "hangar-datastore"
+const (
+	// StorePriorityClass is that of a managed etcd's members.
+	StorePriorityClass = "hangar-datastore"
+	// ManagerPriorityClass is installed with the manager, and is as high.
+	ManagerPriorityClass = "hangar-manager"
+)
 
 // Confined is the security context of Hangar's own containers. It passes the restricted Pod Security level.
 func Confined(capabilities ...corev1.Capability) *corev1.SecurityContext {

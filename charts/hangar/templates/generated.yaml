@@ -1,4 +1,4 @@
-{{- /* make generate copies these from config/, so that the chart and clusterctl install the same CRDs and rights. */}}
+{{- /* make generate copies these from config/, so that the chart and clusterctl install the same CRDs, rights and priority. */}}
 {{- range $name, $content := .Files.Glob "generated/*.yaml" }}
 {{- if or $.Values.crds.install (not (contains "cluster.x-k8s.io_" $name)) }}
 ---

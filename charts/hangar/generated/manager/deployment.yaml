@@ -16,6 +16,7 @@ spec:
         app.kubernetes.io/name: hangar
     spec:
       serviceAccountName: hangar-manager
+      priorityClassName: hangar-manager
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
