@@ -197,7 +197,7 @@ func TestStoreLosesNoMemberToAnImageThatCannotRun(t *testing.T) {
 	awaitTrial(plane.Mirror(mirror).EtcdImage())
 	s.Expect(template()).To(Equal(before))
 	s.PassTrials()
-	s.Eventually(template).Should(HaveField("Spec.Containers", ConsistOf(HaveField("Image", plane.Mirror(mirror).EtcdImage()))))
+	s.Eventually(template).Should(HaveField("Spec.Containers", HaveExactElements(HaveField("Image", plane.Mirror(mirror).EtcdImage()), HaveField("Image", testenv.OwnImage))))
 	s.Eventually(s.Trials).Should(BeEmpty())
 }
 

@@ -63,7 +63,7 @@ func (r *Reconciler) reconcileManaged(ctx context.Context, store *hangarv1.DataS
 		healing = plane.VerdictOf(members.Heal(ctx, r.Host, in.store.Etcd))
 	}
 	pass.Heal = cmp.Or(healing, pass.Heal)
-	pass.Measure, err = r.maintainEtcd(ctx, *in.store, managed.MayPauseMember(observed.Ready, healing))
+	pass.Measure, err = r.maintainEtcd(ctx, *in.store, managed.MayPauseMember(observed.Ready, applied.IsRolling, healing))
 	pass.upkeepErr = errors.Join(pass.upkeepErr, err, members.RetainVolumes(ctx, r.Host))
 	return pass
 }

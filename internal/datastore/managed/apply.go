@@ -94,9 +94,7 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 	if areGone, err := e.removeFillers(ctx, h); !areGone {
 		return applied, plane.VerdictOr(err, plane.Wait(v1alpha2.ReasonRebuilding, "The members start once the pods that have made their volumes have gone."))
 	}
-	if err := e.reviveTrimmers(ctx, h, l); err != nil {
-		return applied, err
-	}
+	reviveErr := e.reviveTrimmers(ctx, h, l) // a refusal must not keep the other changes from the members
 	// The old image with the rest of the change would start a roll, and a second change in mid-roll can stop two members at once.
 	if err := e.tryImage(ctx, h, l, now); err != nil {
 		applied.IsOnTrial = true
@@ -111,7 +109,7 @@ func (e Etcd) Apply(ctx context.Context, h kube.Host, spec hangarv1.ManagedEtcd,
 		return applied, err
 	}
 	applied.IsRolling = isRolling(members)
-	return applied, e.replaceStuck(ctx, h, members)
+	return applied, cmp.Or(e.replaceStuck(ctx, h, members), reviveErr)
 }
 
 // asItStands is the result when nothing could be applied. It has the keys, so that a store which serves is still watched for going back in time.

@@ -147,7 +147,7 @@ func (e Etcd) filler(l layout, member int) (*corev1.Pod, error) {
 
 	spec := e.podSpec(l, e.FilesSecret())
 	spec.InitContainers = []corev1.Container{fill}
-	// It asks for what its member will, so that the volume is made where that fits. It has a trimmer only for those requests: without an etcd, that does nothing.
+	// It asks for what its member will, so that the volume is made where that fits. Its trimmer is there only for those requests, and deletes nothing while no etcd runs.
 	spec.Containers = []corev1.Container{ownProgram(l, snapshot.IdleCommand, []string{snapshot.IdleCommand}), trimmerOf(l)}
 	spec.Containers[0].Resources = memberResources(l)
 	spec.PriorityClassName = podspec.StorePriorityClass

@@ -139,8 +139,9 @@ func remove(ctx context.Context, store *etcd.Store, members []etcd.Member, next 
 }
 
 // MayPauseMember says whether one member may be defragmented, which stops it for a while. The other two then have to make the quorum.
-func MayPauseMember(ready int32, healing plane.Verdict) bool {
-	return ready == Members && !healing.IsUnmet()
+// In a roll, all three can be ready just before the next is stopped.
+func MayPauseMember(ready int32, isRolling bool, healing plane.Verdict) bool {
+	return ready == Members && !isRolling && !healing.IsUnmet()
 }
 
 // lastExit gives the end of a member's log, if it keeps exiting by itself while the others run the same template.

@@ -73,7 +73,8 @@ func TestNextRepair(t *testing.T) {
 
 func TestAMemberIsPausedOnlyWhileAllAreWell(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(MayPauseMember(Members, plane.Verdict{})).To(BeTrue())
-	g.Expect(MayPauseMember(Quorum, plane.Verdict{})).To(BeFalse())
-	g.Expect(MayPauseMember(Members, plane.Retry(v1alpha2.ReasonReplacingMember, ""))).To(BeFalse())
+	g.Expect(MayPauseMember(Members, false, plane.Verdict{})).To(BeTrue())
+	g.Expect(MayPauseMember(Members, true, plane.Verdict{})).To(BeFalse())
+	g.Expect(MayPauseMember(Quorum, false, plane.Verdict{})).To(BeFalse())
+	g.Expect(MayPauseMember(Members, false, plane.Retry(v1alpha2.ReasonReplacingMember, ""))).To(BeFalse())
 }

@@ -21,6 +21,7 @@ import (
 const (
 	trimmerContainer = "trim-log"
 	// standInAnnotation has the image that a pod's trimmer was given, since it could not run that of the template.
+	// It leads to a roll later. The cache does not keep a pod's spec.
 	standInAnnotation = "hangar.cluster.x-k8s.io/trimmer-image"
 )
 
@@ -46,15 +47,16 @@ func (e Etcd) applyMembers(ctx context.Context, h kube.Host, l layout, replicas 
 		asBefore := l
 		asBefore.ownImage.Name = trimmerImage(current)
 		kept := e.statefulSet(asBefore, replicas)
-		if kube.IsUpToDate(h, current, kept) && !shouldDropImage(current, pods) {
+		if kube.IsUpToDate(h, current, kept) && !shouldRollToOwnImage(current, pods) {
 			return kept, nil
 		}
 		return wanted, nil
 	})
 }
 
-// shouldDropImage says whether the template's image has failed a trimmer, and a roll is safe now. A StatefulSet stops its last pod however the others are.
-func shouldDropImage(members *appsv1.StatefulSet, pods []corev1.Pod) bool {
+// shouldRollToOwnImage says whether the template's image has failed a trimmer, even once, and a roll is safe now.
+// With Parallel pod management, a StatefulSet deletes its highest ordinal even while another pod is not ready.
+func shouldRollToOwnImage(members *appsv1.StatefulSet, pods []corev1.Pod) bool {
 	hasFailed := slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
 		standIn := pod.Annotations[standInAnnotation]
 		return standIn != "" && standIn != trimmerImage(members)
@@ -69,11 +71,12 @@ func (e Etcd) reviveTrimmers(ctx context.Context, h kube.Host, l layout) error {
 	if err != nil {
 		return err
 	}
-	change := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}, "spec": {"containers": [{"name": %q, "image": %[2]q}]}}`,
-		standInAnnotation, l.ownImage.Name, trimmerContainer)
+	change := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}, "spec": {"containers": [{"name": %q, "image": %q}]}}`,
+		standInAnnotation, l.ownImage.Name, trimmerContainer, l.ownImage.Name)
 	for _, pod := range pods {
 		waiting := kube.StatusOf(pod, trimmerContainer).State.Waiting
-		if waiting == nil || slices.Contains([]string{"ContainerCreating", "PodInitializing"}, waiting.Reason) {
+		cannotRun := waiting != nil && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing"
+		if !cannotRun || pod.Annotations[standInAnnotation] == l.ownImage.Name {
 			continue
 		}
 		if err := h.Client.Patch(ctx, &pod, client.RawPatch(types.StrategicMergePatchType, change)); client.IgnoreNotFound(err) != nil {

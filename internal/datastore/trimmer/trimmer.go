@@ -120,7 +120,8 @@ func removeIfReleased(log, newest file) (isGone bool, err error) {
 	if isRunning, err := isLocked(newest); !isRunning {
 		return false, errors.Join(err, lock.Close())
 	}
-	// etcd's own purge may just have opened the file. It would die of getting the lock of one that has gone.
+	// etcd's own purge opens a file, locks it and removes it, and exits if it cannot remove it.
+	// So the lock outlasts the file: a purge that has just opened it fails to lock, which is harmless.
 	time.AfterFunc(interval/2, func() { _ = lock.Close() }) // nothing was written
 	err = os.Remove(log.path)
 	return err == nil, err
