@@ -50,16 +50,13 @@ func (s *Store) holdHistory(ctx context.Context, keys *datastore.Keyspace) (rele
 	}
 	go func() {
 		var before int64
-		var noted string
 		_ = wait.PollUntilContextCancel(session.Ctx(), ratePeriod, false, func(ctx context.Context) (bool, error) { // it ends with the reader
 			pace := ""
 			if moved := keys.Moved() - before; moved < fastRate*int64(ratePeriod/time.Second) && !keys.IsUnhurried.Load() {
 				pace = slowReader
 			}
 			before = keys.Moved()
-			if pace != noted && note(ctx, pace) == nil { // the next period tries again
-				noted = pace
-			}
+			_ = note(ctx, pace) // the next period notes it again
 			return false, nil
 		})
 	}()
