@@ -327,7 +327,7 @@ var _ = Describe("An upgrade from the first release", Ordered, Label("upgrade"),
 		patchDefaultStore(ctx, `{"nodeSelector": null, "image": "`+image+`"}`)
 		Eventually(ctx, func() []corev1.Pod {
 			return membersOf(ctx, hangarv1.DefaultDataStore)
-		}).Should(And(HaveLen(managed.Members), HaveEach(And(Satisfy(kube.IsReady), HaveField("Spec.Containers", ContainElement(HaveField("Image", image)))))))
+		}).Should(And(HaveLen(managed.Members), HaveEach(And(Satisfy(kube.IsReady), HaveField("Spec.Containers", HaveExactElements(HaveField("Image", image), HaveField("Name", "trim-log")))))))
 		serving[0].readMarker(ctx, kubeconfigs[serving[0]])
 	})
 })
