@@ -12,15 +12,6 @@ const KeyOverhead = 128
 // SizeOf is the room that one key takes. It is given without the tenant's prefix.
 func SizeOf(key string, value []byte) int64 { return int64(len(key) + len(value) + KeyOverhead) }
 
-// Summaries gives that of each claim, by its schema.
-func (l *Ledger) Summaries(ctx context.Context) (map[string]Summary, error) {
-	all := map[string]Summary{}
-	return all, l.withEach(ctx, func(_ context.Context, entry Entry, held claim) error {
-		all[entry.Schema] = held.summary()
-		return nil
-	})
-}
-
 // StoredStanding is the one in the tenant's claim. Only an SQL store keeps it there.
 func (l *Ledger) StoredStanding(ctx context.Context, tenant Tenant) (standing quota.Standing, err error) {
 	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, held claim) error {

@@ -84,15 +84,16 @@ func (e Etcd) fill(ctx context.Context, h kube.Host, l layout, keys Keys) (Keys,
 		}
 		running = append(running, *pod)
 	}
-	if slices.ContainsFunc(running, func(pod corev1.Pod) bool { return !hasFilled(pod) }) {
+	if slices.ContainsFunc(running, func(pod corev1.Pod) bool { return !hasSucceeded(pod, fillContainer) }) {
 		trouble, _ := kube.PodTrouble(running)
 		return keys, cmp.Or(trouble, plane.Wait(v1alpha2.ReasonRebuilding, "The members' volumes are being made, by pods such as %s.", running[0].Name))
 	}
 	return e.noteSpread(ctx, h, keys, running)
 }
 
-func hasFilled(pod corev1.Pod) bool {
-	ended := kube.StatusOf(pod, fillContainer).State.Terminated
+// hasSucceeded says whether one container of a pod has ended without an error.
+func hasSucceeded(pod corev1.Pod, container string) bool {
+	ended := kube.StatusOf(pod, container).State.Terminated
 	return ended != nil && ended.ExitCode == 0
 }
 

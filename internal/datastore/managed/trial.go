@@ -72,7 +72,7 @@ func deletePods(ctx context.Context, h kube.Host, pods []corev1.Pod) error {
 
 // judgeTrial returns nil if the trial has passed. It asks the container, since an injected sidecar keeps the pod running.
 func judgeTrial(trial corev1.Pod, l layout) error {
-	if ended := kube.StatusOf(trial, containerName).State.Terminated; ended != nil && ended.ExitCode == 0 {
+	if hasSucceeded(trial, containerName) {
 		return nil
 	}
 	trouble, hasTrouble := kube.PodTrouble([]corev1.Pod{trial})
