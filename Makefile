@@ -57,7 +57,7 @@ generate: ## Write the deep copies, the CRDs, the manager's role, the chart's co
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
 	$(TOOL) controller-gen rbac:roleName=hangar-manager paths=./controllers/... output:rbac:dir=config/rbac
 	go run ./hack/finishcrds config/crd/bases/*.yaml
-	cp config/crd/bases/*.yaml config/manager/priority.yaml $(addprefix config/rbac/,role.yaml manager.yaml kubeadm-bootstrap.yaml storage-only.yaml) charts/hangar/generated/
+	cp config/crd/bases/*.yaml config/manager/priority.yaml $(addprefix config/rbac/,role.yaml manager.yaml kubeadm-bootstrap.yaml storage-only.yaml access.yaml) charts/hangar/generated/
 	cp config/manager/deployment.yaml charts/hangar/generated/manager/
 	go run ./hack/docs .
 

@@ -34,6 +34,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/controllers/accessrequest"
 	backupcontroller "github.com/hangar-capi/hangar/controllers/backup"
 	"github.com/hangar-capi/hangar/controllers/backupschedule"
 	"github.com/hangar-capi/hangar/controllers/controlplane"
@@ -161,14 +162,16 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	controlPlanes := &controlplane.Reconciler{
 		Host: host,
 		Builtin: &builtin.Engine{
-			Hosting:  hosts,
-			Kinds:    kinds,
-			Keyring:  keys,
-			Stores:   stores,
-			Storage:  &storage.Reconciler{Keyring: keys, Stores: stores, Tasks: task.NewRunner[storage.Outcome](), Now: options.Now},
-			Scans:    task.NewRunner[string](),
-			Rollouts: rollouts,
-			OwnImage: image.Name,
+			Hosting:          hosts,
+			Kinds:            kinds,
+			Keyring:          keys,
+			Stores:           stores,
+			Storage:          &storage.Reconciler{Keyring: keys, Stores: stores, Tasks: task.NewRunner[storage.Outcome](), Now: options.Now},
+			Scans:            task.NewRunner[string](),
+			Rewrites:         task.NewRunner[builtin.Round](),
+			ConfigMapWatcher: kube.NewConfigMapWatcher(core.RESTClient()),
+			Rollouts:         rollouts,
+			OwnImage:         image.Name,
 		},
 		Kamaji:        &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, SecretWatcher: secrets},
 		DefaultEngine: v1alpha2.Engine(options.DefaultEngine),
@@ -192,6 +195,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		Stores: stores, Events: events, IsShard: options.WatchFilter != "", Now: options.Now,
 	}
 	schedules := &backupschedule.Reconciler{Host: host, Events: events, Now: options.Now}
+	requests := &accessrequest.Reconciler{Host: host, Keyring: keyring.Keyring{Host: host}, Events: events, IsShard: options.WatchFilter != "", Now: options.Now}
 	gates := &gate.Reconciler{Host: host, Now: options.Now}
 	tunnels := &tunnelcontroller.Reconciler{Host: host, Now: options.Now}
 
@@ -205,6 +209,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		dataStores.SetupWithManager(mgr, controllerOptions(options)),
 		backups.SetupWithManager(mgr, controllerOptions(options)),
 		schedules.SetupWithManager(mgr, controllerOptions(options)),
+		requests.SetupWithManager(mgr, controllerOptions(options)),
 		gates.SetupWithManager(ctx, mgr, controllerOptions(options)),
 		tunnels.SetupWithManager(mgr, controllerOptions(options)))
 }

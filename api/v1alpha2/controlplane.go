@@ -120,6 +120,24 @@ type Settings struct {
 	// Backup says where backups go, and when they are taken.
 	Backup *BackupSchedule `json:"backup,omitempty"`
 
+	// Authentication lets people log in through OpenID Connect, or with other JSON Web Tokens.
+	// +optional
+	Authentication Authentication `json:"authentication,omitempty,omitzero"`
+
+	// Audit turns the API server's audit log on, even as {}.
+	Audit *Audit `json:"audit,omitempty"`
+
+	// PodSecurity sets the cluster's default Pod Security levels.
+	PodSecurity *PodSecurity `json:"podSecurity,omitempty"`
+
+	// ServiceAccounts configures the tokens of service accounts.
+	// +optional
+	ServiceAccounts ServiceAccounts `json:"serviceAccounts,omitempty,omitzero"`
+
+	// KeyRotation configures what the annotation hangar.cluster.x-k8s.io/rotate-keys does.
+	// +optional
+	KeyRotation KeyRotation `json:"keyRotation,omitempty,omitzero"`
+
 	// APIServer configures kube-apiserver.
 	// +optional
 	APIServer Component `json:"apiServer,omitempty,omitzero"`

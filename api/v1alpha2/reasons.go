@@ -134,6 +134,19 @@ const (
 	ReasonEncryptionChanged Reason = "EncryptionChanged"
 )
 
+// Reasons that only Stalled and Reconciling show.
+const (
+	ReasonAuditWebhookUnusable    Reason = "AuditWebhookUnusable"
+	ReasonReloadingAuthentication Reason = "ReloadingAuthentication"
+	ReasonRewriting               Reason = "Rewriting"
+)
+
+// Reasons of an AccessRequest's Issued.
+const (
+	ReasonPolicyNotInForce Reason = "PolicyNotInForce"
+	ReasonNoControlPlane   Reason = "NoControlPlane"
+)
+
 // Reasons of RolloutPending.
 const (
 	ReasonUpToDate         Reason = "UpToDate"

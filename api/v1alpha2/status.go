@@ -28,6 +28,8 @@ const (
 	WithinQuotaCondition = "WithinQuota"
 	// RotatingCACondition is present once the CA has been asked to rotate, and true until it has. Its reason is the stage.
 	RotatingCACondition = "RotatingCA"
+	// RotatingKeysCondition is the same for the other keys.
+	RotatingKeysCondition = "RotatingKeys"
 	// BackedUpCondition is true if the backup last due is complete, or is pending after a complete one. It is false if no schedule covers the cluster.
 	BackedUpCondition = "BackedUp"
 	// RestoredCondition is present while spec.restore is, and true once the data has come from that backup, and from no later one.
@@ -57,6 +59,8 @@ const (
 	RotateCertificatesAnnotation = "hangar.cluster.x-k8s.io/rotate-certificates"
 	// RotateCAAnnotation replaces the cluster's CA, once for each new value.
 	RotateCAAnnotation = "hangar.cluster.x-k8s.io/rotate-ca"
+	// RotateKeysAnnotation replaces the token key, the encryption key, the front proxy's CA and the datastore login, once for each new value.
+	RotateKeysAnnotation = "hangar.cluster.x-k8s.io/rotate-keys"
 
 	// AcceptLowerRevisionAnnotation names a DataStore that may be used although its revision cannot be raised far enough.
 	AcceptLowerRevisionAnnotation = "hangar.cluster.x-k8s.io/accept-lower-revision"

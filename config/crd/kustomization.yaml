@@ -5,3 +5,4 @@ resources:
 - bases/controlplane.cluster.x-k8s.io_kamajicontrolplanetemplates.yaml
 - bases/hangar.cluster.x-k8s.io_datastores.yaml
 - bases/hangar.cluster.x-k8s.io_backups.yaml
+- bases/hangar.cluster.x-k8s.io_accessrequests.yaml

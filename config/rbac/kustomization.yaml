@@ -5,3 +5,4 @@ resources:
 - manager.yaml
 - kubeadm-bootstrap.yaml
 - storage-only.yaml
+- access.yaml

@@ -10,6 +10,8 @@ rules:
   - configmaps
   verbs:
   - get
+  - list
+  - watch
 - apiGroups:
   - ""
   resources:
@@ -57,6 +59,15 @@ rules:
   - list
   - patch
   - watch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - hangar-access-requests
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  verbs:
+  - get
 - apiGroups:
   - apiextensions.k8s.io
   resources:
@@ -192,6 +203,24 @@ rules:
 - apiGroups:
   - hangar.cluster.x-k8s.io
   resources:
+  - accessrequests
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - watch
+- apiGroups:
+  - hangar.cluster.x-k8s.io
+  resources:
+  - accessrequests/status
+  - backups/status
+  - datastores/status
+  verbs:
+  - patch
+- apiGroups:
+  - hangar.cluster.x-k8s.io
+  resources:
   - backups
   verbs:
   - create
@@ -200,13 +229,6 @@ rules:
   - list
   - patch
   - watch
-- apiGroups:
-  - hangar.cluster.x-k8s.io
-  resources:
-  - backups/status
-  - datastores/status
-  verbs:
-  - patch
 - apiGroups:
   - hangar.cluster.x-k8s.io
   resources:

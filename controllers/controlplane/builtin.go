@@ -7,7 +7,6 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/builtin"
-	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/lastgood"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -42,12 +41,15 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	data = engine.ConfirmRestore(ctx, scope, keys, data, claim)
 	used := engine.CheckQuota(ctx, scope, claim)
 	replicas := scale.Decide(spec, cmp.Or(data.Hold, claim.Hold))
-	issued := engine.IssueCertificates(ctx, scope, keys, published.Exposure, claim)
+	webhook := engine.ReadAuditWebhook(ctx, scope)
+	issued := engine.IssueCertificates(ctx, scope, builtin.IssueInputs{Keys: keys, Exposure: published.Exposure, Claim: claim, AuditWebhook: webhook, Pods: observed.Pods})
 	policy := engine.ApplyNetworkPolicy(ctx, scope, observed.Pods, claim)
 	deployed := s.deploy(ctx, scope, builtin.DeployInputs{
-		Record: s.record, Observed: observed, Keys: keys, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim, Issued: issued, Policy: policy, Quota: used,
+		Record: s.record, Observed: observed, Keys: keys, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim,
+		Issued: issued, AuditWebhook: webhook.Verdict, Policy: policy, Quota: used,
 	})
 	retired := engine.RetireFormerLogins(ctx, claim, deployed)
+	rewritten := engine.RewriteSecrets(ctx, scope, builtin.RewriteInputs{Record: s.record, Keys: keys, Claim: claim})
 	retained := engine.RetainKeys(ctx, spec.Identity, s.record, claim.IsGranted)
 	session := s.connect(ctx, deployed.Access, deployed.Workload, replicas, claim.Attempts)
 	defer session.close()
@@ -58,13 +60,23 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	if used.RefusesWrites { // a worker could not even get its certificate
 		proof.Join = used.Verdict
 	}
+	trusted := engine.SyncTrust(session.ctx, s.record, session.client, keys, deployed)
+	reloaded := engine.ProveAuthentication(session.ctx, scope, session.client, issued, deployed)
 	rediscovered := engine.RediscoverAPIs(session.ctx, session.client, deployed, proof.Tunnel)
-	recorded := s.saveFindings(ctx, s.builtinFindings(ctx, spec, keys, data, deployed, synced, proof), proof)
+	found := builtinFindings(spec, keys, data, deployed, synced)
+	if found.RolledOut != nil {
+		work := stageWork{retired: retired, rewritten: rewritten, trusted: trusted, tunnel: proof.Tunnel}
+		found.Rotation = s.caRotationFacts(session, keys, work)
+		found.KeyRotation = s.keyRotationFacts(ctx, scope, keys, work)
+	}
+	recorded := s.saveFindings(ctx, found, proof)
+	recorded.RecheckAt = s.record.KeyRotation.GraceEnd(spec.TokenGrace)
 
 	return status.Results{
 		Resolve: resolved.Verdict, LastGood: savedSpec, Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict,
-		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Quota: used, Issue: issued.Certificates, Policy: policy, Deploy: deployed.Workload,
-		Retire: retired, Retain: retained, Sync: synced.Sync, Prove: proof, Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
+		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Quota: used, AuditWebhook: webhook.Verdict, Issue: issued.Certificates,
+		Policy: policy, Deploy: deployed.Workload, Retire: retired, Rewrite: rewritten, Retain: retained, Sync: synced.Sync, Prove: proof, Trust: trusted, Reload: reloaded,
+		Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
 	}
 }
 
@@ -91,8 +103,7 @@ func (s *pass) deploy(ctx context.Context, scope builtin.Scope, in builtin.Deplo
 }
 
 // builtinFindings gathers what the record may have to keep of the steps' results.
-func (s *pass) builtinFindings(ctx context.Context, spec *plane.Plane, keys builtin.Keys, data storage.Result,
-	deployed builtin.Deployed, synced builtin.Synced, proof status.Proof) lifecycle.Findings {
+func builtinFindings(spec *plane.Plane, keys builtin.Keys, data storage.Result, deployed builtin.Deployed, synced builtin.Synced) lifecycle.Findings {
 	found := lifecycle.Findings{Pods: deployed.Pods, Restored: data.Restored}
 	if data.Placement != nil {
 		found.Stores = data.Placement.StoresWith(spec.WantedStores)
@@ -104,18 +115,8 @@ func (s *pass) builtinFindings(ctx context.Context, spec *plane.Plane, keys buil
 		return found
 	}
 	found.Keys = keys.Pins()
-	if s.record.Rotation.Stage == "" {
-		return found
-	}
-	machines, err := gate.MachinesOf(ctx, s.Host, s.id.Key(s.id.Cluster))
-	isDeployed := deployed.Verdict.IsDone() && deployed.RolloutPending.IsDone()
-	found.Rotation = plane.RotationFacts{
-		IsRolledOut: err == nil && isDeployed && deployed.Pods.HaveRolledOut(),
-		Next:        keys.Next,
-		OldMachines: lifecycle.MachinesNotAfter(machines, s.record.Rotation.Signing),
-	}
-	if proof.Tunnel.State == plane.Retrying {
-		found.Rotation.Tunnel = proof.Tunnel
+	if deployed.IsRolledOut() {
+		found.RolledOut = spec
 	}
 	return found
 }

@@ -13,18 +13,29 @@ import (
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
+// dumps each put the table back with its counter, as loading a real one does.
+var dumps = map[hangarv1.Driver]struct{ dump, load []string }{
+	hangarv1.DriverPostgreSQL: {
+		dump: []string{"CREATE TABLE dump AS SELECT * FROM kine"},
+		load: []string{"TRUNCATE kine", "INSERT INTO kine SELECT * FROM dump", "SELECT setval(pg_get_serial_sequence('kine', 'id'), (SELECT MAX(id) FROM kine))"},
+	},
+	hangarv1.DriverMySQL: {
+		dump: []string{"CREATE TABLE dump LIKE kine", "INSERT INTO dump SELECT * FROM kine"},
+		load: []string{"TRUNCATE kine", "INSERT INTO kine SELECT * FROM dump"},
+	},
+}
+
+// runSQL runs statements in the database demo, with the tenant's login.
+func runSQL(tenant *testenv.Tenant, server *testenv.Server, statements ...string) {
+	db := connectAs(tenant, server)("demo")
+	for _, statement := range statements {
+		must(db.ExecContext(tenant.T.Context(), statement))
+	}
+	tenant.Expect(db.Close()).To(Succeed())
+}
+
 func TestOneTenantsDatabaseThatIsPutBackIsRaised(t *testing.T) {
-	// Each puts the table back with its counter, as loading a dump does.
-	for driver, sql := range map[hangarv1.Driver]struct{ dump, load []string }{
-		hangarv1.DriverPostgreSQL: {
-			dump: []string{"CREATE TABLE dump AS SELECT * FROM kine"},
-			load: []string{"TRUNCATE kine", "INSERT INTO kine SELECT * FROM dump", "SELECT setval(pg_get_serial_sequence('kine', 'id'), (SELECT MAX(id) FROM kine))"},
-		},
-		hangarv1.DriverMySQL: {
-			dump: []string{"CREATE TABLE dump LIKE kine", "INSERT INTO dump SELECT * FROM kine"},
-			load: []string{"TRUNCATE kine", "INSERT INTO kine SELECT * FROM dump"},
-		},
-	} {
+	for driver, sql := range dumps {
 		t.Run(string(driver), func(t *testing.T) {
 			s, server := env.NewSite(t), &testenv.Server{}
 			_, destination := s.ObjectStore()
@@ -33,13 +44,6 @@ func TestOneTenantsDatabaseThatIsPutBackIsRaised(t *testing.T) {
 			tenant := testenv.DraftOn(s, "demo", store)
 			tenant.Plane.Spec.DataStoreSchema = "demo"
 			tenant.Apply().Serve()
-			run := func(statements ...string) {
-				db := connectAs(tenant, server)("demo")
-				for _, statement := range statements {
-					must(db.ExecContext(t.Context(), statement))
-				}
-				s.Expect(db.Close()).To(Succeed())
-			}
 			create := func(name string) (revision int) {
 				s.Expect(tenant.Admin().Create(t.Context(), configMap(name))).To(Succeed())
 				return must(strconv.Atoi(testenv.InTenant(tenant, "default", name, &corev1.ConfigMap{}).ResourceVersion))
@@ -53,7 +57,7 @@ func TestOneTenantsDatabaseThatIsPutBackIsRaised(t *testing.T) {
 				s.Patch(tenant.Plane, `{"spec": {"replicas": 0}}`)
 				tenant.AwaitReplicas(0)
 				tenant.StopPod()
-				run(sql.load...)
+				runSQL(tenant, server, sql.load...)
 				whileAsleep()
 				s.Patch(tenant.Plane, `{"spec": {"replicas": 1}}`)
 				tenant.AwaitReplicas(1)
@@ -64,7 +68,7 @@ func TestOneTenantsDatabaseThatIsPutBackIsRaised(t *testing.T) {
 			}
 			mark(tenant)
 			testenv.BackUp(tenant, "first", destination)
-			run(sql.dump...)
+			runSQL(tenant, server, sql.dump...)
 			goBack(func() {})
 
 			t.Log("A migration takes along how far the watchers had come, and that a restore has been undone.")

@@ -32,46 +32,100 @@ import (
 
 // recipe is one of the blocks of YAML under a heading of the manual.
 func recipe(heading string, index int) string {
-	_, section, _ := strings.Cut(string(must(os.ReadFile("../../docs/recipes.md"))), "## "+heading+"\n")
+	manual := string(must(os.ReadFile("../../docs/recipes.md"))) + string(must(os.ReadFile("../../docs/access.md")))
+	_, section, _ := strings.Cut(manual, "## "+heading+"\n")
 	return strings.Split(strings.Split(section, "```yaml\n")[index+1], "```")[0]
 }
 
-// oidcIssuer serves one key on loopback, and returns a token that it signed.
-func oidcIssuer(t *testing.T) (server *httptest.Server, token string) {
-	key, encode := must(rsa.GenerateKey(rand.Reader, 2048)), base64.RawURLEncoding.EncodeToString
+// An issuer serves one key on loopback.
+type issuer struct {
+	*httptest.Server
+	key *rsa.PrivateKey
+}
+
+var encode = base64.RawURLEncoding.EncodeToString
+
+func newIssuer(t *testing.T) issuer {
+	key := must(rsa.GenerateKey(rand.Reader, 2048))
 	// One document serves as the discovery document and as the key set.
-	server = httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = fmt.Fprintf(w, `{"issuer": "https://%s", "jwks_uri": "https://%[1]s/keys", "keys": [{"kty": "RSA", "alg": "RS256", "e": "AQAB", "n": %q}]}`, r.Host, encode(key.N.Bytes()))
 	}))
 	t.Cleanup(server.Close)
-	token = encode([]byte(`{"alg": "RS256"}`)) + "." + encode(fmt.Appendf(nil, `{"iss": %q, "aud": "kubernetes", "sub": "someone", "exp": %d}`, server.URL, time.Now().Add(time.Hour).Unix()))
+	return issuer{server, key}
+}
+
+func caOf(server *httptest.Server) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+}
+
+// token has those claims, beside the usual ones.
+func (i issuer) token(claims string) string {
+	token := encode([]byte(`{"alg": "RS256"}`)) + "." + encode(fmt.Appendf(nil, `{"iss": %q, "aud": "kubernetes", "exp": %d, %s}`, i.URL, time.Now().Add(time.Hour).Unix(), claims))
 	digest := sha256.Sum256([]byte(token))
-	return server, token + "." + encode(must(rsa.SignPKCS1v15(nil, key, crypto.SHA256, digest[:])))
+	return token + "." + encode(must(rsa.SignPKCS1v15(nil, i.key, crypto.SHA256, digest[:])))
+}
+
+// userOf is whom the tenant takes a token for. It is empty if the token is refused.
+func userOf(tenant *testenv.Tenant, token string) string {
+	tenant.T.Helper()
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
+	tenant.Expect(tenant.Admin().Create(tenant.T.Context(), review)).To(Succeed())
+	return review.Status.User.Username
 }
 
 func withRecipe(s *testenv.Site, text, secret, key string, content []byte) *testenv.Tenant {
 	s.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: secret}, Data: map[string][]byte{key: content}})
-	tenant := s.Draft("demo")
-	s.Expect(yaml.UnmarshalStrict([]byte(text), &tenant.Plane.Spec)).To(Succeed())
-	return tenant.Apply().Serve()
+	return draftFrom(s, text).Apply().Serve()
 }
 
-func TestOIDCRecipe(t *testing.T) {
-	s := env.NewSite(t)
-	issuer, token := oidcIssuer(t)
-	tenant := withRecipe(s, strings.ReplaceAll(recipe("OIDC", 0), "https://issuer.example.com", issuer.URL),
-		"oidc", "ca.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw}))
-	s.Eventually(func() (string, error) {
-		review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
-		err := tenant.Admin().Create(t.Context(), review)
-		return review.Status.User.Username, err
-	}).Should(Equal("oidc:someone"))
+// draftFrom is the example, with those further settings.
+func draftFrom(s *testenv.Site, text string) *testenv.Tenant {
+	tenant := s.Draft("demo")
+	s.Expect(yaml.UnmarshalStrict([]byte(text), &tenant.Plane.Spec)).To(Succeed())
+	return tenant
+}
+
+// flagsOfFirstRelease are its manual's way to OIDC and to an audit policy.
+const flagsOfFirstRelease = `
+apiServer:
+  extraArgs:
+  - --oidc-issuer-url=https://issuer.example.com
+  - --oidc-client-id=kubernetes
+  - "--oidc-username-prefix=oidc:"
+  - --oidc-ca-file=/etc/oidc/ca.crt
+  - --audit-policy-file=/etc/audit/policy.yaml
+  - --audit-log-path=-
+  extraVolumeMounts:
+  - {name: oidc, mountPath: /etc/oidc, readOnly: true}
+  - {name: audit-policy, mountPath: /etc/audit, readOnly: true}
+deployment:
+  extraVolumes:
+  - {name: oidc, secret: {secretName: oidc}}
+  - {name: audit-policy, secret: {secretName: audit}}`
+
+func TestOIDCAndAuditByFlagsFollowTheirMountedFiles(t *testing.T) {
+	s, people := env.NewSite(t), newIssuer(t)
+	policyAt := func(level string) map[string][]byte {
+		return map[string][]byte{"policy.yaml": []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: " + level + ", resources: [{group: authentication.k8s.io}]}]")}
+	}
+	policy := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "audit"}, Data: policyAt("None")}
+	s.Create(policy)
+	tenant := withRecipe(s, strings.ReplaceAll(flagsOfFirstRelease, "https://issuer.example.com", people.URL), "oidc", "ca.crt", caOf(people.Server))
+	review := func() string { return userOf(tenant, people.token(`"sub": "someone"`)) }
+	s.Eventually(review).Should(Equal("oidc:someone"))
+	s.Expect(tenant.Output()).NotTo(ContainSubstring(`"resource":"tokenreviews"`))
+
+	testenv.Edit(s, policy, func(policy *corev1.Secret) { policy.Data = policyAt("Metadata") })
+	tenant.Roll()
+	review()
+	s.Eventually(tenant.Output).Should(ContainSubstring(`"resource":"tokenreviews"`))
 }
 
 func TestAuditAndScrapingRecipes(t *testing.T) {
 	s := env.NewSite(t)
-	tenant := withRecipe(s, recipe("An audit log", 0), "audit", "policy.yaml", []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, nonResourceURLs: [/metrics]}]"))
+	tenant := draftFrom(s, recipe("An audit log in a file", 0)).Apply().Serve()
 
 	files, config := tenant.Secret("demo-monitoring").Data, rest.AnonymousClientConfig(tenant.AdminConfig())
 	config.TLSClientConfig = rest.TLSClientConfig{ServerName: "kubernetes", CAData: files["ca.crt"], CertData: files["tls.crt"], KeyData: files["tls.key"]}

@@ -118,6 +118,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	results.Remediation = this.checkRemediation(ctx)
 	gotNoAnswer = results.GotNoAnswer()
 	r.SecretWatcher.Prune(key)
+	r.Builtin.ConfigMapWatcher.Prune(key)
 	return r.report(ctx, this.kcp, this.id.Policy, results)
 }
 

@@ -60,6 +60,7 @@ func (s *pass) engineFacts(ctx context.Context, isClusterInitialized bool) (fact
 		Asked:                s.kcp.Spec.Engine,
 		Default:              s.DefaultEngine,
 		RotateCA:             s.kcp.Annotations[v1alpha2.RotateCAAnnotation],
+		RotateKeys:           s.kcp.Annotations[v1alpha2.RotateKeysAnnotation],
 		IsClusterInitialized: isClusterInitialized,
 		WasInitialized:       s.kcp.Status.Initialized,
 		ClusterEndpoint:      plane.Endpoint{Host: onCluster.Host, Port: onCluster.Port},
@@ -88,13 +89,17 @@ func (s *pass) saveFindings(ctx context.Context, found lifecycle.Findings, proof
 		found.Reached = s.reachedNote()
 	}
 	found.Age = s.Now().Sub(s.kcp.CreationTimestamp.Time)
-	record, rotation := lifecycle.AfterPass(s.record, found, s.Now())
+	record, rotations := lifecycle.AfterPass(s.record, found, s.Now())
 	if stage := record.Rotation.Stage; stage != s.record.Rotation.Stage {
 		log.FromContext(ctx).Info("The CA's rotation has come to another stage", "formerStage", s.record.Rotation.Stage, "stage", stage)
 	}
+	if stage := record.KeyRotation.Stage; stage != s.record.KeyRotation.Stage {
+		log.FromContext(ctx).Info("The keys' rotation has come to another stage", "formerStage", s.record.KeyRotation.Stage, "stage", stage)
+	}
 	recorded := s.saveWithGate(ctx, record, proof)
 	if !recorded.Verdict.IsUnmet() {
-		recorded.Rotation = rotation
+		recorded.Rotation = rotations.CA
+		recorded.KeyRotation = rotations.Keys
 	}
 	return recorded
 }

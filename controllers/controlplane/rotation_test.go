@@ -1,8 +1,10 @@
 package controlplane_test
 
 import (
+	"crypto/x509"
 	"encoding/base64"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +21,7 @@ import (
 
 func TestCARotationWaitsForOldWorkersAndEndsWithTheNewCAAlone(t *testing.T) {
 	s := env.NewSite(t)
+	_, destination := s.ObjectStore()
 	tenant := s.Draft("demo").Apply().Serve()
 	worker := &clusterv1.Machine{
 		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "old-worker", Labels: map[string]string{clusterv1.ClusterNameLabel: "demo"}},
@@ -33,31 +36,42 @@ func TestCARotationWaitsForOldWorkersAndEndsWithTheNewCAAlone(t *testing.T) {
 		_, err := must(kubernetes.NewForConfig(config)).CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 		return err
 	}
-	// roll plays the kubelet for one stage, which gives the pods a new template.
-	generation := tenant.Deployment().Generation
 	roll := func(stage plane.RotationStage) {
 		t.Helper()
 		tenant.AwaitCondition(v1alpha2.RotatingCACondition, isTrue, v1alpha2.Reason(stage))
-		s.Eventually(func() int64 { return tenant.Deployment().Generation }).Should(BeNumerically(">", generation))
-		generation = tenant.Deployment().Generation
-		tenant.RunPod()
+		tenant.Roll()
 	}
+	awaitWorker := func(stage plane.RotationStage, name string) {
+		t.Helper()
+		s.Eventually(func() string {
+			return tenant.AwaitCondition(v1alpha2.RotatingCACondition, isTrue, v1alpha2.Reason(stage))
+		}).Should(ContainSubstring(name))
+	}
+	testenv.BackUp(tenant, "before", destination)
 
 	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Annotations[v1alpha2.RotateCAAnnotation] = "1" })
 	roll(plane.TrustingBoth)
 	roll(plane.ReplacingWorkers)
-	s.Eventually(func() string {
-		return tenant.AwaitCondition(v1alpha2.RotatingCACondition, isTrue, v1alpha2.Reason(plane.ReplacingWorkers))
-	}).Should(ContainSubstring(worker.Name))
+	awaitWorker(plane.ReplacingWorkers, worker.Name)
 	s.Expect(cert.ParseCertsPEM(bundle())).To(HaveLen(2))
+	s.Expect(aggregatorsCAs(tenant, "client-ca-file")).To(HaveLen(2))
 	s.Expect(askAsOldAdmin()).To(Succeed())
+	fetchedAgain := tenant.AdminConfig()
 
+	t.Log("A worker that joins now trusts both CAs, so it has to go too, even if it is no Machine.")
+	s.Eventually(time.Now).Should(BeTemporally(">", recordOf(tenant).Rotation.Since.Add(time.Second))) // a creation's time is in seconds
+	joined := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "trusts-both"}}
+	s.Expect(tenant.Admin().Create(t.Context(), joined)).To(Succeed())
 	s.Delete(worker)
 	roll(plane.Reissuing)
 	roll(plane.DroppingOld)
+	awaitWorker(plane.ReplacingWorkersAgain, joined.Name)
+	s.Expect(tenant.Admin().Delete(t.Context(), joined)).To(Succeed())
 	tenant.AwaitCondition(v1alpha2.RotatingCACondition, isFalse, v1alpha2.ReasonNotRotating)
 	trusted := must(cert.ParseCertsPEM(bundle()))
 	s.Expect(trusted).To(HaveLen(1))
+	s.Expect(aggregatorsCAs(tenant, "client-ca-file")).To(Equal(trusted))
+	s.Expect(must(kubernetes.NewForConfig(fetchedAgain)).CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})).Error().NotTo(HaveOccurred())
 	s.Expect(askAsOldAdmin()).To(MatchError(MatchRegexp("Unauthorized|provide credentials|anonymous")))
 	for name, leaf := range leavesIn(s) {
 		if leaf.Issuer.CommonName == trusted[0].Subject.CommonName {
@@ -65,4 +79,17 @@ func TestCARotationWaitsForOldWorkersAndEndsWithTheNewCAAlone(t *testing.T) {
 		}
 	}
 	s.Expect(testenv.InTenant(tenant, "kube-public", "cluster-info", &corev1.ConfigMap{}).Data["kubeconfig"]).To(ContainSubstring(base64.StdEncoding.EncodeToString(bundle())))
+
+	t.Log("An earlier backup does not bring the old CA back.")
+	restoreAs(tenant, v1alpha2.Restore{BackupName: "before"})
+	tenant.Ride()
+	tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
+	s.Expect(aggregatorsCAs(tenant, "client-ca-file")).To(Equal(trusted))
+	s.Expect(askAsOldAdmin()).To(MatchError(MatchRegexp("Unauthorized|provide credentials|anonymous")))
+}
+
+// aggregatorsCAs are those that an aggregated API server would accept.
+func aggregatorsCAs(tenant *testenv.Tenant, key string) []*x509.Certificate {
+	tenant.T.Helper()
+	return must(cert.ParseCertsPEM([]byte(testenv.InTenant(tenant, "kube-system", "extension-apiserver-authentication", &corev1.ConfigMap{}).Data[key])))
 }

@@ -18,6 +18,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/atrest"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
@@ -29,8 +30,8 @@ type storm struct {
 	// running is the generation of the Deployment whose pod runs, and starts counts the pods that have.
 	running int64
 	starts  int
-	// authorities and claimKeys are all that have ever been in the Secrets.
-	authorities, claimKeys sets.Set[string]
+	// authorities, claimKeys, encryptionKeys and loginKeys are all that have ever been in the Secrets.
+	authorities, claimKeys, encryptionKeys, loginKeys sets.Set[string]
 }
 
 // until plays the kubelet, and whoever restarts a dead manager.
@@ -52,6 +53,10 @@ func (o *storm) until(what string, isDone func(*v1alpha2.KamajiControlPlane) boo
 		}
 		if secret := (&corev1.Secret{}); get("-hangar-keys", secret) {
 			o.claimKeys.Insert(string(secret.Data["claim-key"]))
+			o.loginKeys.Insert(string(secret.Data["login-key"]))
+			for key := range slices.Chunk(secret.Data["encryption-keys"], atrest.KeySize) {
+				o.encryptionKeys.Insert(string(key))
+			}
 		}
 		if deployment := (&appsv1.Deployment{}); get("", deployment) && deployment.Generation != o.running {
 			o.running = deployment.Generation
@@ -93,7 +98,10 @@ func liveThroughStorm(t *testing.T, faults []testenv.Fault) {
 	s, server := env.NewSite(t), &testenv.Server{}
 	_, destination := s.ObjectStore()
 	store, admin := testenv.ExternalEtcd(s, server)
-	o := &storm{Tenant: testenv.DraftOn(s, "demo", store), faults: testenv.NewFaults(*faultSeed), authorities: sets.New[string](), claimKeys: sets.New[string]()}
+	o := &storm{
+		Tenant: testenv.DraftOn(s, "demo", store), faults: testenv.NewFaults(*faultSeed),
+		authorities: sets.New[string](), claimKeys: sets.New[string](), encryptionKeys: sets.New[string](), loginKeys: sets.New[string](),
+	}
 	o.faults.Intercept(s, server)
 	s.Wrap = o.faults.Wrap
 	s.StartManager()
@@ -137,11 +145,21 @@ func liveThroughStorm(t *testing.T, faults []testenv.Fault) {
 	s.Expect(leavesIn(s)).To(HaveKeyWithValue("demo-kubeconfig/value", WithTransform(func(leaf *x509.Certificate) error { return leaf.CheckSignatureFrom(trusted[0]) }, Succeed())))
 	s.Expect(o.authorities).To(HaveLen(2), "one new CA was made")
 	s.Expect(o.claimKeys).To(HaveLen(1))
-	s.Expect(o.starts).To(Equal(6), "each of the four stages replaces the pods once")
+	s.Expect(o.starts).To(Equal(6), "each stage but the last replaces the pods once")
 	s.Expect(hasConfigMap(o.Tenant, "later")).To(BeTrue(), "the restore acts once")
 	s.Expect(o.Secret("demo-hangar-keys").Annotations).To(HaveKeyWithValue(v1alpha2.RecordAnnotation, o.Current().Annotations[v1alpha2.RecordAnnotation]))
 	s.Expect(revisionsIn(s)()).To(HaveLen(1))
 	expectWrites("/secrets/demo-ca", "/secrets/demo-hangar-pki", "/kamajicontrolplanes/demo ")
+
+	keepSecret(o.Tenant)
+	old := leak(o.Tenant)
+	s.Patch(o.Plane, `{"metadata": {"annotations": {"`+v1alpha2.RotateKeysAnnotation+`": "1"}}, "spec": {"keyRotation": {"graceSeconds": 1}}}`)
+	o.until("Its keys are rotated.", isSettledWith(v1alpha2.RotatingKeysCondition, v1alpha2.ReasonNotRotating))
+	old.expectToOpenNothing(o.Tenant, server, admin)
+	expectSecretKept(o.Tenant)
+	s.Expect([]sets.Set[string]{o.encryptionKeys, o.loginKeys}).To(HaveEach(HaveLen(2)), "one new set was made")
+	s.Expect(o.starts).To(Equal(9), "three of the stages replace the pods")
+	expectWrites("/secrets/demo-hangar-keys", "/secrets/demo-hangar-datastore", "UserAdd", "UserDelete", "KV/Txn")
 
 	prefix := dataPrefix(o.Tenant)
 	s.Delete(o.Cluster)

@@ -54,7 +54,7 @@ import (
 // +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch
-// +kubebuilder:rbac:groups="",resources=configmaps,verbs=get
+// +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;list;watch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch
 // +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups=networking.k8s.io,resources=ingresses;networkpolicies,verbs=get;list;watch;create;patch;delete
@@ -101,6 +101,8 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		WatchesRawSource(source.Func(r.startWaking)).
 		WatchesRawSource(r.Builtin.Storage.Tasks).
 		WatchesRawSource(r.Builtin.Scans).
+		WatchesRawSource(r.Builtin.Rewrites).
+		WatchesRawSource(r.Builtin.ConfigMapWatcher).
 		Build(r)
 	r.Kinds.OnFirstUse = func(kind schema.GroupKind, informer cache.Informer) error {
 		events := &source.Informer{Informer: informer}

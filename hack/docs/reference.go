@@ -23,7 +23,7 @@ Fields whose types are Kubernetes' own are not broken down.
 func reference(dir string) (string, error) {
 	var page strings.Builder
 	page.WriteString(referenceHead)
-	for _, file := range []string{"controlplane.cluster.x-k8s.io_kamajicontrolplanes.yaml", "hangar.cluster.x-k8s.io_datastores.yaml", "hangar.cluster.x-k8s.io_backups.yaml"} {
+	for _, file := range []string{"controlplane.cluster.x-k8s.io_kamajicontrolplanes.yaml", "hangar.cluster.x-k8s.io_datastores.yaml", "hangar.cluster.x-k8s.io_backups.yaml", "hangar.cluster.x-k8s.io_accessrequests.yaml"} {
 		crds, err := fixtures.ReadCRDs(filepath.Join(dir, file))
 		if err != nil {
 			return "", err

@@ -14,7 +14,7 @@ import (
 
 // borrowed are the fields whose types come from Kubernetes. Their own description stays.
 var borrowed = sets.New("affinity", "tolerations", "topologySpreadConstraints", "resources", "securityContext", "podSecurityContext", "strategy",
-	"extraInitContainers", "extraContainers", "extraVolumes", "extraVolumeMounts", "conditions", "selector", "extraEgress", "dataStoreSelector")
+	"extraInitContainers", "extraContainers", "extraVolumes", "extraVolumeMounts", "conditions", "selector", "extraEgress", "dataStoreSelector", "jwt", "rules")
 
 func main() {
 	for _, file := range os.Args[1:] {

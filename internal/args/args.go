@@ -84,6 +84,16 @@ func (flags Flags) Check(extra []string, path *field.Path) (problems field.Error
 	return problems
 }
 
+// Refuse refuses each of the user's flags whose name has that start, and says why.
+func Refuse(extra []string, path *field.Path, start, why string) (problems field.ErrorList) {
+	for _, given := range parseArguments(extra) {
+		if strings.HasPrefix(given.name, start) {
+			problems = append(problems, field.Forbidden(path.Index(given.index), "--"+given.name+" "+why))
+		}
+	}
+	return problems
+}
+
 type argument struct {
 	index       int
 	name, value string
@@ -125,12 +135,12 @@ func Value(extra []string, name string) (value string) {
 	return value
 }
 
-// First is the first value that the user gave a flag, if any.
-func First(extra []string, name string) string {
+// Values are all that the user gave a flag, in order.
+func Values(extra []string, name string) (values []string) {
 	for _, given := range parseArguments(extra) {
 		if given.name == name {
-			return given.value
+			values = append(values, given.value)
 		}
 	}
-	return ""
+	return values
 }

@@ -169,14 +169,14 @@ func (l Location) Read(ctx context.Context, visit func(datastore.Record) error) 
 	return summary, err
 }
 
-// Count reads from the backup's header how many records it has.
-func (l Location) Count(ctx context.Context) (int64, error) {
+// Header reads no further than the backup's header.
+func (l Location) Header(ctx context.Context) (archive.Header, error) {
 	enough := plane.Succeed(v1alpha2.ReasonComplete, "The header has been read.")
 	summary, err := l.Read(ctx, func(datastore.Record) error { return enough })
 	if errors.Is(err, enough) {
 		err = nil
 	}
-	return summary.Records, err
+	return summary.Header, err
 }
 
 // inStore makes a verdict of a datastore's failure, so that explain does not blame the bucket for it.

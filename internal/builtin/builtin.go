@@ -28,6 +28,10 @@ type Engine struct {
 	Storage *storage.Reconciler
 	// Scans look for a stored value that a change of the encryption would make unreadable.
 	Scans *task.Runner[string]
+	// Rewrites put the stored Secrets under the present encryption key.
+	Rewrites *task.Runner[Round]
+	// ConfigMapWatcher is for those that the pods mount. The Keyring has the one for Secrets.
+	ConfigMapWatcher *kube.ConfigMapWatcher
 	// Rollouts paces the rollouts that no spec asked for.
 	Rollouts *rollout.Queue
 	// OwnImage is the manager's image, which holds trustd too.
@@ -35,6 +39,8 @@ type Engine struct {
 
 	// proven is a digest of the login that each control plane was last shown to have.
 	proven sync.Map
+	// loaded is a digest of the authentication file that all of each control plane's API servers were last shown to have.
+	loaded sync.Map
 }
 
 // A Scope is what stays the same through one pass.
@@ -53,6 +59,7 @@ type Scope struct {
 func (e *Engine) StopTasks(key types.NamespacedName) {
 	e.Storage.Tasks.Stop(key)
 	e.Scans.Stop(key)
+	e.Rewrites.Stop(key)
 }
 
 // Forget drops what is kept in memory for a control plane that has gone.
@@ -61,5 +68,7 @@ func (e *Engine) Forget(key types.NamespacedName) {
 	e.Hosting.Forget(key)
 	e.Stores.ForgetChoice(key)
 	e.Rollouts.Leave(key)
+	e.ConfigMapWatcher.Forget(key)
 	e.proven.Delete(key)
+	e.loaded.Delete(key)
 }

@@ -35,31 +35,41 @@ type Certificates struct {
 	Admin *pki.Credential
 }
 
-// IssueCertificates brings every certificate and kubeconfig up to date, but for the login at the store.
-func (e *Engine) IssueCertificates(ctx context.Context, scope Scope, keys Keys, exposure plane.Exposure, claim Claim) (issued Certificates) {
+// IssueInputs are the results that IssueCertificates needs.
+type IssueInputs struct {
+	Keys         Keys
+	Exposure     plane.Exposure
+	Claim        Claim
+	AuditWebhook AuditWebhook
+	// Pods is nil if they could not be looked at.
+	Pods *plane.Pods
+}
+
+// IssueCertificates brings every certificate and kubeconfig up to date, but for the login at the store. So it does with the pods' other files.
+func (e *Engine) IssueCertificates(ctx context.Context, scope Scope, in IssueInputs) (issued Certificates) {
 	// Without the Service, its addresses and ports would drop out of the certificate.
-	if !keys.Verdict.IsDone() || !exposure.IsComplete {
+	if !in.Keys.Verdict.IsDone() || !in.Exposure.IsComplete {
 		issued.Verdict = plane.Skip(v1alpha2.ReasonEarlierStage, "The certificates need the Service and the endpoint.")
 		return issued
 	}
-	issued, err := issue(ctx, scope, keys.Keys, exposure)
+	issued, err := issue(ctx, scope, workload.FileInputs{Exposure: in.Exposure, Keys: in.Keys.Keys, AuditWebhook: in.AuditWebhook.Kubeconfig, Pods: in.Pods})
 	issued.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonIssued, "The certificates and kubeconfigs are up to date."))
-	if err == nil && claim.IsGranted {
-		issued.Expiry = earlier(issued.PodFiles.Expiry(), claim.Connection.Files.Expiry())
+	if err == nil && in.Claim.IsGranted {
+		issued.Expiry = earlier(issued.PodFiles.Expiry(), in.Claim.Connection.Files.Expiry())
 	}
 	return issued
 }
 
-func issue(ctx context.Context, scope Scope, keys keyring.Keys, exposure plane.Exposure) (issued Certificates, err error) {
+func issue(ctx context.Context, scope Scope, in workload.FileInputs) (issued Certificates, err error) {
 	spec, management, pods := scope.Spec, scope.Targets.Management, scope.Targets.Pods
 	issued.PodFiles, err = pods.SyncCertificates(ctx, pods.ID.FilesSecret(), "", spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
-		return workload.Files(pods.Localize(spec), exposure, keys, current, scope.Now)
+		return workload.Files(pods.Localize(spec), in, current, scope.Now)
 	})
 	if err != nil {
 		return issued, err
 	}
 	admins, err := management.SyncCertificates(ctx, management.ID.AdminSecret(), clusterv1.ClusterSecretType, spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
-		return adminKubeconfigs(scope, exposure.API, keys.CA, current)
+		return adminKubeconfigs(scope, in.Exposure.API, in.Keys.Authorities, current)
 	})
 	if err != nil {
 		return issued, err
@@ -68,10 +78,10 @@ func issue(ctx context.Context, scope Scope, keys keyring.Keys, exposure plane.E
 	if err := applyContractKubeconfig(ctx, scope, admins); err != nil {
 		return issued, err
 	}
-	if err := issueMonitoring(ctx, scope, keys.CA); err != nil {
+	if err := issueMonitoring(ctx, scope, in.Keys.Authorities); err != nil {
 		return issued, err
 	}
-	return issued, issueTalos(ctx, scope, keys.Talos, exposure)
+	return issued, issueTalos(ctx, scope, in.Keys.Talos, in.Exposure)
 }
 
 // applyContractKubeconfig gives Cluster API one of the administrators' kubeconfigs, unless adminKubeconfigs has.
@@ -89,26 +99,26 @@ func applyContractKubeconfig(ctx context.Context, scope Scope, admins pki.Files)
 }
 
 // issueMonitoring gives a scraper a certificate that may read /metrics and the health endpoints, and nothing else.
-func issueMonitoring(ctx context.Context, scope Scope, ca pki.Authority) error {
+func issueMonitoring(ctx context.Context, scope Scope, authorities keyring.Authorities) error {
 	management := scope.Targets.Management
-	leaves := map[string]pki.Leaf{"tls": {Issuer: ca, User: "hangar:monitoring", Groups: []string{"system:monitoring"}}}
+	leaves := map[string]pki.Leaf{"tls": {Issuer: authorities.ClientSigner, User: plane.NamePrefix + "monitoring", Groups: []string{"system:monitoring"}}}
 	_, err := management.SyncCertificates(ctx, management.ID.MonitoringSecret(), corev1.SecretTypeTLS, scope.Spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
 		files, err := pki.Renew(current, leaves, scope.Now)
 		if err != nil {
 			return nil, err
 		}
-		files["ca.crt"] = ca.Bundle()
+		files["ca.crt"] = authorities.CA.Bundle()
 		return files, nil
 	})
 	return err
 }
 
 // adminKubeconfigs renders the administrators' Secret, and keeps the current certificates for as long as they fit.
-func adminKubeconfigs(scope Scope, endpoint plane.Endpoint, ca pki.Authority, current pki.Files) (pki.Files, error) {
+func adminKubeconfigs(scope Scope, endpoint plane.Endpoint, authorities keyring.Authorities, current pki.Files) (pki.Files, error) {
 	p := scope.Spec
 	leaves := map[string]pki.Leaf{
-		admin:      {Issuer: ca, User: "kubernetes-admin", Groups: []string{tenant.AdminGroup}},
-		superAdmin: {Issuer: ca, User: "kubernetes-super-admin", Groups: []string{"system:masters"}},
+		admin:      {Issuer: authorities.ClientSigner, User: "kubernetes-admin", Groups: []string{tenant.AdminGroup}},
+		superAdmin: {Issuer: authorities.ClientSigner, User: plane.SuperAdmin, Groups: []string{"system:masters"}},
 	}
 	pairs := pki.Files{}
 	for name := range leaves {
@@ -123,7 +133,7 @@ func adminKubeconfigs(scope Scope, endpoint plane.Endpoint, ca pki.Authority, cu
 
 	files := pki.Files{}
 	for name, leaf := range leaves {
-		credential := pki.Credential{CA: ca.Bundle(), Client: pairs.Pair(name)}
+		credential := pki.Credential{CA: authorities.CA.Bundle(), Client: pairs.Pair(name)}
 		for suffix, server := range map[string]plane.Endpoint{".conf": endpoint, ".svc": scope.Targets.Pods.ID.ServiceEndpoint()} {
 			files[name+suffix], err = credential.Kubeconfig(p.Cluster, leaf.User, server.URL())
 			if err != nil {

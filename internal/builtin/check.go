@@ -21,6 +21,7 @@ func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 	problems := slices.Concat(
 		lifecycle.CheckRange(p.Version, record),
 		workload.Check(p),
+		workload.CheckAuthentication(p, oldestMinor(p, record), lifecycle.IssuersOf(record, p)),
 		tenant.Check(p),
 		plane.CheckStorage(p),
 		backup.CheckSchedule(spec.Backup),
@@ -42,4 +43,13 @@ func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 		problems = append(problems, field.Forbidden(path.Child("network", "gateway"), "the built-in engine makes no route in a hosting cluster"))
 	}
 	return problems
+}
+
+// oldestMinor is that of the API servers which would be the first to read a new file.
+func oldestMinor(p *plane.Plane, record plane.Record) uint {
+	ran, err := plane.ParseVersion(record.Ran)
+	if err != nil { // none has run
+		return p.Version.Minor
+	}
+	return min(ran.Minor, p.Version.Minor)
 }

@@ -32,6 +32,8 @@ type DeployInputs struct {
 	Replicas scale.Replicas
 	Claim    Claim
 	Issued   Certificates
+	// AuditWebhook is the verdict on its Secret.
+	AuditWebhook plane.Verdict
 	// Policy is the verdict on the NetworkPolicy.
 	Policy plane.Verdict
 	Quota  status.Quota
@@ -46,6 +48,11 @@ type Deployed struct {
 	IsApplied, IsRefused bool
 	// HasPresentDefaults is true if the pods were seen to have Hangar's present defaults. Only then do the add-ons get theirs.
 	HasPresentDefaults bool
+}
+
+// IsRolledOut says whether every pod has the spec, and the keys and issuers of this pass.
+func (d Deployed) IsRolledOut() bool {
+	return d.Verdict.IsDone() && d.RolloutPending.IsDone() && d.Pods.HaveRolledOut()
 }
 
 // Deploy applies the Deployment and its budget. It is the only writer of either, and takes the number of pods from the package scale.
@@ -113,19 +120,31 @@ func scaleTo(ctx context.Context, target hosting.Target, pods *plane.Pods, count
 // and the verdict is that of RolloutPending.
 func (e *Engine) applyDeployment(ctx context.Context, scope Scope, results DeployInputs) (*appsv1.Deployment, plane.Verdict, error) {
 	target := scope.Targets.Pods
-	if err := checkAnonymousPaths(ctx, target, scope.Spec); err != nil {
+	if workload.HasAuditWebhook(scope.Spec) && results.Issued.PodFiles[workload.AuditWebhookEntry] == nil {
+		return nil, plane.Verdict{}, cmp.Or(results.AuditWebhook, plane.Stall(v1alpha2.ReasonAuditWebhookUnusable, "The pods' copy of the audit webhook's kubeconfig is missing."))
+	}
+	if err := e.checkAnonymousPaths(ctx, scope); err != nil {
 		return nil, plane.Verdict{}, err
 	}
 	if err := e.checkEncryption(ctx, scope, results); err != nil {
 		return nil, plane.Verdict{}, err
 	}
 	in := workload.Inputs{
-		Exposure:  results.Exposure,
-		Replicas:  results.Replicas.Count,
-		Files:     results.Issued.PodFiles,
-		Storage:   results.Claim.Connection,
-		Placement: *results.Data.Placement,
-		OwnImage:  e.OwnImage,
+		Exposure:       results.Exposure,
+		Replicas:       results.Replicas.Count,
+		Files:          results.Issued.PodFiles,
+		Storage:        results.Claim.Connection,
+		Placement:      *results.Data.Placement,
+		OwnImage:       e.OwnImage,
+		Issuers:        results.Record.Issuers,
+		AreKeysRotated: results.Record.KeyRotation.WasAsked(),
+	}
+	decide := func(current *appsv1.Deployment, read sourceReader) (_ *appsv1.Deployment, _ plane.Verdict, err error) {
+		in.Mounted, err = digestMounted(ctx, scope, read, results.Keys.ClaimKey, current)
+		if err != nil {
+			return nil, plane.Verdict{}, err
+		}
+		return e.decideDeployment(ctx, scope, in, current)
 	}
 	// First from the cache. Anything that would be written is decided again on what the API server has.
 	current, err := kube.GetCached[appsv1.Deployment](ctx, target.Host, target.ID.Self())
@@ -133,7 +152,7 @@ func (e *Engine) applyDeployment(ctx context.Context, scope Scope, results Deplo
 		return nil, plane.Verdict{}, err
 	}
 	if current != nil {
-		wanted, pending, err := e.decideDeployment(ctx, scope, in, current)
+		wanted, pending, err := decide(current, e.watchSource)
 		if err != nil {
 			return nil, plane.Verdict{}, err
 		}
@@ -146,7 +165,7 @@ func (e *Engine) applyDeployment(ctx context.Context, scope Scope, results Deplo
 		return nil, plane.Verdict{}, err
 	}
 	current = cmp.Or(current, &appsv1.Deployment{})
-	wanted, pending, err := e.decideDeployment(ctx, scope, in, current)
+	wanted, pending, err := decide(current, readSource)
 	if err != nil {
 		return nil, plane.Verdict{}, err
 	}

@@ -22,6 +22,8 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/hosting"
+	"github.com/hangar-capi/hangar/internal/kamaji"
+	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/rollout"
@@ -92,7 +94,8 @@ var samples = map[string]string{
 	"configurationJSONPatches": "[{op: add, path: /maxPods, value: 9}]", "dataStoreOverrides": "[{resource: /events, dataStore: other}]",
 	"config": "{mode: ipvs}", "after": `"2030-01-01T00:00:00Z"`, "remediationGate": "{pods: []}", "podSecurityContext": "{runAsUser: 7}",
 	"tolerations": "[{key: a}]", "topologySpreadConstraints": "[{topologyKey: a}]", "additionalServicePorts": "[{name: a, port: 7}]",
-	"extraEgress": "[{}]", "dataStoreSelector": "{}",
+	"extraEgress": "[{}]", "dataStoreSelector": "{}", "issuer": "https://a.example", "level": "Request", "policy": "{rules: [{level: None}]}", "exemptNamespaces": "[a]",
+	"jwt":               `[{issuer: {url: "https://a.example", audiences: [a]}, claimMappings: {username: {claim: sub, prefix: ""}}}]`,
 	"extraVolumeMounts": "[{name: a}]", "extraVolumes": "[{name: a}]", "extraContainers": "[{name: a}]", "extraInitContainers": "[{name: a}]",
 }
 
@@ -113,7 +116,7 @@ func render(t *testing.T, spec map[string]any) (deployment *appsv1.Deployment, n
 	service := expose.Service(p, plane.Record{})
 	offer, _ := expose.Offer(p, service)
 	exposure := plane.NewExposure(offer.Endpoint, nil, offer, p.Spec.Network.AdvertiseAddress)
-	inputs := workload.Inputs{Exposure: exposure, Replicas: p.Replicas, Placement: p.WantedPlacement("id"), Storage: datastore.Connection{Files: pki.Files{datastore.KineFile: []byte("postgres://")}}}
+	inputs := workload.Inputs{Exposure: exposure, Issuers: lifecycle.IssuersOf(plane.Record{}, p), Replicas: p.Replicas, Placement: p.WantedPlacement("id"), Storage: datastore.Connection{Files: pki.Files{datastore.KineFile: []byte("postgres://")}}}
 	deployment = must(workload.Deployment(p, inputs, &appsv1.Deployment{}))
 	_, note, err := workload.Notes(p, inputs, &appsv1.Deployment{}, deployment)
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
@@ -187,6 +190,16 @@ func TestEveryFieldOfKamajisChangesWhatIsRenderedOrIsRefused(t *testing.T) {
 	})
 	g.Expect(tried).To(BeNumerically(">", 100))
 	g.Expect(sets.List(refused)).To(ConsistOf("deployment.externalClusterReference"), "which needs its feature gate")
+}
+
+// The other engine has a list of the fields that it serves, and one that is missing from it would be refused.
+func TestTheKamajiEngineTakesEveryFieldOfKamajis(t *testing.T) {
+	theirs, _ := specs(t, "", "kamajicontrolplanes")
+	engine := &kamaji.Engine{Hosting: &hosting.Clusters{Allow: true, AllowForeignSecret: true}}
+	varyEachField(t, theirs, func(path []string, _, with map[string]any) {
+		p, _ := planetest.Resolve(t, string(must(json.Marshal(with))), "")
+		NewWithT(t).Expect(engine.Check(p, plane.Record{Served: true})).To(BeEmpty(), strings.Join(path, "."))
+	})
 }
 
 // An edit that did not count as one would wait for a turn, as if it were Hangar's own change.

@@ -21,7 +21,10 @@ type Keys struct {
 
 // Pins identify the keys, for the record.
 func (k Keys) Pins() *lifecycle.KeyPins {
-	pins := &lifecycle.KeyPins{CA: k.CA.Pin(), Storage: k.StorageID}
+	pins := &lifecycle.KeyPins{CA: k.CA.Pin(), Storage: k.StorageID, Unfinished: k.Unfinished}
+	if k.HasRotatedTokenKey() {
+		pins.TokenKey = k.TokenKeyID()
+	}
 	if k.Talos != nil {
 		pins.Talos = k.Talos.Record()
 	}

@@ -82,6 +82,7 @@ func summarize(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Pods {
 		RollingOut:     counts.ObservedGeneration < deployment.Generation || counts.UpdatedReplicas < counts.Replicas,
 		OverrideStores: deployment.Annotations[workload.OverridesAnnotation],
 		Stores:         workload.StoresOf(deployment.Spec.Template.ObjectMeta),
+		Files:          workload.FilesOf(deployment),
 		Versions:       startedVersions(pods),
 		Trouble:        troubleOf(deployment, pods),
 	}

@@ -41,6 +41,7 @@ func propose(p *plane.Plane, in workload.Inputs, current *appsv1.Deployment, pod
 	change.hasFinishedTurn = change.running.HasTurn && hasEnded && pods.Wanted > 0
 	if hasEnded || in.Replicas == 0 {
 		change.running.HasTurn = false
+		change.running.IsForMounted = false
 	}
 	if exists := current.UID != ""; exists {
 		change.action = rollout.Decide(rollout.Facts{Running: change.running, Wanted: change.next, Pods: pods, Progress: progress, SpecReplicas: in.Replicas, Now: now})
@@ -59,9 +60,11 @@ func (p proposal) held() (*appsv1.Deployment, error) {
 func (p proposal) made() (*appsv1.Deployment, error) {
 	takesTurn := p.action == rollout.NeedsTurn
 	// The user's own change takes the control plane out of the queue: its failure must not halt the others.
-	keepsTurn := p.running.HasTurn && p.action != rollout.Asked
+	hasOtherMounted := p.running.HasOtherMounted(p.next)
+	keepsTurn := p.running.HasTurn && p.action != rollout.Asked && !hasOtherMounted
 	note := p.next
 	note.HasTurn = takesTurn || keepsTurn
+	note.IsForMounted = takesTurn && hasOtherMounted || keepsTurn && p.running.IsForMounted
 	deployment := p.wanted.DeepCopy()
 	return deployment, note.WriteTo(deployment)
 }
@@ -90,7 +93,8 @@ func (e *Engine) askQueue(key types.NamespacedName, change proposal, stores []st
 
 // followTurn tells the queue how a Deployment that holds a turn is doing. It returns a stall if the rollout has failed.
 func (e *Engine) followTurn(key types.NamespacedName, deployment *appsv1.Deployment, pods plane.Pods, now time.Time) plane.Verdict {
-	if note, _ := rollout.NoteOf(deployment); !note.HasTurn {
+	note, _ := rollout.NoteOf(deployment)
+	if !note.HasTurn {
 		return plane.Verdict{}
 	}
 	outcome := rollout.ProgressOf(deployment, pods).Outcome(pods, now)
@@ -98,6 +102,9 @@ func (e *Engine) followTurn(key types.NamespacedName, deployment *appsv1.Deploym
 	switch {
 	case pods.Wanted == 0:
 		e.Rollouts.Leave(key) // no pod has tried the template
+	case hasFailed && note.IsForMounted:
+		e.Rollouts.Leave(key)
+		return plane.Stall(v1alpha2.ReasonRolloutFailed, "The pods were to be replaced since a Secret or a ConfigMap of theirs had changed, and the new ones fail. %s", outcome.Failure.Message)
 	case outcome.HasEnded:
 		e.Rollouts.Finished(key, rollout.Images(deployment.Spec.Template.Spec))
 	default:

@@ -48,6 +48,7 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 		Exposure:           in.Exposure,
 		CA:                 in.Keys.CA.Bundle(),
 		FormerTalosTokenID: record.Talos.TokenID,
+		TokenKey:           record.TokenKey,
 		Quota:              in.Quota,
 		IsUpgrading:        record.Served && !runsSpecsVersion,
 	}

@@ -54,6 +54,8 @@ type claim struct {
 	// Login is the name that the pods log in by. FormerLogin still works too, until the pods that have it have been replaced.
 	Login       string `json:"login,omitempty"`
 	FormerLogin string `json:"formerLogin,omitempty"`
+	// EncryptedWith names the key that all Secrets were last shown to be under.
+	EncryptedWith string `json:"encryptedWith,omitempty"`
 	// Standing is that of an SQL tenant.
 	Standing quota.Standing `json:"standing,omitzero"`
 }
@@ -84,12 +86,15 @@ type request struct {
 // claim is what the store holds once the request is met. It keeps of the present claim what outlasts a request.
 func (r request) claim(have claim, home types.UID) claim {
 	isFormerOwners := have.Owner != "" && have.Owner != r.Owner && have.KeptFor == KeptFor{}
+	if hasGoneBack := have.Floor != 0; hasGoneBack { // an SQL tenant's data can do so without its claim
+		have.EncryptedWith = ""
+	}
 	return claim{
 		Format: claimFormat, Holder: holderOf(r.Tenant), Owner: r.Owner, Name: r.Name, User: r.User,
 		Stage: granted, Fenced: r.fence != "", Purpose: r.Purpose, Home: home,
 		IsInherited: !r.HasServed && (have.IsInherited || isFormerOwners),
 		Floor:       have.Floor, IsPartial: have.IsPartial, Restored: have.Restored,
-		Reached: have.Reached, Filled: have.Filled, Standing: have.Standing,
+		Reached: have.Reached, Filled: have.Filled, Standing: have.Standing, EncryptedWith: have.EncryptedWith,
 		Login: r.login, FormerLogin: r.formerLogin(have),
 	}
 }

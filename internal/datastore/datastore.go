@@ -76,6 +76,10 @@ type Claims interface {
 	Restores(ctx context.Context, tenant Tenant) (Restores, error)
 	// NoteRestored adds another digest for the backup that the data has come from.
 	NoteRestored(ctx context.Context, tenant Tenant, digest string) error
+	// EncryptedWith is the name of the key that all of the tenant's Secrets were last shown to be under. It goes back in time with the data.
+	EncryptedWith(ctx context.Context, tenant Tenant) (keyName string, err error)
+	// NoteEncryptedWith replaces it.
+	NoteEncryptedWith(ctx context.Context, tenant Tenant, keyName string) error
 	// Drop erases the place that the tenant no longer uses, or that its transfer had begun to fill.
 	Drop(ctx context.Context, place Place) error
 	// Release erases the data and the login of every claim that the owner holds, but for those that it has only inherited.
@@ -135,6 +139,8 @@ type Tenant struct {
 	Schema, User string
 	// Key proves that the place is this tenant's. It stays the same through a move or a restore.
 	Key []byte
+	// LoginKey gives the tenant another login with each value. It is empty for the first.
+	LoginKey []byte
 
 	// Owner is the control plane object that presents the key now, and Name tells people which one that is.
 	Owner types.UID

@@ -99,7 +99,7 @@ func (l *Ledger) eraseIf(ctx context.Context, schema string, isDue func(claim) b
 			if err := l.revoke(ctx, held.FormerLogin); err != nil {
 				return err
 			}
-			if err := l.backend.Erase(ctx, schema, held.login()); err != nil {
+			if err := l.backend.Erase(ctx, schema, held.User, held.login()); err != nil {
 				return fmt.Errorf("erasing schema %s: %w", schema, err)
 			}
 			return nil

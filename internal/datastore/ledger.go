@@ -46,7 +46,7 @@ type Backend interface {
 	// Pass succeeds once the revision that a fenced login sees is past the floor. It raises one that is the tenant's own, and keeps the data.
 	Pass(ctx context.Context, login Login, floor int64) error
 	// Erase removes the login, then the data, then the claim.
-	Erase(ctx context.Context, schema, login string) error
+	Erase(ctx context.Context, schema, user, login string) error
 }
 
 // Owners tells a Ledger which control planes exist in this management cluster.
@@ -104,6 +104,7 @@ func (l *Ledger) Refill(ctx context.Context, login Login, restore string, work f
 	err := l.with(ctx, login.Schema, func(ctx context.Context, entry Entry, held claim) error {
 		floor = held.Floor
 		held.IsPartial = true
+		held.EncryptedWith = ""
 		_, err := l.write(ctx, entry, held)
 		return err
 	})

@@ -13,12 +13,33 @@ import (
 // A certificate logs in by its common name, at every store that trusts its CA, and it outlives its claim.
 // So an etcd's login follows from the tenant's key: no one can get a certificate for another's, now or ahead of time.
 
-// DerivedLogin is the tenant's user, a dot, and 100 bits that follow from its key. No name that a user may choose has a dot.
+// DerivedLogin is the tenant's user, a dot, and 100 bits that follow from its keys. No name that a user may choose has a dot.
 func (t Tenant) DerivedLogin() string {
-	const longestUser = 43 // a common name has at most 64 characters
+	const longestName = 64 // that of a common name
+	return t.userWithEnding("etcd login", longestName, 20)
+}
+
+// SQLLogin is the tenant's user until its login is rotated. Each later one is another user, since old and new pods must both get in for a while.
+// Its ending is shorter than a DerivedLogin's, so that its certificate opens no etcd.
+func (t Tenant) SQLLogin() string {
+	const longestName = 32 // in MySQL
+	if len(t.LoginKey) == 0 {
+		return t.User
+	}
+	return t.userWithEnding("SQL user", longestName, 12)
+}
+
+func (t Tenant) userWithEnding(purpose string, longestName, endingLength int) string {
+	ending := "." + strings.ToLower(base32.StdEncoding.EncodeToString(t.Derive(purpose))[:endingLength])
+	return t.User[:min(len(t.User), longestName-len(ending))] + ending
+}
+
+// Derive gives a secret for that purpose. It follows from the tenant's keys, so it is the same after a move.
+func (t Tenant) Derive(purpose string) []byte {
 	mac := hmac.New(sha256.New, t.Key)
-	mac.Write([]byte("etcd login"))
-	return t.User[:min(len(t.User), longestUser)] + "." + strings.ToLower(base32.StdEncoding.EncodeToString(mac.Sum(nil))[:20])
+	mac.Write([]byte(purpose))
+	mac.Write(t.LoginKey)
+	return mac.Sum(nil)
 }
 
 // login is the name of the one that has been granted. In format 1, that is the user's.

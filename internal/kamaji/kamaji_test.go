@@ -161,6 +161,14 @@ func TestKamajisSchemaKeepsEverythingThatIsWritten(t *testing.T) {
 func TestWhatKamajiCannotServeIsRefusedByName(t *testing.T) {
 	engine := &kamaji.Engine{Hosting: &hosting.Clusters{}}
 	for spec, field := range map[string]string{
+		`authentication: {jwt: [{}]}`: "spec.authentication.jwt",
+		`audit: {}`:                   "spec.audit",
+		`podSecurity: {}`:             "spec.podSecurity",
+		`serviceAccounts: {issuer: "https://a.example"}`:                   "spec.serviceAccounts.issuer",
+		`keyRotation: {graceSeconds: 0}`:                                   "spec.keyRotation.graceSeconds",
+		`deletionPolicy: Retain`:                                           "spec.deletionPolicy",
+		`rollout: {after: "2030-01-01T00:00:00Z"}`:                         "spec.rollout.after",
+		`networkPolicy: {extraEgress: [{}]}`:                               "spec.networkPolicy.extraEgress",
 		`deployment: {priorityClassName: a}`:                               "spec.deployment.priorityClassName",
 		`deployment: {podSecurityContext: {}}`:                             "spec.deployment.podSecurityContext",
 		`addons: {coreDNS: {tolerations: [{key: a}]}}`:                     "spec.addons.coreDNS.tolerations",
@@ -171,4 +179,7 @@ func TestWhatKamajiCannotServeIsRefusedByName(t *testing.T) {
 	} {
 		NewWithT(t).Expect(engine.Check(planetest.Valid(t, spec, ""), plane.Record{})).To(ConsistOf(HaveField("Field", field)))
 	}
+	rotating := planetest.Valid(t, "", "")
+	rotating.RotateKeys = "1"
+	NewWithT(t).Expect(engine.Check(rotating, plane.Record{})).To(ConsistOf(HaveField("Field", ContainSubstring(v1alpha2.RotateKeysAnnotation))))
 }

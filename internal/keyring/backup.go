@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +25,7 @@ const (
 	talosPart = "talos"
 )
 
-// Export gives what a backup needs to rebuild the cluster, which is all but the storage identity.
+// Export gives what a backup needs to rebuild the cluster, which is all but the storage identity and the login.
 func (k Keyring) Export(ctx context.Context, id plane.Identity, record plane.Record, live LiveKeys) (map[string]pki.Files, error) {
 	ca, err := k.mustGetLive(ctx, id, id.CASecret())
 	if err != nil {
@@ -36,7 +37,7 @@ func (k Keyring) Export(ctx context.Context, id plane.Identity, record plane.Rec
 		return nil, err
 	}
 	parts := map[string]pki.Files{caPart: ca.Data, keysPart: maps.Clone(live.secret.Data)}
-	for _, entry := range []string{storageIDEntry, claimKeyEntry, placementEntry, retainedEntry} {
+	for _, entry := range []string{storageIDEntry, claimKeyEntry, loginKeyEntry, placementEntry, retainedEntry} {
 		delete(parts[keysPart], entry)
 	}
 	if record.Talos.CA != "" {
@@ -49,19 +50,25 @@ func (k Keyring) Export(ctx context.Context, id plane.Identity, record plane.Rec
 	return parts, checkRecord(id, record, keys)
 }
 
-// Opens says whether the keys are those of the cluster that a backup was taken of. The CA may have been rotated since.
-func (keys Keys) Opens(parts map[string]pki.Files) bool {
-	return keys.Decrypts(parts) && bytes.Equal(parts[keysPart].Pair(tokenKeyEntry).Cert, keys.TokenKey.Cert)
+// EncryptionKeysIn are those that a backup's Secrets can be under.
+func EncryptionKeysIn(parts map[string]pki.Files) [][]byte {
+	return slices.Concat(splitKeys(parts[keysPart][encryptionEntry]), splitKeys(parts[keysPart][retiredEncryptionEntry]))
 }
 
-// Decrypts says whether the keys can read a backup's Secrets.
-func (keys Keys) Decrypts(parts map[string]pki.Files) bool {
-	for key := range slices.Chunk(parts[keysPart][encryptionEntry], secretKeySize) {
-		if !slices.ContainsFunc(keys.Encryption, func(have []byte) bool { return bytes.Equal(have, key) }) {
-			return false
-		}
-	}
-	return true
+func tokenKeysIn(parts map[string]pki.Files) []string {
+	return slices.Concat(pki.TokenKeyIDs(parts[keysPart].Pair(tokenKeyEntry).Cert), strings.Fields(string(parts[keysPart][retiredTokensEntry])))
+}
+
+// Opens says whether the keys are those of the cluster that a backup was taken of, whatever has been rotated between the two.
+func (keys Keys) Opens(parts map[string]pki.Files) bool {
+	return keys.SharesEncryption(parts) && slices.ContainsFunc(tokenKeysIn(parts), keys.knows)
+}
+
+// SharesEncryption says whether the keys and a backup have an encryption key in common, as those of a clone have too.
+func (keys Keys) SharesEncryption(parts map[string]pki.Files) bool {
+	return slices.ContainsFunc(EncryptionKeysIn(parts), func(theirs []byte) bool {
+		return slices.ContainsFunc(keys.AllEncryption(), func(ours []byte) bool { return bytes.Equal(ours, theirs) })
+	})
 }
 
 // Lacks says whether one of the Secrets that a backup could bring is absent.
@@ -79,27 +86,34 @@ func (k Keyring) Lacks(ctx context.Context, id plane.Identity, record plane.Reco
 	return false, nil
 }
 
-// ImportForReading makes new keys, unless they exist, and adds to them only what reads a backup's Secrets. Open then makes a new CA.
+// ImportForReading makes a clone's new keys, unless they exist. The backup's encryption keys are retired among them. Open then makes a new CA.
 func (k Keyring) ImportForReading(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files, now time.Time) error {
 	_, err := k.getOrCreate(ctx, p.Identity, p.KeysSecret(), clusterv1.ClusterSecretType, false, func() (pki.Files, error) {
 		files, err := k.generateKeys(ctx, p, record, now)
 		if err != nil {
 			return nil, err
 		}
-		files[encryptionEntry] = slices.Concat(files[encryptionEntry], parts[keysPart][encryptionEntry])
+		files[retiredEncryptionEntry] = slices.Concat(EncryptionKeysIn(parts)...)
 		return files, nil
 	})
 	return err
 }
 
 // Import makes those of a backup's Secrets that are absent. It changes none that exists.
-func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files) error {
+// isOwn is true if the backup names the record's cluster, in which case it may have an earlier CA.
+func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files, isOwn bool, now time.Time) error {
 	files, err := withIdentity(parts[keysPart], p, record)
 	if err != nil {
 		return err
 	}
-	if err := k.checkImport(ctx, p, record, parts, files); err != nil {
+	if err := k.checkImport(ctx, p, record, parts, files, isOwn); err != nil {
 		return err
+	}
+	if len(rotatedTokenKeys(record)) > 0 {
+		files, err = withoutRevoked(ctx, files, record, now)
+		if err != nil {
+			return err
+		}
 	}
 	// The keys come last, so that an import which is cut short is made again.
 	for _, secret := range []struct {
@@ -121,7 +135,31 @@ func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record
 	return nil
 }
 
-func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files, files pki.Files) error {
+// withoutRevoked gives a backup's keys as the record's last rotation has left them. If they are from before that, all are replaced.
+func withoutRevoked(ctx context.Context, files pki.Files, record plane.Record, now time.Time) (pki.Files, error) {
+	step := keyStep{
+		stage:           plane.DroppingOld,
+		keepsEncryption: record.Encryption == plane.OwnEncryption,
+		generate: func() (pki.Files, error) {
+			return keyMaking.run(ctx, func() (pki.Files, error) { return newKeyFiles(now) })
+		},
+	}
+	finished, err := step.applyTo(files)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := parseKeyFiles(finished)
+	if err != nil || keys.knowsAll(rotatedTokenKeys(record)) {
+		return finished, err
+	}
+	if err := step.addNext(finished); err != nil {
+		return nil, err
+	}
+	retireTokenKeys(finished, rotatedTokenKeys(record)) // they are lost
+	return step.applyTo(finished)
+}
+
+func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files, files pki.Files, isOwn bool) error {
 	ca, caErr := pki.ParseAuthority(parts[caPart].Pair("tls"))
 	if _, err := parseKeyFiles(files); err != nil || caErr != nil {
 		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's keys are damaged.")
@@ -137,8 +175,12 @@ func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, record plane.R
 	if own != nil {
 		trusted = own.Pin()
 	}
-	if trusted != "" && trusted != ca.Pin() {
+	hasOtherCA := trusted != "" && trusted != ca.Pin()
+	if hasOtherCA && !isOwn {
 		return refuse(p.CASecret())
+	}
+	if hasOtherCA && own == nil {
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "Secret %s is missing, and the backup has a CA that has since been replaced. Put that Secret back, or restore a later backup.", p.CASecret())
 	}
 	keySecret, err := kube.GetLive[corev1.Secret](ctx, k.Host, p.Key(p.KeysSecret()))
 	if err != nil {

@@ -4,10 +4,13 @@ package keyring
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -23,7 +26,7 @@ type Keyring struct {
 	ManagerNamespace string
 }
 
-// Open returns the control plane's keys, with the CA at the stage of rotation that the record has.
+// Open returns the control plane's keys, at the stages of rotation that the record has.
 func (k Keyring) Open(ctx context.Context, p *plane.Plane, record plane.Record, now time.Time) (Keys, error) {
 	bundle, err := k.OpenTalos(ctx, p, record, now)
 	if err != nil {
@@ -45,27 +48,72 @@ func (k Keyring) Open(ctx context.Context, p *plane.Plane, record plane.Record, 
 	if err != nil {
 		return Keys{}, err
 	}
+	keySecret, err = k.rotateKeys(ctx, p, record, keySecret, now)
+	if err != nil {
+		return Keys{}, err
+	}
 	keys, err := parseKeys(keySecret)
 	if err != nil {
 		return Keys{}, err
 	}
-	caSecret, err = k.rotate(ctx, p.Identity, record, caSecret, now)
+	caSecret, err = k.rotateCA(ctx, p.Identity, record, caSecret, now)
 	if err != nil {
 		return Keys{}, err
 	}
-	keys.CA, err = parseCA(caSecret)
+	keys.Authorities, err = parseAuthorities(caSecret, record)
 	if err != nil {
 		return Keys{}, err
-	}
-	keys.Signer = keys.CA.Signer()
-	if next, err := pki.ParseAuthority(pki.Files(caSecret.Data).Pair(nextPair)); err == nil {
-		keys.Next = next.Pin()
-		if record.Rotation.Stage == plane.ReplacingWorkers {
-			keys.Signer = next.Signer()
-		}
 	}
 	keys.Talos = bundle
 	return keys, checkRecord(p.Identity, record, keys)
+}
+
+// ReadAuthorities reads the CA of a control plane that has served, past the cache. It changes nothing.
+func (k Keyring) ReadAuthorities(ctx context.Context, id plane.Identity, record plane.Record) (Authorities, error) {
+	secret, err := k.mustGetLive(ctx, id, id.CASecret())
+	if err != nil {
+		return Authorities{}, err
+	}
+	authorities, err := parseAuthorities(secret, record)
+	if err != nil {
+		return Authorities{}, err
+	}
+	return authorities, checkCA(id, record, authorities.CA)
+}
+
+func parseAuthorities(secret *corev1.Secret, record plane.Record) (Authorities, error) {
+	ca, err := parseCA(secret)
+	if err != nil {
+		return Authorities{}, err
+	}
+	authorities := Authorities{CA: ca, ClientSigner: ca}
+	if next, err := pki.ParseAuthority(pki.Files(secret.Data).Pair(nextPair)); err == nil {
+		authorities.NextCA = next.Pin()
+		if record.Rotation.Stage == plane.ReplacingWorkers {
+			authorities.ClientSigner = next
+		}
+	}
+	return authorities, nil
+}
+
+// update gives a Secret the content that follows from its present one. Before a write, it reads the Secret past the cache, and decides again.
+func (k Keyring) update(ctx context.Context, id plane.Identity, secret *corev1.Secret, follow func(*corev1.Secret) (pki.Files, error)) (*corev1.Secret, error) {
+	files, err := follow(secret)
+	if err != nil || maps.EqualFunc(files, secret.Data, slices.Equal) {
+		return secret, err
+	}
+	secret, err = k.mustGetLive(ctx, id, secret.Name)
+	if err != nil {
+		return nil, err
+	}
+	files, err = follow(secret)
+	if err != nil || maps.EqualFunc(files, secret.Data, slices.Equal) {
+		return secret, err
+	}
+	changed := secret.DeepCopy()
+	changed.Data = files
+	log.FromContext(ctx).Info("Bringing a Secret to a stage of its rotation", "secret", secret.Name)
+	return changed, kube.WriteError(k.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(secret, client.MergeFromWithOptimisticLock{})), changed)
 }
 
 // generateKeys makes the content of a new keys' Secret.
@@ -106,11 +154,22 @@ func parseCA(secret *corev1.Secret) (pki.Authority, error) {
 
 // checkRecord refuses keys that are not the ones which the control plane served with.
 func checkRecord(id plane.Identity, record plane.Record, keys Keys) error {
-	if pin := record.CA; pin != "" && pin != keys.CA.Pin() && record.Rotation.Next != keys.CA.Pin() {
-		return plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s holds another CA than the one that workers trust (%s). Put that one back.", id.CASecret(), pin)
+	if err := checkCA(id, record, keys.CA); err != nil {
+		return err
 	}
 	if storage := record.Storage; storage != "" && storage != keys.StorageID {
 		return plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s holds the keys to other data than this cluster's (%s). Put the right one back.", id.KeysSecret(), storage)
+	}
+	if !keys.knowsAll(rotatedTokenKeys(record)) {
+		return plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s is from before the keys were rotated, so it may not read the data, and would let in whoever has the old keys. "+
+			"Put the later one back. If that is lost, delete this one, and set spec.restore.", id.KeysSecret())
+	}
+	return nil
+}
+
+func checkCA(id plane.Identity, record plane.Record, ca pki.Authority) error {
+	if pin := record.CA; pin != "" && pin != ca.Pin() && record.Rotation.Next != ca.Pin() {
+		return plane.Stall(v1alpha2.ReasonKeysChanged, "Secret %s holds another CA than the one that workers trust (%s). Put that one back.", id.CASecret(), pin)
 	}
 	return nil
 }

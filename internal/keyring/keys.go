@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hangar-capi/hangar/internal/atrest"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos"
@@ -30,10 +31,21 @@ const (
 	// retainedEntry is only in a retained copy, and in what a user has made from one. It holds the data's network, as JSON.
 	retainedEntry = "retained"
 
-	// format is the one that is written. Format 1 lacks retainedEntry and parts of the placement, and is read as it is.
+	// The rest are there only once the keys have been rotated.
+
+	// stageEntry is the stage that a rotation has brought the Secret to, until that has dropped the old keys.
+	stageEntry = "rotation-stage"
+	// nextPrefix starts the entries with the new keys, until those take the old ones' place.
+	nextPrefix = "next-"
+	// retiredEncryptionEntry has the keys that the pods no longer get, and retiredTokensEntry the ids of such token keys, one to a line.
+	retiredEncryptionEntry = "retired-encryption-keys"
+	retiredTokensEntry     = "retired-service-accounts"
+	loginKeyEntry          = "login-key"
+
+	// format is the one that is written. Format 1 lacks retainedEntry, the entries after it and parts of the placement, and is read as it is.
 	format = "2"
 
-	secretKeySize   = 32
+	secretKeySize   = atrest.KeySize
 	storageIDLength = 12
 )
 
@@ -42,17 +54,31 @@ var storageIDPattern = regexp.MustCompile(fmt.Sprintf(`^[a-z2-7]{%d}$`, storageI
 // IsStorageID says whether a text has the form of a storage id. One from the record may have been edited.
 func IsStorageID(text string) bool { return storageIDPattern.MatchString(text) }
 
+// Authorities are what the CA's Secret holds.
+type Authorities struct {
+	CA pki.Authority
+	// ClientSigner signs for kubelets and people. It is the CA, except in one stage of a rotation, when it is the one to come.
+	ClientSigner pki.Authority
+	// NextCA is the pin of a CA to come.
+	NextCA string
+}
+
 // Keys are what a control plane cannot be rebuilt without.
 type Keys struct {
-	CA pki.Authority
-	// Signer signs kubelets' requests. It is the CA, except in one stage of a rotation. Next is the pin of a CA to come.
-	Signer     pki.Pair
-	Next       string
+	Authorities
 	FrontProxy pki.Authority
-	// TokenKey signs service account tokens.
+	// TokenKey signs service account tokens. Its public half is followed by the other keys that are accepted.
 	TokenKey pki.Pair
 	// Encryption keys protect Secrets at rest. The first one writes, and all of them read.
 	Encryption [][]byte
+	// RetiredEncryption are the keys that have been replaced. The manager alone has them, for data that comes back from an earlier time.
+	RetiredEncryption [][]byte
+	// RetiredTokenKeys are the ids of those that are no longer accepted.
+	RetiredTokenKeys []string
+	// Unfinished is the rotation that the keys are in the middle of. It is empty if there is none.
+	Unfinished plane.Rotation
+	// LoginKey goes into the login at the store. It is empty until that has been rotated.
+	LoginKey []byte
 	// StorageID names the tenant's data, and ClaimKey proves that it is this tenant's.
 	StorageID string
 	ClaimKey  []byte
@@ -103,11 +129,15 @@ func parseKeyFiles(files pki.Files) (Keys, error) {
 		return Keys{}, fmt.Errorf("its entry %s is not 1 or %s, the formats that this Hangar reads", formatEntry, format)
 	}
 	keys := Keys{
-		TokenKey:     files.Pair(tokenKeyEntry),
-		Encryption:   slices.Collect(slices.Chunk(bytes.Clone(files[encryptionEntry]), secretKeySize)),
-		StorageID:    string(files[storageIDEntry]),
-		ClaimKey:     files[claimKeyEntry],
-		WereRetained: len(files[retainedEntry]) > 0,
+		TokenKey:          files.Pair(tokenKeyEntry),
+		Encryption:        splitKeys(files[encryptionEntry]),
+		RetiredEncryption: splitKeys(files[retiredEncryptionEntry]),
+		RetiredTokenKeys:  strings.Fields(string(files[retiredTokensEntry])),
+		Unfinished:        unfinishedIn(files),
+		LoginKey:          files[loginKeyEntry],
+		StorageID:         string(files[storageIDEntry]),
+		ClaimKey:          files[claimKeyEntry],
+		WereRetained:      len(files[retainedEntry]) > 0,
 	}
 	if keys.WereRetained && json.Unmarshal(files[retainedEntry], &keys.RetainedNetwork) != nil {
 		return Keys{}, fmt.Errorf("its entry %s is damaged", retainedEntry)
@@ -119,12 +149,14 @@ func parseKeyFiles(files pki.Files) (Keys, error) {
 	}
 	var damaged string
 	switch {
-	case !bytes.Contains(keys.TokenKey.Cert, []byte("PUBLIC KEY")):
+	case len(pki.TokenKeyIDs(keys.TokenKey.Cert)) == 0 || !bytes.Contains(keys.TokenKey.Cert, []byte("PUBLIC KEY")):
 		damaged = tokenKeyEntry + ".crt"
 	case !bytes.Contains(keys.TokenKey.Key, []byte("PRIVATE KEY")):
 		damaged = tokenKeyEntry + ".key"
 	case len(keys.Encryption) == 0 || len(files[encryptionEntry])%secretKeySize != 0:
 		damaged = encryptionEntry
+	case len(files[retiredEncryptionEntry])%secretKeySize != 0:
+		damaged = retiredEncryptionEntry
 	case !storageIDPattern.MatchString(keys.StorageID):
 		damaged = storageIDEntry
 	case len(keys.ClaimKey) != secretKeySize:
@@ -135,6 +167,22 @@ func parseKeyFiles(files pki.Files) (Keys, error) {
 		return keys, nil
 	}
 	return Keys{}, errors.New("its entry " + damaged + " is missing or damaged")
+}
+
+// splitKeys cuts an entry into its encryption keys. It leaves out a last one that is not whole.
+func splitKeys(entry []byte) [][]byte {
+	whole := entry[:len(entry)-len(entry)%secretKeySize]
+	return slices.Collect(slices.Chunk(bytes.Clone(whole), secretKeySize))
+}
+
+// TokenKeyID is the id of the key that signs tokens.
+func (keys Keys) TokenKeyID() string { return firstTokenKeyID(keys.TokenKey.Cert) }
+
+func firstTokenKeyID(bundle []byte) string { return cmp.Or(pki.TokenKeyIDs(bundle)...) }
+
+// AllEncryption are the keys that a stored value can be under.
+func (keys Keys) AllEncryption() [][]byte {
+	return slices.Concat(keys.Encryption, keys.RetiredEncryption)
 }
 
 func randomKey() []byte {

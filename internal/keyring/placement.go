@@ -20,6 +20,7 @@ func (keys Keys) Tenant(id plane.Identity) datastore.Tenant {
 		Schema:       keys.Placement.Schema,
 		User:         keys.Placement.User,
 		Key:          keys.ClaimKey,
+		LoginKey:     keys.LoginKey,
 		Owner:        id.UID,
 		Name:         id.Self().String(),
 		TakeOverFrom: id.TakeOverFrom,
@@ -29,7 +30,7 @@ func (keys Keys) Tenant(id plane.Identity) datastore.Tenant {
 // LiveKeys are the keys' Secret as the API server has it. Only their placement may be acted on:
 // a stale one could bring back a source that has been left.
 type LiveKeys struct {
-	// Keys lack the CA and the Talos bundle.
+	// Keys lack the Authorities and the Talos bundle.
 	Keys
 	secret *corev1.Secret
 }

@@ -20,6 +20,7 @@ var keptAnnotations = []string{
 	v1alpha2.KubeconfigKeyAnnotation,
 	v1alpha2.RotateCertificatesAnnotation,
 	v1alpha2.RotateCAAnnotation,
+	v1alpha2.RotateKeysAnnotation,
 	v1alpha2.RetryAnnotation,
 	v1alpha2.AcceptLowerRevisionAnnotation,
 	v1alpha2.TakeOverDataAnnotation,

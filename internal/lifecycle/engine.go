@@ -17,8 +17,8 @@ type EngineFacts struct {
 	ID plane.Identity
 	// Asked is spec.engine, which may be empty. Default is the manager's.
 	Asked, Default v1alpha2.Engine
-	// RotateCA is the value of that annotation.
-	RotateCA string
+	// RotateCA and RotateKeys are the values of those annotations.
+	RotateCA, RotateKeys string
 
 	// IsClusterInitialized is true if the Cluster says that workers may exist. WasInitialized is true if the control plane's status does.
 	IsClusterInitialized, WasInitialized bool
@@ -50,8 +50,9 @@ func ChooseEngine(f EngineFacts) (plane.Record, error) {
 		record.Engine = cmp.Or(f.Asked, f.Default)
 	case f.HasKeys:
 		record.Engine = v1alpha2.EngineBuiltin
-		// Nothing tells whether this value was acted on. To rotate again unasked would cost every worker.
+		// Nothing tells whether these values were acted on. To rotate again unasked would cost every worker, or every token.
 		record.Rotation = plane.Rotation{Value: f.RotateCA}
+		record.KeyRotation = plane.Rotation{Value: f.RotateKeys}
 	default:
 		return record, plane.Stall(v1alpha2.ReasonServedElsewhere,
 			"The Cluster is initialized, but has neither a TenantControlPlane nor the Secret %s, so Hangar starts nothing. Restore whichever it had.", f.ID.KeysSecret())

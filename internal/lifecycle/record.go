@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -17,7 +18,9 @@ import (
 func BeforePass(record plane.Record, spec *plane.Plane) plane.Record {
 	record = record.Advertising(spec.Spec.Network.AdvertiseAddress)
 	record.Rotation = record.Rotation.Asked(spec.RotateCA, record.Served)
+	record.KeyRotation = record.KeyRotation.Asked(spec.RotateKeys, record.Served)
 	if record.Engine == v1alpha2.EngineBuiltin {
+		record.Issuers = IssuersOf(record, spec)
 		record.Stores = spec.DataStores(record) // a deletion finds a claim only in a recorded store
 		record.Network = NetworkOf(spec)
 	}
@@ -52,18 +55,27 @@ type Findings struct {
 	StoreWithData string
 	// Restored is the digest of the backup in spec.restore, once that has been restored.
 	Restored string
-	// Rotation is what the present stage of a CA rotation waits for.
-	Rotation plane.RotationFacts
+	// RolledOut is the spec that every pod has, together with the record's issuers and the keys. It is nil unless that is known.
+	RolledOut *plane.Plane
+	// Rotation and KeyRotation are what the present stages of the two rotations wait for.
+	Rotation, KeyRotation plane.RotationFacts
 }
 
 // KeyPins identify a cluster's keys, and hold no secret.
 type KeyPins struct {
 	CA, Storage string
 	Talos       plane.TalosRecord
+	// TokenKey is the id of the one that signs, if a rotation has made it.
+	TokenKey string
+	// Unfinished is the rotation that the keys are in the middle of, if any.
+	Unfinished plane.Rotation
 }
 
-// AfterPass gives the record with a pass's findings, and the verdict on the CA's rotation. That is Unknown if none was ever asked for.
-func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record, plane.Verdict) {
+// Rotations are the verdicts on the two. Each is Unknown if none was ever asked for.
+type Rotations struct{ CA, Keys plane.Verdict }
+
+// AfterPass gives the record with a pass's findings, and the verdicts on its rotations.
+func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record, Rotations) {
 	if found.IsAvailable && !record.Served {
 		record.Served = true
 		record.SecondsToReady = max(1, int64(found.Age.Seconds()))
@@ -80,12 +92,18 @@ func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record
 		record.Chosen = cmp.Or(found.StoreWithData, record.Chosen)
 	}
 	record.Restored = cmp.Or(found.Restored, record.Restored)
-
-	var rotation plane.Verdict
-	if record.Rotation.Value != "" {
-		record.Rotation, rotation = record.Rotation.Advance(found.Rotation, now)
+	if found.RolledOut != nil {
+		record.Issuers = signingWithWanted(record.Issuers, found.RolledOut)
 	}
-	return record, rotation
+
+	var rotations Rotations
+	if record.Rotation.WasAsked() {
+		record.Rotation, rotations.CA = record.Rotation.Advance(plane.CAStages, found.Rotation, now)
+	}
+	if record.KeyRotation.WasAsked() {
+		record.KeyRotation, rotations.Keys = record.KeyRotation.Advance(plane.KeyStages, found.KeyRotation, now)
+	}
+	return record, rotations
 }
 
 // pinned adds what must not change by accident once workers may exist: the keys, the storage, and the newest version that has run.
@@ -94,6 +112,14 @@ func pinned(record plane.Record, found Findings) plane.Record {
 		record.CA = keys.CA
 		record.Storage = keys.Storage
 		record.Talos = keys.Talos
+		if found.RolledOut != nil {
+			record.TokenKey = keys.TokenKey
+		}
+		// Keys from a backup, or whose record was lost, would otherwise trust the old ones for good.
+		if record.KeyRotation.Stage == "" {
+			record.KeyRotation.Stage = keys.Unfinished.Stage
+			record.KeyRotation.Next = keys.Unfinished.Next
+		}
 	}
 	if found.Pods != nil {
 		versions := slices.AppendSeq([]string{record.Ran}, maps.Keys(found.Pods.Versions))
@@ -103,13 +129,14 @@ func pinned(record plane.Record, found Findings) plane.Record {
 	return record
 }
 
-// MachinesNotAfter names, in order, the Machines that were made by that time.
-func MachinesNotAfter(machines []clusterv1.Machine, moment time.Time) (names []string) {
+// WorkersNotAfter names, in order, the Machines that were made by that time, and those of the old Nodes that are not theirs.
+func WorkersNotAfter(machines []clusterv1.Machine, oldNodes []string, moment time.Time) []string {
+	names := sets.New(oldNodes...)
 	for _, machine := range machines {
-		if !machine.CreationTimestamp.After(moment) {
-			names = append(names, machine.Name)
+		if !machine.CreationTimestamp.After(moment) || names.Has(machine.Status.NodeRef.Name) {
+			names.Delete(machine.Status.NodeRef.Name)
+			names.Insert(machine.Name)
 		}
 	}
-	slices.Sort(names)
-	return names
+	return sets.List(names)
 }

@@ -25,7 +25,9 @@ type Leaf struct {
 }
 
 // Issue makes a new key and certificate.
-func (l Leaf) Issue(now time.Time) (Pair, error) {
+func (l Leaf) Issue(now time.Time) (Pair, error) { return sign(l.template(now), &l.Issuer) }
+
+func (l Leaf) template(now time.Time) *x509.Certificate {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: l.User, Organization: l.Groups},
 		NotBefore:             now.Add(-clockSkew),
@@ -41,7 +43,7 @@ func (l Leaf) Issue(now time.Time) (Pair, error) {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	return sign(template, &l.Issuer)
+	return template
 }
 
 func (l Leaf) usages() []x509.ExtKeyUsage {
@@ -99,6 +101,12 @@ func (f Files) Pair(name string) Pair { return Pair{Cert: f[name+".crt"], Key: f
 
 // SetPair stores a pair under that name.
 func (f Files) SetPair(name string, pair Pair) { f[name+".crt"], f[name+".key"] = pair.Cert, pair.Key }
+
+// DeletePair removes the pair of that name.
+func (f Files) DeletePair(name string) {
+	delete(f, name+".crt")
+	delete(f, name+".key")
+}
 
 // Renew returns a pair for each leaf, and keeps each of the current ones that still fits.
 // When one is due, all are renewed, so that their holder restarts once and is left with none that is about to expire.

@@ -47,6 +47,14 @@ const AgentsGate corev1.PodConditionType = "hangar.cluster.x-k8s.io/agents-conne
 // KubeletClient is the user as which the API server calls kubelets.
 const KubeletClient = "kube-apiserver-kubelet-client"
 
+// SuperAdmin is the user as which Hangar calls a tenant.
+const SuperAdmin = "kubernetes-super-admin"
+
+// NamePrefix starts the name of each user and group that Hangar has brought to a tenant, and kubeadm does not have.
+const NamePrefix = "hangar:"
+
+const defaultGraceSeconds = 24 * 60 * 60
+
 var kubeconfigKeys = []string{"admin.conf", "super-admin.conf", "admin.svc", "super-admin.svc"}
 
 // A Plane is the resolved spec: what the user asks of one control plane, with its defaults. Nothing changes it after Resolve.
@@ -66,8 +74,10 @@ type Plane struct {
 
 	// KubeconfigKey is the user's choice of the kubeconfig that Cluster API gets, if any.
 	KubeconfigKey string
-	// RotateCertificates, RotateCA and Retry are the values of the annotations that act once for each new value.
-	RotateCertificates, RotateCA, Retry string
+	// RotateCertificates, RotateCA, RotateKeys and Retry are the values of the annotations that act once for each new value.
+	RotateCertificates, RotateCA, RotateKeys, Retry string
+	// TokenGrace is how long a token key that has been replaced is still accepted.
+	TokenGrace time.Duration
 	// AcceptLowerRevision names the DataStore that the user has accepted although its revision is too low.
 	AcceptLowerRevision string
 	// IsMovedByDrain is true if DataStore is the one that a drain moves the data to.
@@ -81,6 +91,8 @@ type Plane struct {
 
 	// Spec has its defaults filled in. What the fields above hold is to be taken from them.
 	Spec v1alpha2.Settings
+	// Written is the whole spec as the user has it.
+	Written v1alpha2.KamajiControlPlaneSpec
 
 	mirror Mirror
 }
@@ -94,12 +106,15 @@ func Resolve(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirro
 		KubeconfigKey:       kcp.Annotations[v1alpha2.KubeconfigKeyAnnotation],
 		RotateCertificates:  kcp.Annotations[v1alpha2.RotateCertificatesAnnotation],
 		RotateCA:            kcp.Annotations[v1alpha2.RotateCAAnnotation],
+		RotateKeys:          kcp.Annotations[v1alpha2.RotateKeysAnnotation],
+		TokenGrace:          time.Duration(ptr.Deref(kcp.Spec.KeyRotation.GraceSeconds, defaultGraceSeconds)) * time.Second,
 		Retry:               kcp.Annotations[v1alpha2.RetryAnnotation],
 		AcceptLowerRevision: kcp.Annotations[v1alpha2.AcceptLowerRevisionAnnotation],
 		Restore:             kcp.Spec.Restore,
 		RolloutAfter:        orZero(kcp.Spec.Rollout.After).Time,
 		Passed:              v1alpha2.Metadata{Labels: kcp.Labels, Annotations: annotationsForKamaji(kcp.Annotations)},
 		Spec:                withDefaults(kcp.Spec.Settings),
+		Written:             kcp.Spec,
 		mirror:              mirror,
 	}
 	path := field.NewPath("spec")
@@ -192,6 +207,9 @@ func (p *Plane) WaitsForAgents() bool {
 	tunnel := p.Spec.Addons.Konnectivity
 	return tunnel != nil && ptr.Deref(tunnel.Server.WaitForAgents, true) && p.Hosting == nil
 }
+
+// DefaultIssuer is that of the service accounts' tokens, unless the user names another.
+func (p *Plane) DefaultIssuer() string { return "https://kubernetes.default.svc." + p.Network.Domain }
 
 // Source names the part of the spec that decides the endpoint. A published endpoint moves only when this changes.
 func (p *Plane) Source() string {

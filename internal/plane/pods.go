@@ -23,6 +23,8 @@ type Pods struct {
 	OverrideStores string
 	// Stores are the addresses that the current template, or a pod of any, dials for its data.
 	Stores []Endpoint
+	// Files are the entries of the pods' Secret that the current template names.
+	Files []string
 	// Versions counts the API servers that have started, by version.
 	Versions map[string]int32
 	// ReadySince is when the longest-serving of the ready pods became ready.

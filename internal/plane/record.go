@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// recordFormat is the one that is written. Format 1 lacks Network, Encryption, Reached and Chosen, and is read as it is.
+	// recordFormat is the one that is written. Format 1 lacks Network, Encryption, Reached, Chosen, Issuers, TokenKey and KeyRotation, and is read as it is.
 	recordFormat = 2
 	// maxFormerEndpoints bounds the annotation and the certificate.
 	maxFormerEndpoints = 8
@@ -81,9 +81,15 @@ type Record struct {
 	Network Network `json:"network,omitzero"`
 	// Encryption is that of the Deployment. It is empty until one has been seen.
 	Encryption Encryption `json:"encryption,omitempty"`
+	// Issuers are those of the service accounts' tokens, of which the first signs. It is empty while the default is the only one.
+	Issuers []string `json:"issuers,omitempty"`
+	// TokenKey is the id of the key that every pod signs tokens with. It is empty until that has been rotated.
+	TokenKey string `json:"tokenKey,omitempty"`
 
-	Rotation Rotation   `json:"rotation,omitzero"`
-	Gate     GateRecord `json:"gate,omitzero"`
+	// Rotation is that of the CA, and KeyRotation that of the other keys.
+	Rotation    Rotation   `json:"rotation,omitzero"`
+	KeyRotation Rotation   `json:"keyRotation,omitzero"`
+	Gate        GateRecord `json:"gate,omitzero"`
 }
 
 // A TalosRecord holds the pin of the OS CA, and the public half of the workers' token.

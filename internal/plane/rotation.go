@@ -1,42 +1,63 @@
 package plane
 
 import (
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
 
-// A RotationStage is one step of replacing a cluster's CA. Each is safe only once the one before it has reached everyone.
+// A RotationStage is one step of replacing a cluster's CA, or its other keys. Each is safe only once the one before it has reached everyone.
 type RotationStage string
 
-// The stages, in order.
+// The stages.
 const (
-	// TrustingBoth adds the new CA to everything that verifies.
+	// TrustingBoth adds the new keys to everything that verifies or reads.
 	TrustingBoth RotationStage = "TrustingBoth"
-	// ReplacingWorkers signs kubelets with the new CA. kubeadm writes a worker's CA once, so workers must be replaced.
+	// ReplacingWorkers signs clients with the new CA. kubeadm writes a worker's CAs once, so workers must be replaced.
 	ReplacingWorkers RotationStage = "ReplacingWorkers"
-	// Reissuing moves the control plane's own certificates to the new CA.
+	// Reissuing has the control plane itself sign, write and log in with the new keys.
 	Reissuing RotationStage = "Reissuing"
-	// DroppingOld stops trusting the old CA.
+	// Rewriting encrypts each stored Secret with the new key.
+	Rewriting RotationStage = "Rewriting"
+	// GracePeriod gives the holders of tokens time to get new ones.
+	GracePeriod RotationStage = "GracePeriod"
+	// DroppingOld stops trusting the old keys.
 	DroppingOld RotationStage = "DroppingOld"
+	// ReplacingWorkersAgain ends the trust of the kubelets that joined while there were two CAs.
+	ReplacingWorkersAgain RotationStage = "ReplacingWorkersAgain"
 )
 
-// A Rotation is the state of the latest replacement of the CA.
+// The stages of the two rotations, in order.
+var (
+	CAStages  = []RotationStage{TrustingBoth, ReplacingWorkers, Reissuing, DroppingOld, ReplacingWorkersAgain}
+	KeyStages = []RotationStage{TrustingBoth, Reissuing, Rewriting, GracePeriod, DroppingOld}
+)
+
+// ReplacesWorkers says whether the stage waits for every worker to be newer than itself.
+func (s RotationStage) ReplacesWorkers() bool {
+	return s == ReplacingWorkers || s == ReplacingWorkersAgain
+}
+
+// A Rotation is the state of the latest replacement of the CA, or of the other keys.
 type Rotation struct {
 	// Value is that of the annotation which asked for it.
 	Value string `json:"value,omitempty"`
 	// Stage is empty once it is over.
 	Stage RotationStage `json:"stage,omitempty"`
-	// Next is the pin of the new CA, from the end of the first stage.
+	// Next is the pin of the new CA, or the id of the new token key, from the end of the first stage.
 	Next string `json:"next,omitempty"`
-	// Signing is when every pod had begun to sign with the new CA.
-	Signing time.Time `json:"signing,omitzero"`
+	// Since is when every pod had the stage, for one that waits for workers. For the grace period, it is when the old key had signed its last token.
+	Since time.Time `json:"signing,omitzero"`
 }
 
-// Asked takes up a new value of the annotation, unless a rotation is under way. A CA that has not served is new already.
+// WasAsked says whether there is a rotation, or has been one.
+func (r Rotation) WasAsked() bool { return r.Value != "" || r.Stage != "" }
+
+// Asked takes up a new value of the annotation, unless a rotation is under way. Keys that have not served are new already.
 func (r Rotation) Asked(value string, served bool) Rotation {
-	// A later stage without a new CA has replaced nothing, and could never end. Stored records may hold one.
+	// A later stage without new keys has replaced nothing, and could never end. Stored records may hold one.
 	if r.Stage != TrustingBoth && r.Next == "" {
 		r = Rotation{Value: r.Value}
 	}
@@ -54,38 +75,73 @@ func (r Rotation) Asked(value string, served bool) Rotation {
 type RotationFacts struct {
 	// IsRolledOut is true once every pod, and the tenant's own objects, have the present stage.
 	IsRolledOut bool
-	// Next is the pin of the new CA.
+	// Next is as in Rotation.
 	Next string
-	// OldMachines were made before Signing.
-	OldMachines []string
-	// Tunnel is why the API server cannot reach a kubelet, if it cannot.
-	Tunnel error
+	// OldWorkers are the Machines and Nodes that were made before Since.
+	OldWorkers []string
+	// Grace is how long the old token key is accepted.
+	Grace time.Duration
+	// Obstacle is the earliest other work of the stage that is not done, if there is any.
+	Obstacle Verdict
 }
 
-// Advance gives the next state, and says what is awaited. The verdict is Done when no rotation is under way.
-func (r Rotation) Advance(facts RotationFacts, now time.Time) (Rotation, Verdict) {
-	reason := v1alpha2.Reason(r.Stage)
-	switch {
-	case r.Stage == "":
-		return r, Succeed(v1alpha2.ReasonNotRotating, "")
-	case !facts.IsRolledOut:
-		return r, Wait(reason, "Waiting for every pod of the control plane to have this stage.")
-	case r.Stage == TrustingBoth && facts.Next == "":
-		return r, Wait(reason, "Waiting for the new CA to be made.")
-	case r.Stage == TrustingBoth:
-		r.Stage, r.Next = ReplacingWorkers, facts.Next
-	case r.Stage == ReplacingWorkers && r.Signing.IsZero():
-		r.Signing = now.UTC().Round(0)
-	case r.Stage == ReplacingWorkers && len(facts.OldMachines) > 0:
-		return r, Retry(reason, "Replace the workers, since they trust only the old CA. These Machines are left: %s.", strings.Join(facts.OldMachines, ", "))
-	case facts.Tunnel != nil:
-		return r, Retry(reason, "Waiting for the API server to reach a kubelet again. %v", facts.Tunnel)
-	case r.Stage == ReplacingWorkers:
-		r.Stage = Reissuing
-	case r.Stage == Reissuing:
-		r.Stage = DroppingOld
-	default:
-		return Rotation{Value: r.Value}.Advance(facts, now)
+// GraceEnd is when the grace period is over. It is zero in any other stage.
+func (r Rotation) GraceEnd(grace time.Duration) time.Time {
+	if r.Stage != GracePeriod {
+		return time.Time{}
 	}
-	return r, Wait(v1alpha2.Reason(r.Stage), "This stage is starting.")
+	return r.Since.Add(grace)
+}
+
+// Advance gives the next state of a rotation with those stages, and says what is awaited. The verdict is Done when none is under way.
+func (r Rotation) Advance(stages []RotationStage, facts RotationFacts, now time.Time) (Rotation, Verdict) {
+	if r.Stage == "" {
+		return r, Succeed(v1alpha2.ReasonNotRotating, "")
+	}
+	keepsTime := r.Stage.ReplacesWorkers() || r.Stage == Rewriting
+	if facts.IsRolledOut && keepsTime && r.Since.IsZero() {
+		r.Since = now.UTC().Round(0)
+		return r, r.starting()
+	}
+	if awaited := r.awaited(facts, now); awaited.IsUnmet() {
+		return r, awaited
+	}
+
+	following := slices.Index(stages, r.Stage) + 1
+	if following == len(stages) {
+		return Rotation{Value: r.Value}, Succeed(v1alpha2.ReasonNotRotating, "")
+	}
+	next := Rotation{Value: r.Value, Stage: stages[following], Next: r.Next}
+	if r.Stage == TrustingBoth {
+		next.Next = facts.Next
+	}
+	if next.Stage == GracePeriod {
+		next.Since = r.Since
+	}
+	return next, next.starting()
+}
+
+func (r Rotation) starting() Verdict {
+	return Wait(v1alpha2.Reason(r.Stage), "This stage is starting.")
+}
+
+// awaited says what keeps the stage from ending. Its state is Unknown if nothing does.
+func (r Rotation) awaited(facts RotationFacts, now time.Time) Verdict {
+	reason, oldWorkers := v1alpha2.Reason(r.Stage), strings.Join(facts.OldWorkers, ", ")
+	switch {
+	case !facts.IsRolledOut:
+		return Wait(reason, "Waiting for every pod of the control plane to have this stage, and to answer.")
+	case r.Stage == TrustingBoth && facts.Next == "":
+		return Wait(reason, "Waiting for the new keys to be made.")
+	case r.Stage == ReplacingWorkers && oldWorkers != "":
+		return Retry(reason, "Fetch your kubeconfigs again, and replace the workers, since they trust only the old CA. These are left: %s.", oldWorkers)
+	case r.Stage == ReplacingWorkersAgain && oldWorkers != "":
+		return Retry(reason, "Replace the workers once more, since their kubelets still let in whoever has a certificate of the old CA. These are left: %s.", oldWorkers)
+	case facts.Obstacle.IsUnmet():
+		return Retry(reason, "%s", facts.Obstacle.Message)
+	case now.Before(r.GraceEnd(facts.Grace)):
+		return Wait(reason, "Tokens of the old key are accepted until %s. To end that sooner, lower spec.keyRotation.graceSeconds.", r.GraceEnd(facts.Grace).Format(time.RFC3339))
+	default:
+		return Verdict{}
+	}
 }

@@ -61,6 +61,12 @@ func (s Standing) LooksLike(other Standing) bool {
 	return s.Used == other.Used && s.Quota == other.Quota && s.Limit == other.Limit
 }
 
+// RoomToRewrite is how much a tenant may rewrite at once, and stay within its quota. It is zero if there is no bound.
+func (s Standing) RoomToRewrite() int64 {
+	mostUsed := s.Used + s.Used/8 // see isOff
+	return max((s.Quota-mostUsed)/2, s.Quota/64, 0)
+}
+
 // Next is the standing of a tenant that has just been measured.
 func (s Standing) Next(use Usage, q Quota, now time.Time) Standing {
 	next := s.nextLimit(use, q, now)

@@ -51,6 +51,7 @@ func Decide(f Facts) Action {
 	isDown := f.Pods.Ready == 0
 	expiresSoon := !f.Running.Expiry.IsZero() && f.Running.Expiry.Sub(f.Now) < expiryMargin
 	needsNewInputs := f.Running.Inputs != f.Wanted.Inputs && (isDown || expiresSoon)
+	mayBeMended := f.Running.HasOtherMounted(f.Wanted) && isDown
 
 	switch {
 	case f.Running.Template == f.Wanted.Template:
@@ -59,7 +60,7 @@ func Decide(f Facts) Action {
 		return Asked
 	case f.SpecReplicas == 0:
 		return Asleep
-	case needsNewInputs:
+	case needsNewInputs || mayBeMended:
 		return Urgent
 	case f.Pods.Wanted == 0:
 		return Waking

@@ -30,7 +30,14 @@ type Note struct {
 	Expiry time.Time `json:"expiry,omitzero"`
 	// HasTurn is true from the start of a paced rollout until its last old pod has gone.
 	HasTurn bool `json:"hasTurn,omitempty"`
+	// Mounted is a digest of what the pods take from the user's own Secrets and ConfigMaps.
+	Mounted string `json:"mounted,omitempty"`
+	// IsForMounted is true if the turn was taken for a change to those. Its failure may be the user's doing, and so halts no other.
+	IsForMounted bool `json:"forMounted,omitempty"`
 }
+
+// HasOtherMounted says whether the user has changed a Secret or a ConfigMap since the note was written.
+func (n Note) HasOtherMounted(next Note) bool { return n.Mounted != "" && n.Mounted != next.Mounted }
 
 // NoteOf reads a Deployment's note. One that is absent or unreadable counts as none, which can only make a rollout wait.
 func NoteOf(deployment *appsv1.Deployment) (Note, bool) {

@@ -26,16 +26,24 @@ type Results struct {
 	Scale   scale.Replicas
 	Claim   plane.Verdict
 	Quota   Quota
-	Issue   Certificates
+	// AuditWebhook is the outcome of reading its Secret.
+	AuditWebhook plane.Verdict
+	Issue        Certificates
 	// Policy is the outcome of writing the NetworkPolicy.
 	Policy plane.Verdict
 	Deploy Workload
 	// Retire is the outcome of removing a login that has been replaced.
 	Retire plane.Verdict
+	// Rewrite is unmet while stored Secrets are being put under the present encryption key.
+	Rewrite plane.Verdict
 	// Retain is the outcome of keeping or removing the copies of the keys.
 	Retain plane.Verdict
 	Sync   Sync
 	Prove  Proof
+	// Trust is the outcome of ridding the tenant of replaced keys.
+	Trust plane.Verdict
+	// Reload is unmet while an API server has an earlier spec.authentication.
+	Reload plane.Verdict
 	// Rediscover is the outcome of pointing new API servers to the aggregated APIs. No condition shows it, since they find those within a minute.
 	Rediscover plane.Verdict
 	Record     Recorded
@@ -126,8 +134,10 @@ type Recorded struct {
 	Copy plane.Verdict
 	// Saved is the record as it is stored.
 	Saved plane.Record
-	// Rotation is that of the CA.
-	Rotation plane.Verdict
+	// Rotation is that of the CA, and KeyRotation that of the other keys.
+	Rotation, KeyRotation plane.Verdict
+	// RecheckAt is when a grace period ends. It is zero if none runs.
+	RecheckAt time.Time
 	// Gate is nil if there is none. It counts towards no other condition: a tool that waits for the control plane may be what installs its pods.
 	Gate *plane.Verdict
 }
@@ -161,17 +171,22 @@ func (r Results) Required() []plane.Verdict {
 	if r.Prove.IsEndpointRequired || r.Prove.HasLostEndpoint {
 		endpoint = r.Prove.Reachable
 	}
+	// In a rotation, the pods read every Secret meanwhile. Otherwise the data has gone back in time, and they may not.
+	var rewrite plane.Verdict
+	if r.Record.Saved.KeyRotation.Stage == "" {
+		rewrite = r.Rewrite
+	}
 	return []plane.Verdict{
-		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, r.Prove.APIServer, endpoint, r.Prove.Join,
+		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, rewrite, r.Prove.APIServer, endpoint, r.Prove.Join,
 		// The cluster can be available without the rest.
 		r.Storage.Verdict, r.Storage.Restore, r.Quota.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback,
-		r.Retire, r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
+		r.AuditWebhook, r.Trust, r.Reload, r.Retire, r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
 	}
 }
 
 // Optional are the verdicts that have a condition of their own, and may stay unmet for long in a sound cluster.
 func (r Results) Optional() []plane.Verdict {
-	return []plane.Verdict{r.Record.Rotation, r.Prove.Tunnel, r.Prove.Reachable, r.Sync.FromPods, r.Backups.Verdict}
+	return []plane.Verdict{r.Record.KeyRotation, r.Record.Rotation, r.Prove.Tunnel, r.Prove.Reachable, r.Sync.FromPods, r.Backups.Verdict}
 }
 
 // First returns the earliest of the verdicts that is in one of those states.

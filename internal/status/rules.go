@@ -25,6 +25,7 @@ var controlPlaneConditions = []struct {
 	{v1alpha2.WorkersCanJoinCondition, workersCanJoin},
 	{v1alpha2.WithinQuotaCondition, withinQuota},
 	{v1alpha2.RotatingCACondition, rotatingCA},
+	{v1alpha2.RotatingKeysCondition, rotatingKeys},
 	{v1alpha2.BackedUpCondition, backedUp},
 	{v1alpha2.RestoredCondition, restored},
 	{v1alpha2.RemediationGateOpenCondition, remediationGateOpen},
@@ -68,6 +69,14 @@ func withinQuota(_ spec, r Results) value {
 }
 
 func rotatingCA(_ spec, r Results) value { return trueUntilDone(r.Record.Rotation) }
+
+func rotatingKeys(_ spec, r Results) value {
+	verdict := r.Record.KeyRotation
+	if verdict.IsDone() && r.Record.Saved.Encryption == plane.OwnEncryption {
+		verdict.Message = "The keys in your own --encryption-provider-config are yours to rotate."
+	}
+	return trueUntilDone(verdict)
+}
 
 func backedUp(_ spec, r Results) value {
 	return trueIfDone(cmp.Or(r.Backups.Verdict, r.Resolve, notYet("")))

@@ -158,18 +158,13 @@ func (s step) copyFromBackup(ctx context.Context, from backup.Location, progress
 	if !exists {
 		return missing(from)
 	}
-	total, err := from.Count(ctx)
+	header, err := from.Header(ctx)
 	if err != nil {
 		return err
 	}
-	progress.Total.Store(total)
+	progress.Total.Store(header.Records)
 	return s.fillTarget(ctx, s.placement().Transfer.Floor, progress, func(visit func(datastore.Record) error) error {
-		return s.readVerified(ctx, from, func(record datastore.Record) error {
-			if s.placement().Transfer.HasNewKeys && trustsFormerKeys(record.Key) {
-				return nil
-			}
-			return visit(record)
-		})
+		return s.readVerified(ctx, from, s.withPresentKeys(header, visit))
 	})
 }
 

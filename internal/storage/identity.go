@@ -10,10 +10,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/archive"
+	"github.com/hangar-capi/hangar/internal/atrest"
+	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // This file decides which keys a restored cluster gets.
+
+const (
+	// trustedCAsKey is the ConfigMap from which aggregated API servers take their CAs. Kubernetes only ever adds to it, and makes it anew if it is missing.
+	trustedCAsKey = "configmaps/kube-system/extension-apiserver-authentication"
+	// bootstrapTokensPrefix has the tokens that would let the original's workers into a clone, or the other way round.
+	bootstrapTokensPrefix = "secrets/kube-system/bootstrap-token-"
+)
 
 // ImportKeys gives a control plane that lacks keys those of the backup in spec.restore. It must come before any key is made.
 func (r *Reconciler) ImportKeys(ctx context.Context, in Inputs) error {
@@ -41,7 +52,13 @@ func (r *Reconciler) ImportKeys(ctx context.Context, in Inputs) error {
 	if identity == v1alpha2.IdentityNew {
 		return r.Keyring.ImportForReading(ctx, spec, in.Record, verified.Secrets, r.Now())
 	}
-	return r.Keyring.Import(ctx, spec, in.Record, verified.Secrets)
+	return r.Keyring.Import(ctx, spec, in.Record, verified.Secrets, isOf(verified, in.Record), r.Now())
+}
+
+// isOf says whether the backup is of the record's cluster. A header of format 1 has no id, and a generated schema stands in.
+func isOf(verified VerifiedBackup, record plane.Record) bool {
+	hasSameID := verified.ClusterID == record.Storage || verified.Prefix == "/"+plane.GeneratedPrefix+record.Storage
+	return record.Storage != "" && hasSameID
 }
 
 // identityFor says whether a control plane without keys is the backup's cluster, or a clone with keys of its own. At another address, only the user knows.
@@ -84,15 +101,25 @@ func (s step) hasNewKeys(verified VerifiedBackup) (bool, error) {
 		return false, plane.Stall(v1alpha2.ReasonBackupRefused, "spec.restore.identity is New, and Secret %s holds the backup's keys already. Delete the Cluster, and create it again.", s.Spec.KeysSecret())
 	case hasSameKeys:
 		return false, nil
-	case wantsNew && s.keys.Decrypts(verified.Secrets):
+	case wantsNew && s.keys.SharesEncryption(verified.Secrets):
 		return true, nil
 	default:
 		return false, plane.Stall(v1alpha2.ReasonBackupRefused, "The backup is of another cluster, whose keys this one's workers do not trust. Restore it into a new control plane.")
 	}
 }
 
-// trustsFormerKeys says whether a stored object would let the original's credentials into a clone, or the other way round.
-// Kubernetes only ever adds CAs to the ConfigMap, and makes it anew if it is missing.
-func trustsFormerKeys(key string) bool {
-	return key == "configmaps/kube-system/extension-apiserver-authentication" || strings.HasPrefix(key, "secrets/kube-system/bootstrap-token-")
+// withPresentKeys turns a backup's records into ones that need and trust none of the keys that it was taken with.
+func (s step) withPresentKeys(header archive.Header, visit func(datastore.Record) error) func(datastore.Record) error {
+	isClone := s.placement().Transfer.HasNewKeys
+	rewriter := atrest.NewRewriter(keyring.EncryptionKeysIn(header.Secrets), s.keys.Encryption[0])
+	return func(record datastore.Record) error {
+		isOriginalsToken := isClone && strings.HasPrefix(record.Key, bootstrapTokensPrefix)
+		if record.Key == trustedCAsKey || isOriginalsToken {
+			return nil
+		}
+		if !header.OwnEncryption { // the user's file need not have the present key
+			record.Value, _ = rewriter.Rewrite(record.Value)
+		}
+		return visit(record)
+	}
 }

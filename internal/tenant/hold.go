@@ -29,12 +29,13 @@ func templateOf(object client.Object) *corev1.PodTemplateSpec {
 }
 
 // noteAsked puts askedAnnotation on each workload.
-func (c *Contents) noteAsked(p *plane.Plane, exposure plane.Exposure) error {
+func (c *Contents) noteAsked(p *plane.Plane, in Inputs) error {
 	settings, err := json.Marshal(struct {
 		Addons         v1alpha2.Addons
 		Version, Pods  string
 		Inside, Tunnel plane.Endpoint
-	}{p.Spec.Addons, p.Version.Text, p.Network.Pods.String(), exposure.Nodes, exposure.Tunnel})
+		TokenKey       string `json:",omitempty"`
+	}{p.Spec.Addons, p.Version.Text, p.Network.Pods.String(), in.Exposure.Nodes, in.Exposure.Tunnel, in.TokenKey})
 	if err != nil {
 		return fmt.Errorf("encoding the add-ons' settings: %w", err)
 	}

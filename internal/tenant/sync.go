@@ -41,6 +41,8 @@ type Inputs struct {
 	CA []byte
 	// TalosToken is empty unless Talos workers are served. FormerTalosTokenID is the id of the token that was last written.
 	TalosToken, FormerTalosTokenID string
+	// TokenKey is the record's.
+	TokenKey string
 	// IsUpgrading leaves out the add-ons and the workers' configuration. They follow an upgrade, and never lead it.
 	IsUpgrading bool
 	// Quota is unmet while the cluster is to take no new objects, and Unknown if that is not known.
@@ -62,6 +64,7 @@ func Render(p *plane.Plane, in Inputs) (Contents, error) {
 		contents.add(true, versioned)
 	}
 	contents.add(true, joinRights())
+	contents.add(true, accessRights())
 	if !in.IsUpgrading {
 		contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
 		contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
@@ -71,7 +74,8 @@ func Render(p *plane.Plane, in Inputs) (Contents, error) {
 		contents.add(in.Quota.IsUnmet(), quotaPolicy(in.Quota.Reason == v1alpha2.ReasonWritesRefused))
 	}
 	contents.addTalos(in.FormerTalosTokenID, in.TalosToken)
-	err = contents.noteAsked(p, in.Exposure)
+	contents.noteTokenKey(in.TokenKey)
+	err = contents.noteAsked(p, in)
 	return contents, err
 }
 

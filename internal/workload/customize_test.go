@@ -132,9 +132,9 @@ func TestSchedulersConfigurationFindsItsKubeconfigAtTheUsualPath(t *testing.T) {
 
 func TestAuthenticationFileIsFoundHoweverItIsMounted(t *testing.T) {
 	for mounted, want := range map[[2]string]workload.Entry{
-		{`mountPath: /etc/auth/`, `secret: {secretName: s}`}:                                                          {Secret: "s", Key: "config.yaml"},
-		{`mountPath: /etc/auth/config.yaml, subPath: k`, `configMap: {name: c}`}:                                      {ConfigMap: "c", Key: "k"},
-		{`mountPath: /etc`, `projected: {sources: [{secret: {name: s, items: [{key: k, path: auth/config.yaml}]}}]}`}: {Secret: "s", Key: "k"},
+		{`mountPath: /etc/auth/`, `secret: {secretName: s}`}:                                                          {Source: workload.Source{Secret: "s"}, Key: "config.yaml"},
+		{`mountPath: /etc/auth/config.yaml, subPath: k`, `configMap: {name: c}`}:                                      {Source: workload.Source{ConfigMap: "c"}, Key: "k"},
+		{`mountPath: /etc`, `projected: {sources: [{secret: {name: s, items: [{key: k, path: auth/config.yaml}]}}]}`}: {Source: workload.Source{Secret: "s"}, Key: "k"},
 	} {
 		p := planetest.Valid(t, `{apiServer: {extraArgs: [--authentication-config=/etc/auth/config.yaml], extraVolumeMounts: [{name: a, `+mounted[0]+`}]},
   deployment: {extraVolumes: [{name: a, `+mounted[1]+`}]}}`, "")

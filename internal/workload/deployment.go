@@ -32,6 +32,8 @@ const (
 	storesAnnotation = "hangar.cluster.x-k8s.io/stores"
 	// inputsAnnotation replaces the pods when a file that they read only once changes.
 	inputsAnnotation = "hangar.cluster.x-k8s.io/inputs"
+	// MountedAnnotation does the same for the user's own Secrets and ConfigMaps.
+	MountedAnnotation = "hangar.cluster.x-k8s.io/mounted"
 	// rolledAfterAnnotation is the last spec.rollout.after that replaced the pods.
 	rolledAfterAnnotation = "hangar.cluster.x-k8s.io/rolled-after"
 	// templateAnnotation is a digest of the pod template without the image of the sidecar, which is Hangar's own.
@@ -47,6 +49,12 @@ type Inputs struct {
 	Storage  datastore.Connection
 	// Placement is where the data is.
 	Placement plane.Placement
+	// Issuers are the record's.
+	Issuers []string
+	// AreKeysRotated is true if a rotation of the keys was ever asked for.
+	AreKeysRotated bool
+	// Mounted is a digest of what the pods take from the user's Secrets and ConfigMaps as they start. It is empty if they take nothing.
+	Mounted string
 	// OwnImage is the manager's image.
 	OwnImage string
 	// IsRolloutDue is true if spec.rollout.after has passed, and a pod is older than that.
@@ -85,6 +93,9 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 	deployment.Labels, deployment.Annotations = kube.Merge(wanted.AdditionalMetadata.Labels, deployment.Labels), wanted.AdditionalMetadata.Annotations
 	if stores := in.Placement.OverrideStores(); stores != "" {
 		deployment.Annotations = kube.Merge(deployment.Annotations, map[string]string{OverridesAnnotation: stores})
+	}
+	if in.Mounted != "" {
+		deployment.Spec.Template.Annotations[MountedAnnotation] = in.Mounted
 	}
 	// The annotation stays when the field is removed or put off, or that would replace the pods too.
 	rolledAfter := current.Spec.Template.Annotations[rolledAfterAnnotation]

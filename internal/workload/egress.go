@@ -24,7 +24,7 @@ const (
 
 // callbackFlags name servers that must answer before a worker can join, or while there is none.
 var callbackFlags = []string{
-	"authentication-token-webhook-config-file", "authorization-webhook-config-file", "authorization-config", "audit-webhook-config-file", "tracing-config-file",
+	"authentication-token-webhook-config-file", "authorization-webhook-config-file", "authorization-config", auditWebhookFlag, "tracing-config-file",
 }
 
 func egressFlags(p *plane.Plane) args.Flags {
@@ -40,7 +40,7 @@ func tunnelledCalls(p *plane.Plane) []string {
 	hasCallback := slices.ContainsFunc(callbackFlags, func(flag string) bool { return args.Value(p.Spec.APIServer.ExtraArgs, flag) != "" })
 	staysUp := func(container corev1.Container) bool { return container.RestartPolicy != nil }
 	hasSidecar := len(p.Spec.Deployment.ExtraContainers) > 0 || slices.ContainsFunc(p.Spec.Deployment.ExtraInitContainers, staysUp)
-	if hasCallback || hasSidecar {
+	if hasCallback || hasSidecar || HasAuditWebhook(p) {
 		return []string{toCluster}
 	}
 	return []string{toCluster, toURLs}

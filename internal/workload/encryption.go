@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/internal/args"
+	"github.com/hangar-capi/hangar/internal/atrest"
 	"github.com/hangar-capi/hangar/internal/datastore"
-	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -20,8 +20,6 @@ import (
 
 const (
 	encryptionFlag = "encryption-provider-config"
-	// encryptedPrefix starts each encrypted value. The provider and the key's name follow.
-	encryptedPrefix = "k8s:enc:"
 	// HangarsEncryptionEntry is where the pods' Secret has Hangar's configuration.
 	HangarsEncryptionEntry = encryptionFile
 )
@@ -46,9 +44,6 @@ func DeployedEncryption(deployment *appsv1.Deployment) (plane.Encryption, []Entr
 	return plane.HangarsEncryption, nil
 }
 
-// keyName is how a stored value names one of Hangar's keys. So it must not depend on the key's place in the list.
-func keyName(key []byte) string { return kube.Digest(key)[:8] }
-
 // parseEncryption gives no resources for a file that cannot be read.
 func parseEncryption(file []byte) []apiserverv1.ResourceConfiguration {
 	var config apiserverv1.EncryptionConfiguration
@@ -61,7 +56,7 @@ func parseEncryption(file []byte) []apiserverv1.ResourceConfiguration {
 // isKey says whether an entry of a secretbox provider is that key of Hangar's.
 func isKey(entry apiserverv1.Key, key []byte) bool {
 	secret, err := base64.StdEncoding.DecodeString(entry.Secret)
-	return err == nil && entry.Name == keyName(key) && bytes.Equal(secret, key)
+	return err == nil && entry.Name == atrest.KeyName(key) && bytes.Equal(secret, key)
 }
 
 // ReadsWith says whether a configuration reads the Secrets that any of those keys has encrypted.
@@ -94,10 +89,10 @@ func WritesForOthers(file []byte, keys [][]byte) bool {
 
 // IsReadable says whether Hangar's configuration reads a stored value: one in plain text, or a Secret under one of its keys.
 func IsReadable(record datastore.Record, keys [][]byte) bool {
-	if !bytes.HasPrefix(record.Value, []byte(encryptedPrefix)) {
+	if !bytes.HasPrefix(record.Value, []byte(atrest.EncryptedPrefix)) {
 		return true
 	}
-	return strings.HasPrefix(record.Key, "secrets/") && slices.ContainsFunc(keys, func(key []byte) bool {
-		return bytes.HasPrefix(record.Value, []byte(encryptedPrefix+"secretbox:v1:"+keyName(key)+":"))
+	return strings.HasPrefix(record.Key, atrest.SecretsPrefix) && slices.ContainsFunc(keys, func(key []byte) bool {
+		return bytes.HasPrefix(record.Value, atrest.Header(key))
 	})
 }

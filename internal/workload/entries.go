@@ -2,9 +2,11 @@ package workload
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -12,9 +14,8 @@ import (
 
 // An Entry is one key of a Secret or of a ConfigMap.
 type Entry struct {
-	// One of the two names is set.
-	Secret, ConfigMap string
-	Key               string
+	Source
+	Key string
 }
 
 // entriesOfFlag finds the entries that the file in one of the API server's extra flags may come from.
@@ -28,33 +29,57 @@ func entriesOf(file string, mounts []corev1.VolumeMount, volumes []corev1.Volume
 	if file == "" || !isMounted {
 		return nil
 	}
-	belowMount := strings.TrimPrefix(path.Clean(file), path.Clean(mount.MountPath))
-	inVolume := strings.TrimPrefix(path.Join(mount.SubPath, belowMount), "/")
-	add := func(entry Entry, items []corev1.KeyToPath) {
-		if len(items) == 0 {
-			items = []corev1.KeyToPath{{Key: inVolume, Path: inVolume}}
-		}
-		for _, item := range items {
-			if path.Clean(item.Path) == inVolume {
-				entry.Key = item.Key
-				candidates = append(candidates, entry)
-			}
-		}
-	}
-	switch volume := volumeNamed(volumes, mount.Name); {
-	case volume.Secret != nil:
-		add(Entry{Secret: volume.Secret.SecretName}, volume.Secret.Items)
-	case volume.ConfigMap != nil:
-		add(Entry{ConfigMap: volume.ConfigMap.Name}, volume.ConfigMap.Items)
-	case volume.Projected != nil:
-		for _, source := range volume.Projected.Sources {
-			if source.Secret != nil {
-				add(Entry{Secret: source.Secret.Name}, source.Secret.Items)
-			}
-			if source.ConfigMap != nil {
-				add(Entry{ConfigMap: source.ConfigMap.Name}, source.ConfigMap.Items)
-			}
+	for _, part := range partsOf(volumeNamed(volumes, mount.Name)) {
+		for _, item := range part.itemsAt(belowMount(file, mount)) {
+			candidates = append(candidates, Entry{Source: part.Source, Key: item.Key})
 		}
 	}
 	return candidates
+}
+
+// belowMount is a file's path in the volume that holds it.
+func belowMount(file string, mount corev1.VolumeMount) string {
+	below := strings.TrimPrefix(path.Clean(file), path.Clean(mount.MountPath))
+	return strings.TrimPrefix(path.Join(mount.SubPath, below), "/")
+}
+
+// A volumePart is one Secret or ConfigMap in a volume.
+type volumePart struct {
+	Source
+	// items place some of its keys. Without any, each key is a file of its name.
+	items      []corev1.KeyToPath
+	isOptional bool
+}
+
+func partsOf(volume corev1.Volume) (parts []volumePart) {
+	add := func(source Source, items []corev1.KeyToPath, optional *bool) {
+		parts = append(parts, volumePart{Source: source, items: items, isOptional: ptr.Deref(optional, false)})
+	}
+	if secret := volume.Secret; secret != nil {
+		add(Source{Secret: secret.SecretName}, secret.Items, secret.Optional)
+	}
+	if configMap := volume.ConfigMap; configMap != nil {
+		add(Source{ConfigMap: configMap.Name}, configMap.Items, configMap.Optional)
+	}
+	for _, projected := range ptr.Deref(volume.Projected, corev1.ProjectedVolumeSource{}).Sources {
+		if secret := projected.Secret; secret != nil {
+			add(Source{Secret: secret.Name}, secret.Items, secret.Optional)
+		}
+		if configMap := projected.ConfigMap; configMap != nil {
+			add(Source{ConfigMap: configMap.Name}, configMap.Items, configMap.Optional)
+		}
+	}
+	return parts
+}
+
+// itemsAt gives those that may lie at a path of the volume, or below it. For the empty path, it gives the items as they are.
+func (p volumePart) itemsAt(inVolume string) []corev1.KeyToPath {
+	switch {
+	case inVolume == "":
+		return p.items
+	case len(p.items) == 0:
+		return []corev1.KeyToPath{{Key: inVolume, Path: inVolume}}
+	default:
+		return slices.DeleteFunc(slices.Clone(p.items), func(item corev1.KeyToPath) bool { return !isWithin(item.Path, inVolume) })
+	}
 }

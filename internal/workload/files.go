@@ -9,10 +9,12 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/internal/args"
+	"github.com/hangar-capi/hangar/internal/atrest"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -41,10 +43,28 @@ const (
 	konnectivityConf      = "konnectivity-server.conf"
 )
 
+// largestFile bounds each one that the user's settings fill, since all share the MiB of one Secret.
+const largestFile = 128 << 10
+
+// FileInputs are the results of earlier steps that the files depend on.
+type FileInputs struct {
+	Exposure plane.Exposure
+	Keys     keyring.Keys
+	// AuditWebhook is its kubeconfig. It is nil if there is none that can be used.
+	AuditWebhook []byte
+	// Pods is nil if they could not be looked at.
+	Pods *plane.Pods
+}
+
+// mayBeMounted says whether a pod may still need a file that the spec no longer has.
+func (in FileInputs) mayBeMounted(name string) bool {
+	return in.Pods == nil || !in.Pods.HaveRolledOut() || slices.Contains(in.Pods.Files, name)
+}
+
 // fileSources are what the files are made from.
 type fileSources struct {
+	FileInputs
 	plane *plane.Plane
-	keys  keyring.Keys
 	// leaves are the certificates and keys that leafCertificates names.
 	leaves pki.Files
 }
@@ -54,7 +74,7 @@ type podFile struct {
 	name string
 	// when, if set, says which control planes have it. So a new entry replaces only the pods that use it.
 	when func(*plane.Plane) bool
-	// content makes the file. It is nil for a certificate or a key that leafCertificates names.
+	// content makes the file. It is nil for a certificate or a key that leafCertificates names. If it gives nothing, the file stays as it is.
 	content func(fileSources) ([]byte, error)
 	// volumes are the smaller ones that hold it too.
 	volumes []string
@@ -70,8 +90,8 @@ func (f podFile) isUsedBy(p *plane.Plane) bool { return f.when == nil || f.when(
 // The order goes into the pod template, so a change to it would replace the pods of every control plane.
 var podFiles = []podFile{
 	{name: caFile, content: fromKeys(func(k keyring.Keys) []byte { return k.CA.Bundle() }), volumes: []string{controllerManagerVolume, schedulerVolume}},
-	{name: signerFile, content: fromKeys(func(k keyring.Keys) []byte { return k.Signer.Cert })},
-	{name: caKeyFile, content: fromKeys(func(k keyring.Keys) []byte { return k.Signer.Key }), needsNoRestart: true},
+	{name: signerFile, content: fromKeys(func(k keyring.Keys) []byte { return k.ClientSigner.Signer().Cert })},
+	{name: caKeyFile, content: fromKeys(func(k keyring.Keys) []byte { return k.ClientSigner.Signer().Key }), needsNoRestart: true},
 	{name: frontProxyCAFile, content: fromKeys(func(k keyring.Keys) []byte { return k.FrontProxy.Bundle() })},
 	{name: tokenPublicFile, content: fromKeys(func(k keyring.Keys) []byte { return k.TokenKey.Cert })},
 	{name: tokenKeyFile, content: fromKeys(func(k keyring.Keys) []byte { return k.TokenKey.Key }), needsNoRestart: true},
@@ -89,6 +109,10 @@ var podFiles = []podFile{
 	{name: servingPair + ".crt", volumes: []string{konnectivityVolume}, needsNoRestart: true},
 	{name: servingPair + ".key", volumes: []string{konnectivityVolume}, needsNoRestart: true},
 	{name: egressFile, content: egressConfig, volumes: []string{egressVolume}, apiServerFlags: egressFlags, needsNoRestart: true},
+	{name: AuthenticationEntry, when: HasAuthentication, content: authenticationConfig, apiServerFlags: authenticationFlags, needsNoRestart: true},
+	{name: auditPolicyFile, when: hasAudit, content: auditPolicy, apiServerFlags: auditPolicyFlags},
+	{name: AuditWebhookEntry, when: HasAuditWebhook, content: auditWebhook, apiServerFlags: auditWebhookFlags},
+	{name: admissionFile, when: hasPodSecurity, content: admissionConfig, apiServerFlags: admissionFlags},
 }
 
 // podUsers are the programs that call the API server beside them, by their kubeconfigs.
@@ -99,23 +123,51 @@ var podUsers = map[string]string{
 }
 
 // Files renders the content of the Secret that the pods mount, and keeps each certificate in the current one that still fits.
-func Files(p *plane.Plane, exposure plane.Exposure, keys keyring.Keys, current pki.Files, now time.Time) (pki.Files, error) {
-	leaves, err := pki.Renew(current, leafCertificates(p, exposure, keys), now)
+func Files(p *plane.Plane, in FileInputs, current pki.Files, now time.Time) (pki.Files, error) {
+	leaves, err := pki.Renew(current, leafCertificates(p, in.Exposure, in.Keys), now)
 	if err != nil {
 		return nil, err
 	}
 	files := maps.Clone(leaves)
 	for _, file := range podFiles {
-		if file.content == nil || !file.isUsedBy(p) {
+		if file.content == nil {
 			continue
 		}
-		content, err := file.content(fileSources{plane: p, keys: keys, leaves: leaves})
+		if kept, exists := current[file.name]; exists && (file.isUsedBy(p) || in.mayBeMounted(file.name)) {
+			files[file.name] = kept
+		}
+		if !file.isUsedBy(p) {
+			continue
+		}
+		content, err := file.content(fileSources{FileInputs: in, plane: p, leaves: leaves})
 		if err != nil {
 			return nil, fmt.Errorf("rendering %s: %w", file.name, err)
 		}
-		files[file.name] = content
+		if content != nil {
+			files[file.name] = content
+		}
 	}
 	return files, nil
+}
+
+// checkSize refuses the settings at that path if they make too large a file.
+func checkSize(path *field.Path, content func(fileSources) ([]byte, error), p *plane.Plane) field.ErrorList {
+	file, err := content(fileSources{plane: p})
+	if err != nil {
+		return field.ErrorList{field.InternalError(path, err)}
+	}
+	if len(file) > largestFile {
+		return field.ErrorList{field.TooLong(path, field.OmitValueType{}, largestFile)}
+	}
+	return nil
+}
+
+// below moves the problems that Kubernetes has found in a file to where the spec has its content.
+func below(path *field.Path, problems field.ErrorList) field.ErrorList {
+	for _, problem := range problems {
+		problem.Field = path.String() + "." + problem.Field
+	}
+	return problems
 }
 
 // leafCertificates are the pods' own certificates, by the name that their .crt and .key files start with.
@@ -187,14 +239,14 @@ func restartDigest(p *plane.Plane, in Inputs) string {
 }
 
 func fromKeys(pick func(keyring.Keys) []byte) func(fileSources) ([]byte, error) {
-	return func(sources fileSources) ([]byte, error) { return pick(sources.keys), nil }
+	return func(sources fileSources) ([]byte, error) { return pick(sources.Keys), nil }
 }
 
 // localKubeconfig leads one of the podUsers to the API server in its own pod.
 func localKubeconfig(name string) func(fileSources) ([]byte, error) {
 	return func(sources fileSources) ([]byte, error) {
 		local := plane.Endpoint{Host: "127.0.0.1", Port: plane.APIServerPort}
-		credential := pki.Credential{CA: sources.keys.CA.Bundle(), Client: sources.leaves.Pair(name)}
+		credential := pki.Credential{CA: sources.Keys.CA.Bundle(), Client: sources.leaves.Pair(name)}
 		return credential.Kubeconfig(sources.plane.Cluster, podUsers[name], local.URL())
 	}
 }
@@ -210,8 +262,8 @@ func servingHosts(p *plane.Plane, exposure plane.Exposure) []string {
 // encryptionConfig has Secrets encrypted at rest. It uses secretbox, which does not bind a value to its key in etcd, so the data can be moved.
 func encryptionConfig(sources fileSources) ([]byte, error) {
 	box := &apiserverv1.SecretboxConfiguration{}
-	for _, key := range sources.keys.Encryption {
-		box.Keys = append(box.Keys, apiserverv1.Key{Name: keyName(key), Secret: base64.StdEncoding.EncodeToString(key)})
+	for _, key := range sources.Keys.Encryption {
+		box.Keys = append(box.Keys, apiserverv1.Key{Name: atrest.KeyName(key), Secret: base64.StdEncoding.EncodeToString(key)})
 	}
 	return yaml.Marshal(apiserverv1.EncryptionConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: "apiserver.config.k8s.io/v1", Kind: "EncryptionConfiguration"},

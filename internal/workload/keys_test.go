@@ -61,11 +61,17 @@ deployment: {extraContainers: [{name: signer, volumeMounts: [{name: etc-kubernet
 	g.Expect(secretsOf(pod, "signer")).To(ConsistOf("demo-cp-hangar-pki"))
 }
 
+func fileInputs(t *testing.T) workload.FileInputs {
+	ca, err := pki.NewAuthority("ca", time.Now())
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+	return workload.FileInputs{Exposure: inputs.Exposure, Keys: keyring.Keys{Authorities: keyring.Authorities{CA: ca, ClientSigner: ca}, FrontProxy: ca}}
+}
+
 func TestWebhooksTakeTheTunnelUnlessTheUserHasServersOfTheirOwn(t *testing.T) {
 	g := NewWithT(t)
-	ca, err := pki.NewAuthority("ca", time.Now())
-	g.Expect(err).NotTo(HaveOccurred())
 	for spec, want := range map[string]bool{
+		`audit: {}`: true,
+		`audit: {webhook: {kubeconfigSecretName: sink}}`: false,
 		``: true,
 		`deployment: {extraInitContainers: [{name: once}]}`:                            true,
 		`deployment: {extraInitContainers: [{name: sidecar, restartPolicy: Always}]}`:  false,
@@ -74,7 +80,7 @@ func TestWebhooksTakeTheTunnelUnlessTheUserHasServersOfTheirOwn(t *testing.T) {
 		`apiServer: {extraArgs: [--authentication-token-webhook-config-file, /etc/a]}`: false,
 	} {
 		p := planetest.Valid(t, "addons: {konnectivity: {}}\n"+spec, "")
-		files, err := workload.Files(p, inputs.Exposure, keyring.Keys{CA: ca, FrontProxy: ca}, nil, time.Now())
+		files, err := workload.Files(p, fileInputs(t), nil, time.Now())
 		g.Expect(err).NotTo(HaveOccurred())
 		g.Expect(strings.Contains(string(files["egress-selector-configuration.yaml"]), "name: controlplane")).To(Equal(want), spec)
 	}

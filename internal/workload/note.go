@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -39,6 +40,14 @@ type asked struct {
 	Authorities        string `json:"authorities"`
 	RotateCertificates string `json:"rotateCertificates"`
 	RolledAfter        string `json:"rolledAfter"`
+
+	HasAuthentication bool                  `json:"hasAuthentication,omitempty"`
+	Audit             *v1alpha2.Audit       `json:"audit,omitempty"`
+	PodSecurity       *v1alpha2.PodSecurity `json:"podSecurity,omitempty"`
+	// Issuers leave out those that the user's flags give.
+	Issuers []string `json:"issuers,omitempty"`
+	// Keys change with each stage of their rotation.
+	Keys string `json:"keys,omitempty"`
 }
 
 func askedOf(p *plane.Plane, in Inputs, wanted *appsv1.Deployment) asked {
@@ -56,6 +65,15 @@ func askedOf(p *plane.Plane, in Inputs, wanted *appsv1.Deployment) asked {
 		Authorities:          kube.Digest(in.Files[caFile], in.Files[signerFile]),
 		RotateCertificates:   p.RotateCertificates,
 		RolledAfter:          wanted.Spec.Template.Annotations[rolledAfterAnnotation],
+		HasAuthentication:    HasAuthentication(p),
+		Audit:                spec.Audit,
+		PodSecurity:          spec.PodSecurity,
+	}
+	if args.Value(spec.APIServer.ExtraArgs, issuerFlag) == "" {
+		settings.Issuers = in.Issuers
+	}
+	if in.AreKeysRotated {
+		settings.Keys = kube.Digest(in.Files[frontProxyCAFile], in.Files[tokenPublicFile])
 	}
 	// These do not reach the pods.
 	settings.Deployment.Strategy = nil
@@ -78,7 +96,7 @@ func Notes(p *plane.Plane, in Inputs, current, wanted *appsv1.Deployment) (runni
 	if err := errors.Join(settingsErr, templateErr); err != nil {
 		return running, next, fmt.Errorf("encoding the pods' settings: %w", err)
 	}
-	next = rollout.Note{Asked: kube.Digest(settings), Template: kube.Digest(template), Inputs: inputsOf(wanted, in), Expiry: startupExpiry(in)}
+	next = rollout.Note{Asked: kube.Digest(settings), Template: kube.Digest(template), Inputs: inputsOf(wanted, in), Mounted: in.Mounted, Expiry: startupExpiry(in)}
 	running, hasNote := rollout.NoteOf(current)
 	if !hasNote {
 		running = presumedNote(p, in, current, next)

@@ -22,31 +22,23 @@ const (
 	schedulerPort         = 10259
 )
 
-// Check refuses the extra arguments and mounts that would break the control plane or its isolation.
+var apiServerArgsPath = field.NewPath("spec", "apiServer", "extraArgs")
+
+// Check refuses the settings, extra arguments and mounts that would break the control plane or its isolation.
 func Check(p *plane.Plane) (problems field.ErrorList) {
 	spec := field.NewPath("spec")
-	problems = append(problems, apiServerFlags(p, Inputs{}).Check(p.Spec.APIServer.ExtraArgs, spec.Child("apiServer", "extraArgs"))...)
+	problems = append(problems, apiServerFlags(p, Inputs{}).Check(p.Spec.APIServer.ExtraArgs, apiServerArgsPath)...)
 	problems = append(problems, controllerManagerFlags(p).Check(p.Spec.ControllerManager.ExtraArgs, spec.Child("controllerManager", "extraArgs"))...)
 	problems = append(problems, schedulerFlags().Check(p.Spec.Scheduler.ExtraArgs, spec.Child("scheduler", "extraArgs"))...)
 	problems = append(problems, kineFlags(p, datastore.Connection{}).Check(p.Spec.Kine.ExtraArgs, spec.Child("kine", "extraArgs"))...)
 	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
 		problems = append(problems, konnectivityFlags(p).Check(tunnel.Server.ExtraArgs, spec.Child("addons", "konnectivity", "server", "extraArgs"))...)
 	}
-	return slices.Concat(problems, checkOutputs(p), checkNestedFiles(p))
-}
-
-// keySetURL is where a token's verifier is sent for the keys: under the issuer that signs, which is the first.
-func keySetURL(extra []string, defaultIssuer string) string {
-	issuer := args.First(extra, "service-account-issuer")
-	if !strings.HasPrefix(issuer, "https://") { // the API server then serves no discovery document
-		issuer = defaultIssuer
-	}
-	return args.Literal(strings.TrimSuffix(issuer, "/")) + "/openid/v1/jwks"
+	return slices.Concat(problems, checkOutputs(p), checkNestedFiles(p), checkAudit(p), checkPodSecurity(p), checkIssuer(p))
 }
 
 func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {
-	issuer := "https://kubernetes.default.svc." + p.Network.Domain
-	flags := args.Flags{
+	serving := args.Flags{
 		args.Default(encryptionFlag, pkiFile(encryptionFile)),
 
 		args.Fixed("secure-port", strconv.Itoa(plane.APIServerPort)),
@@ -64,9 +56,8 @@ func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {
 		args.Only("anonymous-auth", "true"), // joining workers and the probes are anonymous
 		args.Default("authorization-mode", "Node,RBAC", "authorization-config"),
 		args.Default("allow-privileged", "true"),
-
-		args.Default("service-account-issuer", issuer),
-		args.Default("service-account-jwks-uri", keySetURL(p.Spec.APIServer.ExtraArgs, issuer)),
+	}
+	others := args.Flags{
 		args.Also("service-account-key-file", pkiFile(tokenPublicFile)),
 		args.Fixed("service-account-signing-key-file", pkiFile(tokenKeyFile)),
 		args.Only("service-account-signing-endpoint"), // Kubernetes refuses it beside a key file
@@ -88,7 +79,7 @@ func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {
 		args.Default("shutdown-send-retry-after", "true"),
 		args.Default("shutdown-watch-termination-grace-period", "5s"),
 	}
-	flags = append(storageFlags(in.Storage), flags...)
+	flags := slices.Concat(storageFlags(in.Storage), serving, issuerFlags(p, in.Issuers), others)
 	if !args.Lists(p.Spec.APIServer.ExtraArgs, "disable-admission-plugins", "NodeRestriction") {
 		flags = append(flags, args.Also("enable-admission-plugins", "NodeRestriction"))
 	}
@@ -132,7 +123,7 @@ func compactionFlag(storage datastore.Connection) args.Flag {
 }
 
 func checkCompaction(p *plane.Plane, storage datastore.Connection) error {
-	problems := args.Flags{compactionFlag(storage)}.Check(p.Spec.APIServer.ExtraArgs, field.NewPath("spec", "apiServer", "extraArgs"))
+	problems := args.Flags{compactionFlag(storage)}.Check(p.Spec.APIServer.ExtraArgs, apiServerArgsPath)
 	if len(problems) > 0 {
 		return plane.Stall(v1alpha2.ReasonInvalidSpec, "%v", problems.ToAggregate())
 	}

@@ -3,7 +3,9 @@ package workload
 import (
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -102,4 +104,10 @@ func kineMount() corev1.VolumeMount { return corev1.VolumeMount{Name: kineVolume
 
 func socketVolume(name string) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}}
+}
+
+// FilesOf names the entries of the pods' Secret that a Deployment's API server mounts.
+func FilesOf(deployment *appsv1.Deployment) []string {
+	volume := volumeNamed(deployment.Spec.Template.Spec.Volumes, apiServerPKIVolume)
+	return keysOf(ptr.Deref(volume.Secret, corev1.SecretVolumeSource{}).Items)
 }

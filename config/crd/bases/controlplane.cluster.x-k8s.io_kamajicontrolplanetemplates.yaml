@@ -752,6 +752,228 @@ spec:
                                 type: object
                             type: object
                         type: object
+                      audit:
+                        description: Audit turns the API server's audit log on, even
+                          as {}.
+                        nullable: true
+                        properties:
+                          level:
+                            description: Level picks a ready policy, which never logs
+                              the body of a Secret, a ConfigMap or a token. Without
+                              a policy, unset means Metadata.
+                            enum:
+                            - Metadata
+                            - Request
+                            - RequestResponse
+                            type: string
+                          policy:
+                            description: Policy is one of your own, in place of a
+                              level.
+                            nullable: true
+                            properties:
+                              omitManagedFields:
+                                description: OmitManagedFields leaves those out of
+                                  the bodies.
+                                nullable: true
+                                type: boolean
+                              omitStages:
+                                description: OmitStages are those for which no rule
+                                  logs an event.
+                                items:
+                                  description: Stage defines the stages in request
+                                    handling that audit events may be generated.
+                                  type: string
+                                nullable: true
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              rules:
+                                description: Rules are tried in order, and the first
+                                  that matches a request sets its level.
+                                items:
+                                  properties:
+                                    level:
+                                      type: string
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    nonResourceURLs:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    omitManagedFields:
+                                      type: boolean
+                                    omitStages:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    resources:
+                                      items:
+                                        properties:
+                                          group:
+                                            type: string
+                                          resourceNames:
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                          resources:
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        type: object
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    userGroups:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    users:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    verbs:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                  required:
+                                  - level
+                                  type: object
+                                minItems: 1
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - rules
+                            type: object
+                          webhook:
+                            description: Webhook receives the log. Without it, the
+                              log goes to the output of the API server's container.
+                            nullable: true
+                            properties:
+                              kubeconfigSecretName:
+                                description: KubeconfigSecretName is a Secret in this
+                                  namespace. Its key "kubeconfig", or its only key,
+                                  has the server's address and the credentials.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - kubeconfigSecretName
+                            type: object
+                        type: object
+                      authentication:
+                        description: Authentication lets people log in through OpenID
+                          Connect, or with other JSON Web Tokens.
+                        nullable: true
+                        properties:
+                          jwt:
+                            description: |-
+                              JWT has the entries of Kubernetes' AuthenticationConfiguration, one for each issuer. A change is reloaded, with no restart.
+                              Hangar adds rules that refuse the names of users and groups which start with system:, kubeadm: or hangar:.
+                            items:
+                              properties:
+                                claimMappings:
+                                  properties:
+                                    extra:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          valueExpression:
+                                            type: string
+                                        required:
+                                        - key
+                                        - valueExpression
+                                        type: object
+                                      type: array
+                                    groups:
+                                      properties:
+                                        claim:
+                                          type: string
+                                        expression:
+                                          type: string
+                                        prefix:
+                                          type: string
+                                      type: object
+                                    uid:
+                                      properties:
+                                        claim:
+                                          type: string
+                                        expression:
+                                          type: string
+                                      type: object
+                                    username:
+                                      properties:
+                                        claim:
+                                          type: string
+                                        expression:
+                                          type: string
+                                        prefix:
+                                          type: string
+                                      type: object
+                                  required:
+                                  - username
+                                  type: object
+                                claimValidationRules:
+                                  items:
+                                    properties:
+                                      claim:
+                                        type: string
+                                      expression:
+                                        type: string
+                                      message:
+                                        type: string
+                                      requiredValue:
+                                        type: string
+                                    type: object
+                                  type: array
+                                issuer:
+                                  properties:
+                                    audienceMatchPolicy:
+                                      type: string
+                                    audiences:
+                                      items:
+                                        type: string
+                                      type: array
+                                    certificateAuthority:
+                                      type: string
+                                    discoveryURL:
+                                      type: string
+                                    egressSelectorType:
+                                      type: string
+                                    url:
+                                      type: string
+                                  required:
+                                  - audiences
+                                  - url
+                                  type: object
+                                userValidationRules:
+                                  items:
+                                    properties:
+                                      expression:
+                                        type: string
+                                      message:
+                                        type: string
+                                    required:
+                                    - expression
+                                    type: object
+                                  type: array
+                              required:
+                              - claimMappings
+                              - issuer
+                              type: object
+                            maxItems: 64
+                            nullable: true
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        type: object
                       backup:
                         description: Backup says where backups go, and when they are
                           taken.
@@ -4126,6 +4348,20 @@ spec:
                         - Builtin
                         - Kamaji
                         type: string
+                      keyRotation:
+                        description: KeyRotation configures what the annotation hangar.cluster.x-k8s.io/rotate-keys
+                          does.
+                        nullable: true
+                        properties:
+                          graceSeconds:
+                            description: GraceSeconds is how long tokens that the
+                              old key has signed are still accepted. Unset means a
+                              day. After a leak, set 0.
+                            format: int32
+                            minimum: 0
+                            nullable: true
+                            type: integer
+                        type: object
                       kine:
                         description: Kine configures the sidecar that stands in front
                           of an SQL datastore.
@@ -4568,6 +4804,44 @@ spec:
                             nullable: true
                             type: array
                         type: object
+                      podSecurity:
+                        description: PodSecurity sets the cluster's default Pod Security
+                          levels.
+                        nullable: true
+                        properties:
+                          audit:
+                            description: Audit is the level below which the audit
+                              event is annotated.
+                            enum:
+                            - privileged
+                            - baseline
+                            - restricted
+                            type: string
+                          enforce:
+                            description: Enforce is the level that a pod must meet.
+                            enum:
+                            - privileged
+                            - baseline
+                            - restricted
+                            type: string
+                          exemptNamespaces:
+                            description: ExemptNamespaces are not checked, whatever
+                              their labels. kube-system never is.
+                            items:
+                              type: string
+                            maxItems: 256
+                            nullable: true
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          warn:
+                            description: Warn is the level below which the client
+                              is warned.
+                            enum:
+                            - privileged
+                            - baseline
+                            - restricted
+                            type: string
+                        type: object
                       readiness:
                         description: Readiness says how the checks that prove the
                           control plane ready are retried.
@@ -4843,6 +5117,19 @@ spec:
                                   x-kubernetes-int-or-string: true
                                 type: object
                             type: object
+                        type: object
+                      serviceAccounts:
+                        description: ServiceAccounts configures the tokens of service
+                          accounts.
+                        nullable: true
+                        properties:
+                          issuer:
+                            description: Issuer is the https URL that new tokens name,
+                              and under which their verifiers look for the keys. Tokens
+                              of former issuers stay valid.
+                            maxLength: 512
+                            nullable: true
+                            type: string
                         type: object
                     type: object
                 required:
@@ -5582,6 +5869,228 @@ spec:
                                 type: object
                             type: object
                         type: object
+                      audit:
+                        description: Audit turns the API server's audit log on, even
+                          as {}.
+                        nullable: true
+                        properties:
+                          level:
+                            description: Level picks a ready policy, which never logs
+                              the body of a Secret, a ConfigMap or a token. Without
+                              a policy, unset means Metadata.
+                            enum:
+                            - Metadata
+                            - Request
+                            - RequestResponse
+                            type: string
+                          policy:
+                            description: Policy is one of your own, in place of a
+                              level.
+                            nullable: true
+                            properties:
+                              omitManagedFields:
+                                description: OmitManagedFields leaves those out of
+                                  the bodies.
+                                nullable: true
+                                type: boolean
+                              omitStages:
+                                description: OmitStages are those for which no rule
+                                  logs an event.
+                                items:
+                                  description: Stage defines the stages in request
+                                    handling that audit events may be generated.
+                                  type: string
+                                nullable: true
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              rules:
+                                description: Rules are tried in order, and the first
+                                  that matches a request sets its level.
+                                items:
+                                  properties:
+                                    level:
+                                      type: string
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    nonResourceURLs:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    omitManagedFields:
+                                      type: boolean
+                                    omitStages:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    resources:
+                                      items:
+                                        properties:
+                                          group:
+                                            type: string
+                                          resourceNames:
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                          resources:
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        type: object
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    userGroups:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    users:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    verbs:
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                  required:
+                                  - level
+                                  type: object
+                                minItems: 1
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - rules
+                            type: object
+                          webhook:
+                            description: Webhook receives the log. Without it, the
+                              log goes to the output of the API server's container.
+                            nullable: true
+                            properties:
+                              kubeconfigSecretName:
+                                description: KubeconfigSecretName is a Secret in this
+                                  namespace. Its key "kubeconfig", or its only key,
+                                  has the server's address and the credentials.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - kubeconfigSecretName
+                            type: object
+                        type: object
+                      authentication:
+                        description: Authentication lets people log in through OpenID
+                          Connect, or with other JSON Web Tokens.
+                        nullable: true
+                        properties:
+                          jwt:
+                            description: |-
+                              JWT has the entries of Kubernetes' AuthenticationConfiguration, one for each issuer. A change is reloaded, with no restart.
+                              Hangar adds rules that refuse the names of users and groups which start with system:, kubeadm: or hangar:.
+                            items:
+                              properties:
+                                claimMappings:
+                                  properties:
+                                    extra:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          valueExpression:
+                                            type: string
+                                        required:
+                                        - key
+                                        - valueExpression
+                                        type: object
+                                      type: array
+                                    groups:
+                                      properties:
+                                        claim:
+                                          type: string
+                                        expression:
+                                          type: string
+                                        prefix:
+                                          type: string
+                                      type: object
+                                    uid:
+                                      properties:
+                                        claim:
+                                          type: string
+                                        expression:
+                                          type: string
+                                      type: object
+                                    username:
+                                      properties:
+                                        claim:
+                                          type: string
+                                        expression:
+                                          type: string
+                                        prefix:
+                                          type: string
+                                      type: object
+                                  required:
+                                  - username
+                                  type: object
+                                claimValidationRules:
+                                  items:
+                                    properties:
+                                      claim:
+                                        type: string
+                                      expression:
+                                        type: string
+                                      message:
+                                        type: string
+                                      requiredValue:
+                                        type: string
+                                    type: object
+                                  type: array
+                                issuer:
+                                  properties:
+                                    audienceMatchPolicy:
+                                      type: string
+                                    audiences:
+                                      items:
+                                        type: string
+                                      type: array
+                                    certificateAuthority:
+                                      type: string
+                                    discoveryURL:
+                                      type: string
+                                    egressSelectorType:
+                                      type: string
+                                    url:
+                                      type: string
+                                  required:
+                                  - audiences
+                                  - url
+                                  type: object
+                                userValidationRules:
+                                  items:
+                                    properties:
+                                      expression:
+                                        type: string
+                                      message:
+                                        type: string
+                                    required:
+                                    - expression
+                                    type: object
+                                  type: array
+                              required:
+                              - claimMappings
+                              - issuer
+                              type: object
+                            maxItems: 64
+                            nullable: true
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        type: object
                       backup:
                         description: Backup says where backups go, and when they are
                           taken.
@@ -8956,6 +9465,20 @@ spec:
                         - Builtin
                         - Kamaji
                         type: string
+                      keyRotation:
+                        description: KeyRotation configures what the annotation hangar.cluster.x-k8s.io/rotate-keys
+                          does.
+                        nullable: true
+                        properties:
+                          graceSeconds:
+                            description: GraceSeconds is how long tokens that the
+                              old key has signed are still accepted. Unset means a
+                              day. After a leak, set 0.
+                            format: int32
+                            minimum: 0
+                            nullable: true
+                            type: integer
+                        type: object
                       kine:
                         description: Kine configures the sidecar that stands in front
                           of an SQL datastore.
@@ -9398,6 +9921,44 @@ spec:
                             nullable: true
                             type: array
                         type: object
+                      podSecurity:
+                        description: PodSecurity sets the cluster's default Pod Security
+                          levels.
+                        nullable: true
+                        properties:
+                          audit:
+                            description: Audit is the level below which the audit
+                              event is annotated.
+                            enum:
+                            - privileged
+                            - baseline
+                            - restricted
+                            type: string
+                          enforce:
+                            description: Enforce is the level that a pod must meet.
+                            enum:
+                            - privileged
+                            - baseline
+                            - restricted
+                            type: string
+                          exemptNamespaces:
+                            description: ExemptNamespaces are not checked, whatever
+                              their labels. kube-system never is.
+                            items:
+                              type: string
+                            maxItems: 256
+                            nullable: true
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          warn:
+                            description: Warn is the level below which the client
+                              is warned.
+                            enum:
+                            - privileged
+                            - baseline
+                            - restricted
+                            type: string
+                        type: object
                       readiness:
                         description: Readiness says how the checks that prove the
                           control plane ready are retried.
@@ -9673,6 +10234,19 @@ spec:
                                   x-kubernetes-int-or-string: true
                                 type: object
                             type: object
+                        type: object
+                      serviceAccounts:
+                        description: ServiceAccounts configures the tokens of service
+                          accounts.
+                        nullable: true
+                        properties:
+                          issuer:
+                            description: Issuer is the https URL that new tokens name,
+                              and under which their verifiers look for the keys. Tokens
+                              of former issuers stay valid.
+                            maxLength: 512
+                            nullable: true
+                            type: string
                         type: object
                     type: object
                 required:

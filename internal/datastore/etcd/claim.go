@@ -140,7 +140,7 @@ func (b backend) Pass(ctx context.Context, login datastore.Login, floor int64) e
 	return err
 }
 
-func (b backend) Erase(ctx context.Context, schema, login string) error {
+func (b backend) Erase(ctx context.Context, schema, _, login string) error {
 	if err := b.Revoke(ctx, login); err != nil {
 		return err
 	}

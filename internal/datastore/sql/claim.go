@@ -70,35 +70,36 @@ func (b backend) InUse(ctx context.Context, tenant datastore.Tenant) (bool, erro
 	return b.IsEtcdsUser(ctx, tenant)
 }
 
-// LoginOf is the user itself. It is the password that follows from the key.
-func (b backend) LoginOf(tenant datastore.Tenant) string { return tenant.User }
+func (b backend) LoginOf(tenant datastore.Tenant) string { return tenant.SQLLogin() }
 
-// Revoke has nothing to do: a claim keeps its user, so no login ever replaces another.
-func (b backend) Revoke(context.Context, string) error { return nil }
+func (b backend) Revoke(ctx context.Context, login string) error {
+	return b.dialect.revoke(ctx, b.admin, login)
+}
 
 func (b backend) Grant(ctx context.Context, tenant datastore.Login) error {
-	hasDatabase, hasLogin, err := b.exists(ctx, tenant.Schema, tenant.User)
-	if err == nil {
-		err = b.dialect.setLogin(ctx, b.admin, tenant.User, password(tenant), hasLogin)
-	}
-	if err == nil {
-		err = run(ctx, b.admin, b.dialect.limitLogin(tenant.User, b.connectionLimit))
-	}
+	login := tenant.SQLLogin()
+	hasDatabase, hasLogin, err := b.exists(ctx, tenant.Schema, login)
 	if err != nil {
 		return err
 	}
-	return b.dialect.makeDatabase(ctx, b.admin, tenant.Schema, tenant.User, hasDatabase)
+	if err := b.dialect.setLogin(ctx, b.admin, login, password(tenant), hasLogin); err != nil {
+		return err
+	}
+	if err := run(ctx, b.admin, b.dialect.limitLogin(login, b.connectionLimit)); err != nil {
+		return err
+	}
+	return b.dialect.openTo(ctx, b.admin, tenant.Tenant, hasDatabase)
 }
 
-func (b backend) Erase(ctx context.Context, schema, user string) error {
+func (b backend) Erase(ctx context.Context, schema, user, login string) error {
 	b.measured.Delete(schema)
-	_, hasLogin, err := b.exists(ctx, schema, user)
-	if err == nil {
-		err = b.dialect.erase(ctx, b.admin, schema, user, hasLogin)
+	if err := b.Revoke(ctx, login); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = b.claims.ExecContext(ctx, b.dialect.bind("DELETE FROM claims WHERE name = $1"), schema)
+	if err := b.dialect.erase(ctx, b.admin, schema, user, login); err != nil {
+		return err
 	}
+	_, err := b.claims.ExecContext(ctx, b.dialect.bind("DELETE FROM claims WHERE name = $1"), schema)
 	return err
 }
 

@@ -121,13 +121,19 @@ func (mySQL) endSessions(ctx context.Context, admin *sql.DB, user string) error 
 	})
 }
 
-func (m mySQL) erase(ctx context.Context, admin *sql.DB, schema, user string, _ bool) error {
-	if err := run(ctx, admin, "DROP USER IF EXISTS "+m.account(user)); err != nil {
+// openTo gives the login rights of its own, since a database has no owner.
+func (m mySQL) openTo(ctx context.Context, admin *sql.DB, tenant datastore.Tenant, hasDatabase bool) error {
+	return m.makeDatabase(ctx, admin, tenant.Schema, tenant.SQLLogin(), hasDatabase)
+}
+
+func (m mySQL) revoke(ctx context.Context, admin *sql.DB, login string) error {
+	if err := run(ctx, admin, "DROP USER IF EXISTS "+m.account(login)); err != nil {
 		return err
 	}
-	if err := m.endSessions(ctx, admin, user); err != nil {
-		return err
-	}
+	return m.endSessions(ctx, admin, login)
+}
+
+func (m mySQL) erase(ctx context.Context, admin *sql.DB, schema, _, _ string) error {
 	return run(ctx, admin, "DROP DATABASE IF EXISTS "+m.quote(schema))
 }
 

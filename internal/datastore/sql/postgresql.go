@@ -20,6 +20,13 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
+// The server's codes for what is wrong with a role.
+const (
+	duplicateObject = "42710"
+	undefinedObject = "42704"
+	ownsObjects     = "2BP01"
+)
+
 type postgreSQL struct{}
 
 func (postgreSQL) quote(name string) string { return pgx.Identifier{name}.Sanitize() }
@@ -105,16 +112,41 @@ func (postgreSQL) endSessions(ctx context.Context, admin *sql.DB, user string) e
 	})
 }
 
-func (p postgreSQL) erase(ctx context.Context, admin *sql.DB, schema, user string, hasLogin bool) error {
-	if hasLogin {
-		if err := run(ctx, admin, fmt.Sprintf("ALTER ROLE %s NOLOGIN", p.quote(user))); err != nil {
+// openTo leaves the database the user's. A later login acts as that role, so that all tables have one owner.
+func (p postgreSQL) openTo(ctx context.Context, admin *sql.DB, tenant datastore.Tenant, hasDatabase bool) error {
+	if tenant.SQLLogin() != tenant.User {
+		owner, login := p.quote(tenant.User), p.quote(tenant.SQLLogin())
+		if err := ignoring(run(ctx, admin, "CREATE ROLE "+owner+" NOLOGIN"), duplicateObject); err != nil {
 			return err
 		}
-		if err := p.endSessions(ctx, admin, user); err != nil {
+		if err := run(ctx, admin, "GRANT "+owner+" TO CURRENT_USER", "GRANT "+owner+" TO "+login, "ALTER ROLE "+login+" SET role = "+owner); err != nil {
 			return err
 		}
 	}
-	return run(ctx, admin, "DROP DATABASE IF EXISTS "+p.quote(schema), "DROP ROLE IF EXISTS "+p.quote(user))
+	return p.makeDatabase(ctx, admin, tenant.Schema, tenant.User, hasDatabase)
+}
+
+// revoke leaves a role that owns something, as the user does its database.
+func (p postgreSQL) revoke(ctx context.Context, admin *sql.DB, login string) error {
+	if err := run(ctx, admin, "ALTER ROLE "+p.quote(login)+" NOLOGIN PASSWORD NULL"); err != nil {
+		return ignoring(err, undefinedObject)
+	}
+	if err := p.endSessions(ctx, admin, login); err != nil {
+		return err
+	}
+	return ignoring(run(ctx, admin, "DROP ROLE "+p.quote(login)), ownsObjects)
+}
+
+func (p postgreSQL) erase(ctx context.Context, admin *sql.DB, schema, user, login string) error {
+	return run(ctx, admin, "DROP DATABASE IF EXISTS "+p.quote(schema), "DROP ROLE IF EXISTS "+p.quote(login), "DROP ROLE IF EXISTS "+p.quote(user))
+}
+
+// ignoring drops the server's error of that code.
+func ignoring(err error, code string) error {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == code {
+		return nil
+	}
+	return err
 }
 
 func (postgreSQL) afterRaise() []string {

@@ -5,8 +5,6 @@ package sql
 import (
 	"cmp"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
 	"crypto/tls"
 	"database/sql"
 	"database/sql/driver"
@@ -53,11 +51,16 @@ type dialect interface {
 	makeDatabase(ctx context.Context, admin *sql.DB, name, owner string, exists bool) error
 	// setLogin makes or changes a login, and ends its sessions.
 	setLogin(ctx context.Context, admin *sql.DB, user, password string, exists bool) error
+	// openTo makes the tenant's database, and lets its login in.
+	openTo(ctx context.Context, admin *sql.DB, tenant datastore.Tenant, hasDatabase bool) error
+	// revoke locks a login out, if it exists, and ends its sessions.
+	revoke(ctx context.Context, admin *sql.DB, login string) error
 	// limitLogin is the statement that bounds a login's connections. It ends none.
 	limitLogin(user string, connections int32) string
 	// limitWrites has the tenant's database refuse what the limit says, as far as it can. It returns the limit that then holds.
 	limitWrites(ctx context.Context, db *sql.DB, tenant datastore.Tenant, limit quota.Limit) (quota.Limit, error)
-	erase(ctx context.Context, admin *sql.DB, schema, user string, hasLogin bool) error
+	// erase removes a database, and what is left of its user and its login, which has been revoked.
+	erase(ctx context.Context, admin *sql.DB, schema, user, login string) error
 	// afterRaise follows a row that was written with an id of its own.
 	afterRaise() []string
 	// refusal is the server's own message, if the error is one.
@@ -179,21 +182,18 @@ func (s *Store) Connection(tenant datastore.Tenant, current pki.Files, now time.
 }
 
 func (s *Store) connection(tenant datastore.Login, current pki.Files, now time.Time) (datastore.Connection, error) {
-	files, err := s.access.Files(tenant.User, current, now)
+	files, err := s.access.Files(tenant.SQLLogin(), current, now)
 	if err != nil {
 		return datastore.Connection{}, err
 	}
-	l := login{address: s.access.Endpoints[0], user: tenant.User, password: password(tenant), database: tenant.Schema}
+	l := login{address: s.access.Endpoints[0], user: tenant.SQLLogin(), password: password(tenant), database: tenant.Schema}
 	files[datastore.KineFile] = []byte(s.dialect.kineEndpoint(l, s.access))
 	return datastore.Connection{Prefix: tenant.Prefix(), Files: files, Addresses: s.access.Endpoints}, nil
 }
 
-// password follows from the tenant's key, so it is the same after a move, and another for each fence.
+// password is another for each fence. Its start satisfies the usual rules on passwords.
 func password(tenant datastore.Login) string {
-	mac := hmac.New(sha256.New, tenant.Key)
-	mac.Write([]byte("SQL login " + tenant.Fence))
-	// Its start satisfies the usual rules on passwords.
-	return "Hg-1" + hex.EncodeToString(mac.Sum(nil)[:24])
+	return "Hg-1" + hex.EncodeToString(tenant.Derive("SQL login " + tenant.Fence)[:24])
 }
 
 // asTenant runs operations in the tenant's database, with the tenant's own login.
@@ -202,7 +202,7 @@ func (s *Store) asTenant(ctx context.Context, tenant datastore.Login, limit time
 	if err != nil {
 		return err
 	}
-	db, err := s.connect(tenant.User, password(tenant), tenant.Schema, connection.Credential())
+	db, err := s.connect(tenant.SQLLogin(), password(tenant), tenant.Schema, connection.Credential())
 	if err != nil {
 		return err
 	}
@@ -216,7 +216,7 @@ func (s *Store) ProveLogin(ctx context.Context, tenant datastore.Tenant, _ datas
 		return err
 	}
 	// A server's rules can differ between its administrator and the others.
-	return s.refusesWrongPassword(ctx, tenant.User, tenant.Schema)
+	return s.refusesWrongPassword(ctx, tenant.SQLLogin(), tenant.Schema)
 }
 
 // ProveData implements datastore.Store.

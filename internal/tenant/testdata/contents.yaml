@@ -218,6 +218,72 @@
 - metadata:
     labels:
       hangar.cluster.x-k8s.io/owner: control-plane
+    name: hangar:admins
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: cluster-admin
+  subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: hangar:admins
+- metadata:
+    labels:
+      hangar.cluster.x-k8s.io/owner: control-plane
+    name: hangar:viewers
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: view
+  subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: hangar:viewers
+- metadata:
+    labels:
+      hangar.cluster.x-k8s.io/owner: control-plane
+    name: hangar:cluster-viewer
+  rules:
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    - persistentvolumes
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - storage.k8s.io
+    resources:
+    - storageclasses
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - apiextensions.k8s.io
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - get
+    - list
+    - watch
+- metadata:
+    labels:
+      hangar.cluster.x-k8s.io/owner: control-plane
+    name: hangar:cluster-viewer
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: hangar:cluster-viewer
+  subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: hangar:viewers
+- metadata:
+    labels:
+      hangar.cluster.x-k8s.io/owner: control-plane
     name: kube-proxy
     namespace: kube-system
   rules:

@@ -122,6 +122,8 @@ type pod struct {
 	processes []*Process
 	port      int
 	dir       string
+	// generation is the Deployment's that it was made from.
+	generation int64
 }
 
 // Serve allocates the usual address, runs the pod, and waits until the control plane is available.
@@ -141,7 +143,7 @@ func (t *Tenant) RunPod() {
 	}
 	deployment := t.Deployment()
 	t.StopPod()
-	t.pod = &pod{port: FreePort()}
+	t.pod = &pod{port: FreePort(), generation: deployment.Generation}
 	template, dir := deployment.Spec.Template, t.shortDir()
 	t.T.Cleanup(t.stopProcesses)
 	t.routeService()
@@ -194,6 +196,32 @@ func (t *Tenant) routeService() {
 
 // Port is where the pod's API server listens on the loopback interface.
 func (t *Tenant) Port() int { return t.pod.port }
+
+// RefreshVolumes plays the kubelet, which brings the files of a running API server up to date.
+func (t *Tenant) RefreshVolumes() {
+	t.T.Helper()
+	for _, volume := range t.pod.object.Spec.Volumes {
+		if _, err := os.Stat(t.Volume(volume.Name)); err == nil {
+			t.Expect(WriteFiles(t.Volume(volume.Name), t.filesOf(volume))).To(gomega.Succeed())
+		}
+	}
+}
+
+// Output is all that the pod's API server has written.
+func (t *Tenant) Output() string {
+	t.T.Helper()
+	text, err := os.ReadFile(filepath.Join(t.pod.dir, "kube-apiserver.log"))
+	t.Expect(err).NotTo(gomega.HaveOccurred())
+	return string(text)
+}
+
+// Roll waits until the Deployment has another template than the pod, and runs that.
+func (t *Tenant) Roll() {
+	t.T.Helper()
+	t.Eventually(func() int64 { return Await(t.Site, t.Plane.Name, &appsv1.Deployment{}).Generation }).
+		Should(gomega.BeNumerically(">", t.pod.generation), func() string { return fixtures.Describe(t.Current().Status.Conditions) })
+	t.RunPod()
+}
 
 // Volume is the folder that the pod's API server has for one of its volumes.
 func (t *Tenant) Volume(name string) string { return filepath.Join(t.pod.dir, "kube-apiserver", name) }

@@ -150,6 +150,15 @@ func (e *Environment) stop() (err error) {
 	return errors.Join(err, os.RemoveAll(e.dir))
 }
 
+// AddUser gives the kubeconfig of someone who has no rights yet.
+func (e *Environment) AddUser(name string, groups ...string) ([]byte, error) {
+	user, err := e.servers.AddUser(envtest.User{Name: name, Groups: groups}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return user.KubeConfig()
+}
+
 // Kubeconfig is an administrator's.
 func (e *Environment) Kubeconfig() []byte { return e.servers.KubeConfig }
 

@@ -1,0 +1,71 @@
+package controlplane
+
+import (
+	"context"
+
+	"github.com/hangar-capi/hangar/internal/builtin"
+	"github.com/hangar-capi/hangar/internal/gate"
+	"github.com/hangar-capi/hangar/internal/lifecycle"
+	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/status"
+)
+
+// This file gathers what the present stage of each rotation waits for, once every pod has that stage. plane.Rotation decides.
+
+// stageWork has the verdicts of the steps that do a stage's work.
+type stageWork struct{ retired, rewritten, trusted, tunnel plane.Verdict }
+
+// tunnelObstacle is unmet while the API server should reach a kubelet, and does not.
+func (w stageWork) tunnelObstacle() plane.Verdict {
+	if w.tunnel.State != plane.Retrying {
+		return plane.Verdict{}
+	}
+	return plane.Retry(w.tunnel.Reason, "Waiting for the API server to reach a kubelet again. %s", w.tunnel.Message)
+}
+
+func firstUnmet(verdicts ...plane.Verdict) plane.Verdict {
+	unmet, _ := status.First(verdicts, plane.Waiting, plane.Retrying, plane.Stalled)
+	return unmet
+}
+
+func (s *pass) caRotationFacts(session session, keys builtin.Keys, work stageWork) plane.RotationFacts {
+	facts := plane.RotationFacts{IsRolledOut: true, Next: keys.NextCA, Obstacle: work.trusted}
+	stage := s.record.Rotation.Stage
+	if stage.ReplacesWorkers() {
+		var err error
+		facts.OldWorkers, err = s.oldWorkers(session)
+		facts.Obstacle = firstUnmet(plane.VerdictOf(err), facts.Obstacle)
+	}
+	if stage != plane.TrustingBoth {
+		facts.Obstacle = firstUnmet(facts.Obstacle, work.tunnelObstacle())
+	}
+	return facts
+}
+
+// oldWorkers asks the tenant too, since a Node may have no Machine, and a move makes every Machine anew.
+func (s *pass) oldWorkers(session session) ([]string, error) {
+	since := s.record.Rotation.Since
+	machines, err := gate.MachinesOf(session.ctx, s.Host, s.id.Key(s.id.Cluster))
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := session.client.NodesNotAfter(session.ctx, since)
+	return lifecycle.WorkersNotAfter(machines, nodes, since), err
+}
+
+func (s *pass) keyRotationFacts(ctx context.Context, scope builtin.Scope, keys builtin.Keys, work stageWork) plane.RotationFacts {
+	stage := s.record.KeyRotation.Stage
+	if stage == "" {
+		return plane.RotationFacts{}
+	}
+	published := s.Builtin.AwaitPublishedKey(ctx, scope, s.record, keys)
+	facts := plane.RotationFacts{
+		IsRolledOut: true, Next: keys.Unfinished.Next, Grace: scope.Spec.TokenGrace,
+		Obstacle: firstUnmet(work.retired, work.rewritten, work.trusted, published),
+	}
+	// Only the end waits for the tunnel, so that a fault in it keeps no leaked key alive.
+	if stage == plane.DroppingOld {
+		facts.Obstacle = firstUnmet(facts.Obstacle, work.tunnelObstacle())
+	}
+	return facts
+}
