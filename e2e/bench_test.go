@@ -215,6 +215,7 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 	})
 
 	It("backs up and restores", backupsAndRestores)
+	It("rotates the keys of many Secrets", keyRotations)
 	It("counts the bytes of a thousand tenants", costOfCounting)
 
 	// This one comes last, and leaves its objects to go with the lab.

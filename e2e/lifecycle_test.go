@@ -155,7 +155,12 @@ var _ = Describe("A cluster that lives for years", Ordered, Label("slow"), func(
 		Expect(ready(c.awaitWorker(ctx)).LastTransitionTime).To(Equal(ready(worker).LastTransitionTime), "the old worker has stayed Ready")
 
 		patch(ctx, admin, get(ctx, admin, c.key("-workers"), &clusterv1.MachineDeployment{}), `{"spec": {"template": {"spec": {"version": "v1.34.3"}}}}`)
+		Eventually(ctx, func() string {
+			return c.await(ctx, v1alpha2.RotatingCACondition, metav1.ConditionTrue, v1alpha2.Reason(plane.ReplacingWorkersAgain))
+		}).Should(ContainSubstring("once more"))
+		Expect(admin.Delete(ctx, get(ctx, admin, client.ObjectKey{Namespace: c.Namespace, Name: c.awaitWorker(ctx).Name}, &clusterv1.Machine{}))).To(Succeed())
 		c.await(ctx, v1alpha2.RotatingCACondition, metav1.ConditionFalse, v1alpha2.ReasonNotRotating)
+		c.awaitWorker(ctx)
 		c.runPod(ctx)
 		oldCertificate.CAData = get(ctx, admin, c.key("-ca"), &corev1.Secret{}).Data["tls.crt"]
 		Expect(strings.Count(string(oldCertificate.CAData), "BEGIN")).To(Equal(1))

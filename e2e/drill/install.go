@@ -93,6 +93,16 @@ func Install(ctx context.Context, l lab.Lab, tenant *rest.Config) error {
 
 // checkRouted fails unless kube-proxy on each worker leads the Service to its pod.
 func checkRouted(ctx context.Context, l lab.Lab, tenant client.Client) error {
+	return eachWorkersRules(ctx, l, tenant, func(worker, rules string) error {
+		if !strings.Contains(rules, name+"/"+name) {
+			return fmt.Errorf("kube-proxy on %s has no rule for the workload", worker)
+		}
+		return nil
+	})
+}
+
+// eachWorkersRules checks the rules that kube-proxy has made on each worker.
+func eachWorkersRules(ctx context.Context, l lab.Lab, tenant client.Client, check func(worker, rules string) error) error {
 	var workers corev1.NodeList
 	if err := tenant.List(ctx, &workers); err != nil {
 		return err
@@ -102,8 +112,8 @@ func checkRouted(ctx context.Context, l lab.Lab, tenant client.Client) error {
 		if err != nil {
 			return err
 		}
-		if !strings.Contains(rules, name+"/"+name) {
-			return fmt.Errorf("kube-proxy on %s has no rule for the workload", worker.Name)
+		if err := check(worker.Name, rules); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -36,9 +36,40 @@ func (r Report) String() string {
 		r.Requests, r.Failed, r.LogLines, r.Resumed)
 }
 
-// During keeps the workload in use throughout an action. The error holds the action's, and every failure of a request or of the log.
-// Nothing is retried here: a request has only the retries that every client-go program has.
+// During keeps the workload in use throughout an action, and follows its log. The error holds the action's, and every failure of a request or of the log.
 func During(ctx context.Context, tenant *rest.Config, action func() error) (Report, error) {
+	clientset, err := kubernetes.NewForConfig(tenant)
+	if err != nil {
+		return Report{}, err
+	}
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	var (
+		reader logReader
+		logErr error
+		group  sync.WaitGroup
+	)
+	group.Go(func() { logErr = reader.follow(running, clientset) })
+
+	report, err := Requests(ctx, tenant, func() error {
+		actionErr := action()
+		lastBefore := reader.last.Load()
+		return errors.Join(actionErr, lab.Await(ctx, 30*time.Second, func(context.Context) error {
+			if reader.last.Load() == lastBefore {
+				return errors.New("logs -f gives no more lines")
+			}
+			return nil
+		}))
+	})
+	stop()
+	group.Wait()
+	report.LogLines, report.Resumed = int(reader.last.Load()), reader.resumed
+	return report, errors.Join(err, logErr)
+}
+
+// Requests is During without the log, for an action that moves the workload.
+// Nothing is retried here: a request has only the retries that every client-go program has.
+func Requests(ctx context.Context, tenant *rest.Config, action func() error) (Report, error) {
 	clientset, err := kubernetes.NewForConfig(tenant)
 	if err != nil {
 		return Report{}, err
@@ -48,7 +79,6 @@ func During(ctx context.Context, tenant *rest.Config, action func() error) (Repo
 	var (
 		report   Report
 		failures []error
-		reader   logReader
 		group    sync.WaitGroup
 	)
 	group.Go(func() {
@@ -62,21 +92,11 @@ func During(ctx context.Context, tenant *rest.Config, action func() error) (Repo
 			time.Sleep(requestPause)
 		}
 	})
-	var logErr error
-	group.Go(func() { logErr = reader.follow(running, clientset) })
-
 	actionErr := action()
-	lastBefore := reader.last.Load()
-	flowErr := lab.Await(ctx, 30*time.Second, func(context.Context) error {
-		if reader.last.Load() == lastBefore {
-			return errors.New("logs -f gives no more lines")
-		}
-		return nil
-	})
 	stop()
 	group.Wait()
-	report.Failed, report.LogLines, report.Resumed = len(failures), int(reader.last.Load()), reader.resumed
-	return report, errors.Join(actionErr, errors.Join(failures...), logErr, flowErr)
+	report.Failed = len(failures)
+	return report, errors.Join(actionErr, errors.Join(failures...))
 }
 
 func callWebhook(ctx context.Context, tenant kubernetes.Interface) error {

@@ -37,6 +37,7 @@ var (
 	Kine               = Program{Name: "kine", Package: "github.com/k3s-io/kine", Version: "v0.17.8"}
 	KubeRouter         = Program{Name: "kube-router", Package: "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router", Version: "v2.1.0"}
 	CoreDNS            = Program{Name: "coredns", Package: "github.com/coredns/coredns/coremain", Version: "v1.15.0", source: coreDNSMain()}
+	IdentityProvider   = Program{Name: "identity-provider", Package: "github.com/zitadel/oidc/v3/example/server/exampleop", Version: "v3.53.0", source: identityProviderMain}
 )
 
 // The programs that generate and check code.
@@ -48,7 +49,7 @@ var (
 
 // Programs lists every Program.
 var Programs = []Program{
-	Etcd, ClusterAPICore, KubeadmBootstrap, Clusterctl, KonnectivityServer, KonnectivityAgent, CoreDNS, Kine, KubeRouter,
+	Etcd, ClusterAPICore, KubeadmBootstrap, Clusterctl, KonnectivityServer, KonnectivityAgent, CoreDNS, Kine, KubeRouter, IdentityProvider,
 	ControllerGen, GolangciLint, SetupEnvtest,
 }
 
@@ -90,6 +91,27 @@ func coreDNSMain() string {
 	source.WriteString("func main() { coremain.Run() }\n")
 	return source.String()
 }
+
+// identityProviderMain serves ZITADEL's OpenID provider, with its sample users, over TLS. It takes an address, a certificate and a key.
+const identityProviderMain = `package main
+
+import (
+	"log"
+	"log/slog"
+	"net/http"
+	"os"
+
+	"github.com/zitadel/oidc/v3/example/server/exampleop"
+	"github.com/zitadel/oidc/v3/example/server/storage"
+)
+
+func main() {
+	issuer := "https://" + os.Args[1] + "/"
+	storage.RegisterClients(storage.WebClient("kubernetes", "secret"))
+	routes := exampleop.SetupServer(issuer, storage.NewStorage(storage.NewUserStore(issuer)), slog.Default(), false)
+	log.Fatal(http.ListenAndServeTLS(os.Args[1], os.Args[2], os.Args[3], routes))
+}
+`
 
 // ClusterAPISource returns the folder of Cluster API's module, which holds its CRDs and manifests.
 func ClusterAPISource(ctx context.Context) (string, error) {

@@ -32,7 +32,7 @@ const (
 	nobody        = 65534
 )
 
-// A Server is a real database or object store that a test runs.
+// A Server is a real database, object store or identity provider that a test runs.
 type Server struct {
 	// Address has its host set by the caller.
 	Address plane.Endpoint
@@ -205,6 +205,16 @@ GRANT %s ON *.* TO '%[1]s' WITH GRANT OPTION;
 	return s.start(s.unprivileged(program, "--no-defaults", data, "--bind-address="+s.Address.Host, fmt.Sprint("--port=", s.Address.Port), "--socket="+s.path("socket"),
 		"--skip-name-resolve", "--innodb-force-primary-key", "--innodb-flush-log-at-trx-commit=0", "--init-file="+s.path("init.sql"),
 		"--require-secure-transport=ON", "--ssl-cert="+s.path("server.crt"), "--ssl-key="+s.path("server.key"))...)
+}
+
+// StartIdentityProvider starts an OpenID provider. Its issuer is its address, with a slash at the end.
+func (s *Server) StartIdentityProvider(ctx context.Context) error {
+	program, err := toolbox.IdentityProvider.Path(ctx)
+	err = errors.Join(err, s.prepare(nil))
+	if err != nil {
+		return err
+	}
+	return s.start(program, s.Address.String(), s.path("server.crt"), s.path("server.key"))
 }
 
 // The one login of the object store.
