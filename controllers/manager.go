@@ -256,6 +256,7 @@ func cacheOptions(options Options) (cache.Options, error) {
 		return cache.Options{}, err
 	}
 	byObject[kube.CRD()] = cache.ByObject{Transform: kube.DropAnnotations}
+	byObject[&hangarv1.AccessRequest{}] = cache.ByObject{Transform: kube.DropAnnotations}
 	byObject[&corev1.Namespace{}] = cache.ByObject{Label: labels.SelectorFromSet(isolation.PrivilegedLabels)}
 	byObject[&schedulingv1.PriorityClass{}] = cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", podspec.StorePriorityClass)}
 	byObject[&clusterv1.Machine{}] = cache.ByObject{Transform: gate.Slim}

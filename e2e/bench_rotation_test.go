@@ -11,6 +11,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
@@ -40,18 +41,21 @@ func keyRotations(ctx context.Context) {
 			return err
 		})).To(Succeed())
 
-		reason := func() string { return c.await(ctx, v1alpha2.RotatingKeysCondition, metav1.ConditionTrue, "") }
+		stage := func() string {
+			return meta.FindStatusCondition(c.plane(ctx).Status.Conditions, v1alpha2.RotatingKeysCondition).Reason
+		}
 		var rewriting time.Duration
 		whole := timed(ctx, func() {
-			patch(ctx, admin, c.plane(ctx), `{"metadata": {"annotations": {"`+v1alpha2.RotateKeysAnnotation+`": "1"}}}`)
+			patch(ctx, admin, c.plane(ctx), `{"metadata": {"annotations": {"`+v1alpha2.RotateKeysAnnotation+`": "1"}}, "spec": {"keyRotation": {"graceSeconds": 1}}}`)
 			c.await(ctx, v1alpha2.RotatingKeysCondition, metav1.ConditionTrue, v1alpha2.Reason(plane.Rewriting))
 			start := time.Now()
-			Eventually(ctx, reason).WithTimeout(time.Hour).Should(ContainSubstring("are accepted until"))
+			Eventually(ctx, stage).WithTimeout(time.Hour).ShouldNot(BeEquivalentTo(plane.Rewriting))
 			rewriting = time.Since(start)
+			c.await(ctx, v1alpha2.RotatingKeysCondition, metav1.ConditionFalse, v1alpha2.ReasonNotRotating)
 		})
 		Expect(old.opened(ctx)).To(BeZero())
 		get(ctx, c.tenant(ctx), client.ObjectKey{Namespace: "default", Name: "ballast-0"}, &corev1.Secret{})
-		note(hangar.name, "%d Secrets: to the grace period %s, of which rewriting %.1f s", count, whole, rewriting.Seconds())
+		note(hangar.name, "%d Secrets: the rotation %s, of which rewriting %.1f s", count, whole, rewriting.Seconds())
 		c.delete(ctx)
 	}
 }

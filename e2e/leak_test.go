@@ -46,6 +46,9 @@ func (f *follower) fetch(ctx context.Context, c *cluster) *rest.Config {
 	return &rest.Config{Host: config.Host, Transport: f, QPS: -1}
 }
 
+// drainedAgents run only on workers that are ready, and are evicted before one goes.
+const drainedAgents = `{"mode": "Deployment", "replicas": 2, "tolerations": [{"key": "CriticalAddonsOnly", "operator": "Exists"}]}`
+
 // replaceWorker adds a worker, moves the drill's workload there, and removes the former one.
 func (c *cluster) replaceWorker(ctx context.Context) {
 	GinkgoHelper()
@@ -186,6 +189,9 @@ var _ = Describe("A cluster whose keys have leaked", Ordered, Label("slow"), fun
 				user.fetch(ctx, c)
 				await(v1alpha2.RotatingKeysCondition, "are accepted until")
 				c.awaitNewAddons(ctx, addons)
+				By("Moving the agents off workers that come and go, as the manual says")
+				patch(ctx, admin, c.plane(ctx), `{"spec": {"addons": {"konnectivity": {"agent": `+drainedAgents+`}}}}`)
+				Eventually(ctx, c.addonPods).Should(And(HaveLen(len(addons)+1), HaveEach(Satisfy(kube.IsReady))))
 				By("Replacing the worker")
 				c.replaceWorker(ctx)
 				await(v1alpha2.RotatingCACondition, "Replace the workers once more")

@@ -137,6 +137,7 @@ const (
 // Reasons that only Stalled and Reconciling show.
 const (
 	ReasonAuditWebhookUnusable    Reason = "AuditWebhookUnusable"
+	ReasonMountMissing            Reason = "MountMissing"
 	ReasonReloadingAuthentication Reason = "ReloadingAuthentication"
 	ReasonRewriting               Reason = "Rewriting"
 )

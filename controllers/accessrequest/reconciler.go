@@ -2,6 +2,7 @@
 package accessrequest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -106,10 +107,12 @@ func (r *Reconciler) sign(ctx context.Context, request *hangarv1.AccessRequest, 
 		return granted, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.publicKey %v.", err)
 	}
 	id, record, err := servingCluster(request, kcp)
-	if err != nil {
-		return granted, err
+	// One that has to wait is checked at first sight too, since the policy may be put right meanwhile.
+	hasWaited := meta.IsStatusConditionTrue(request.Status.Conditions, v1alpha2.ReconcilingCondition)
+	if err == nil || !hasWaited {
+		err = cmp.Or(checkAdmitted(ctx, r.Host, request), err)
 	}
-	if err := checkAdmitted(ctx, r.Host, request); err != nil {
+	if err != nil {
 		return granted, err
 	}
 	authorities, err := r.Keyring.ReadAuthorities(ctx, id, record)

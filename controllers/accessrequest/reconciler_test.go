@@ -146,6 +146,9 @@ func TestEachPersonGetsTheirOwnNameAndNoMoreThanTheirRole(t *testing.T) {
 		change(&request.Spec)
 		s.Expect(viewer.Create(ctx, request)).To(MatchError(ContainSubstring(field)))
 	}
+	lasting := viewer.draft(s.Namespace, hangarv1.RoleViewer)
+	lasting.Finalizers = []string{"test.example/keep"}
+	s.Expect(viewer.Create(ctx, lasting)).To(MatchError(ContainSubstring("metadata.finalizers")))
 	broken, absent := viewer.draft(s.Namespace, hangarv1.RoleViewer), viewer.draft(s.Namespace, hangarv1.RoleViewer)
 	broken.Spec.PublicKey, absent.Spec.ControlPlaneName = "ssh-ed25519 AAAA", "absent"
 	s.Expect(viewer.Create(ctx, broken)).To(Succeed())
@@ -190,6 +193,10 @@ func TestNothingIsSignedThatThePolicyHasNotSeen(t *testing.T) {
 	t.Log("A binding that only warns is not in force.")
 	s.Patch(binding.DeepCopy(), `{"spec": {"validationActions": ["Audit"]}}`)
 	expectRefused(askAsAdmin(), "is not in force")
+	waiting := viewer.draft(s.Namespace, hangarv1.RoleAdmin)
+	waiting.Spec.ControlPlaneName = "later"
+	s.Expect(viewer.Create(ctx, waiting)).To(Succeed())
+	expectRefused(waiting, "is not in force")
 	s.Delete(binding)
 	expectRefused(askAsAdmin(), "is not in force")
 

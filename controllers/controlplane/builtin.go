@@ -49,7 +49,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 		Issued: issued, AuditWebhook: webhook.Verdict, Policy: policy, Quota: used,
 	})
 	retired := engine.RetireFormerLogins(ctx, claim, deployed)
-	rewritten := engine.RewriteSecrets(ctx, scope, builtin.RewriteInputs{Record: s.record, Keys: keys, Claim: claim})
+	rewritten := engine.RewriteSecrets(ctx, scope, builtin.RewriteInputs{Record: s.record, Keys: keys, Claim: claim, Pods: observed.Pods})
 	retained := engine.RetainKeys(ctx, spec.Identity, s.record, claim.IsGranted)
 	session := s.connect(ctx, deployed.Access, deployed.Workload, replicas, claim.Attempts)
 	defer session.close()
@@ -63,12 +63,14 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	trusted := engine.SyncTrust(session.ctx, s.record, session.client, keys, deployed)
 	reloaded := engine.ProveAuthentication(session.ctx, scope, session.client, issued, deployed)
 	rediscovered := engine.RediscoverAPIs(session.ctx, session.client, deployed, proof.Tunnel)
-	found := builtinFindings(spec, keys, data, deployed, synced)
-	if found.RolledOut != nil {
-		work := stageWork{retired: retired, rewritten: rewritten, trusted: trusted, tunnel: proof.Tunnel}
-		found.Rotation = s.caRotationFacts(session, keys, work)
-		found.KeyRotation = s.keyRotationFacts(ctx, scope, keys, work)
+	found := builtinFindings(spec, keys, data, deployed, synced, proof)
+	work := stageWork{
+		isRolledOut: found.RolledOut != nil, isSynced: synced.IsComplete,
+		holdup:  firstUnmet(keys.Verdict, claim.Verdict, replicas.Why, used.Verdict, deployed.Verdict, deployed.Mounts, proof.APIServer),
+		retired: retired, rewritten: rewritten, retained: retained, synced: synced.Verdict, trusted: trusted, tunnel: proof.Tunnel,
 	}
+	found.Rotation = s.caRotationFacts(session, keys, work)
+	found.KeyRotation = s.keyRotationFacts(ctx, scope, keys, work)
 	recorded := s.saveFindings(ctx, found, proof)
 	recorded.RecheckAt = s.record.KeyRotation.GraceEnd(spec.TokenGrace)
 
@@ -103,7 +105,7 @@ func (s *pass) deploy(ctx context.Context, scope builtin.Scope, in builtin.Deplo
 }
 
 // builtinFindings gathers what the record may have to keep of the steps' results.
-func builtinFindings(spec *plane.Plane, keys builtin.Keys, data storage.Result, deployed builtin.Deployed, synced builtin.Synced) lifecycle.Findings {
+func builtinFindings(spec *plane.Plane, keys builtin.Keys, data storage.Result, deployed builtin.Deployed, synced builtin.Synced, proof status.Proof) lifecycle.Findings {
 	found := lifecycle.Findings{Pods: deployed.Pods, Restored: data.Restored}
 	if data.Placement != nil {
 		found.Stores = data.Placement.StoresWith(spec.WantedStores)
@@ -111,12 +113,11 @@ func builtinFindings(spec *plane.Plane, keys builtin.Keys, data storage.Result, 
 	if data.HasData {
 		found.StoreWithData = data.DataStoreName
 	}
-	if !synced.IsComplete {
-		return found
+	if synced.IsComplete {
+		found.Keys = keys.Pins()
 	}
-	found.Keys = keys.Pins()
-	if deployed.IsRolledOut() {
-		found.RolledOut = spec
+	if deployed.IsRolledOut() && proof.APIServer.IsDone() {
+		found.RolledOut = keys.RolledOut(spec)
 	}
 	return found
 }

@@ -182,7 +182,7 @@ func TestKeyRotationShutsTheOldKeysOutAndNoBackupBringsThemBack(t *testing.T) {
 	s.Expect(old.secretsUnderKey(tenant, admin)).To(BeZero())
 	s.Eventually(agents).Should(BeEquivalentTo(2))
 	s.Expect(tenant.Admin().Delete(t.Context(), webhook)).To(Succeed())
-	present := newToken(tenant)
+	present, middleKeys := newToken(tenant), tenant.Secret("demo-hangar-keys").Data
 	s.Advance(23 * time.Hour)
 	s.StartManager()
 	tenant.Reconcile(2)
@@ -203,6 +203,23 @@ func TestKeyRotationShutsTheOldKeysOutAndNoBackupBringsThemBack(t *testing.T) {
 	tenant.Reconcile(3)
 	s.Expect(s.TakeRequests()).To(BeEmpty(), "it has settled")
 
+	t.Log("A copy of the keys from the middle of it is brought to its end.")
+	rotated := tenant.Secret("demo-hangar-keys").Data
+	testenv.Edit(s, tenant.Secret("demo-hangar-keys"), func(secret *corev1.Secret) { secret.Data = middleKeys })
+	s.Eventually(func() map[string][]byte { return tenant.Secret("demo-hangar-keys").Data }).Should(Equal(rotated))
+
+	t.Log("Keys and a record that are both from before it get no login.")
+	s.StopManager()
+	record := tenant.Current().Annotations[v1alpha2.RecordAnnotation]
+	editRecord(tenant, func(record *plane.Record, _ *v1alpha2.KamajiControlPlane) { record.TokenKey = "" })
+	testenv.Edit(s, tenant.Secret("demo-hangar-keys"), func(secret *corev1.Secret) { secret.Data = earlierKeys })
+	s.StartManager()
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonKeysChanged)).To(ContainSubstring("an encryption key that its keys' Secret lacks"))
+	s.Expect(old.readStore(tenant, server)).NotTo(Succeed())
+	testenv.Edit(s, tenant.Secret("demo-hangar-keys"), func(secret *corev1.Secret) { secret.Data = rotated })
+	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) { kcp.Annotations[v1alpha2.RecordAnnotation] = record })
+	tenant.AwaitCondition(v1alpha2.StalledCondition, isFalse, v1alpha2.ReasonNotStalled)
+
 	t.Log("An earlier backup is encrypted again as it is copied.")
 	restoreAs(tenant, v1alpha2.Restore{BackupName: "before"})
 	tenant.AwaitReplicas(0)
@@ -221,12 +238,13 @@ func TestKeyRotationShutsTheOldKeysOutAndNoBackupBringsThemBack(t *testing.T) {
 	testenv.Edit(s, tenant.Secret("demo-hangar-keys"), func(secret *corev1.Secret) { secret.Data = earlierKeys })
 	s.Expect(tenant.AwaitStall(v1alpha2.ReasonKeysChanged)).To(ContainSubstring("from before the keys were rotated"))
 	s.Delete(tenant.Secret("demo-hangar-keys"))
-	restoreAs(tenant, v1alpha2.Restore{BackupName: "before#2", SkipSafetyBackup: true})
+	restoreAs(tenant, v1alpha2.Restore{BackupName: "before#2"})
 	tenant.Ride()
 	tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
 	old.expectToOpenNothing(tenant, server, admin)
 	expectSecretKept(tenant)
 	s.Expect(userOf(tenant, newToken(tenant))).To(Equal(defaultAccount))
+	s.Expect(bytes.Contains(tenant.Secret("demo-hangar-keys").Data["retired-encryption-keys"], rotated["encryption-keys"])).To(BeTrue(), "the safety backup is under that key")
 }
 
 func TestKeyRotationWithoutGraceOnSQLAndADatabaseThatIsPutBack(t *testing.T) {

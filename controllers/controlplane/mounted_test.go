@@ -42,8 +42,10 @@ deployment: {extraVolumes: [{name: files, configMap: {name: files}}]}`), &tenant
 	s.Patch(files, `{"data": {"authorization.yaml": "1"}}`)
 	s.Expect(templates()).To(Equal(first))
 	s.Delete(files)
+	s.Expect(fleet[0].AwaitStall(v1alpha2.ReasonMountMissing)).To(ContainSubstring("ConfigMap files does not exist"))
 	s.Expect(templates()).To(Equal(first))
 	s.Create(testenv.AsRestored(files))
+	fleet[0].AwaitCondition(v1alpha2.StalledCondition, isFalse, v1alpha2.ReasonNotStalled)
 	s.Expect(templates()).To(Equal(first))
 	s.TakeRequests()
 	fleet[0].Reconcile(3)
@@ -72,4 +74,10 @@ deployment: {extraVolumes: [{name: files, configMap: {name: files}}]}`), &tenant
 	t.Log("Its correction does not wait.")
 	s.Patch(files, `{"data": {"policy.yaml": "2"}}`)
 	s.Eventually(func() string { return templates()[leader] }).ShouldNot(Equal(second[leader]))
+
+	t.Log("An object whose readers are said to reload it is left out.")
+	s.Patch(files, `{"metadata": {"annotations": {"`+v1alpha2.ReloadedAnnotation+`": ""}}}`)
+	third := templates()[leader]
+	s.Patch(files, `{"data": {"policy.yaml": "3"}}`)
+	s.Expect(templates()[leader]).To(Equal(third))
 }

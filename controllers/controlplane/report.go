@@ -36,7 +36,7 @@ func (r *Reconciler) report(ctx context.Context, kcp *v1alpha2.KamajiControlPlan
 		return reconcile.Result{}, err
 	}
 	pause := r.pauseFor(client.ObjectKeyFromObject(kcp), nextPass(results, policy, r.Resync))
-	for _, deadline := range []time.Time{results.Backups.RecheckAt, results.Record.RecheckAt, ptr.Deref(kcp.Spec.Rollout.After, metav1.Time{}).Time} {
+	for _, deadline := range []time.Time{results.Backups.RecheckAt, results.Record.RecheckAt, results.Reload.RecheckAt, ptr.Deref(kcp.Spec.Rollout.After, metav1.Time{}).Time} {
 		if left := deadline.Sub(r.Now()); left > 0 {
 			pause = min(pause, left)
 		}

@@ -10,10 +10,17 @@ import (
 	"github.com/hangar-capi/hangar/internal/status"
 )
 
-// This file gathers what the present stage of each rotation waits for, once every pod has that stage. plane.Rotation decides.
+// This file gathers what the present stage of each rotation waits for. plane.Rotation decides.
 
 // stageWork has the verdicts of the steps that do a stage's work.
-type stageWork struct{ retired, rewritten, trusted, tunnel plane.Verdict }
+type stageWork struct {
+	// isRolledOut is true once every pod has the stage, and isSynced once the tenant's own objects have.
+	isRolledOut, isSynced bool
+	// holdup is what keeps the pods from it, if anything does but time.
+	holdup plane.Verdict
+
+	retired, rewritten, retained, synced, trusted, tunnel plane.Verdict
+}
 
 // tunnelObstacle is unmet while the API server should reach a kubelet, and does not.
 func (w stageWork) tunnelObstacle() plane.Verdict {
@@ -29,7 +36,10 @@ func firstUnmet(verdicts ...plane.Verdict) plane.Verdict {
 }
 
 func (s *pass) caRotationFacts(session session, keys builtin.Keys, work stageWork) plane.RotationFacts {
-	facts := plane.RotationFacts{IsRolledOut: true, Next: keys.NextCA, Obstacle: work.trusted}
+	if !work.isRolledOut || !work.isSynced {
+		return plane.RotationFacts{Obstacle: firstUnmet(work.holdup, work.synced)}
+	}
+	facts := plane.RotationFacts{IsRolledOut: true, Next: keys.NextCA, Obstacle: firstUnmet(work.retained, work.trusted)}
 	stage := s.record.Rotation.Stage
 	if stage.ReplacesWorkers() {
 		var err error
@@ -55,17 +65,17 @@ func (s *pass) oldWorkers(session session) ([]string, error) {
 
 func (s *pass) keyRotationFacts(ctx context.Context, scope builtin.Scope, keys builtin.Keys, work stageWork) plane.RotationFacts {
 	stage := s.record.KeyRotation.Stage
-	if stage == "" {
-		return plane.RotationFacts{}
+	if stage == "" || !work.isRolledOut {
+		return plane.RotationFacts{Obstacle: work.holdup}
 	}
 	published := s.Builtin.AwaitPublishedKey(ctx, scope, s.record, keys)
 	facts := plane.RotationFacts{
 		IsRolledOut: true, Next: keys.Unfinished.Next, Grace: scope.Spec.TokenGrace,
-		Obstacle: firstUnmet(work.retired, work.rewritten, work.trusted, published),
+		Obstacle: firstUnmet(work.retained, work.retired, work.rewritten, published),
 	}
-	// Only the end waits for the tunnel, so that a fault in it keeps no leaked key alive.
+	// Only the end waits for what lies in the tenant, so that no webhook there, and no fault of the tunnel, keeps a leaked key alive.
 	if stage == plane.DroppingOld {
-		facts.Obstacle = firstUnmet(facts.Obstacle, work.tunnelObstacle())
+		facts.Obstacle = firstUnmet(facts.Obstacle, work.synced, work.trusted, work.tunnelObstacle())
 	}
 	return facts
 }

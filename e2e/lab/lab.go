@@ -90,7 +90,8 @@ func (l Lab) prepare(ctx context.Context) error {
 	if err := errors.Join(os.RemoveAll(l.Dir()), os.MkdirAll(l.Dir(), 0o700)); err != nil {
 		return err
 	}
-	if err := ip(ctx, "-n "+hub+" link set lo up", "-n "+hub+" link add br0 type bridge",
+	// Without an address of its own, a bridge takes one of its nodes'. When that node goes, the others lose their gateway for a minute.
+	if err := ip(ctx, "-n "+hub+" link set lo up", "-n "+hub+" link add br0 address 02:00:ac:1e:00:01 type bridge",
 		"-n "+hub+" addr add "+Gateway+"/24 dev br0", "-n "+hub+" link set br0 up"); err != nil {
 		return err
 	}

@@ -86,7 +86,7 @@ func TestChartPassesItsValuesOn(t *testing.T) {
 				HaveKeyWithValue("argocd.argoproj.io/sync-options", "Prune=false,Delete=false")), "deleting %s would stop every API", name)
 		}
 	}
-	g.Expect(crds).To(Equal(4))
+	g.Expect(crds).To(Equal(5))
 }
 
 func TestAlertRulesParseAndNameOnlyMetricsThatExist(t *testing.T) {

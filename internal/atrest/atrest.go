@@ -23,6 +23,14 @@ const (
 // KeyName is how a stored value names a key. So it must not depend on the key's place in a list.
 func KeyName(key []byte) string { return kube.Digest(key)[:8] }
 
+// KeyNames gives those of the keys, in their order.
+func KeyNames(keys [][]byte) (names []string) {
+	for _, key := range keys {
+		names = append(names, KeyName(key))
+	}
+	return names
+}
+
 // Header starts each value that is under the key. The nonce and the sealed box follow.
 func Header(key []byte) []byte {
 	return []byte(EncryptedPrefix + "secretbox:v1:" + KeyName(key) + ":")

@@ -2,46 +2,44 @@ package builtin
 
 import (
 	"context"
-	"strings"
+	"time"
 
-	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/tenant"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
-// checkAnonymousPaths stalls on an authentication file with which no pod would turn ready, or no worker could join.
-func (e *Engine) checkAnonymousPaths(ctx context.Context, scope Scope) error {
-	for _, entry := range workload.AuthenticationConfig(scope.Spec) {
-		entries, err := e.watchSource(ctx, scope, entry.Source)
-		if err != nil {
-			return err
-		}
-		if closed := workload.ClosedPaths(entries[entry.Key]); len(closed) > 0 {
-			return plane.Stall(v1alpha2.ReasonInvalidSpec, "The file that --authentication-config names in spec.apiServer.extraArgs closes %s to anonymous callers. "+
-				"The probes and joining workers need that: set anonymous.enabled, and list each path in anonymous.conditions.", strings.Join(closed, ", "))
-		}
-	}
-	return nil
+// A reload is what is known of how the API servers have taken one authentication file.
+type reload struct {
+	digest   string
+	since    time.Time
+	isProven bool
 }
 
 // ProveAuthentication shows that the API servers have reloaded spec.authentication. The client is nil unless one has answered.
-func (e *Engine) ProveAuthentication(ctx context.Context, scope Scope, c *tenant.Client, issued Certificates, deployed Deployed) plane.Verdict {
+func (e *Engine) ProveAuthentication(ctx context.Context, scope Scope, c *tenant.Client, issued Certificates, deployed Deployed) status.Reload {
 	spec := scope.Spec
-	canTell := workload.HasAuthentication(spec) && spec.Version.Minor >= readiness.FirstMinorThatTellsItsAuthentication
-	if !canTell || c == nil || !deployed.IsRolledOut() {
-		return plane.Verdict{}
+	if !workload.HasAuthentication(spec) || c == nil || !deployed.IsRolledOut() {
+		return status.Reload{}
 	}
 	file := issued.PodFiles[workload.AuthenticationEntry]
-	if last, _ := e.loaded.Load(spec.Self()); last == kube.Digest(file) {
-		return plane.Verdict{}
+	stored, _ := e.reloads.Load(spec.Self())
+	last, _ := stored.(reload)
+	if last.digest != kube.Digest(file) {
+		last = reload{digest: kube.Digest(file), since: scope.Now}
+		e.reloads.Store(spec.Self(), last)
 	}
-	e.loaded.Delete(spec.Self())
-	hasHeardAll, err := readiness.Authentication(ctx, c, file, int(deployed.Pods.Ready))
-	if hasHeardAll {
-		e.loaded.Store(spec.Self(), kube.Digest(file))
+	if last.isProven {
+		return status.Reload{}
 	}
-	return plane.VerdictOf(err)
+	if knownAt := last.since.Add(readiness.ReloadDelay(spec.Version)); scope.Now.Before(knownAt) {
+		return status.Reload{RecheckAt: knownAt}
+	}
+	var err error
+	last.isProven, err = readiness.Authentication(ctx, c, file, int(deployed.Pods.Ready), scope.Now)
+	e.reloads.Store(spec.Self(), last)
+	return status.Reload{Verdict: plane.VerdictOf(err)}
 }

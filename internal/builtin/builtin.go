@@ -39,8 +39,10 @@ type Engine struct {
 
 	// proven is a digest of the login that each control plane was last shown to have.
 	proven sync.Map
-	// loaded is a digest of the authentication file that all of each control plane's API servers were last shown to have.
-	loaded sync.Map
+	// reloads has each control plane's reload of its authentication file.
+	reloads sync.Map
+	// unpublished is the id of the token key that each control plane's published key set was last seen to lack.
+	unpublished sync.Map
 }
 
 // A Scope is what stays the same through one pass.
@@ -70,5 +72,6 @@ func (e *Engine) Forget(key types.NamespacedName) {
 	e.Rollouts.Leave(key)
 	e.ConfigMapWatcher.Forget(key)
 	e.proven.Delete(key)
-	e.loaded.Delete(key)
+	e.reloads.Delete(key)
+	e.unpublished.Delete(key)
 }

@@ -117,7 +117,7 @@ func issueMonitoring(ctx context.Context, scope Scope, authorities keyring.Autho
 func adminKubeconfigs(scope Scope, endpoint plane.Endpoint, authorities keyring.Authorities, current pki.Files) (pki.Files, error) {
 	p := scope.Spec
 	leaves := map[string]pki.Leaf{
-		admin:      {Issuer: authorities.ClientSigner, User: "kubernetes-admin", Groups: []string{tenant.AdminGroup}},
+		admin:      {Issuer: authorities.ClientSigner, User: plane.Admin, Groups: []string{tenant.AdminGroup}},
 		superAdmin: {Issuer: authorities.ClientSigner, User: plane.SuperAdmin, Groups: []string{"system:masters"}},
 	}
 	pairs := pki.Files{}

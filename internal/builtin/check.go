@@ -22,6 +22,7 @@ func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 		lifecycle.CheckRange(p.Version, record),
 		workload.Check(p),
 		workload.CheckAuthentication(p, oldestMinor(p, record), lifecycle.IssuersOf(record, p)),
+		workload.CheckAudit(p, oldestMinor(p, record)),
 		tenant.Check(p),
 		plane.CheckStorage(p),
 		backup.CheckSchedule(spec.Backup),

@@ -78,7 +78,7 @@ func (e *Engine) Deploy(ctx context.Context, scope Scope, in DeployInputs) Deplo
 	}
 
 	key, target := scope.Spec.Self(), scope.Targets.Pods
-	deployment, pending, err := e.applyDeployment(ctx, scope, in)
+	decided, err := e.applyDeployment(ctx, scope, in)
 	if err != nil {
 		unchanged.Verdict = plane.VerdictOf(err)
 		unchanged.IsRefused = unchanged.Verdict.State == plane.Stalled
@@ -87,7 +87,9 @@ func (e *Engine) Deploy(ctx context.Context, scope Scope, in DeployInputs) Deplo
 		}
 		return unchanged
 	}
+	deployment, pending := decided.deployment, decided.pending
 	deployed := Deployed{Access: unchanged.Access, IsApplied: true}
+	deployed.Mounts = decided.mounts
 	deployed.Pods, err = podsOf(ctx, target, deployment)
 	if err != nil {
 		deployed.Verdict = plane.VerdictOf(err)
@@ -116,18 +118,71 @@ func scaleTo(ctx context.Context, target hosting.Target, pods *plane.Pods, count
 	return kube.WriteError(target.Host.Client.Patch(ctx, deployment, patch), deployment)
 }
 
-// applyDeployment writes the Deployment if it differs. A pod template that the user did not ask for is held back until its turn,
-// and the verdict is that of RolloutPending.
-func (e *Engine) applyDeployment(ctx context.Context, scope Scope, results DeployInputs) (*appsv1.Deployment, plane.Verdict, error) {
+// A decision is what becomes of the Deployment.
+type decision struct {
+	deployment *appsv1.Deployment
+	// pending and mounts are the verdicts of status.Workload's RolloutPending and Mounts.
+	pending, mounts plane.Verdict
+}
+
+// applyDeployment writes the Deployment if it differs. A pod template that the user did not ask for is held back until its turn.
+func (e *Engine) applyDeployment(ctx context.Context, scope Scope, results DeployInputs) (decision, error) {
 	target := scope.Targets.Pods
+	if err := e.checkFiles(ctx, scope, results); err != nil {
+		return decision{}, err
+	}
+	// First from the caches. Anything that would be written is decided again on what the API server has.
+	current, err := kube.GetCached[appsv1.Deployment](ctx, target.Host, target.ID.Self())
+	if err != nil {
+		return decision{}, err
+	}
+	decided, err := e.decideDeployment(ctx, scope, results, cmp.Or(current, &appsv1.Deployment{}), e.watchSource)
+	if err != nil {
+		return decision{}, err
+	}
+	if current != nil && kube.IsUpToDate(target.Host, current, decided.deployment) {
+		decided.deployment = current
+		return decided, nil
+	}
+	current, err = kube.GetLive[appsv1.Deployment](ctx, target.Host, target.ID.Self())
+	if err != nil {
+		return decision{}, err
+	}
+	current = cmp.Or(current, &appsv1.Deployment{})
+	decided, err = e.decideDeployment(ctx, scope, results, current, readSource)
+	if err != nil {
+		return decision{}, err
+	}
+	decided.deployment, err = kube.ApplyOver(ctx, target.Host, current, decided.deployment)
+	return decided, err
+}
+
+// checkFiles fails unless the pods could serve with the user's files.
+func (e *Engine) checkFiles(ctx context.Context, scope Scope, results DeployInputs) error {
 	if workload.HasAuditWebhook(scope.Spec) && results.Issued.PodFiles[workload.AuditWebhookEntry] == nil {
-		return nil, plane.Verdict{}, cmp.Or(results.AuditWebhook, plane.Stall(v1alpha2.ReasonAuditWebhookUnusable, "The pods' copy of the audit webhook's kubeconfig is missing."))
+		return results.AuditWebhook // only a Secret that cannot be used leaves them without a copy
 	}
 	if err := e.checkAnonymousPaths(ctx, scope); err != nil {
-		return nil, plane.Verdict{}, err
+		return err
 	}
-	if err := e.checkEncryption(ctx, scope, results); err != nil {
-		return nil, plane.Verdict{}, err
+	return e.checkEncryption(ctx, scope, results)
+}
+
+// decideDeployment gives the Deployment to write over the current one, which is blank if there is none.
+// It may take a turn. One that is asked for twice is granted once.
+func (e *Engine) decideDeployment(ctx context.Context, scope Scope, results DeployInputs, current *appsv1.Deployment, read sourceReader) (decision, error) {
+	key, target := scope.Spec.Self(), scope.Targets.Pods
+	pods, err := podsOf(ctx, target, current)
+	if err != nil {
+		return decision{}, err
+	}
+	users, err := readMounted(ctx, scope, read, results.Issued.PodFiles, results.Keys.ClaimKey)
+	if err != nil {
+		return decision{}, err
+	}
+	if users.missing.IsUnmet() {
+		users.digest = current.Spec.Template.Annotations[workload.MountedAnnotation]
+		pods.Trouble = cmp.Or(pods.Trouble, users.missing) // so it takes no turn, whose failure would halt the others
 	}
 	in := workload.Inputs{
 		Exposure:       results.Exposure,
@@ -135,65 +190,24 @@ func (e *Engine) applyDeployment(ctx context.Context, scope Scope, results Deplo
 		Files:          results.Issued.PodFiles,
 		Storage:        results.Claim.Connection,
 		Placement:      *results.Data.Placement,
-		OwnImage:       e.OwnImage,
 		Issuers:        results.Record.Issuers,
 		AreKeysRotated: results.Record.KeyRotation.WasAsked(),
-	}
-	decide := func(current *appsv1.Deployment, read sourceReader) (_ *appsv1.Deployment, _ plane.Verdict, err error) {
-		in.Mounted, err = digestMounted(ctx, scope, read, results.Keys.ClaimKey, current)
-		if err != nil {
-			return nil, plane.Verdict{}, err
-		}
-		return e.decideDeployment(ctx, scope, in, current)
-	}
-	// First from the cache. Anything that would be written is decided again on what the API server has.
-	current, err := kube.GetCached[appsv1.Deployment](ctx, target.Host, target.ID.Self())
-	if err != nil {
-		return nil, plane.Verdict{}, err
-	}
-	if current != nil {
-		wanted, pending, err := decide(current, e.watchSource)
-		if err != nil {
-			return nil, plane.Verdict{}, err
-		}
-		if kube.IsUpToDate(target.Host, current, wanted) {
-			return current, pending, nil
-		}
-	}
-	current, err = kube.GetLive[appsv1.Deployment](ctx, target.Host, target.ID.Self())
-	if err != nil {
-		return nil, plane.Verdict{}, err
-	}
-	current = cmp.Or(current, &appsv1.Deployment{})
-	wanted, pending, err := decide(current, readSource)
-	if err != nil {
-		return nil, plane.Verdict{}, err
-	}
-	applied, err := kube.ApplyOver(ctx, target.Host, current, wanted)
-	return applied, pending, err
-}
-
-// decideDeployment gives the Deployment to write over the current one, which is blank if there is none.
-// It may take a turn. One that is asked for twice is granted once.
-func (e *Engine) decideDeployment(ctx context.Context, scope Scope, in workload.Inputs, current *appsv1.Deployment) (*appsv1.Deployment, plane.Verdict, error) {
-	key, target := scope.Spec.Self(), scope.Targets.Pods
-	pods, err := podsOf(ctx, target, current)
-	if err != nil {
-		return nil, plane.Verdict{}, err
+		Mounted:        users.digest,
+		OwnImage:       e.OwnImage,
 	}
 	change, err := propose(target.Localize(scope.Spec), in, current, *pods, scope.Now)
 	if err != nil {
-		return nil, plane.Verdict{}, err
+		return decision{}, err
 	}
 	// The rollout may have ended since the start of this pass, and the write removes the note of its turn.
 	if change.hasFinishedTurn {
 		e.Rollouts.Finished(key, rollout.Images(current.Spec.Template.Spec))
 	}
 	pending, isHeld := e.askQueue(key, change, in.Placement.StoresInUse())
+	render := change.made
 	if isHeld {
-		wanted, err := change.held()
-		return wanted, pending, err
+		render = change.held
 	}
-	wanted, err := change.made()
-	return wanted, pending, err
+	wanted, err := render()
+	return decision{deployment: wanted, pending: pending, mounts: users.missing}, err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/storage"
+	"github.com/hangar-capi/hangar/internal/workload"
 )
 
 // Keys is the result of OpenKeys.
@@ -21,14 +22,20 @@ type Keys struct {
 
 // Pins identify the keys, for the record.
 func (k Keys) Pins() *lifecycle.KeyPins {
-	pins := &lifecycle.KeyPins{CA: k.CA.Pin(), Storage: k.StorageID, Unfinished: k.Unfinished}
-	if k.HasRotatedTokenKey() {
-		pins.TokenKey = k.TokenKeyID()
-	}
+	pins := &lifecycle.KeyPins{CA: k.CA.Pin(), Storage: k.StorageID}
 	if k.Talos != nil {
 		pins.Talos = k.Talos.Record()
 	}
 	return pins
+}
+
+// RolledOut is what the record needs to know of keys that every pod has, with that spec.
+func (k Keys) RolledOut(spec *plane.Plane) *lifecycle.RolledOut {
+	rolledOut := &lifecycle.RolledOut{Spec: spec, Unfinished: k.Unfinished}
+	if k.HasRotatedTokenKey() {
+		rolledOut.TokenKey = k.TokenKeyID()
+	}
+	return rolledOut
 }
 
 // OpenKeys reads the keys that are made once. A new control plane gets those of its backup, or new ones.
@@ -52,7 +59,13 @@ func (e *Engine) OpenKeys(ctx context.Context, scope Scope, record plane.Record)
 }
 
 func (e *Engine) importKeys(ctx context.Context, scope Scope, record plane.Record) error {
-	return e.Storage.ImportKeys(ctx, storage.Inputs{Spec: scope.Spec, Record: record, IsRestoreWithdrawn: scope.IsRestoreWithdrawn})
+	in := storage.Inputs{Spec: scope.Spec, Record: record, IsRestoreWithdrawn: scope.IsRestoreWithdrawn}
+	in.PodsEncryptionKeys = func(ctx context.Context) ([][]byte, error) {
+		pods := scope.Targets.Pods
+		file, err := readEntry(ctx, pods, workload.Entry{Source: workload.Source{Secret: pods.ID.FilesSecret()}, Key: workload.HangarsEncryptionEntry})
+		return workload.EncryptionKeysIn(file), err
+	}
+	return e.Storage.ImportKeys(ctx, in)
 }
 
 // RetainKeys keeps or removes the copies of the keys, as spec.deletionPolicy asks. It needs no other step to have succeeded in order to make them.

@@ -33,6 +33,8 @@ type RewriteInputs struct {
 	Record plane.Record
 	Keys   Keys
 	Claim  Claim
+	// Pods is nil if they could not be looked at.
+	Pods *plane.Pods
 }
 
 // RewriteSecrets is unmet while a stored Secret may be under a key that the pods are to lose, or have lost.
@@ -53,19 +55,22 @@ func (e *Engine) RewriteSecrets(ctx context.Context, scope Scope, in RewriteInpu
 	return plane.Verdict{}
 }
 
-// needsRewriting says whether there have been other keys, and no pod can still write with one.
+// needsRewriting says whether there have been other keys, and every pod reads the present one.
 func needsRewriting(spec *plane.Plane, in RewriteInputs) bool {
 	wanted, _ := workload.WantedEncryption(spec)
 	if wanted == plane.OwnEncryption || in.Record.Encryption == plane.OwnEncryption {
 		return false
 	}
+	// The database of a cluster that sleeps may be half loaded.
+	mayHaveGoneBack := len(in.Keys.RetiredEncryption) > 0 && spec.Replicas > 0
 	switch in.Record.KeyRotation.Stage {
 	case plane.Rewriting, plane.GracePeriod:
 		return true
 	case plane.Reissuing:
-		return false
-	default:
-		return len(in.Keys.RetiredEncryption) > 0 && spec.Replicas > 0 // the database of one that sleeps may be half loaded
+		// Old pods still write with the old key, so the next stage would have to do it again. That is worth it only if no pod can start.
+		return mayHaveGoneBack && in.Pods != nil && in.Pods.Ready == 0
+	default: // at rest, TrustingBoth or DroppingOld
+		return mayHaveGoneBack
 	}
 }
 
@@ -78,12 +83,13 @@ func (e *Engine) rewriteIn(ctx context.Context, scope Scope, in RewriteInputs, s
 	}
 	if standing.Limit != quota.None {
 		e.Rewrites.Stop(key)
-		return plane.Retry(v1alpha2.ReasonRewriting, "The Secrets are encrypted with the new key once the cluster is within its quota.")
+		return plane.Retry(v1alpha2.ReasonRewriting, "The Secrets are encrypted with the new key once the cluster is within its quota. Until then the old keys are accepted.")
 	}
 	rewrite := datastore.Rewrite{Prefix: atrest.SecretsPrefix, Change: atrest.NewRewriter(in.Keys.AllEncryption(), present).Rewrite, Budget: standing.RoomToRewrite()}
+	isFinal := in.Record.KeyRotation.Stage != plane.Reissuing
 	round := e.Rewrites.Run(key, task.Task[Round]{
 		Name:    "encrypt the Secrets with the present key",
-		ID:      fmt.Sprint(store.UID, atrest.KeyName(present), in.Keys.Placement.Restored),
+		ID:      fmt.Sprint(store.UID, atrest.KeyName(present), in.Keys.Placement.Restored, isFinal),
 		Retries: true,
 		Work: func(ctx context.Context, progress *task.Progress) (Round, error) {
 			isComplete, err := runRound(ctx, store, tenant, rewrite, progress)
@@ -95,6 +101,8 @@ func (e *Engine) rewriteIn(ctx context.Context, scope Scope, in RewriteInputs, s
 		return plane.Retry(v1alpha2.ReasonRewriting, "Encrypting the Secrets with the new key has failed, and is tried again: %v", round.Err)
 	case !round.HasEnded:
 		return plane.Retry(v1alpha2.ReasonRewriting, "The Secrets are being encrypted with the new key. Looked at so far: %d of %d.", round.Done, round.Total)
+	case round.Result.IsComplete && !isFinal:
+		return plane.Verdict{}
 	case round.Result.IsComplete:
 		e.Rewrites.Stop(key)
 		err := store.NoteEncryptedWith(ctx, tenant, atrest.KeyName(present))

@@ -58,13 +58,17 @@ func (p proposal) held() (*appsv1.Deployment, error) {
 
 // made is the wanted Deployment with its new pod template.
 func (p proposal) made() (*appsv1.Deployment, error) {
-	takesTurn := p.action == rollout.NeedsTurn
-	// The user's own change takes the control plane out of the queue: its failure must not halt the others.
-	hasOtherMounted := p.running.HasOtherMounted(p.next)
-	keepsTurn := p.running.HasTurn && p.action != rollout.Asked && !hasOtherMounted
-	note := p.next
-	note.HasTurn = takesTurn || keepsTurn
-	note.IsForMounted = takesTurn && hasOtherMounted || keepsTurn && p.running.IsForMounted
+	note, hasOtherMounted := p.next, p.running.HasOtherMounted(p.next)
+	switch {
+	case p.action == rollout.NeedsTurn:
+		note.HasTurn = true
+		note.IsForMounted = hasOtherMounted
+	case p.action == rollout.Asked || hasOtherMounted:
+		// The user's own change takes the control plane out of the queue: its failure must not halt the others.
+	default:
+		note.HasTurn = p.running.HasTurn
+		note.IsForMounted = p.running.IsForMounted
+	}
 	deployment := p.wanted.DeepCopy()
 	return deployment, note.WriteTo(deployment)
 }

@@ -1,15 +1,18 @@
 package builtin
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
@@ -44,87 +47,120 @@ func (e *Engine) ReadAuditWebhook(ctx context.Context, scope Scope) AuditWebhook
 	return AuditWebhook{Kubeconfig: kubeconfig}
 }
 
-// A sourceReader gives the entries of a Secret or a ConfigMap beside the pods. They are nil if it does not exist.
-type sourceReader func(context.Context, Scope, workload.Source) (map[string][]byte, error)
+// content is what a Secret or a ConfigMap holds.
+type content struct {
+	// entries are nil if it does not exist.
+	entries map[string][]byte
+	// isReloaded is true if the user says that its readers follow it by themselves.
+	isReloaded bool
+}
 
-// watchSource is the sourceReader that costs a settled pass no request, and brings about a pass for each change. Nothing in a hosting cluster is watched.
-func (e *Engine) watchSource(ctx context.Context, scope Scope, source workload.Source) (map[string][]byte, error) {
+// A sourceReader reads a Secret or a ConfigMap beside the pods.
+type sourceReader func(context.Context, Scope, workload.Source) (content, error)
+
+// watchSource is the sourceReader that costs a settled pass no request, and brings about a pass for each change.
+// Nothing in a hosting cluster is watched, so there every pass asks.
+func (e *Engine) watchSource(ctx context.Context, scope Scope, source workload.Source) (content, error) {
 	target := scope.Targets.Pods
 	switch {
 	case target.ID.IsRemote:
 		return readSource(ctx, scope, source)
 	case source.Secret != "":
 		secret, err := e.Keyring.SecretWatcher.GetAndWatch(ctx, target.Host, scope.Spec.Self(), target.ID.Key(source.Secret))
-		return entriesOfSecret(secret), err
+		return contentOfSecret(secret), err
 	default:
 		configMap, err := e.ConfigMapWatcher.GetAndWatch(ctx, target.Host, scope.Spec.Self(), target.ID.Key(source.ConfigMap))
-		return entriesOfConfigMap(configMap), err
+		return contentOfConfigMap(configMap), err
 	}
 }
 
 // readSource is the sourceReader that asks the API server.
-func readSource(ctx context.Context, scope Scope, source workload.Source) (map[string][]byte, error) {
+func readSource(ctx context.Context, scope Scope, source workload.Source) (content, error) {
 	return readFrom(ctx, scope.Targets.Pods, source)
 }
 
-func readFrom(ctx context.Context, target hosting.Target, source workload.Source) (map[string][]byte, error) {
+func readFrom(ctx context.Context, target hosting.Target, source workload.Source) (content, error) {
 	if source.Secret != "" {
 		secret, err := kube.GetLive[corev1.Secret](ctx, target.Host, target.ID.Key(source.Secret))
-		return entriesOfSecret(secret), err
+		return contentOfSecret(secret), err
 	}
 	configMap, err := kube.GetLive[corev1.ConfigMap](ctx, target.Host, target.ID.Key(source.ConfigMap))
-	return entriesOfConfigMap(configMap), err
+	return contentOfConfigMap(configMap), err
 }
 
 // readEntry reads one key of a Secret or a ConfigMap. It returns nothing if the object or the key is missing.
 func readEntry(ctx context.Context, target hosting.Target, entry workload.Entry) ([]byte, error) {
-	entries, err := readFrom(ctx, target, entry.Source)
-	return entries[entry.Key], err
+	found, err := readFrom(ctx, target, entry.Source)
+	return found.entries[entry.Key], err
 }
 
-func entriesOfSecret(secret *corev1.Secret) map[string][]byte {
+func contentOfSecret(secret *corev1.Secret) content {
 	if secret == nil {
-		return nil
+		return content{}
 	}
-	entries := map[string][]byte{}
-	maps.Copy(entries, secret.Data)
-	return entries
+	return contentOf(secret.ObjectMeta, secret.Data, nil)
 }
 
-func entriesOfConfigMap(configMap *corev1.ConfigMap) map[string][]byte {
+func contentOfConfigMap(configMap *corev1.ConfigMap) content {
 	if configMap == nil {
-		return nil
+		return content{}
 	}
+	return contentOf(configMap.ObjectMeta, configMap.BinaryData, configMap.Data)
+}
+
+func contentOf(meta metav1.ObjectMeta, binary map[string][]byte, texts map[string]string) content {
 	entries := map[string][]byte{}
-	maps.Copy(entries, configMap.BinaryData)
-	for key, text := range configMap.Data {
+	maps.Copy(entries, binary)
+	for key, text := range texts {
 		entries[key] = []byte(text)
 	}
-	return entries
+	return content{entries: entries, isReloaded: metav1.HasAnnotation(meta, v1alpha2.ReloadedAnnotation)}
 }
 
-// digestMounted sums up what the pods take from the user's objects as they start. The salt keeps whoever may read a pod from testing guesses at a Secret.
-// While one is missing, the digest stays the current Deployment's, since new pods could not start.
-func digestMounted(ctx context.Context, scope Scope, read sourceReader, salt []byte, current *appsv1.Deployment) (string, error) {
-	var parts [][]byte
-	canStart := true
-	for _, use := range workload.Uses(scope.Spec) {
-		if use.Source == (workload.Source{}) { // Kubernetes refuses the Deployment
-			continue
-		}
-		entries, err := read(ctx, scope, use.Source)
+// checkAnonymousPaths stalls on an authentication file with which no pod would turn ready, or no worker could join.
+func (e *Engine) checkAnonymousPaths(ctx context.Context, scope Scope) error {
+	for _, entry := range workload.AuthenticationConfig(scope.Spec) {
+		found, err := e.watchSource(ctx, scope, entry.Source)
 		if err != nil {
-			return "", err
+			return err
 		}
-		canStart = canStart && use.CanStartWith(entries)
-		parts = append(parts, []byte(kube.Digest(use.ReadAtStart(entries)...)))
+		if closed := workload.ClosedPaths(found.entries[entry.Key]); len(closed) > 0 {
+			return plane.Stall(v1alpha2.ReasonInvalidSpec, "The file that --authentication-config names in spec.apiServer.extraArgs closes %s to anonymous callers. "+
+				"The probes and joining workers need that: set anonymous.enabled, and list each path in anonymous.conditions.", strings.Join(closed, ", "))
+		}
 	}
-	switch {
-	case len(parts) == 0:
-		return "", nil
-	case !canStart:
-		return current.Spec.Template.Annotations[workload.MountedAnnotation], nil
-	default:
-		return kube.Digest(append(parts, salt)...), nil
+	return nil
+}
+
+// mounted is what the pods take from the user's objects as they start.
+type mounted struct {
+	// digest is empty if they take nothing.
+	digest string
+	// missing is a stall if a new pod could not start. The digest then says nothing.
+	missing plane.Verdict
+}
+
+// readMounted salts the digest, so that whoever may read a pod cannot test guesses at a Secret.
+func readMounted(ctx context.Context, scope Scope, read sourceReader, files pki.Files, salt []byte) (found mounted, err error) {
+	var parts [][]byte
+	if workload.HasAuditWebhook(scope.Spec) {
+		parts = append(parts, files[workload.AuditWebhookEntry])
 	}
+	for _, use := range workload.Uses(scope.Spec) {
+		source, err := read(ctx, scope, use.Source)
+		if err != nil {
+			return mounted{}, err
+		}
+		if lack := use.Lack(source.entries); lack != "" {
+			found.missing = cmp.Or(found.missing, plane.Stall(v1alpha2.ReasonMountMissing, "%s, so no new pod can start. Create it, or take it out of spec.deployment.", lack))
+		}
+		if source.isReloaded {
+			source.entries = nil
+		}
+		parts = append(parts, []byte(kube.Digest(use.ReadAtStart(source.entries)...)))
+	}
+	if len(parts) > 0 {
+		found.digest = kube.Digest(append(parts, salt)...)
+	}
+	return found, nil
 }

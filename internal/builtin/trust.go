@@ -39,8 +39,17 @@ func (e *Engine) AwaitPublishedKey(ctx context.Context, scope Scope, record plan
 		DialContext: network.DialContext, Proxy: dial.GuardProxy(network, http.ProxyFromEnvironment),
 		TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, DisableKeepAlives: true,
 	}
-	if !readiness.AwaitsKey(ctx, transport, address, keys.TokenKeyID(), keys.Unfinished.Next) {
+	key, next := scope.Spec.Self(), keys.Unfinished.Next
+	isAwaited, err := readiness.AwaitsKey(ctx, transport, address, keys.TokenKeyID(), next)
+	if err != nil {
+		// One failure must not end a wait of hours. If the key set has never answered, nothing shows that anyone goes by it.
+		awaited, _ := e.unpublished.Load(key)
+		isAwaited = awaited == next
+	}
+	if !isAwaited {
+		e.unpublished.Delete(key)
 		return plane.Verdict{}
 	}
-	return plane.Retry(v1alpha2.Reason(plane.TrustingBoth), "%s lacks the new token key, so a cloud would refuse its tokens. Publish the cluster's /openid/v1/jwks there again.", address)
+	e.unpublished.Store(key, next)
+	return plane.Retry(v1alpha2.Reason(plane.TrustingBoth), "%s has yet to show the new token key, so a cloud would refuse its tokens. Publish the cluster's /openid/v1/jwks there again.", address)
 }

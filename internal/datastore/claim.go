@@ -1,6 +1,7 @@
 package datastore
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -86,7 +87,8 @@ type request struct {
 // claim is what the store holds once the request is met. It keeps of the present claim what outlasts a request.
 func (r request) claim(have claim, home types.UID) claim {
 	isFormerOwners := have.Owner != "" && have.Owner != r.Owner && have.KeptFor == KeptFor{}
-	if hasGoneBack := have.Floor != 0; hasGoneBack { // an SQL tenant's data can do so without its claim
+	// The note holds only until another key may write, or until the data goes back in time, as an SQL tenant's can without its claim.
+	if have.EncryptedWith != cmp.Or(r.EncryptionKeys...) || have.Floor != 0 {
 		have.EncryptedWith = ""
 	}
 	return claim{
@@ -171,6 +173,7 @@ func mayTake(r request, have claim, home types.UID) error {
 	isOwnerWithNewKey := r.mayChangeKey && have.Owner == r.Owner
 	isHolder := (hasKey || isOwnerWithNewKey) && have.User == r.User
 	hasOtherPurpose := r.Purpose != ForData && have.Purpose != r.Purpose
+	lacksEncryptionKey := have.EncryptedWith != "" && !slices.Contains(r.EncryptionKeys, have.EncryptedWith)
 	switch {
 	case exists && !isHolder:
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The schema %s belongs to another control plane.", r.Schema)
@@ -178,6 +181,9 @@ func mayTake(r request, have claim, home types.UID) error {
 		return plane.Stall(v1alpha2.ReasonHeldElsewhere, "The control plane %s of another management cluster has the same keys, and holds this data, so no pod runs here. "+
 			"For a drill, restore a backup. If that management cluster is lost, and its pods have stopped, set the annotation %s to %s.",
 			have.Name, v1alpha2.TakeOverDataAnnotation, have.Home)
+	case lacksEncryptionKey && !r.mayChangeKey:
+		return plane.Stall(v1alpha2.ReasonKeysChanged, "This cluster's Secrets are under an encryption key that its keys' Secret lacks, so that Secret is from before a rotation. "+
+			"Put the later one back. If that is lost, set spec.restore, and rotate the keys again.")
 	case exists && hasOtherPurpose:
 		return plane.Stall(v1alpha2.ReasonStorageTaken, "The target holds this cluster's schema %s already. Two DataStores may name one database.", r.Schema)
 	case r.mustExist && have.Stage != granted:

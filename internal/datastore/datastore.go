@@ -141,6 +141,8 @@ type Tenant struct {
 	Key []byte
 	// LoginKey gives the tenant another login with each value. It is empty for the first.
 	LoginKey []byte
+	// EncryptionKeys name all that the tenant can read its Secrets with. The first is the one that it writes with.
+	EncryptionKeys []string
 
 	// Owner is the control plane object that presents the key now, and Name tells people which one that is.
 	Owner types.UID

@@ -27,6 +27,8 @@ func (s fieldSet) with(name string, inner fieldSet) fieldSet {
 }
 
 var (
+	// nothing is for a block that asks for nothing while it is empty.
+	nothing         = fieldSet{}
 	componentFields = whole("extraArgs extraVolumeMounts resources containerImageName").with("probes", probeFields)
 	probeFields     = whole("liveness readiness startup")
 )
@@ -40,11 +42,10 @@ var servedFields = whole("engine version replicas controlPlaneEndpoint deletionP
 	with("kubelet", whole("preferredAddressTypes cgroupfs configurationJSONPatches")).
 	with("readiness", whole("maxAttempts intervalSeconds requireEndpoint")).
 	with("remediationGate", whole("pods maxHoldSeconds")).
-	// These blocks ask for nothing while they are empty.
-	with("rollout", whole("")).
-	with("authentication", whole("")).
-	with("serviceAccounts", whole("")).
-	with("keyRotation", whole("")).
+	with("rollout", nothing).
+	with("authentication", nothing).
+	with("serviceAccounts", nothing).
+	with("keyRotation", nothing).
 	with("networkPolicy", whole("disabled")). // Kamaji's pods have none
 	with("network", whole("serviceType endpointStrategy serviceAddress advertiseAddress serviceLabels serviceAnnotations additionalServicePorts certSANs dnsServiceIPs").
 		with("loadBalancerConfig", whole("loadBalancerSourceRanges loadBalancerClass")).

@@ -99,14 +99,28 @@ func (k Keyring) ImportForReading(ctx context.Context, p *plane.Plane, record pl
 	return err
 }
 
-// Import makes those of a backup's Secrets that are absent. It changes none that exists.
-// isOwn is true if the backup names the record's cluster, in which case it may have an earlier CA.
-func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files, isOwn bool, now time.Time) error {
+// A Salvage is what lost keys are made from.
+type Salvage struct {
+	// Parts are the backup's Secrets.
+	Parts map[string]pki.Files
+	// IsOwn is true if the backup names the record's cluster, in which case it may have an earlier CA.
+	IsOwn bool
+	// LastUsed are the encryption keys that the pods still have. The present data is under them, and a restore saves that first.
+	LastUsed [][]byte
+}
+
+// Import makes those of a backup's Secrets that are absent, without what a rotation has revoked since. It changes none that exists.
+func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record, salvage Salvage, now time.Time) error {
+	parts := salvage.Parts
 	files, err := withIdentity(parts[keysPart], p, record)
 	if err != nil {
 		return err
 	}
-	if err := k.checkImport(ctx, p, record, parts, files, isOwn); err != nil {
+	ca, caErr := pki.ParseAuthority(parts[caPart].Pair("tls"))
+	if _, err := parseKeyFiles(files); err != nil || caErr != nil {
+		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's keys are damaged.")
+	}
+	if err := k.checkImport(ctx, p, record, salvage, ca); err != nil {
 		return err
 	}
 	if len(rotatedTokenKeys(record)) > 0 {
@@ -114,6 +128,11 @@ func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record
 		if err != nil {
 			return err
 		}
+		files[retiredEncryptionEntry] = slices.Concat(files[retiredEncryptionEntry], slices.Concat(salvage.LastUsed...))
+	}
+	authority := parts[caPart]
+	if hasRotatedCA := record.Served && record.Rotation.WasAsked() && record.Rotation.Stage == ""; hasRotatedCA {
+		authority = caFiles(ca.Signer()) // a backup from the middle of that trusts the old one too
 	}
 	// The keys come last, so that an import which is cut short is made again.
 	for _, secret := range []struct {
@@ -122,7 +141,7 @@ func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record
 		files pki.Files
 	}{
 		{p.TalosSecret(), corev1.SecretTypeOpaque, parts[talosPart]},
-		{p.CASecret(), clusterv1.ClusterSecretType, parts[caPart]},
+		{p.CASecret(), clusterv1.ClusterSecretType, authority},
 		{p.KeysSecret(), clusterv1.ClusterSecretType, files},
 	} {
 		if secret.files == nil {
@@ -137,14 +156,7 @@ func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record
 
 // withoutRevoked gives a backup's keys as the record's last rotation has left them. If they are from before that, all are replaced.
 func withoutRevoked(ctx context.Context, files pki.Files, record plane.Record, now time.Time) (pki.Files, error) {
-	step := keyStep{
-		stage:           plane.DroppingOld,
-		keepsEncryption: record.Encryption == plane.OwnEncryption,
-		generate: func() (pki.Files, error) {
-			return keyMaking.run(ctx, func() (pki.Files, error) { return newKeyFiles(now) })
-		},
-	}
-	finished, err := step.applyTo(files)
+	finished, err := finish(files)
 	if err != nil {
 		return nil, err
 	}
@@ -152,18 +164,16 @@ func withoutRevoked(ctx context.Context, files pki.Files, record plane.Record, n
 	if err != nil || keys.knowsAll(rotatedTokenKeys(record)) {
 		return finished, err
 	}
-	if err := step.addNext(finished); err != nil {
+	begun, err := newKeyStep(ctx, plane.TrustingBoth, record, now).applyTo(finished)
+	if err != nil {
 		return nil, err
 	}
-	retireTokenKeys(finished, rotatedTokenKeys(record)) // they are lost
-	return step.applyTo(finished)
+	retireTokenKeys(begun, rotatedTokenKeys(record)) // they are lost
+	return finish(begun)
 }
 
-func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, record plane.Record, parts map[string]pki.Files, files pki.Files, isOwn bool) error {
-	ca, caErr := pki.ParseAuthority(parts[caPart].Pair("tls"))
-	if _, err := parseKeyFiles(files); err != nil || caErr != nil {
-		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's keys are damaged.")
-	}
+func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, record plane.Record, salvage Salvage, ca pki.Authority) error {
+	parts := salvage.Parts
 	refuse := func(name string) error {
 		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup is of another cluster than Secret %s belongs to. Restore it into a new control plane, without that Secret.", name)
 	}
@@ -176,7 +186,7 @@ func (k Keyring) checkImport(ctx context.Context, p *plane.Plane, record plane.R
 		trusted = own.Pin()
 	}
 	hasOtherCA := trusted != "" && trusted != ca.Pin()
-	if hasOtherCA && !isOwn {
+	if hasOtherCA && !salvage.IsOwn {
 		return refuse(p.CASecret())
 	}
 	if hasOtherCA && own == nil {

@@ -19,11 +19,18 @@ import (
 )
 
 // This file replaces the token key, the encryption key, the front proxy's CA and the login. Each step is one write to the keys' Secret,
-// which notes how far it has come. So a step that is repeated changes nothing.
+// which notes in stageEntry how far it has come. So a step that is repeated changes nothing.
+//
+//	stageEntry     Signs and encrypts   Is also accepted   Beside that
+//	none           the old keys
+//	TrustingBoth   the old keys         the new keys       the next- entries have the new private keys
+//	Reissuing      the new keys         the old keys       a new login key
+//	none           the new keys                            the old encryption key, and the old token key's id, are retired
 
 // A keyStep is what a pass asks of the keys' Secret.
 type keyStep struct {
-	stage plane.RotationStage
+	// wanted is the record's stage.
+	wanted plane.RotationStage
 	// hasNoGrace replaces the token key outright, in whichever stage.
 	hasNoGrace bool
 	// keepsEncryption is true if the user's own file encrypts. That may hold Hangar's key, and would not get a new one.
@@ -32,56 +39,73 @@ type keyStep struct {
 	generate func() (pki.Files, error)
 }
 
-// rotateKeys brings the keys' Secret to the recorded stage.
-func (k Keyring) rotateKeys(ctx context.Context, p *plane.Plane, record plane.Record, secret *corev1.Secret, now time.Time) (*corev1.Secret, error) {
-	if record.KeyRotation.Stage == "" {
-		return secret, nil
-	}
-	step := keyStep{
-		stage:           record.KeyRotation.Stage,
-		hasNoGrace:      p.TokenGrace == 0,
+func newKeyStep(ctx context.Context, wanted plane.RotationStage, record plane.Record, now time.Time) keyStep {
+	return keyStep{
+		wanted:          wanted,
 		keepsEncryption: record.Encryption == plane.OwnEncryption,
 		generate: sync.OnceValues(func() (pki.Files, error) {
 			return keyMaking.run(ctx, func() (pki.Files, error) { return newKeyFiles(now) })
 		}),
 	}
+}
+
+// rotateKeys brings the keys' Secret to the recorded stage.
+func (k Keyring) rotateKeys(ctx context.Context, p *plane.Plane, record plane.Record, secret *corev1.Secret, now time.Time) (*corev1.Secret, error) {
+	step := newKeyStep(ctx, record.KeyRotation.Stage, record, now)
+	step.hasNoGrace = p.TokenGrace == 0
 	return k.update(ctx, p.Identity, secret, func(current *corev1.Secret) (pki.Files, error) {
+		isAtRest := step.wanted == ""
+		if isAtRest && len(current.Data[stageEntry]) == 0 {
+			return current.Data, nil
+		}
 		keys, err := parseKeys(current)
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, err
+		case record.Storage != "" && record.Storage != keys.StorageID:
+			return current.Data, nil // they are another cluster's, and checkRecord refuses them
+		case isAtRest && keys.Unfinished.Next == record.TokenKey:
+			return finish(current.Data) // a copy from the middle of the last rotation has been put back
+		case isAtRest:
+			return current.Data, nil // the record takes this one up once the pods run
+		default:
+			return step.applyTo(current.Data)
 		}
-		if isOtherClusters := record.Storage != "" && record.Storage != keys.StorageID; isOtherClusters {
-			return current.Data, nil // checkRecord refuses them
-		}
-		return step.applyTo(current.Data)
 	})
 }
 
+// finish ends the rotation that the files are in the middle of, if any.
+func finish(files pki.Files) (pki.Files, error) {
+	return keyStep{wanted: plane.DroppingOld}.applyTo(files)
+}
+
+// applyTo takes each step that lies between what the files have reached and what is wanted.
 func (s keyStep) applyTo(current pki.Files) (pki.Files, error) {
-	files := maps.Clone(current)
-	isAt := func(stage plane.RotationStage) bool { return string(files[stageEntry]) == string(stage) }
-	if s.stage == plane.TrustingBoth && !isAt(plane.TrustingBoth) {
-		if err := s.addNext(files); err != nil {
+	files, reached := maps.Clone(current), plane.RotationStage(current[stageEntry])
+	var steps []func(pki.Files) error
+	if s.wanted == plane.TrustingBoth && reached != plane.TrustingBoth {
+		steps = append(steps, s.addNext)
+		reached = plane.TrustingBoth
+	}
+	if reached == "" {
+		return files, nil
+	}
+	switch {
+	case reached == plane.TrustingBoth && s.wanted != plane.TrustingBoth:
+		steps = append(steps, useNextTokenKey, useNextOthers)
+	case reached == plane.TrustingBoth && s.hasNoGrace:
+		steps = append(steps, useNextTokenKey)
+	}
+	switch {
+	case s.wanted == plane.DroppingOld:
+		steps = append(steps, dropOldTokenKeys, dropOldOthers)
+	case s.hasNoGrace:
+		steps = append(steps, dropOldTokenKeys)
+	}
+	for _, step := range steps {
+		if err := step(files); err != nil {
 			return nil, err
 		}
-	}
-	if isAt(plane.TrustingBoth) && (s.stage != plane.TrustingBoth || s.hasNoGrace) {
-		if err := useNextTokenKey(files); err != nil {
-			return nil, err
-		}
-	}
-	if isAt(plane.TrustingBoth) && s.stage != plane.TrustingBoth {
-		if err := useNextOthers(files); err != nil {
-			return nil, err
-		}
-	}
-	if !isAt("") && (s.stage == plane.DroppingOld || s.hasNoGrace) {
-		if err := dropOldTokenKeys(files); err != nil {
-			return nil, err
-		}
-	}
-	if isAt(plane.Reissuing) && s.stage == plane.DroppingOld {
-		return files, dropOldOthers(files)
 	}
 	return files, nil
 }

@@ -44,7 +44,7 @@ func TestKeyRotationKeepsItsOrder(t *testing.T) {
 			for rotation = rotation.Asked(string(rune('a'+round)), true); rotation.Stage != ""; now = now.Add(time.Minute) {
 				grace := time.Duration(random.IntN(30)) * 10 * time.Minute
 				hadGrace = hadGrace && grace > 0
-				step := keyStep{stage: rotation.Stage, hasNoGrace: grace == 0, keepsEncryption: ownsEncryption, generate: func() (pki.Files, error) { return next, nil }}
+				step := keyStep{wanted: rotation.Stage, hasNoGrace: grace == 0, keepsEncryption: ownsEncryption, generate: func() (pki.Files, error) { return next, nil }}
 				files = must(step.applyTo(files))
 				g.Expect(step.applyTo(files)).To(Equal(files), "seed %d: the pass after a crash changes nothing", seed)
 

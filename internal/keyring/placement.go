@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/atrest"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -17,13 +18,14 @@ import (
 // Tenant is how the control plane that has these keys presents itself to a store.
 func (keys Keys) Tenant(id plane.Identity) datastore.Tenant {
 	return datastore.Tenant{
-		Schema:       keys.Placement.Schema,
-		User:         keys.Placement.User,
-		Key:          keys.ClaimKey,
-		LoginKey:     keys.LoginKey,
-		Owner:        id.UID,
-		Name:         id.Self().String(),
-		TakeOverFrom: id.TakeOverFrom,
+		Schema:         keys.Placement.Schema,
+		User:           keys.Placement.User,
+		Key:            keys.ClaimKey,
+		LoginKey:       keys.LoginKey,
+		EncryptionKeys: atrest.KeyNames(keys.AllEncryption()),
+		Owner:          id.UID,
+		Name:           id.Self().String(),
+		TakeOverFrom:   id.TakeOverFrom,
 	}
 }
 

@@ -4,45 +4,40 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/workload"
 )
 
-// A new issuer of service accounts' tokens takes two rollouts. Every pod must accept it before one signs with it,
-// or the old pods would refuse the new ones' tokens.
+// A new issuer of service accounts' tokens takes two rollouts, or the old pods would refuse the new ones' tokens.
+// Before a pass, IssuersOf adds it to the record as one that is accepted. Once every pod has that, issuersAfterRollout has it sign.
 
 // mostIssuers bounds the record and the command line.
 const mostIssuers = 8
 
 // IssuersOf gives the record's issuers, with the spec's own among those that are accepted.
 func IssuersOf(record plane.Record, spec *plane.Plane) []string {
-	// These replace Hangar's flags. They are recorded, so that their tokens stay valid once the field takes their place.
-	if given := args.Values(spec.Spec.APIServer.ExtraArgs, "service-account-issuer"); len(given) > 0 {
-		return given
-	}
-	wanted := wantedIssuer(spec)
-	issuers := record.Issuers
-	if len(issuers) == 0 || !record.Served {
-		issuers = []string{spec.DefaultIssuer()}
-	}
+	wanted, issuers := wantedIssuer(spec), spec.OrDefaultIssuer(record.Issuers)
 	switch {
-	case slices.Equal(issuers, []string{spec.DefaultIssuer()}) && wanted == issuers[0]:
+	case !record.Served && wanted == spec.DefaultIssuer():
 		return nil
-	case slices.Contains(issuers, wanted):
-		return issuers
 	case !record.Served:
-		return slices.Concat([]string{wanted}, issuers)
+		return []string{wanted, spec.DefaultIssuer()}
+	case slices.Contains(issuers, wanted) || len(workload.IssuersByFlags(spec)) > 0:
+		return record.Issuers
 	default:
 		formers := issuers[1:min(len(issuers), mostIssuers-1)]
 		return slices.Concat([]string{issuers[0], wanted}, formers)
 	}
 }
 
-// signingWithWanted puts the spec's issuer first. Every pod must have the issuers.
-func signingWithWanted(issuers []string, spec *plane.Plane) []string {
+// issuersAfterRollout puts the spec's issuer first.
+func issuersAfterRollout(issuers []string, spec *plane.Plane) []string {
+	// These replace the record's. Now that they have been seen to work they are recorded, so that their tokens stay valid when the flags go.
+	if given := workload.IssuersByFlags(spec); len(given) > 0 {
+		return given
+	}
 	at := slices.Index(issuers, wantedIssuer(spec))
-	areGivenByFlags := args.Value(spec.Spec.APIServer.ExtraArgs, "service-account-issuer") != ""
-	if at <= 0 || areGivenByFlags {
+	if at <= 0 {
 		return issuers
 	}
 	return slices.Concat(issuers[at:at+1], issuers[:at], issuers[at+1:])

@@ -37,7 +37,7 @@ func TestAnIssuerSignsOnlyOnceEveryPodAcceptsIt(t *testing.T) {
 		g.Expect(len(record.Issuers)).To(BeNumerically("<=", 8))
 		if random.IntN(2) == 0 {
 			running = inForce(record)
-			record, _ = lifecycle.AfterPass(record, lifecycle.Findings{RolledOut: spec}, time.Time{})
+			record, _ = lifecycle.AfterPass(record, lifecycle.Findings{RolledOut: &lifecycle.RolledOut{Spec: spec}}, time.Time{})
 			g.Expect(inForce(record)).To(And(ConsistOf(running), WithTransform(func(all []string) string { return all[0] }, Equal(wanted))))
 		}
 	}
@@ -46,4 +46,10 @@ func TestAnIssuerSignsOnlyOnceEveryPodAcceptsIt(t *testing.T) {
 func TestANewClusterSignsWithItsIssuerFromTheStart(t *testing.T) {
 	spec := planetest.Valid(t, "serviceAccounts: {issuer: 'https://example.com'}", "")
 	NewWithT(t).Expect(lifecycle.IssuersOf(plane.Record{Issuers: []string{"https://typo.example.com"}}, spec)).To(HaveExactElements("https://example.com", spec.DefaultIssuer()))
+}
+
+func TestAMistakeInTheFlagCanBeTakenBack(t *testing.T) {
+	record := plane.Record{Engine: v1alpha2.EngineBuiltin, Served: true}
+	record = lifecycle.BeforePass(record, planetest.Valid(t, "apiServer: {extraArgs: [--service-account-issuer=a, --service-account-issuer=a]}", ""))
+	NewWithT(t).Expect(lifecycle.BeforePass(record, planetest.Valid(t, "", "")).Issuers).To(BeEmpty())
 }

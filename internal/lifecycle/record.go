@@ -55,8 +55,8 @@ type Findings struct {
 	StoreWithData string
 	// Restored is the digest of the backup in spec.restore, once that has been restored.
 	Restored string
-	// RolledOut is the spec that every pod has, together with the record's issuers and the keys. It is nil unless that is known.
-	RolledOut *plane.Plane
+	// RolledOut is nil unless every pod has the spec, the record's issuers and the keys of this pass, and the API server has answered.
+	RolledOut *RolledOut
 	// Rotation and KeyRotation are what the present stages of the two rotations wait for.
 	Rotation, KeyRotation plane.RotationFacts
 }
@@ -65,6 +65,11 @@ type Findings struct {
 type KeyPins struct {
 	CA, Storage string
 	Talos       plane.TalosRecord
+}
+
+// RolledOut is what every pod has.
+type RolledOut struct {
+	Spec *plane.Plane
 	// TokenKey is the id of the one that signs, if a rotation has made it.
 	TokenKey string
 	// Unfinished is the rotation that the keys are in the middle of, if any.
@@ -92,8 +97,8 @@ func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record
 		record.Chosen = cmp.Or(found.StoreWithData, record.Chosen)
 	}
 	record.Restored = cmp.Or(found.Restored, record.Restored)
-	if found.RolledOut != nil {
-		record.Issuers = signingWithWanted(record.Issuers, found.RolledOut)
+	if found.RolledOut != nil && record.Served {
+		record = afterRollout(record, *found.RolledOut)
 	}
 
 	var rotations Rotations
@@ -106,20 +111,24 @@ func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record
 	return record, rotations
 }
 
+// afterRollout takes the steps that had to wait for every pod.
+func afterRollout(record plane.Record, pods RolledOut) plane.Record {
+	record.Issuers = issuersAfterRollout(record.Issuers, pods.Spec)
+	record.TokenKey = pods.TokenKey
+	// Keys from a backup, or whose record was lost, take their rotation up again. They would otherwise trust the old ones for good.
+	if record.KeyRotation.Stage == "" {
+		record.KeyRotation.Stage = pods.Unfinished.Stage
+		record.KeyRotation.Next = pods.Unfinished.Next
+	}
+	return record
+}
+
 // pinned adds what must not change by accident once workers may exist: the keys, the storage, and the newest version that has run.
 func pinned(record plane.Record, found Findings) plane.Record {
 	if keys := found.Keys; keys != nil {
 		record.CA = keys.CA
 		record.Storage = keys.Storage
 		record.Talos = keys.Talos
-		if found.RolledOut != nil {
-			record.TokenKey = keys.TokenKey
-		}
-		// Keys from a backup, or whose record was lost, would otherwise trust the old ones for good.
-		if record.KeyRotation.Stage == "" {
-			record.KeyRotation.Stage = keys.Unfinished.Stage
-			record.KeyRotation.Next = keys.Unfinished.Next
-		}
 	}
 	if found.Pods != nil {
 		versions := slices.AppendSeq([]string{record.Ran}, maps.Keys(found.Pods.Versions))

@@ -47,8 +47,11 @@ const AgentsGate corev1.PodConditionType = "hangar.cluster.x-k8s.io/agents-conne
 // KubeletClient is the user as which the API server calls kubelets.
 const KubeletClient = "kube-apiserver-kubelet-client"
 
-// SuperAdmin is the user as which Hangar calls a tenant.
-const SuperAdmin = "kubernetes-super-admin"
+// The users of the administrators' kubeconfigs. Hangar calls a tenant as the second.
+const (
+	Admin      = "kubernetes-admin"
+	SuperAdmin = "kubernetes-super-admin"
+)
 
 // NamePrefix starts the name of each user and group that Hangar has brought to a tenant, and kubeadm does not have.
 const NamePrefix = "hangar:"
@@ -210,6 +213,14 @@ func (p *Plane) WaitsForAgents() bool {
 
 // DefaultIssuer is that of the service accounts' tokens, unless the user names another.
 func (p *Plane) DefaultIssuer() string { return "https://kubernetes.default.svc." + p.Network.Domain }
+
+// OrDefaultIssuer gives a record's issuers, which are empty while the default is the only one.
+func (p *Plane) OrDefaultIssuer(issuers []string) []string {
+	if len(issuers) == 0 {
+		return []string{p.DefaultIssuer()}
+	}
+	return issuers
+}
 
 // Source names the part of the spec that decides the endpoint. A published endpoint moves only when this changes.
 func (p *Plane) Source() string {

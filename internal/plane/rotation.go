@@ -48,14 +48,14 @@ type Rotation struct {
 	Stage RotationStage `json:"stage,omitempty"`
 	// Next is the pin of the new CA, or the id of the new token key, from the end of the first stage.
 	Next string `json:"next,omitempty"`
-	// Since is when every pod had the stage, for one that waits for workers. For the grace period, it is when the old key had signed its last token.
+	// Since is when every pod had the stage. Workers must be newer than that, and a grace period counts from it. Its name in JSON is format 1's.
 	Since time.Time `json:"signing,omitzero"`
 }
 
 // WasAsked says whether there is a rotation, or has been one.
 func (r Rotation) WasAsked() bool { return r.Value != "" || r.Stage != "" }
 
-// Asked takes up a new value of the annotation, unless a rotation is under way. Keys that have not served are new already.
+// Asked takes up a new value of the annotation, unless a rotation is under way. What a manifest brings to a new control plane asks for nothing.
 func (r Rotation) Asked(value string, served bool) Rotation {
 	// A later stage without new keys has replaced nothing, and could never end. Stored records may hold one.
 	if r.Stage != TrustingBoth && r.Next == "" {
@@ -73,7 +73,7 @@ func (r Rotation) Asked(value string, served bool) Rotation {
 
 // RotationFacts are what a rotation waits for.
 type RotationFacts struct {
-	// IsRolledOut is true once every pod, and the tenant's own objects, have the present stage.
+	// IsRolledOut is true once every pod has the present stage.
 	IsRolledOut bool
 	// Next is as in Rotation.
 	Next string
@@ -81,7 +81,7 @@ type RotationFacts struct {
 	OldWorkers []string
 	// Grace is how long the old token key is accepted.
 	Grace time.Duration
-	// Obstacle is the earliest other work of the stage that is not done, if there is any.
+	// Obstacle is the earliest thing that keeps the pods from the stage, or the earliest other work of it that is not done.
 	Obstacle Verdict
 }
 
@@ -98,8 +98,9 @@ func (r Rotation) Advance(stages []RotationStage, facts RotationFacts, now time.
 	if r.Stage == "" {
 		return r, Succeed(v1alpha2.ReasonNotRotating, "")
 	}
-	keepsTime := r.Stage.ReplacesWorkers() || r.Stage == Rewriting
-	if facts.IsRolledOut && keepsTime && r.Since.IsZero() {
+	// Rewriting keeps the time for the grace period, since the old key has signed its last token by then.
+	needsTime := r.Stage.ReplacesWorkers() || r.Stage == Rewriting
+	if facts.IsRolledOut && needsTime && r.Since.IsZero() {
 		r.Since = now.UTC().Round(0)
 		return r, r.starting()
 	}
@@ -130,7 +131,7 @@ func (r Rotation) awaited(facts RotationFacts, now time.Time) Verdict {
 	reason, oldWorkers := v1alpha2.Reason(r.Stage), strings.Join(facts.OldWorkers, ", ")
 	switch {
 	case !facts.IsRolledOut:
-		return Wait(reason, "Waiting for every pod of the control plane to have this stage, and to answer.")
+		return Wait(reason, "%s", strings.TrimSpace("Waiting for every pod of the control plane to have this stage, and to answer. "+facts.Obstacle.Message))
 	case r.Stage == TrustingBoth && facts.Next == "":
 		return Wait(reason, "Waiting for the new keys to be made.")
 	case r.Stage == ReplacingWorkers && oldWorkers != "":

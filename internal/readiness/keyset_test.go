@@ -21,6 +21,6 @@ func TestOnlyAKeySetWithTheOldKeyAloneIsAwaited(t *testing.T) {
 		server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, reply) }))
 		NewWithT(t).Expect(readiness.AwaitsKey(t.Context(), server.Client().Transport, server.URL, "old", "new")).To(Equal(want), reply)
 		server.Close()
-		NewWithT(t).Expect(readiness.AwaitsKey(t.Context(), server.Client().Transport, server.URL, "old", "new")).To(BeFalse())
+		NewWithT(t).Expect(readiness.AwaitsKey(t.Context(), server.Client().Transport, server.URL, "old", "new")).Error().To(HaveOccurred())
 	}
 }

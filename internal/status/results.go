@@ -41,9 +41,8 @@ type Results struct {
 	Sync   Sync
 	Prove  Proof
 	// Trust is the outcome of ridding the tenant of replaced keys.
-	Trust plane.Verdict
-	// Reload is unmet while an API server has an earlier spec.authentication.
-	Reload plane.Verdict
+	Trust  plane.Verdict
+	Reload Reload
 	// Rediscover is the outcome of pointing new API servers to the aggregated APIs. No condition shows it, since they find those within a minute.
 	Rediscover plane.Verdict
 	Record     Recorded
@@ -92,6 +91,8 @@ type Workload struct {
 	Pods *plane.Pods
 	// Fallback is the outcome of noting a spec as accepted, or of going on from that one after a later spec was refused.
 	Fallback plane.Verdict
+	// Mounts is Stalled while a Secret or a ConfigMap is missing that new pods would need.
+	Mounts plane.Verdict
 	// RolloutPending is Waiting while a newer pod template is held back for its turn, and Done otherwise.
 	RolloutPending plane.Verdict
 	// RolloutFailure is Stalled while a rollout that no spec asked for is stuck.
@@ -125,6 +126,14 @@ type Proof struct {
 // IsAvailable says whether the API server has just answered, workers could join, and the endpoint has not been lost.
 func (p Proof) IsAvailable() bool {
 	return p.APIServer.IsDone() && p.Join.IsDone() && !p.HasLostEndpoint
+}
+
+// Reload is the result of asking the API servers about spec.authentication.
+type Reload struct {
+	// Verdict is unmet while one has an earlier file.
+	Verdict plane.Verdict
+	// RecheckAt is when they can tell. It is zero if they have.
+	RecheckAt time.Time
 }
 
 // Recorded is the result of writing down what the pass has found.
@@ -179,8 +188,8 @@ func (r Results) Required() []plane.Verdict {
 	return []plane.Verdict{
 		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, rewrite, r.Prove.APIServer, endpoint, r.Prove.Join,
 		// The cluster can be available without the rest.
-		r.Storage.Verdict, r.Storage.Restore, r.Quota.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback,
-		r.AuditWebhook, r.Trust, r.Reload, r.Retire, r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
+		r.Storage.Verdict, r.Storage.Restore, r.Quota.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback, r.Deploy.Mounts,
+		r.AuditWebhook, r.Trust, r.Reload.Verdict, r.Retire, r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
 	}
 }
 

@@ -52,7 +52,11 @@ func (r *Reconciler) ImportKeys(ctx context.Context, in Inputs) error {
 	if identity == v1alpha2.IdentityNew {
 		return r.Keyring.ImportForReading(ctx, spec, in.Record, verified.Secrets, r.Now())
 	}
-	return r.Keyring.Import(ctx, spec, in.Record, verified.Secrets, isOf(verified, in.Record), r.Now())
+	lastUsed, err := in.PodsEncryptionKeys(ctx)
+	if err != nil {
+		return err
+	}
+	return r.Keyring.Import(ctx, spec, in.Record, keyring.Salvage{Parts: verified.Secrets, IsOwn: isOf(verified, in.Record), LastUsed: lastUsed}, r.Now())
 }
 
 // isOf says whether the backup is of the record's cluster. A header of format 1 has no id, and a generated schema stands in.

@@ -45,6 +45,8 @@ type Inputs struct {
 	Pods *plane.Pods
 	// ReadsHangarsKeys fails if the pods have an encryption file of the user's that could not read Secrets under Hangar's keys.
 	ReadsHangarsKeys func(context.Context) error
+	// PodsEncryptionKeys gives those in the pods' own Secret, which may outlive the keys' Secret. Only ImportKeys needs it.
+	PodsEncryptionKeys func(context.Context) ([][]byte, error)
 }
 
 // requestFor is what is asked of the data that has those keys.

@@ -18,7 +18,11 @@ func jwt(issuer, rest string) string {
 
 func TestWhatWouldKillTheNextStartIsRefusedByItsField(t *testing.T) {
 	const entry, tunnel = "spec.authentication.jwt[0]", "addons: {konnectivity: {}}\n"
-	sorted := jwt("", `claimValidationRules: [{expression: "[2, 1].sort()[0] == 1"}]`)
+	const expression = entry + ".claimValidationRules[0].expression"
+	rule := func(text string) string {
+		return jwt("", fmt.Sprintf("claimValidationRules: [{expression: %q}]", text))
+	}
+	sorted, first := rule("[2, 1].sort()[0] == 1"), rule("claims.sub.split('@').first().value() == 'a'")
 	for spec, field := range map[string]string{
 		jwt("", ""):                                      "",
 		jwt("certificateAuthority: text", ""):            entry + ".issuer.certificateAuthority",
@@ -35,11 +39,20 @@ func TestWhatWouldKillTheNextStartIsRefusedByItsField(t *testing.T) {
 		jwt("", "") + "apiServer: {extraArgs: [--v=2, --oidc_client_id, a]}":          "spec.apiServer.extraArgs[1]",
 		jwt("", "") + "apiServer: {extraArgs: [--authentication-config=/a]}":          "spec.apiServer.extraArgs[0]",
 
-		"audit: {level: Request, policy: {rules: [{level: None}]}}":                        "spec.audit.level",
-		"audit: {policy: {rules: [{level: metadata}]}}":                                    "spec.audit.policy.rules[0].level",
-		"audit: {policy: {rules: []}}":                                                     "spec.audit.policy.rules",
-		"{audit: {}, apiServer: {extraArgs: [--audit-policy-file=/a]}}":                    "spec.apiServer.extraArgs[0]",
-		"{audit: {webhook: {}}, apiServer: {extraArgs: [--audit-webhook-config-file=/a]}}": "spec.apiServer.extraArgs[0]",
+		first:                       "",
+		first + "version: v1.32.0":  expression,
+		rule("claims.`a-b` == 'a'"): expression,
+		rule("{'a': claims.?sub.orValue('')}.a == 'b'"):                "",
+		rule("[1]" + strings.Repeat(".map(a, {a: a})", 40) + " == []"): expression,
+		rule(strings.Repeat("true && ", 200) + "true"):                 expression,
+
+		"audit: {policy: {rules: [{level: None, resources: [{group: '*'}]}]}}":                     "spec.audit.policy.rules[0].resources[0].group",
+		"{audit: {policy: {rules: [{level: None, resources: [{group: '*'}]}]}}, version: v1.36.0}": "",
+		"audit: {level: Request, policy: {rules: [{level: None}]}}":                                "spec.audit.level",
+		"audit: {policy: {rules: [{level: metadata}]}}":                                            "spec.audit.policy.rules[0].level",
+		"audit: {policy: {rules: []}}":                                                             "spec.audit.policy.rules",
+		"{audit: {}, apiServer: {extraArgs: [--audit-policy-file=/a]}}":                            "spec.apiServer.extraArgs[0]",
+		"{audit: {webhook: {}}, apiServer: {extraArgs: [--audit-webhook-config-file=/a]}}":         "spec.apiServer.extraArgs[0]",
 
 		"podSecurity: {exemptNamespaces: [kube-system, a, a]}":                                 "",
 		"podSecurity: {exemptNamespaces: ['a*']}":                                              "spec.podSecurity.exemptNamespaces[0]",
@@ -53,7 +66,7 @@ func TestWhatWouldKillTheNextStartIsRefusedByItsField(t *testing.T) {
 		"{serviceAccounts: {issuer: 'https://a.example'}, apiServer: {extraArgs: [--service-account-issuer=b]}}": "spec.apiServer.extraArgs[0]",
 	} {
 		p := planetest.Valid(t, spec, "")
-		problems := slices.Concat(workload.Check(p), workload.CheckAuthentication(p, p.Version.Minor, nil))
+		problems := slices.Concat(workload.Check(p), workload.CheckAuthentication(p, p.Version.Minor, nil), workload.CheckAudit(p, p.Version.Minor))
 		if field == "" {
 			NewWithT(t).Expect(problems).To(BeEmpty(), spec)
 		} else {

@@ -35,8 +35,8 @@ func admissionFlags(*plane.Plane) args.Flags {
 }
 
 // admissionConfig exempts kube-system, since kube-proxy, the tunnel's agents and most CNIs meet no level but privileged.
-func admissionConfig(sources fileSources) ([]byte, error) {
-	wanted := sources.plane.Spec.PodSecurity
+func admissionConfig(from ingredients) ([]byte, error) {
+	wanted := from.plane.Spec.PodSecurity
 	orPrivileged := func(level v1alpha2.PodSecurityLevel) string { return cmp.Or(string(level), "privileged") }
 	config, err := json.Marshal(podsecurityv1.PodSecurityConfiguration{
 		TypeMeta:   metav1.TypeMeta{APIVersion: podsecurityv1.SchemeGroupVersion.String(), Kind: "PodSecurityConfiguration"},

@@ -79,13 +79,14 @@ func readyPolicy(level auditv1.Level) *auditv1.Policy {
 	}
 }
 
-func auditPolicy(sources fileSources) ([]byte, error) {
-	return yaml.Marshal(auditPolicyOf(sources.plane))
+func auditPolicy(from ingredients) ([]byte, error) {
+	return yaml.Marshal(auditPolicyOf(from.plane))
 }
 
-func auditWebhook(sources fileSources) ([]byte, error) { return sources.AuditWebhook, nil }
+func auditWebhook(from ingredients) ([]byte, error) { return from.AuditWebhook, nil }
 
-func checkAudit(p *plane.Plane) field.ErrorList {
+// CheckAudit refuses what an API server of that minor version could not start with.
+func CheckAudit(p *plane.Plane, minor uint) field.ErrorList {
 	if !hasAudit(p) {
 		return nil
 	}
@@ -107,7 +108,22 @@ func checkAudit(p *plane.Plane) field.ErrorList {
 	if len(policy.Rules) == 0 {
 		problems = append(problems, field.Required(path.Child("policy", "rules"), ""))
 	}
-	return slices.Concat(problems, checkSize(path.Child("policy"), auditPolicy, p), below(path.Child("policy"), validation.ValidatePolicy(&policy)))
+	path = path.Child("policy")
+	return slices.Concat(problems, checkSize(path, auditPolicy, p), below(path, validation.ValidatePolicy(&policy)), checkGroups(policy, minor, path))
+}
+
+// checkGroups refuses the wildcard where the API server does not know it yet.
+func checkGroups(policy audit.Policy, minor uint, path *field.Path) (problems field.ErrorList) {
+	const firstMinorWithWildcard = 36
+	for i, rule := range policy.Rules {
+		for j, resources := range rule.Resources {
+			if resources.Group == "*" && minor < firstMinorWithWildcard {
+				problems = append(problems, field.Invalid(path.Child("rules").Index(i).Child("resources").Index(j).Child("group"), resources.Group,
+					fmt.Sprintf("can be used once Kubernetes 1.%d runs: until then, leave resources out to match all", firstMinorWithWildcard)))
+			}
+		}
+	}
+	return problems
 }
 
 // AuditWebhookKubeconfig finds the kubeconfig among a Secret's entries, if the API server could start with it. Its errors quote none of it.

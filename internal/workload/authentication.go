@@ -4,16 +4,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/google/cel-go/cel"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
-	authenticationcel "k8s.io/apiserver/pkg/authentication/cel"
-	apiservercel "k8s.io/apiserver/pkg/cel"
-	"k8s.io/apiserver/pkg/cel/environment"
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/internal/args"
@@ -34,7 +29,7 @@ const (
 // reservedNames keep whoever can choose a name or a group at an issuer from the rights that Kubernetes, kubeadm and Hangar have bound.
 var reservedNames = []apiserverv1.UserValidationRule{
 	{
-		Expression: fmt.Sprintf("!%s.exists(start, user.username.startsWith(start)) && !(user.username in [%q, %q])", reservedStarts, plane.KubeletClient, plane.SuperAdmin),
+		Expression: fmt.Sprintf("!%s.exists(start, user.username.startsWith(start)) && !(user.username in [%q, %q, %q])", reservedStarts, plane.KubeletClient, plane.Admin, plane.SuperAdmin),
 		Message:    "the user's name is one that the cluster reserves",
 	},
 	{
@@ -53,10 +48,10 @@ func authenticationFlags(*plane.Plane) args.Flags {
 	return args.Flags{args.Also(authenticationFlag, pkiFile(AuthenticationEntry))}
 }
 
-// authenticationConfig is in v1beta1, which every supported version reads, and which has the fields of v1.
-func authenticationConfig(sources fileSources) ([]byte, error) {
+// renderAuthentication is in v1beta1, which every supported version reads, and which has the fields of v1.
+func renderAuthentication(from ingredients) ([]byte, error) {
 	config := apiserverv1.AuthenticationConfiguration{TypeMeta: metav1.TypeMeta{APIVersion: "apiserver.config.k8s.io/v1beta1", Kind: "AuthenticationConfiguration"}}
-	for _, issuer := range sources.plane.Spec.Authentication.JWT {
+	for _, issuer := range from.plane.Spec.Authentication.JWT {
 		issuer.UserValidationRules = slices.Clone(issuer.UserValidationRules)
 		for _, rule := range reservedNames {
 			isRepeated := func(own apiserverv1.UserValidationRule) bool { return own.Expression == rule.Expression }
@@ -75,7 +70,7 @@ func CheckAuthentication(p *plane.Plane, minor uint, tokenIssuers []string) fiel
 		return nil
 	}
 	path := field.NewPath("spec", "authentication")
-	if problems := checkSize(path.Child("jwt"), authenticationConfig, p); len(problems) > 0 {
+	if problems := checkSize(path.Child("jwt"), renderAuthentication, p); len(problems) > 0 {
 		return problems
 	}
 	var config apiserver.AuthenticationConfiguration
@@ -83,13 +78,13 @@ func CheckAuthentication(p *plane.Plane, minor uint, tokenIssuers []string) fiel
 		&apiserverv1.AuthenticationConfiguration{JWT: p.Spec.Authentication.JWT}, &config, nil); err != nil {
 		return field.ErrorList{field.InternalError(path, err)}
 	}
-	compiler, err := compilerOf(minor)
+	compiler, err := newCompiler(minor)
 	if err != nil {
 		return field.ErrorList{field.InternalError(path, err)}
 	}
 	const why = "cannot be used beside spec.authentication.jwt"
 	return slices.Concat(
-		below(path, validation.ValidateAuthenticationConfiguration(compiler, &config, issuersOrDefault(p, tokenIssuers))),
+		below(path, validation.ValidateAuthenticationConfiguration(compiler, &config, issuersInForce(p, tokenIssuers))),
 		checkIssuerEgress(p, minor, path.Child("jwt")),
 		args.Refuse(p.Spec.APIServer.ExtraArgs, apiServerArgsPath, "oidc-", why),
 		args.Refuse(p.Spec.APIServer.ExtraArgs, apiServerArgsPath, authenticationFlag, why))
@@ -110,37 +105,4 @@ func checkIssuerEgress(p *plane.Plane, minor uint, path *field.Path) (problems f
 		}
 	}
 	return problems
-}
-
-// An olderCompiler is Kubernetes' own, without the functions that a version lacks.
-type olderCompiler struct {
-	authenticationcel.Compiler
-	minor uint
-	known *cel.Env
-}
-
-func compilerOf(minor uint) (olderCompiler, error) {
-	base := environment.MustBaseEnvSet(version.MajorMinor(1, min(max(minor, plane.OldestMinor), plane.NewestMinor)))
-	known, err := base.NewExpressionsEnv().Extend(cel.Variable("claims", cel.DynType), cel.Variable("user", cel.DynType))
-	return olderCompiler{Compiler: authenticationcel.NewCompiler(base), minor: minor, known: known}, err
-}
-
-func (c olderCompiler) CompileClaimsExpression(source authenticationcel.ExpressionAccessor) (authenticationcel.CompilationResult, error) {
-	return c.compile(source, c.Compiler.CompileClaimsExpression)
-}
-
-func (c olderCompiler) CompileUserExpression(source authenticationcel.ExpressionAccessor) (authenticationcel.CompilationResult, error) {
-	return c.compile(source, c.Compiler.CompileUserExpression)
-}
-
-func (c olderCompiler) compile(source authenticationcel.ExpressionAccessor,
-	newest func(authenticationcel.ExpressionAccessor) (authenticationcel.CompilationResult, error)) (authenticationcel.CompilationResult, error) {
-	result, err := newest(source)
-	if err != nil {
-		return result, err
-	}
-	if _, issues := c.known.Compile(source.GetExpression()); issues.Err() != nil {
-		return result, &apiservercel.Error{Type: apiservercel.ErrorTypeInvalid, Detail: fmt.Sprintf("needs a later Kubernetes than 1.%d to run first: %v", c.minor, issues.Err())}
-	}
-	return result, nil
 }

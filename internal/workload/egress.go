@@ -46,7 +46,7 @@ func tunnelledCalls(p *plane.Plane) []string {
 	return []string{toCluster, toURLs}
 }
 
-func egressConfig(sources fileSources) ([]byte, error) {
+func egressConfig(from ingredients) ([]byte, error) {
 	config := apiserverv1beta1.EgressSelectorConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: "apiserver.k8s.io/v1beta1", Kind: "EgressSelectorConfiguration"},
 	}
@@ -54,7 +54,7 @@ func egressConfig(sources fileSources) ([]byte, error) {
 		ProxyProtocol: apiserverv1beta1.ProtocolGRPC,
 		Transport:     &apiserverv1beta1.Transport{UDS: &apiserverv1beta1.UDSTransport{UDSName: tunnelSocket}},
 	}
-	for _, calls := range tunnelledCalls(sources.plane) {
+	for _, calls := range tunnelledCalls(from.plane) {
 		config.EgressSelections = append(config.EgressSelections, apiserverv1beta1.EgressSelection{Name: calls, Connection: tunnel})
 	}
 	return yaml.Marshal(config)

@@ -59,9 +59,18 @@ func isKey(entry apiserverv1.Key, key []byte) bool {
 	return err == nil && entry.Name == atrest.KeyName(key) && bytes.Equal(secret, key)
 }
 
-// ReadsWith says whether a configuration reads the Secrets that any of those keys has encrypted.
-func ReadsWith(file []byte, keys [][]byte) bool {
-	var readers []apiserverv1.Key
+// EncryptionKeysIn gives the keys of Hangar's own configuration.
+func EncryptionKeysIn(file []byte) (keys [][]byte) {
+	for _, entry := range readersOfSecrets(file) {
+		if key, err := base64.StdEncoding.DecodeString(entry.Secret); err == nil && len(key) == atrest.KeySize {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// readersOfSecrets are the secretbox keys that a configuration reads Secrets with.
+func readersOfSecrets(file []byte) (readers []apiserverv1.Key) {
 	for _, resource := range parseEncryption(file) {
 		coversSecrets := slices.ContainsFunc(resource.Resources, func(name string) bool { return name == "secrets" || name == "*." || name == "*.*" })
 		for _, provider := range resource.Providers {
@@ -70,6 +79,12 @@ func ReadsWith(file []byte, keys [][]byte) bool {
 			}
 		}
 	}
+	return readers
+}
+
+// ReadsWith says whether a configuration reads the Secrets that any of those keys has encrypted.
+func ReadsWith(file []byte, keys [][]byte) bool {
+	readers := readersOfSecrets(file)
 	return !slices.ContainsFunc(keys, func(key []byte) bool {
 		return !slices.ContainsFunc(readers, func(entry apiserverv1.Key) bool { return isKey(entry, key) })
 	})

@@ -73,6 +73,7 @@ func partsOf(volume corev1.Volume) (parts []volumePart) {
 }
 
 // itemsAt gives those that may lie at a path of the volume, or below it. For the empty path, it gives the items as they are.
+// A part without items has the path as a key, if it has it at all.
 func (p volumePart) itemsAt(inVolume string) []corev1.KeyToPath {
 	switch {
 	case inVolume == "":

@@ -61,8 +61,8 @@ func (in FileInputs) mayBeMounted(name string) bool {
 	return in.Pods == nil || !in.Pods.HaveRolledOut() || slices.Contains(in.Pods.Files, name)
 }
 
-// fileSources are what the files are made from.
-type fileSources struct {
+// ingredients are what the files are made from.
+type ingredients struct {
 	FileInputs
 	plane *plane.Plane
 	// leaves are the certificates and keys that leafCertificates names.
@@ -75,7 +75,7 @@ type podFile struct {
 	// when, if set, says which control planes have it. So a new entry replaces only the pods that use it.
 	when func(*plane.Plane) bool
 	// content makes the file. It is nil for a certificate or a key that leafCertificates names. If it gives nothing, the file stays as it is.
-	content func(fileSources) ([]byte, error)
+	content func(ingredients) ([]byte, error)
 	// volumes are the smaller ones that hold it too.
 	volumes []string
 	// apiServerFlags point the API server to it. The user's extraArgs are checked against them.
@@ -109,9 +109,10 @@ var podFiles = []podFile{
 	{name: servingPair + ".crt", volumes: []string{konnectivityVolume}, needsNoRestart: true},
 	{name: servingPair + ".key", volumes: []string{konnectivityVolume}, needsNoRestart: true},
 	{name: egressFile, content: egressConfig, volumes: []string{egressVolume}, apiServerFlags: egressFlags, needsNoRestart: true},
-	{name: AuthenticationEntry, when: HasAuthentication, content: authenticationConfig, apiServerFlags: authenticationFlags, needsNoRestart: true},
+	{name: AuthenticationEntry, when: HasAuthentication, content: renderAuthentication, apiServerFlags: authenticationFlags, needsNoRestart: true},
 	{name: auditPolicyFile, when: hasAudit, content: auditPolicy, apiServerFlags: auditPolicyFlags},
-	{name: AuditWebhookEntry, when: HasAuditWebhook, content: auditWebhook, apiServerFlags: auditWebhookFlags},
+	// This one is the user's own file, so it counts towards Inputs.Mounted.
+	{name: AuditWebhookEntry, when: HasAuditWebhook, content: auditWebhook, apiServerFlags: auditWebhookFlags, needsNoRestart: true},
 	{name: admissionFile, when: hasPodSecurity, content: admissionConfig, apiServerFlags: admissionFlags},
 }
 
@@ -139,7 +140,7 @@ func Files(p *plane.Plane, in FileInputs, current pki.Files, now time.Time) (pki
 		if !file.isUsedBy(p) {
 			continue
 		}
-		content, err := file.content(fileSources{FileInputs: in, plane: p, leaves: leaves})
+		content, err := file.content(ingredients{FileInputs: in, plane: p, leaves: leaves})
 		if err != nil {
 			return nil, fmt.Errorf("rendering %s: %w", file.name, err)
 		}
@@ -151,8 +152,8 @@ func Files(p *plane.Plane, in FileInputs, current pki.Files, now time.Time) (pki
 }
 
 // checkSize refuses the settings at that path if they make too large a file.
-func checkSize(path *field.Path, content func(fileSources) ([]byte, error), p *plane.Plane) field.ErrorList {
-	file, err := content(fileSources{plane: p})
+func checkSize(path *field.Path, content func(ingredients) ([]byte, error), p *plane.Plane) field.ErrorList {
+	file, err := content(ingredients{plane: p})
 	if err != nil {
 		return field.ErrorList{field.InternalError(path, err)}
 	}
@@ -238,16 +239,16 @@ func restartDigest(p *plane.Plane, in Inputs) string {
 	return kube.Digest(parts...)
 }
 
-func fromKeys(pick func(keyring.Keys) []byte) func(fileSources) ([]byte, error) {
-	return func(sources fileSources) ([]byte, error) { return pick(sources.Keys), nil }
+func fromKeys(pick func(keyring.Keys) []byte) func(ingredients) ([]byte, error) {
+	return func(from ingredients) ([]byte, error) { return pick(from.Keys), nil }
 }
 
 // localKubeconfig leads one of the podUsers to the API server in its own pod.
-func localKubeconfig(name string) func(fileSources) ([]byte, error) {
-	return func(sources fileSources) ([]byte, error) {
+func localKubeconfig(name string) func(ingredients) ([]byte, error) {
+	return func(from ingredients) ([]byte, error) {
 		local := plane.Endpoint{Host: "127.0.0.1", Port: plane.APIServerPort}
-		credential := pki.Credential{CA: sources.Keys.CA.Bundle(), Client: sources.leaves.Pair(name)}
-		return credential.Kubeconfig(sources.plane.Cluster, podUsers[name], local.URL())
+		credential := pki.Credential{CA: from.Keys.CA.Bundle(), Client: from.leaves.Pair(name)}
+		return credential.Kubeconfig(from.plane.Cluster, podUsers[name], local.URL())
 	}
 }
 
@@ -260,9 +261,9 @@ func servingHosts(p *plane.Plane, exposure plane.Exposure) []string {
 }
 
 // encryptionConfig has Secrets encrypted at rest. It uses secretbox, which does not bind a value to its key in etcd, so the data can be moved.
-func encryptionConfig(sources fileSources) ([]byte, error) {
+func encryptionConfig(from ingredients) ([]byte, error) {
 	box := &apiserverv1.SecretboxConfiguration{}
-	for _, key := range sources.Keys.Encryption {
+	for _, key := range from.Keys.Encryption {
 		box.Keys = append(box.Keys, apiserverv1.Key{Name: atrest.KeyName(key), Secret: base64.StdEncoding.EncodeToString(key)})
 	}
 	return yaml.Marshal(apiserverv1.EncryptionConfiguration{

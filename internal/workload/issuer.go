@@ -18,15 +18,21 @@ const (
 	keySetFlag = "service-account-jwks-uri"
 )
 
-func issuersOrDefault(p *plane.Plane, issuers []string) []string {
-	if len(issuers) == 0 {
-		return []string{p.DefaultIssuer()}
+// IssuersByFlags are those that the user names in extraArgs.
+func IssuersByFlags(p *plane.Plane) []string {
+	return args.Values(p.Spec.APIServer.ExtraArgs, issuerFlag)
+}
+
+// issuersInForce are those that the API server gets. The user's flags replace the record's.
+func issuersInForce(p *plane.Plane, recorded []string) []string {
+	if given := IssuersByFlags(p); len(given) > 0 {
+		return given
 	}
-	return issuers
+	return p.OrDefaultIssuer(recorded)
 }
 
 func issuerFlags(p *plane.Plane, issuers []string) (flags args.Flags) {
-	for _, issuer := range issuersOrDefault(p, issuers) {
+	for _, issuer := range p.OrDefaultIssuer(issuers) {
 		flags = append(flags, args.Default(issuerFlag, args.Literal(issuer)))
 	}
 	return append(flags, args.Default(keySetFlag, args.Literal(keySetURL(p, issuers))))
@@ -34,7 +40,7 @@ func issuerFlags(p *plane.Plane, issuers []string) (flags args.Flags) {
 
 // keySetURL is where a token's verifier is sent for the keys: under the issuer that signs.
 func keySetURL(p *plane.Plane, issuers []string) string {
-	signing := cmp.Or(append(args.Values(p.Spec.APIServer.ExtraArgs, issuerFlag), issuers...)...)
+	signing := issuersInForce(p, issuers)[0]
 	if !strings.HasPrefix(signing, "https://") { // the API server then serves no discovery document
 		signing = p.DefaultIssuer()
 	}

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -8,6 +9,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"github.com/hangar-capi/hangar/internal/args"
@@ -18,6 +21,13 @@ import (
 
 // A Source is a Secret or a ConfigMap of the user's. One of the two names is set.
 type Source struct{ Secret, ConfigMap string }
+
+func (s Source) String() string {
+	if s.Secret != "" {
+		return "Secret " + s.Secret
+	}
+	return "ConfigMap " + s.ConfigMap
+}
 
 // A Use is what one container takes from a Source.
 type Use struct {
@@ -57,7 +67,7 @@ func Uses(p *plane.Plane) []Use {
 	for _, container := range slices.Concat(p.Spec.Deployment.ExtraInitContainers, p.Spec.Deployment.ExtraContainers) {
 		uses = slices.Concat(uses, usesOf(container.VolumeMounts, volumes, nil), usesInEnvironment(container))
 	}
-	return uses
+	return slices.DeleteFunc(uses, func(use Use) bool { return use.Source == Source{} }) // Kubernetes refuses the Deployment for one without a name
 }
 
 // everyProgramReloads are the flags whose files all of Kubernetes' programs watch.
@@ -134,11 +144,31 @@ func usesInEnvironment(container corev1.Container) (uses []Use) {
 	return uses
 }
 
-// CanStartWith says whether the kubelet finds all that the container needs among those entries, which are nil if the Source is missing.
-func (u Use) CanStartWith(entries map[string][]byte) bool {
-	isMissing := func(key string) bool {
-		_, exists := entries[key]
-		return !exists
+// Lack says what the kubelet would miss among those entries, which are nil if the Source does not exist. It is empty if the container can start.
+func (u Use) Lack(entries map[string][]byte) string {
+	if u.isOptional {
+		return ""
 	}
-	return u.isOptional || entries != nil && !slices.ContainsFunc(u.needed, isMissing)
+	if entries == nil {
+		return u.String() + " does not exist"
+	}
+	for _, key := range u.needed {
+		if _, exists := entries[key]; !exists {
+			return "The key " + key + " of " + u.String() + " does not exist"
+		}
+	}
+	return ""
+}
+
+// checkSources bounds the watches that one control plane costs.
+func checkSources(p *plane.Plane) field.ErrorList {
+	const mostSources = 64
+	sources := sets.New[Source]()
+	for _, use := range Uses(p) {
+		sources.Insert(use.Source)
+	}
+	if sources.Len() > mostSources {
+		return field.ErrorList{field.Forbidden(field.NewPath("spec", "deployment"), fmt.Sprintf("its containers may use at most %d Secrets and ConfigMaps", mostSources))}
+	}
+	return nil
 }

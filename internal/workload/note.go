@@ -9,7 +9,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
@@ -69,7 +68,7 @@ func askedOf(p *plane.Plane, in Inputs, wanted *appsv1.Deployment) asked {
 		Audit:                spec.Audit,
 		PodSecurity:          spec.PodSecurity,
 	}
-	if args.Value(spec.APIServer.ExtraArgs, issuerFlag) == "" {
+	if len(IssuersByFlags(p)) == 0 {
 		settings.Issuers = in.Issuers
 	}
 	if in.AreKeysRotated {

@@ -34,7 +34,7 @@ func Check(p *plane.Plane) (problems field.ErrorList) {
 	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
 		problems = append(problems, konnectivityFlags(p).Check(tunnel.Server.ExtraArgs, spec.Child("addons", "konnectivity", "server", "extraArgs"))...)
 	}
-	return slices.Concat(problems, checkOutputs(p), checkNestedFiles(p), checkAudit(p), checkPodSecurity(p), checkIssuer(p))
+	return slices.Concat(problems, checkOutputs(p), checkNestedFiles(p), checkSources(p), checkPodSecurity(p), checkIssuer(p))
 }
 
 func apiServerFlags(p *plane.Plane, in Inputs) args.Flags {

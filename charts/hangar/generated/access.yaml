@@ -19,6 +19,9 @@ spec:
       object.spec.user != request.userInfo.username ?
       'spec.user must be your own name, ' + request.userInfo.username :
       'spec.role needs the right to create kamajicontrolplanes/' + object.spec.role + '-access for ' + object.spec.controlPlaneName + ' in this namespace'
+  # The first would keep it past its end, and the second would have clusterctl move try to take it along.
+  - expression: "!has(object.metadata.finalizers) && !has(object.metadata.ownerReferences)"
+    message: an AccessRequest may have no metadata.finalizers and no metadata.ownerReferences
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
