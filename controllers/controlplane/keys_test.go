@@ -107,10 +107,15 @@ func (l leaked) secretsUnderKey(tenant *testenv.Tenant, admin *clientv3.Client) 
 
 func (l leaked) expectToOpenNothing(tenant *testenv.Tenant, server *testenv.Server, admin *clientv3.Client) {
 	tenant.T.Helper()
+	tenant.Expect(l.readStore(tenant, server)).To(MatchError(ContainSubstring("permission denied")))
+	l.expectKeysToOpenNothing(tenant, admin)
+}
+
+func (l leaked) expectKeysToOpenNothing(tenant *testenv.Tenant, admin *clientv3.Client) {
+	tenant.T.Helper()
 	tenant.Expect(userOf(tenant, l.token)).To(BeEmpty())
 	tenant.Expect(l.askAsFrontProxy(tenant)).To(MatchError(MatchRegexp("Unauthorized|provide credentials|anonymous")))
 	tenant.Expect(aggregatorsCAs(tenant, "requestheader-client-ca-file")).To(And(HaveLen(1), Not(Equal(must(cert.ParseCertsPEM(l.pods["front-proxy-ca.crt"]))))))
-	tenant.Expect(l.readStore(tenant, server)).To(MatchError(ContainSubstring("permission denied")))
 	tenant.Expect(l.secretsUnderKey(tenant, admin)).To(BeZero())
 	tenant.Expect(string(tenant.Secret("demo-hangar-pki").Data["encryption.yaml"])).NotTo(ContainSubstring(atrest.KeyName(l.encryptionKey)))
 }

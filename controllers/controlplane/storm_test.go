@@ -152,10 +152,12 @@ func liveThroughStorm(t *testing.T, faults []testenv.Fault) {
 	expectWrites("/secrets/demo-ca", "/secrets/demo-hangar-pki", "/kamajicontrolplanes/demo ")
 
 	keepSecret(o.Tenant)
-	old := leak(o.Tenant)
+	old, usersBefore := leak(o.Tenant), must(admin.UserList(t.Context())).Users
 	s.Patch(o.Plane, `{"metadata": {"annotations": {"`+v1alpha2.RotateKeysAnnotation+`": "1"}}, "spec": {"keyRotation": {"graceSeconds": 1}}}`)
 	o.until("Its keys are rotated.", isSettledWith(v1alpha2.RotatingKeysCondition, v1alpha2.ReasonNotRotating))
-	old.expectToOpenNothing(o.Tenant, server, admin)
+	old.expectKeysToOpenNothing(o.Tenant, admin)
+	// The faults' proxy lets any certificate in, so the store's own list tells whether the old login has gone.
+	s.Expect(must(admin.UserList(t.Context())).Users).To(And(HaveLen(len(usersBefore)), Not(ConsistOf(usersBefore))))
 	expectSecretKept(o.Tenant)
 	s.Expect([]sets.Set[string]{o.encryptionKeys, o.loginKeys}).To(HaveEach(HaveLen(2)), "one new set was made")
 	s.Expect(o.starts).To(Equal(9), "three of the stages replace the pods")
