@@ -121,7 +121,7 @@ func (r *Reconciler) gather(ctx context.Context, pod *corev1.Pod, gate corev1.Po
 		return facts, err
 	}
 	for _, other := range all {
-		if kube.IsReady(other) {
+		if kube.IsReady(other) && tunnel.AcceptsTokensOf(pod, &other) {
 			facts.Serving = append(facts.Serving, tunnel.CountAgents(ctx, r.Host.Network, other.Status.PodIP))
 		}
 	}

@@ -100,6 +100,21 @@ func TestNewPodTakesTrafficOnlyOnceTheAgentsHaveReachedIt(t *testing.T) {
 	s.Eventually(gateOf(last)).Should(Equal(v1alpha2.ReasonNoAgentsToAwait))
 }
 
+func TestPodThatRefusesTheAgentsTokensDoesNotWaitForThem(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Serve()
+	old := addTunnelPod(tenant, "10.8.0.1", plane.KonnectivityHealthPort)
+	old.agents.Store(3)
+	setPodStatus(s, old.Pod, `"conditions": [{"type": "Ready", "status": "True"}]`)
+
+	s.Patch(tenant.Plane, `{"metadata": {"annotations": {"`+v1alpha2.RotateKeysAnnotation+`": "1"}}, "spec": {"keyRotation": {"graceSeconds": 0}}}`)
+	s.Eventually(tenant.Deployment).Should(HaveField("Spec.Template.Annotations", HaveKey(plane.TokenKeysAnnotation)))
+	next := addTunnelPod(tenant, "10.8.0.2", plane.KonnectivityHealthPort)
+	s.Eventually(func() corev1.PodCondition {
+		return tunnel.Condition(testenv.Await(s, next.Name, &corev1.Pod{}), plane.AgentsGate)
+	}).Should(HaveField("Reason", BeEquivalentTo(v1alpha2.ReasonNoAgentsToAwait)))
+}
+
 func TestPodThatWasLetInWithoutAnAgentIsFollowedUntilOneComes(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)

@@ -192,6 +192,7 @@ func (e *Engine) decideDeployment(ctx context.Context, scope Scope, results Depl
 		Placement:      *results.Data.Placement,
 		Issuers:        results.Record.Issuers,
 		AreKeysRotated: results.Record.KeyRotation.WasAsked(),
+		HasNewTokenKey: results.Keys.Unfinished.Stage != "" || results.Keys.HasRotatedTokenKey(),
 		Mounted:        users.digest,
 		OwnImage:       e.OwnImage,
 	}

@@ -44,6 +44,10 @@ const KonnectivityAgent = "konnectivity-agent"
 // AgentsGate is the readiness gate that keeps a new pod out of the Service until the tunnel's agents have reached it.
 const AgentsGate corev1.PodConditionType = "hangar.cluster.x-k8s.io/agents-connected"
 
+// TokenKeysAnnotation lists the ids of the token keys that a pod accepts, first the one that it signs with.
+// Pods have it from the first rotation of the keys on.
+const TokenKeysAnnotation = "hangar.cluster.x-k8s.io/token-keys"
+
 // KubeletClient is the user as which the API server calls kubelets.
 const KubeletClient = "kube-apiserver-kubelet-client"
 

@@ -6,6 +6,7 @@ package tunnel
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,7 +28,8 @@ const Uncounted = -1
 
 // Facts are what the decision on one pod depends on.
 type Facts struct {
-	// Serving has the number of agents at each other pod that takes traffic, and Own the number at this one.
+	// Serving has the number of agents at each other pod that takes traffic, and whose tokens this one accepts.
+	// Own is the number at this one.
 	Serving []int
 	Own     int
 	// Waited is how long the agents have had a way to this pod.
@@ -41,7 +43,7 @@ func Admit(f Facts) plane.Verdict {
 	isBlind := !isExpectedKnown || f.Own == Uncounted
 	switch {
 	case len(f.Serving) == 0:
-		return plane.Succeed(v1alpha2.ReasonNoAgentsToAwait, "No other pod serves.")
+		return plane.Succeed(v1alpha2.ReasonNoAgentsToAwait, "No other pod serves, or none whose tokens this one accepts.")
 	case isExpectedKnown && expected == 0:
 		return plane.Succeed(v1alpha2.ReasonNoAgentsToAwait, "No agent is connected to the other pods.")
 	case expected > 0 && f.Own >= expected:
@@ -54,6 +56,22 @@ func Admit(f Facts) plane.Verdict {
 		return plane.Succeed(v1alpha2.ReasonAgentsLate, "None of %d agents has connected in %s.", expected, longestWait)
 	default:
 		return plane.Retry(v1alpha2.ReasonWaitingForAgents, "Waiting for the tunnel's agents to reach this pod.")
+	}
+}
+
+// AcceptsTokensOf says whether a pod accepts the tokens that another signs. If not, the other's agents can never reach it.
+// That happens when the keys are rotated with no grace.
+func AcceptsTokensOf(pod, other *corev1.Pod) bool {
+	accepted := strings.Fields(pod.Annotations[plane.TokenKeysAnnotation])
+	othersKeys := strings.Fields(other.Annotations[plane.TokenKeysAnnotation])
+	switch {
+	case len(accepted) == 0:
+		return true
+	case len(othersKeys) == 0:
+		// The other pod has the cluster's first key, which this one has only beside the new one.
+		return len(accepted) > 1
+	default:
+		return slices.Contains(accepted, othersKeys[0])
 	}
 }
 

@@ -5,8 +5,11 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tunnel"
 )
 
@@ -29,5 +32,25 @@ func TestAdmit(t *testing.T) {
 		verdict := tunnel.Admit(tt.facts)
 		NewWithT(t).Expect(verdict.Reason).To(Equal(tt.want), name)
 		NewWithT(t).Expect(verdict.IsDone()).To(Equal(tt.want != v1alpha2.ReasonWaitingForAgents), name)
+	}
+}
+
+func TestAcceptsTokensOf(t *testing.T) {
+	podWith := func(keys string) *corev1.Pod {
+		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{plane.TokenKeysAnnotation: keys}}}
+	}
+	for name, tt := range map[string]struct {
+		own, others string
+		want        bool
+	}{
+		"never rotated":                   {"", "", true},
+		"the first rotation starts":       {"old new", "", true},
+		"it starts with no grace":         {"new", "", false},
+		"a later one starts with none":    {"new", "old", false},
+		"the new key starts to sign":      {"new old", "old new", true},
+		"the grace is ended at that time": {"new", "old new", false},
+		"the old key is dropped":          {"new", "new old", true},
+	} {
+		NewWithT(t).Expect(tunnel.AcceptsTokensOf(podWith(tt.own), podWith(tt.others))).To(Equal(tt.want), name)
 	}
 }

@@ -53,6 +53,8 @@ type Inputs struct {
 	Issuers []string
 	// AreKeysRotated is true if a rotation of the keys was ever asked for.
 	AreKeysRotated bool
+	// HasNewTokenKey is true once such a rotation has made its keys.
+	HasNewTokenKey bool
 	// Mounted is a digest of what the pods take from the user's Secrets and ConfigMaps as they start. It is empty if they take nothing.
 	Mounted string
 	// OwnImage is the manager's image.
@@ -96,6 +98,9 @@ func Deployment(p *plane.Plane, in Inputs, current *appsv1.Deployment) (*appsv1.
 	}
 	if in.Mounted != "" {
 		deployment.Spec.Template.Annotations[MountedAnnotation] = in.Mounted
+	}
+	if in.HasNewTokenKey {
+		deployment.Spec.Template.Annotations[plane.TokenKeysAnnotation] = strings.Join(pki.TokenKeyIDs(in.Files[tokenPublicFile]), " ")
 	}
 	// The annotation stays when the field is removed or put off, or that would replace the pods too.
 	rolledAfter := current.Spec.Template.Annotations[rolledAfterAnnotation]
