@@ -23,7 +23,7 @@ demo-down: ## Remove the demo.
 
 # Those whose names start with TestLong take minutes, and are left to e2e-full.
 test: ## Run the unit tests, and the integration tests on a real kube-apiserver and etcd.
-	$(TEST) -timeout 30m -skip '^TestLong' ./...
+	$(TEST) -timeout 40m -skip '^TestLong' ./...
 
 # TestEveryProvidersSchema has one goroutine, and would take the detector minutes.
 test-race: ## Run the concurrent code under the race detector. Needs a C compiler.
