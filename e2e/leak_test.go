@@ -127,7 +127,8 @@ func (l leak) callKubelet(ctx context.Context, worker *corev1.Node) int {
 	GinkgoHelper()
 	config := rest.CopyConfig(l.kubeconfig)
 	config.Insecure, config.CAData = true, nil // a kubelet signs its own certificate
-	reply, err := must(rest.HTTPClientFor(config)).Get("https://" + theLab.Node(worker.Name).Address() + ":10250/pods")
+	request := must(http.NewRequestWithContext(ctx, http.MethodGet, "https://"+theLab.Node(worker.Name).Address()+":10250/pods", nil))
+	reply, err := must(rest.HTTPClientFor(config)).Do(request)
 	Expect(err).NotTo(HaveOccurred())
 	Expect(reply.Body.Close()).To(Succeed())
 	return reply.StatusCode

@@ -62,7 +62,7 @@ const (
 	// RotateKeysAnnotation replaces the token key, the encryption key, the front proxy's CA and the datastore login, once for each new value.
 	RotateKeysAnnotation = "hangar.cluster.x-k8s.io/rotate-keys"
 
-	// ReloadedAnnotation, with any value, is for a Secret or a ConfigMap that the pods mount. A change to that then replaces no pod.
+	// ReloadedAnnotation marks, with any value, a mounted Secret or ConfigMap whose changes replace no pod.
 	ReloadedAnnotation = "hangar.cluster.x-k8s.io/reloaded"
 
 	// AcceptLowerRevisionAnnotation names a DataStore that may be used although its revision cannot be raised far enough.

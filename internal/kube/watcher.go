@@ -16,11 +16,11 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// The watchers of the two kinds that users' objects have.
-type (
-	SecretWatcher    = Watcher[corev1.Secret, *corev1.Secret]
-	ConfigMapWatcher = Watcher[corev1.ConfigMap, *corev1.ConfigMap]
-)
+// A SecretWatcher watches users' Secrets.
+type SecretWatcher = Watcher[corev1.Secret, *corev1.Secret]
+
+// A ConfigMapWatcher watches users' ConfigMaps.
+type ConfigMapWatcher = Watcher[corev1.ConfigMap, *corev1.ConfigMap]
 
 // A Watcher watches users' objects of one kind, each by its one name, so that depending on one costs neither a poll
 // nor a cache of them all. It is a source of events for the controller whose objects, the dependents, use them.
