@@ -91,7 +91,8 @@ func TestAnEncryptionFileThatComesOrGoesLeavesEverySecretReadable(t *testing.T) 
 	s.Expect(yaml.Unmarshal(tenant.Secret("demo-hangar-pki").Data["encryption.yaml"], &config)).To(Succeed())
 	hangars, plain := config.Resources[0].Providers[0], config.Resources[0].Providers[1]
 	own := apiserverv1.ProviderConfiguration{AESCBC: &apiserverv1.AESConfiguration{Keys: []apiserverv1.Key{{Name: "own", Secret: strings.Repeat("A", 43) + "="}}}}
-	file := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "encryption"}}
+	// With the annotation, an edit replaces no pod, so the test decides which version of the file runs.
+	file := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "encryption", Annotations: map[string]string{v1alpha2.ReloadedAnnotation: ""}}}
 	s.Create(file)
 	setProviders := func(providers ...apiserverv1.ProviderConfiguration) {
 		config.Resources[0].Providers = providers
