@@ -56,6 +56,8 @@ type CoreDNS struct {
 
 	// DNSServiceIPs means the same as network.dnsServiceIPs. If both are set, they must agree.
 	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:MaxLength=64
+	// +kubebuilder:validation:items:XValidation:rule="isIP(self)",message="must be an IP address"
 	DNSServiceIPs []string `json:"dnsServiceIPs,omitempty"`
 
 	// ExtraConfig holds server blocks that are added to the Corefile.

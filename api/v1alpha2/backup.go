@@ -12,6 +12,7 @@ import (
 type BackupSchedule struct {
 	// Schedule is a cron expression of five fields, in UTC. Without it, backups are taken only on demand.
 	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^(@(yearly|annually|monthly|weekly|daily|midnight|hourly))?$') || self.trim().matches('^([-0-9*?,/]+[[:space:]]+){3}[-0-9A-Za-z*?,/]+[[:space:]]+[-0-9A-Za-z*?,/]+$')`,message="must be a cron expression of five fields, such as '0 * * * *', or a word such as @hourly or @daily"
 	Schedule string `json:"schedule,omitempty"`
 
 	// Keep is how many scheduled backups are kept. Unset means 24.

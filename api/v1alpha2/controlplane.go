@@ -20,9 +20,15 @@ import (
 // +kubebuilder:printcolumn:name="Initialized",type=boolean,JSONPath=".status.initialization.controlPlaneInitialized"
 // +kubebuilder:printcolumn:name="Available",type=string,JSONPath=`.status.conditions[?(@.type=="Available")].status`
 // +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=".status.readyReplicas"
-// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=".spec.version"
+// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=".status.version"
 // +kubebuilder:printcolumn:name="Endpoint",type=string,JSONPath=".spec.controlPlaneEndpoint.host"
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=".status.reason"
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
+// +kubebuilder:printcolumn:name="Wanted",type=string,JSONPath=".spec.version",priority=1
+// +kubebuilder:printcolumn:name="Store",type=string,JSONPath=".status.dataStoreName",priority=1
+// +kubebuilder:printcolumn:name="Bytes",type=integer,JSONPath=".status.storage.usedBytes",priority=1
+// +kubebuilder:printcolumn:name="Last Backup",type=date,JSONPath=".status.lastBackup.takenAt",priority=1
+// +kubebuilder:validation:XValidation:rule="oldSelf.hasValue() || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')",optionalOldSelf=true,message="metadata.name names a Service, so it must start with a letter, and hold at most 63 lower-case letters, digits and dashes"
 type KamajiControlPlane struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -40,6 +46,7 @@ type KamajiControlPlaneSpec struct {
 	// Version is the Kubernetes version, such as v1.34.3. The leading v is optional.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:XValidation:rule=`self.trim().matches('^v?1[.][0-9]+[.][0-9]+([-+].+)?$')`,message="must be a full version, such as v1.34.3"
 	Version string `json:"version"`
 
 	// Replicas is the number of pods. Each holds every component.
@@ -78,6 +85,8 @@ type APIEndpoint struct {
 }
 
 // Settings is the part of the spec that a Template holds too.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.dataStoreSelector) || self.?dataStoreName.orValue(”) == ”",message="cannot be set beside dataStoreName",fieldPath=".dataStoreSelector"
 type Settings struct {
 	// Engine is what runs the control plane: Hangar itself, or an installed Kamaji. Unset means Kamaji if the control
 	// plane already has a TenantControlPlane, and otherwise the manager's default. It cannot be changed.

@@ -22,10 +22,12 @@ type Network struct {
 
 	// ServiceAddress is published in place of the Service's own address.
 	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule=`isIP(self) || self.matches('^[-.A-Za-z0-9]*$')`,message="must be an IP address or a DNS name, with no port"
 	ServiceAddress string `json:"serviceAddress,omitempty"`
 
 	// AdvertiseAddress is the IP address at which the cluster's own nodes and pods reach the Service.
 	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule="self == '' || isIP(self)",message="must be an IP address"
 	AdvertiseAddress string `json:"advertiseAddress,omitempty"`
 
 	// ServiceLabels go on the Service.
@@ -39,10 +41,14 @@ type Network struct {
 
 	// CertSANs are further names and IP addresses for the API server's certificate, without ports.
 	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MaxLength=255
+	// +kubebuilder:validation:items:XValidation:rule=`isIP(self) || self.matches('^([*][.])?[-.A-Za-z0-9]+$')`,message="must be an IP address or a DNS name, with no port"
 	CertSANs []string `json:"certSANs,omitempty"`
 
 	// DNSServiceIPs are the cluster's DNS servers. The default is the tenth address of the first service range, and with addons.talos of each.
 	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:MaxLength=64
+	// +kubebuilder:validation:items:XValidation:rule="isIP(self)",message="must be an IP address"
 	DNSServiceIPs []string `json:"dnsServiceIPs,omitempty"`
 
 	// LoadBalancerConfig configures a Service of type LoadBalancer.
@@ -88,6 +94,8 @@ type ServicePort struct {
 type LoadBalancerConfig struct {
 	// LoadBalancerSourceRanges are the ranges that may connect.
 	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MaxLength=64
+	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self.trim())",message="must be a range, such as 192.0.2.0/24"
 	LoadBalancerSourceRanges []string `json:"loadBalancerSourceRanges,omitempty"`
 
 	// LoadBalancerClass picks the load balancer implementation. A Service keeps the class that it was made with.
@@ -100,6 +108,8 @@ type LoadBalancerConfig struct {
 type Ingress struct {
 	// Hostname is a DNS name, with the port after a colon unless it is 443.
 	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=259
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^[-.A-Za-z0-9]+(:[0-9]{1,5})?$')`,message="must be a DNS name, with an optional :port"
 	Hostname string `json:"hostname"`
 
 	// ClassName is the IngressClass.
@@ -124,6 +134,8 @@ type Gateway struct {
 
 	// Hostname is a DNS name, with the port after a colon unless it is 443.
 	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=259
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^[-.A-Za-z0-9]+(:[0-9]{1,5})?$')`,message="must be a DNS name, with an optional :port"
 	Hostname string `json:"hostname"`
 
 	// SectionName picks the listener for the API server by its name.
@@ -144,6 +156,8 @@ type Gateway struct {
 }
 
 // NetworkPolicy configures the one that Hangar writes for the control plane's pods.
+//
+// +kubebuilder:validation:XValidation:rule="!self.?disabled.orValue(false) || !has(self.extraEgress) || size(self.extraEgress) == 0",message="has no effect while the policy is disabled",fieldPath=".extraEgress"
 type NetworkPolicy struct {
 	// ExtraEgress are more rules, as in a NetworkPolicy's spec.egress: for a private OIDC issuer, say.
 	// +kubebuilder:validation:MaxItems=100

@@ -14,9 +14,9 @@ func TestEveryReasonThatIsNotASuccessIsInTheManual(t *testing.T) {
 	g := NewWithT(t)
 	source, err := os.ReadFile("reasons.go")
 	g.Expect(err).NotTo(HaveOccurred())
-	manual, err := os.ReadFile("../../docs/troubleshooting.md")
+	manual, err := os.ReadFile("../../docs/reasons.md")
 	g.Expect(err).NotTo(HaveOccurred())
-	successes := strings.Fields("Settled NotStalled Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady UpToKamaji NotRotating Complete Restored UpToDate AgentsConnected NoAgentsToAwait OnOwnNodes")
+	successes := strings.Fields("Settled NotStalled Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady UpToKamaji NotRotating Complete Restored UpToDate AgentsConnected NoAgentsToAwait OnOwnNodes WithinQuota Drained")
 	reasons := regexp.MustCompile(`Reason = "(\w+)"`).FindAllStringSubmatch(string(source), -1)
 	g.Expect(reasons).NotTo(BeEmpty())
 	for _, reason := range reasons {

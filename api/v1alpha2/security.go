@@ -15,6 +15,8 @@ type Authentication struct {
 }
 
 // Audit says what the API server logs of each request, and where.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.level) || !has(self.policy)",message="cannot be set beside policy",fieldPath=".level"
 type Audit struct {
 	// Level picks a ready policy, which never logs the body of a Secret, a ConfigMap or a token. Without a policy, unset means Metadata.
 	// +kubebuilder:validation:Enum=Metadata;Request;RequestResponse
@@ -75,6 +77,7 @@ type PodSecurity struct {
 type ServiceAccounts struct {
 	// Issuer is the https URL that new tokens name, and under which their verifiers look for the keys. Tokens of former issuers stay valid.
 	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^(https://[^?#, ]+)?$')`,message="must be https://, a host and perhaps a path, and nothing else"
 	Issuer string `json:"issuer,omitempty"`
 }
 

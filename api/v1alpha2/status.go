@@ -86,6 +86,12 @@ type KamajiControlPlaneStatus struct {
 	// ObservedGeneration is the generation of the spec that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
+	// ObservedAnnotations are the values of retry and the rotate annotations that this status describes. A new value changes no generation.
+	ObservedAnnotations map[string]string `json:"observedAnnotations,omitempty"`
+
+	// Reason sums the conditions up: it is that of the first one to look at, or Available.
+	Reason string `json:"reason,omitempty"`
+
 	// Initialization tells Cluster API when workers may be started.
 	// +optional
 	Initialization Initialization `json:"initialization,omitempty,omitzero"`
@@ -125,6 +131,9 @@ type KamajiControlPlaneStatus struct {
 
 	// UpToDateReplicas counts the pods that have the current template.
 	UpToDateReplicas *int32 `json:"upToDateReplicas,omitempty"`
+
+	// OldestPodCreatedAt is when the oldest of the pods was made. spec.rollout.after is met once this is no earlier.
+	OldestPodCreatedAt *metav1.Time `json:"oldestPodCreatedAt,omitempty"`
 
 	// Selector matches the pods.
 	Selector string `json:"selector,omitempty"`

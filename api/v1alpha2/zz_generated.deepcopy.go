@@ -600,6 +600,13 @@ func (in *KamajiControlPlaneStatus) DeepCopyInto(out *KamajiControlPlaneStatus) 
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
 	}
+	if in.ObservedAnnotations != nil {
+		in, out := &in.ObservedAnnotations, &out.ObservedAnnotations
+		*out = make(map[string]string, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
 	in.Initialization.DeepCopyInto(&out.Initialization)
 	in.Readiness.DeepCopyInto(&out.Readiness)
 	if in.CertificatesExpireAt != nil {
@@ -631,6 +638,10 @@ func (in *KamajiControlPlaneStatus) DeepCopyInto(out *KamajiControlPlaneStatus) 
 		in, out := &in.UpToDateReplicas, &out.UpToDateReplicas
 		*out = new(int32)
 		**out = **in
+	}
+	if in.OldestPodCreatedAt != nil {
+		in, out := &in.OldestPodCreatedAt, &out.OldestPodCreatedAt
+		*out = (*in).DeepCopy()
 	}
 	if in.Versions != nil {
 		in, out := &in.Versions, &out.Versions

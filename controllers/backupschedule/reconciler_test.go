@@ -54,8 +54,8 @@ func TestScheduledBackups(t *testing.T) {
 	opened, folder := testenv.OpenBucket(s, destination)
 	s.Expect(opened.List(t.Context(), folder.Path)).To(ConsistOf(append(complete(), must(bucket.Parse(manual.URL)).Path)))
 
-	t.Log("The manager's own files are no destination.")
-	s.Patch(tenant.Plane, `{"spec": {"backup": {"destination": {"url": "file:///tmp"}}}}`)
+	t.Log("The manager's own profiles open no destination.")
+	s.Patch(tenant.Plane, `{"spec": {"backup": {"destination": {"url": "s3://bucket?profile=default"}}}}`)
 	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.backup.destination.url"))
 }
 
@@ -101,7 +101,7 @@ func TestAStoreBacksUpEachTenantThatHasNoSchedule(t *testing.T) {
 	secret.Name, destination.SecretName, destination.EncryptionSecretName = s.Namespace, s.Namespace, s.Namespace
 	s.Create(secret)
 	testenv.Edit(s, store, func(store *hangarv1.DataStore) {
-		store.Spec.Backup = &hangarv1.TenantBackups{Schedule: "every hour", Destination: destination}
+		store.Spec.Backup = &hangarv1.TenantBackups{Schedule: "0 0 30 2 *", Destination: destination}
 	})
 	s.Expect(testenv.AwaitStoreStall(s, store, v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.backup.schedule"))
 	s.Patch(store, `{"spec": {"backup": {"schedule": "@daily"}}}`)

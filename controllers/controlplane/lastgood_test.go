@@ -114,7 +114,7 @@ func TestAnInvalidSpecStopsNoBackup(t *testing.T) {
 	newest := func() string {
 		return tenant.AwaitCondition(v1alpha2.BackedUpCondition, isTrue, v1alpha2.ReasonComplete)
 	}
-	for _, fault := range []string{forbiddenFlag, `{"spec": {"backup": {"schedule": "every hour", "destination": {"url": "file:///tmp"}}}}`} {
+	for _, fault := range []string{forbiddenFlag, `{"spec": {"backup": {"schedule": "0 0 30 2 *", "destination": {"url": "s3://bucket?profile=manager"}}}}`} {
 		before := newest()
 		s.Patch(tenant.Plane, fault)
 		tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)

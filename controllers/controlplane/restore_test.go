@@ -86,7 +86,7 @@ func TestARestoreThatEndsBeforeItErasesLeavesTheDataServing(t *testing.T) {
 	t.Log("An edit that withdraws it counts, even if it also makes the spec invalid.")
 	restoreFrom(tenant, backup)
 	tenant.AwaitReplicas(0)
-	s.Patch(tenant.Plane, `{"spec": {"restore": null, "version": "latest"}}`)
+	s.Patch(tenant.Plane, `{"spec": {"restore": null, "version": "v1.99.0"}}`)
 	tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)
 	tenant.AwaitReplicas(1)
 	tenant.RunPod()

@@ -1,5 +1,5 @@
 // Command finishcrds completes generated CRDs: finishcrds FILE...
-// It adds v1alpha1, allows nulls, and drops the descriptions inside Kubernetes' own types, which would pass Helm's and etcd's size limits.
+// It adds v1alpha1, allows nulls and a template's placeholders, and drops the descriptions inside Kubernetes' own types, which would pass Helm's and etcd's size limits.
 package main
 
 import (
@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
@@ -36,6 +37,9 @@ func trimFile(file string) error {
 	}
 	trim(crd, false)
 	allowNulls(crd, false)
+	if strings.HasSuffix(file, "templates.yaml") {
+		allowPlaceholders(crd)
+	}
 	serveOlderVersion(crd)
 	text, err = yaml.Marshal(crd)
 	if err != nil {
@@ -68,6 +72,23 @@ func allowNulls(node any, inSpec bool) {
 			if !borrowed.Has(name) {
 				allowNulls(child, inSpec || name == "spec")
 			}
+		}
+	}
+}
+
+// allowPlaceholders drops the rules on the form of a text. In a template, any text may stand in for what a ClusterClass's patch puts there.
+func allowPlaceholders(node any) {
+	switch node := node.(type) {
+	case []any:
+		for _, item := range node {
+			allowPlaceholders(item)
+		}
+	case map[string]any:
+		if node["type"] == "string" {
+			delete(node, "x-kubernetes-validations")
+		}
+		for _, child := range node {
+			allowPlaceholders(child)
 		}
 	}
 }

@@ -25,6 +25,7 @@ func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.Kamaji
 	status, conditions := begin(kcp)
 	record := r.Record.Saved
 	status.ObservedGeneration = kcp.Generation
+	status.ObservedAnnotations = requestsOf(kcp)
 	status.Ready = r.Prove.IsAvailable()
 	status.Initialized = record.Served || ptr.Deref(status.Initialization.ControlPlaneInitialized, false)
 	status.Initialization.ControlPlaneInitialized = new(status.Initialized)
@@ -50,6 +51,10 @@ func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.Kamaji
 		status.ReadyReplicas = new(pods.Ready)
 		status.AvailableReplicas = new(pods.Available)
 		status.UpToDateReplicas = new(pods.UpToDate)
+		status.OldestPodCreatedAt = nil
+		if !pods.OldestCreated.IsZero() {
+			status.OldestPodCreatedAt = new(metav1.NewTime(pods.OldestCreated))
+		}
 		status.Version, status.Versions = versions(*pods, record)
 	}
 
@@ -59,8 +64,22 @@ func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.Kamaji
 	for _, rule := range controlPlaneConditions {
 		conditions.set(rule.condition, rule.decide(kcp.Spec, r))
 	}
-	status.Conditions = conditions.list
-	return status
+	return finish(status, conditions)
+}
+
+// requestsOf picks the annotations that ask for work. It is nil if there is none.
+func requestsOf(kcp *v1alpha2.KamajiControlPlane) (requests map[string]string) {
+	for _, name := range []string{v1alpha2.RetryAnnotation, v1alpha2.RotateCertificatesAnnotation, v1alpha2.RotateCAAnnotation, v1alpha2.RotateKeysAnnotation} {
+		value := kcp.Annotations[name]
+		if value == "" {
+			continue
+		}
+		if requests == nil {
+			requests = map[string]string{}
+		}
+		requests[name] = value
+	}
+	return requests
 }
 
 // versions gives the oldest version that serves, and the count of each.
@@ -82,8 +101,7 @@ func versions(pods plane.Pods, record plane.Record) (oldest string, counts []v1a
 func Paused(kcp *v1alpha2.KamajiControlPlane) v1alpha2.KamajiControlPlaneStatus {
 	status, conditions := begin(kcp)
 	conditions.set(clusterv1.PausedCondition, isTrue(clusterv1.PausedReason, "The Cluster is paused, or the control plane has the annotation "+clusterv1.PausedAnnotation+"."))
-	status.Conditions = conditions.list
-	return status
+	return finish(status, conditions)
 }
 
 // Deleting gives the status of a control plane whose deletion is held up.
@@ -95,12 +113,17 @@ func Deleting(kcp *v1alpha2.KamajiControlPlane, why plane.Verdict) v1alpha2.Kama
 	conditions.set(clusterv1.DeletingCondition, isTrue(why.Reason, why.Message))
 	conditions.set(clusterv1.AvailableCondition, isFalse(clusterv1.DeletingReason, "The control plane is being deleted."))
 	conditions.setProgress(why)
-	status.Conditions = conditions.list
-	return status
+	return finish(status, conditions)
 }
 
 func begin(kcp *v1alpha2.KamajiControlPlane) (v1alpha2.KamajiControlPlaneStatus, *conditionList) {
 	status := *kcp.Status.DeepCopy()
 	status.ExternalManagedControlPlane = new(true)
 	return status, &conditionList{list: status.Conditions, generation: kcp.Generation}
+}
+
+func finish(status v1alpha2.KamajiControlPlaneStatus, conditions *conditionList) v1alpha2.KamajiControlPlaneStatus {
+	status.Conditions = conditions.list
+	status.Reason = Diagnose(status).Cause.Reason
+	return status
 }

@@ -15,8 +15,10 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// sizeSteps is how finely the status gives a store's size, so that it is not written with every change.
-const sizeSteps = 20
+const (
+	kibibyte = 1 << 10
+	mebibyte = 1 << 20
+)
 
 // StoreResults has the result of each step of a DataStore's pass.
 type StoreResults struct {
@@ -127,9 +129,7 @@ func OfDataStore(store *hangarv1.DataStore, r StoreResults) hangarv1.DataStoreSt
 	}
 	var space plane.Verdict
 	if usage := r.Measure.Usage; usage != nil {
-		const mebibyte = 1 << 20
-		step := max(usage.Quota/sizeSteps/mebibyte, 1) * mebibyte
-		status.Size = resource.NewQuantity((usage.Size+step-1)/step*step, resource.BinarySI)
+		status.Size = shownSize(status.Size, usage.Size)
 		status.Quota = resource.NewQuantity(usage.Quota/mebibyte*mebibyte, resource.BinarySI)
 		space = usage.spaceAvailable(store.Spec.Managed != nil)
 		conditions.set(hangarv1.SpaceAvailableCondition, trueIfDone(space))
@@ -140,4 +140,17 @@ func OfDataStore(store *hangarv1.DataStore, r StoreResults) hangarv1.DataStoreSt
 	}
 	status.Conditions = conditions.list
 	return status
+}
+
+// shownSize is the size for the status. The one that it has stays while it is nearly right, so that a busy store costs no write in each pass.
+func shownSize(shown *resource.Quantity, size int64) *resource.Quantity {
+	tolerance := max(size/20, 64*kibibyte)
+	if shown != nil && max(shown.Value()-size, size-shown.Value()) <= tolerance {
+		return shown
+	}
+	unit := int64(kibibyte)
+	if size >= 20*mebibyte {
+		unit = mebibyte
+	}
+	return resource.NewQuantity((size+unit-1)/unit*unit, resource.BinarySI)
 }

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -8,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -26,20 +28,28 @@ func Changes(before, after []metav1.Condition) (events []Event) {
 	stalled := meta.FindStatusCondition(after, v1alpha2.StalledCondition)
 	for _, now := range after {
 		was := ptr.Deref(meta.FindStatusCondition(before, now.Type), metav1.Condition{Status: metav1.ConditionFalse})
-		if !isNews(was, now) {
+		if !isNews(was, now) && !isUntoldFailure(was, now, after) {
 			continue
 		}
-		isVital := now.Type == clusterv1.AvailableCondition || now.Type == v1alpha2.ReachableFromPodsCondition
-		isLost := isVital && now.Status != metav1.ConditionTrue
-		isCauseOfStall := stalled != nil && stalled.Status == metav1.ConditionTrue && stalled.Reason == now.Reason
+		isVital := now.Type == clusterv1.AvailableCondition || now.Type == hangarv1.ReadyCondition
+		isLost := isVital && holds(was) && !holds(now) && !isDeliberate(now)
+		isCauseOfStall := stalled != nil && holds(*stalled) && stalled.Reason == now.Reason
 		events = append(events, Event{
 			Condition: now.Type,
 			Reason:    now.Reason,
 			Note:      plane.Shorten(strings.TrimSpace(now.Type+" is "+string(now.Status)+". "+now.Message), longestNote),
-			IsWarning: isLost || isCauseOfStall,
+			IsWarning: IsFailure(now) || isLost || isCauseOfStall,
 		})
 	}
 	return events
+}
+
+// isUntoldFailure says whether a condition that sums others up has a new failure which none of them shows, as when new pods crash beside old ones.
+func isUntoldFailure(was, now metav1.Condition, all []metav1.Condition) bool {
+	showsIt := func(other metav1.Condition) bool {
+		return other.Type != now.Type && other.Reason == now.Reason && IsFailure(other)
+	}
+	return IsFailure(now) && now.Reason != was.Reason && !slices.ContainsFunc(all, showsIt)
 }
 
 func isNews(was, now metav1.Condition) bool {

@@ -59,6 +59,7 @@ type Location struct {
 	// URL is s3://bucket/path, gs://bucket/path or azblob://container/path, with options after a question mark.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=2048
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^(?i:s3|gs|azblob)://[A-Za-z0-9$][A-Za-z0-9._-]*([/?#]|$)')`,message="must start with s3://, gs:// or azblob:// and the name of a bucket"
 	URL string `json:"url"`
 
 	// SecretName holds the credentials for the store.

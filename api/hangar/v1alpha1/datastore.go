@@ -58,6 +58,7 @@ const (
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Members",type=integer,JSONPath=".status.readyMembers"
 // +kubebuilder:printcolumn:name="Size",type=string,JSONPath=".status.size"
+// +kubebuilder:printcolumn:name="Quota",type=string,JSONPath=".status.quota"
 // +kubebuilder:printcolumn:name="Tenants",type=integer,JSONPath=".status.tenants"
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
 type DataStore struct {
@@ -105,6 +106,7 @@ type DataStoreSpec struct {
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=9
 	// +kubebuilder:validation:items:MaxLength=300
+	// +kubebuilder:validation:items:XValidation:rule=`self.matches('^[^/ ]+:[0-9]{1,5}$')`,message="must be host:port, with no scheme"
 	Endpoints []string `json:"endpoints,omitempty"`
 
 	// BasicAuth is the login of an SQL administrator, who may make databases and logins. No tenant is given it.
@@ -142,6 +144,7 @@ type TenantBackups struct {
 	// Schedule is a cron expression of five fields, in UTC.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^(@(yearly|annually|monthly|weekly|daily|midnight|hourly))?$') || self.trim().matches('^([-0-9*?,/]+[[:space:]]+){3}[-0-9A-Za-z*?,/]+[[:space:]]+[-0-9A-Za-z*?,/]+$')`,message="must be a cron expression of five fields, such as '0 * * * *', or a word such as @hourly or @daily"
 	Schedule string `json:"schedule"`
 
 	// Keep is how many backups of each tenant are kept. Unset means 24.
@@ -230,9 +233,11 @@ type ManagedEtcd struct {
 	// Size is the size of each member's volume, from 1Gi up. It can grow, if the class allows that.
 	// etcd's quota is two fifths of it, and at most 8Gi.
 	// +kubebuilder:default="10Gi"
+	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).compareTo(quantity('1Gi')) >= 0",message="must be at least 1Gi"
 	Size *resource.Quantity `json:"size,omitempty"`
 
 	// Quota lowers etcd's quota, to no less than 16Mi.
+	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).compareTo(quantity('16Mi')) >= 0 && quantity(string(self)).compareTo(quantity('8Gi')) <= 0",message="must be from 16Mi to 8Gi"
 	Quota *resource.Quantity `json:"quota,omitempty"`
 
 	// Image is etcd's image, from release 3.6.14 on. Releases that do not keep tenants apart are refused.
@@ -283,7 +288,7 @@ type DataStoreStatus struct {
 	// ObservedGeneration is the generation of the spec that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Size is that of the database, rounded up to a twentieth of its Quota.
+	// Size is that of an etcd's database file. It follows a change of more than a twentieth, or of 64 KiB if that is more.
 	Size *resource.Quantity `json:"size,omitempty"`
 	// Quota is the size at which the store refuses writes.
 	Quota *resource.Quantity `json:"quota,omitempty"`

@@ -86,6 +86,7 @@ spec:
                                 description: DNSServiceIPs means the same as network.dnsServiceIPs.
                                   If both are set, they must agree.
                                 items:
+                                  maxLength: 64
                                   type: string
                                 maxItems: 8
                                 nullable: true
@@ -868,6 +869,10 @@ spec:
                             - kubeconfigSecretName
                             type: object
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .level
+                          message: cannot be set beside policy
+                          rule: '!has(self.level) || !has(self.policy)'
                       authentication:
                         description: Authentication lets people log in through OpenID
                           Connect, or with other JSON Web Tokens.
@@ -4527,6 +4532,7 @@ spec:
                             description: CertSANs are further names and IP addresses
                               for the API server's certificate, without ports.
                             items:
+                              maxLength: 255
                               type: string
                             maxItems: 256
                             nullable: true
@@ -4536,6 +4542,7 @@ spec:
                               The default is the tenth address of the first service
                               range, and with addons.talos of each.
                             items:
+                              maxLength: 64
                               type: string
                             maxItems: 8
                             nullable: true
@@ -4571,6 +4578,7 @@ spec:
                               hostname:
                                 description: Hostname is a DNS name, with the port
                                   after a colon unless it is 443.
+                                maxLength: 259
                                 minLength: 1
                                 type: string
                               name:
@@ -4627,6 +4635,7 @@ spec:
                               hostname:
                                 description: Hostname is a DNS name, with the port
                                   after a colon unless it is 443.
+                                maxLength: 259
                                 minLength: 1
                                 type: string
                             required:
@@ -4649,6 +4658,7 @@ spec:
                                 description: LoadBalancerSourceRanges are the ranges
                                   that may connect.
                                 items:
+                                  maxLength: 64
                                   type: string
                                 maxItems: 256
                                 nullable: true
@@ -4804,6 +4814,11 @@ spec:
                             nullable: true
                             type: array
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .extraEgress
+                          message: has no effect while the policy is disabled
+                          rule: '!self.?disabled.orValue(false) || !has(self.extraEgress)
+                            || size(self.extraEgress) == 0'
                       podSecurity:
                         description: PodSecurity sets the cluster's default Pod Security
                           levels.
@@ -5132,6 +5147,11 @@ spec:
                             type: string
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .dataStoreSelector
+                      message: cannot be set beside dataStoreName
+                      rule: '!has(self.dataStoreSelector) || self.?dataStoreName.orValue(”)
+                        == ”'
                 required:
                 - spec
                 type: object
@@ -5203,6 +5223,7 @@ spec:
                                 description: DNSServiceIPs means the same as network.dnsServiceIPs.
                                   If both are set, they must agree.
                                 items:
+                                  maxLength: 64
                                   type: string
                                 maxItems: 8
                                 nullable: true
@@ -5985,6 +6006,10 @@ spec:
                             - kubeconfigSecretName
                             type: object
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .level
+                          message: cannot be set beside policy
+                          rule: '!has(self.level) || !has(self.policy)'
                       authentication:
                         description: Authentication lets people log in through OpenID
                           Connect, or with other JSON Web Tokens.
@@ -9644,6 +9669,7 @@ spec:
                             description: CertSANs are further names and IP addresses
                               for the API server's certificate, without ports.
                             items:
+                              maxLength: 255
                               type: string
                             maxItems: 256
                             nullable: true
@@ -9653,6 +9679,7 @@ spec:
                               The default is the tenth address of the first service
                               range, and with addons.talos of each.
                             items:
+                              maxLength: 64
                               type: string
                             maxItems: 8
                             nullable: true
@@ -9688,6 +9715,7 @@ spec:
                               hostname:
                                 description: Hostname is a DNS name, with the port
                                   after a colon unless it is 443.
+                                maxLength: 259
                                 minLength: 1
                                 type: string
                               name:
@@ -9744,6 +9772,7 @@ spec:
                               hostname:
                                 description: Hostname is a DNS name, with the port
                                   after a colon unless it is 443.
+                                maxLength: 259
                                 minLength: 1
                                 type: string
                             required:
@@ -9766,6 +9795,7 @@ spec:
                                 description: LoadBalancerSourceRanges are the ranges
                                   that may connect.
                                 items:
+                                  maxLength: 64
                                   type: string
                                 maxItems: 256
                                 nullable: true
@@ -9921,6 +9951,11 @@ spec:
                             nullable: true
                             type: array
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .extraEgress
+                          message: has no effect while the policy is disabled
+                          rule: '!self.?disabled.orValue(false) || !has(self.extraEgress)
+                            || size(self.extraEgress) == 0'
                       podSecurity:
                         description: PodSecurity sets the cluster's default Pod Security
                           levels.
@@ -10249,6 +10284,11 @@ spec:
                             type: string
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .dataStoreSelector
+                      message: cannot be set beside dataStoreName
+                      rule: '!has(self.dataStoreSelector) || self.?dataStoreName.orValue(”)
+                        == ”'
                 required:
                 - spec
                 type: object

@@ -96,6 +96,10 @@ spec:
                     maxLength: 2048
                     minLength: 1
                     type: string
+                    x-kubernetes-validations:
+                    - message: must start with s3://, gs:// or azblob:// and the name
+                        of a bucket
+                      rule: self.matches('^(?i:s3|gs|azblob)://[A-Za-z0-9$][A-Za-z0-9._-]*([/?#]|$)')
                 required:
                 - encryptionSecretName
                 - secretName

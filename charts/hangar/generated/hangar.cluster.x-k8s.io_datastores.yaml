@@ -36,6 +36,9 @@ spec:
     - jsonPath: .status.size
       name: Size
       type: string
+    - jsonPath: .status.quota
+      name: Quota
+      type: string
     - jsonPath: .status.tenants
       name: Tenants
       type: integer
@@ -104,6 +107,10 @@ spec:
                         maxLength: 2048
                         minLength: 1
                         type: string
+                        x-kubernetes-validations:
+                        - message: must start with s3://, gs:// or azblob:// and the
+                            name of a bucket
+                          rule: self.matches('^(?i:s3|gs|azblob)://[A-Za-z0-9$][A-Za-z0-9._-]*([/?#]|$)')
                     required:
                     - encryptionSecretName
                     - secretName
@@ -123,6 +130,11 @@ spec:
                     maxLength: 256
                     minLength: 1
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a cron expression of five fields, such as '0
+                        * * * *', or a word such as @hourly or @daily
+                      rule: self.matches('^(@(yearly|annually|monthly|weekly|daily|midnight|hourly))?$')
+                        || self.trim().matches('^([-0-9*?,/]+[[:space:]]+){3}[-0-9A-Za-z*?,/]+[[:space:]]+[-0-9A-Za-z*?,/]+$')
                 required:
                 - destination
                 - schedule
@@ -217,6 +229,9 @@ spec:
                 items:
                   maxLength: 300
                   type: string
+                  x-kubernetes-validations:
+                  - message: must be host:port, with no scheme
+                    rule: self.matches('^[^/ ]+:[0-9]{1,5}$')
                 maxItems: 9
                 minItems: 1
                 nullable: true
@@ -688,6 +703,11 @@ spec:
                     nullable: true
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be from 16Mi to 8Gi
+                      rule: quantity(string(self)).compareTo(quantity('16Mi')) >=
+                        0 && quantity(string(self)).compareTo(quantity('8Gi')) <=
+                        0
                   resources:
                     description: Resources replace the default requests of each member's
                       etcd container.
@@ -734,6 +754,9 @@ spec:
                       etcd's quota is two fifths of it, and at most 8Gi.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be at least 1Gi
+                      rule: quantity(string(self)).compareTo(quantity('1Gi')) >= 0
                   snapshots:
                     description: Snapshots says how the whole store is copied to a
                       fourth volume.
@@ -1242,8 +1265,8 @@ spec:
                 anyOf:
                 - type: integer
                 - type: string
-                description: Size is that of the database, rounded up to a twentieth
-                  of its Quota.
+                description: Size is that of an etcd's database file. It follows a
+                  change of more than a twentieth, or of 64 KiB if that is more.
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
               snapshots:

@@ -39,14 +39,33 @@ spec:
     - jsonPath: .status.readyReplicas
       name: Ready
       type: integer
-    - jsonPath: .spec.version
+    - jsonPath: .status.version
       name: Version
       type: string
     - jsonPath: .spec.controlPlaneEndpoint.host
       name: Endpoint
       type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
+      type: date
+    - jsonPath: .spec.version
+      name: Wanted
+      priority: 1
+      type: string
+    - jsonPath: .status.dataStoreName
+      name: Store
+      priority: 1
+      type: string
+    - jsonPath: .status.storage.usedBytes
+      name: Bytes
+      priority: 1
+      type: integer
+    - jsonPath: .status.lastBackup.takenAt
+      name: Last Backup
+      priority: 1
       type: date
     name: v1alpha1
     schema:
@@ -88,7 +107,11 @@ spec:
                         description: DNSServiceIPs means the same as network.dnsServiceIPs.
                           If both are set, they must agree.
                         items:
+                          maxLength: 64
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be an IP address
+                            rule: isIP(self)
                         maxItems: 8
                         nullable: true
                         type: array
@@ -857,6 +880,10 @@ spec:
                     - kubeconfigSecretName
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .level
+                  message: cannot be set beside policy
+                  rule: '!has(self.level) || !has(self.policy)'
               authentication:
                 description: Authentication lets people log in through OpenID Connect,
                   or with other JSON Web Tokens.
@@ -988,6 +1015,10 @@ spec:
                         maxLength: 2048
                         minLength: 1
                         type: string
+                        x-kubernetes-validations:
+                        - message: must start with s3://, gs:// or azblob:// and the
+                            name of a bucket
+                          rule: self.matches('^(?i:s3|gs|azblob)://[A-Za-z0-9$][A-Za-z0-9._-]*([/?#]|$)')
                     required:
                     - encryptionSecretName
                     - secretName
@@ -1007,6 +1038,11 @@ spec:
                     maxLength: 256
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a cron expression of five fields, such as '0
+                        * * * *', or a word such as @hourly or @daily
+                      rule: self.matches('^(@(yearly|annually|monthly|weekly|daily|midnight|hourly))?$')
+                        || self.trim().matches('^([-0-9*?,/]+[[:space:]]+){3}[-0-9A-Za-z*?,/]+[[:space:]]+[-0-9A-Za-z*?,/]+$')
                 required:
                 - destination
                 type: object
@@ -4516,11 +4552,18 @@ spec:
                     maxLength: 253
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be an IP address
+                      rule: self == '' || isIP(self)
                   certSANs:
                     description: CertSANs are further names and IP addresses for the
                       API server's certificate, without ports.
                     items:
+                      maxLength: 255
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be an IP address or a DNS name, with no port
+                        rule: isIP(self) || self.matches('^([*][.])?[-.A-Za-z0-9]+$')
                     maxItems: 256
                     nullable: true
                     type: array
@@ -4529,7 +4572,11 @@ spec:
                       default is the tenth address of the first service range, and
                       with addons.talos of each.
                     items:
+                      maxLength: 64
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be an IP address
+                        rule: isIP(self)
                     maxItems: 8
                     nullable: true
                     type: array
@@ -4563,8 +4610,12 @@ spec:
                       hostname:
                         description: Hostname is a DNS name, with the port after a
                           colon unless it is 443.
+                        maxLength: 259
                         minLength: 1
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a DNS name, with an optional :port
+                          rule: self.matches('^[-.A-Za-z0-9]+(:[0-9]{1,5})?$')
                       name:
                         description: Name is the Gateway's name.
                         minLength: 1
@@ -4618,8 +4669,12 @@ spec:
                       hostname:
                         description: Hostname is a DNS name, with the port after a
                           colon unless it is 443.
+                        maxLength: 259
                         minLength: 1
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a DNS name, with an optional :port
+                          rule: self.matches('^[-.A-Za-z0-9]+(:[0-9]{1,5})?$')
                     required:
                     - hostname
                     type: object
@@ -4638,7 +4693,11 @@ spec:
                         description: LoadBalancerSourceRanges are the ranges that
                           may connect.
                         items:
+                          maxLength: 64
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be a range, such as 192.0.2.0/24
+                            rule: isCIDR(self.trim())
                         maxItems: 256
                         nullable: true
                         type: array
@@ -4649,6 +4708,9 @@ spec:
                     maxLength: 253
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be an IP address or a DNS name, with no port
+                      rule: isIP(self) || self.matches('^[-.A-Za-z0-9]*$')
                   serviceAnnotations:
                     additionalProperties:
                       type: string
@@ -4791,6 +4853,11 @@ spec:
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .extraEgress
+                  message: has no effect while the policy is disabled
+                  rule: '!self.?disabled.orValue(false) || !has(self.extraEgress)
+                    || size(self.extraEgress) == 0'
               podSecurity:
                 description: PodSecurity sets the cluster's default Pod Security levels.
                 nullable: true
@@ -4978,6 +5045,10 @@ spec:
                         maxLength: 2048
                         minLength: 1
                         type: string
+                        x-kubernetes-validations:
+                        - message: must start with s3://, gs:// or azblob:// and the
+                            name of a bucket
+                          rule: self.matches('^(?i:s3|gs|azblob)://[A-Za-z0-9$][A-Za-z0-9._-]*([/?#]|$)')
                     required:
                     - encryptionSecretName
                     - secretName
@@ -5184,6 +5255,10 @@ spec:
                     maxLength: 512
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be https://, a host and perhaps a path, and nothing
+                        else
+                      rule: self.matches('^(https://[^?#, ]+)?$')
                 type: object
               version:
                 description: Version is the Kubernetes version, such as v1.34.3. The
@@ -5191,9 +5266,17 @@ spec:
                 maxLength: 256
                 minLength: 1
                 type: string
+                x-kubernetes-validations:
+                - message: must be a full version, such as v1.34.3
+                  rule: self.trim().matches('^v?1[.][0-9]+[.][0-9]+([-+].+)?$')
             required:
             - version
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .dataStoreSelector
+              message: cannot be set beside dataStoreName
+              rule: '!has(self.dataStoreSelector) || self.?dataStoreName.orValue(”)
+                == ”'
           status:
             default:
               observedGeneration: -1
@@ -5290,11 +5373,22 @@ spec:
                 - takenAt
                 - url
                 type: object
+              observedAnnotations:
+                additionalProperties:
+                  type: string
+                description: ObservedAnnotations are the values of retry and the rotate
+                  annotations that this status describes. A new value changes no generation.
+                type: object
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
                   this status describes.
                 format: int64
                 type: integer
+              oldestPodCreatedAt:
+                description: OldestPodCreatedAt is when the oldest of the pods was
+                  made. spec.rollout.after is met once this is no earlier.
+                format: date-time
+                type: string
               readiness:
                 description: Readiness counts the failed attempts of each check.
                 properties:
@@ -5345,6 +5439,10 @@ spec:
                 description: ReadyReplicas counts the pods that are ready.
                 format: int32
                 type: integer
+              reason:
+                description: 'Reason sums the conditions up: it is that of the first
+                  one to look at, or Available.'
+                type: string
               replicas:
                 description: Replicas counts the pods.
                 format: int32
@@ -5434,6 +5532,11 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: metadata.name names a Service, so it must start with a letter,
+            and hold at most 63 lower-case letters, digits and dashes
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
     served: true
     storage: false
     subresources:
@@ -5455,14 +5558,33 @@ spec:
     - jsonPath: .status.readyReplicas
       name: Ready
       type: integer
-    - jsonPath: .spec.version
+    - jsonPath: .status.version
       name: Version
       type: string
     - jsonPath: .spec.controlPlaneEndpoint.host
       name: Endpoint
       type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
+      type: date
+    - jsonPath: .spec.version
+      name: Wanted
+      priority: 1
+      type: string
+    - jsonPath: .status.dataStoreName
+      name: Store
+      priority: 1
+      type: string
+    - jsonPath: .status.storage.usedBytes
+      name: Bytes
+      priority: 1
+      type: integer
+    - jsonPath: .status.lastBackup.takenAt
+      name: Last Backup
+      priority: 1
       type: date
     name: v1alpha2
     schema:
@@ -5504,7 +5626,11 @@ spec:
                         description: DNSServiceIPs means the same as network.dnsServiceIPs.
                           If both are set, they must agree.
                         items:
+                          maxLength: 64
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be an IP address
+                            rule: isIP(self)
                         maxItems: 8
                         nullable: true
                         type: array
@@ -6273,6 +6399,10 @@ spec:
                     - kubeconfigSecretName
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .level
+                  message: cannot be set beside policy
+                  rule: '!has(self.level) || !has(self.policy)'
               authentication:
                 description: Authentication lets people log in through OpenID Connect,
                   or with other JSON Web Tokens.
@@ -6404,6 +6534,10 @@ spec:
                         maxLength: 2048
                         minLength: 1
                         type: string
+                        x-kubernetes-validations:
+                        - message: must start with s3://, gs:// or azblob:// and the
+                            name of a bucket
+                          rule: self.matches('^(?i:s3|gs|azblob)://[A-Za-z0-9$][A-Za-z0-9._-]*([/?#]|$)')
                     required:
                     - encryptionSecretName
                     - secretName
@@ -6423,6 +6557,11 @@ spec:
                     maxLength: 256
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a cron expression of five fields, such as '0
+                        * * * *', or a word such as @hourly or @daily
+                      rule: self.matches('^(@(yearly|annually|monthly|weekly|daily|midnight|hourly))?$')
+                        || self.trim().matches('^([-0-9*?,/]+[[:space:]]+){3}[-0-9A-Za-z*?,/]+[[:space:]]+[-0-9A-Za-z*?,/]+$')
                 required:
                 - destination
                 type: object
@@ -9932,11 +10071,18 @@ spec:
                     maxLength: 253
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be an IP address
+                      rule: self == '' || isIP(self)
                   certSANs:
                     description: CertSANs are further names and IP addresses for the
                       API server's certificate, without ports.
                     items:
+                      maxLength: 255
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be an IP address or a DNS name, with no port
+                        rule: isIP(self) || self.matches('^([*][.])?[-.A-Za-z0-9]+$')
                     maxItems: 256
                     nullable: true
                     type: array
@@ -9945,7 +10091,11 @@ spec:
                       default is the tenth address of the first service range, and
                       with addons.talos of each.
                     items:
+                      maxLength: 64
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be an IP address
+                        rule: isIP(self)
                     maxItems: 8
                     nullable: true
                     type: array
@@ -9979,8 +10129,12 @@ spec:
                       hostname:
                         description: Hostname is a DNS name, with the port after a
                           colon unless it is 443.
+                        maxLength: 259
                         minLength: 1
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a DNS name, with an optional :port
+                          rule: self.matches('^[-.A-Za-z0-9]+(:[0-9]{1,5})?$')
                       name:
                         description: Name is the Gateway's name.
                         minLength: 1
@@ -10034,8 +10188,12 @@ spec:
                       hostname:
                         description: Hostname is a DNS name, with the port after a
                           colon unless it is 443.
+                        maxLength: 259
                         minLength: 1
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a DNS name, with an optional :port
+                          rule: self.matches('^[-.A-Za-z0-9]+(:[0-9]{1,5})?$')
                     required:
                     - hostname
                     type: object
@@ -10054,7 +10212,11 @@ spec:
                         description: LoadBalancerSourceRanges are the ranges that
                           may connect.
                         items:
+                          maxLength: 64
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be a range, such as 192.0.2.0/24
+                            rule: isCIDR(self.trim())
                         maxItems: 256
                         nullable: true
                         type: array
@@ -10065,6 +10227,9 @@ spec:
                     maxLength: 253
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be an IP address or a DNS name, with no port
+                      rule: isIP(self) || self.matches('^[-.A-Za-z0-9]*$')
                   serviceAnnotations:
                     additionalProperties:
                       type: string
@@ -10207,6 +10372,11 @@ spec:
                     nullable: true
                     type: array
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .extraEgress
+                  message: has no effect while the policy is disabled
+                  rule: '!self.?disabled.orValue(false) || !has(self.extraEgress)
+                    || size(self.extraEgress) == 0'
               podSecurity:
                 description: PodSecurity sets the cluster's default Pod Security levels.
                 nullable: true
@@ -10394,6 +10564,10 @@ spec:
                         maxLength: 2048
                         minLength: 1
                         type: string
+                        x-kubernetes-validations:
+                        - message: must start with s3://, gs:// or azblob:// and the
+                            name of a bucket
+                          rule: self.matches('^(?i:s3|gs|azblob)://[A-Za-z0-9$][A-Za-z0-9._-]*([/?#]|$)')
                     required:
                     - encryptionSecretName
                     - secretName
@@ -10600,6 +10774,10 @@ spec:
                     maxLength: 512
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be https://, a host and perhaps a path, and nothing
+                        else
+                      rule: self.matches('^(https://[^?#, ]+)?$')
                 type: object
               version:
                 description: Version is the Kubernetes version, such as v1.34.3. The
@@ -10607,9 +10785,17 @@ spec:
                 maxLength: 256
                 minLength: 1
                 type: string
+                x-kubernetes-validations:
+                - message: must be a full version, such as v1.34.3
+                  rule: self.trim().matches('^v?1[.][0-9]+[.][0-9]+([-+].+)?$')
             required:
             - version
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .dataStoreSelector
+              message: cannot be set beside dataStoreName
+              rule: '!has(self.dataStoreSelector) || self.?dataStoreName.orValue(”)
+                == ”'
           status:
             default:
               observedGeneration: -1
@@ -10706,11 +10892,22 @@ spec:
                 - takenAt
                 - url
                 type: object
+              observedAnnotations:
+                additionalProperties:
+                  type: string
+                description: ObservedAnnotations are the values of retry and the rotate
+                  annotations that this status describes. A new value changes no generation.
+                type: object
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
                   this status describes.
                 format: int64
                 type: integer
+              oldestPodCreatedAt:
+                description: OldestPodCreatedAt is when the oldest of the pods was
+                  made. spec.rollout.after is met once this is no earlier.
+                format: date-time
+                type: string
               readiness:
                 description: Readiness counts the failed attempts of each check.
                 properties:
@@ -10761,6 +10958,10 @@ spec:
                 description: ReadyReplicas counts the pods that are ready.
                 format: int32
                 type: integer
+              reason:
+                description: 'Reason sums the conditions up: it is that of the first
+                  one to look at, or Available.'
+                type: string
               replicas:
                 description: Replicas counts the pods.
                 format: int32
@@ -10850,6 +11051,11 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: metadata.name names a Service, so it must start with a letter,
+            and hold at most 63 lower-case letters, digits and dashes
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
     served: true
     storage: true
     subresources:
