@@ -6,10 +6,14 @@ TOOL := go run ./hack/tool
 # `make lint` runs all of go vet. The part that `go test` adds would analyse every dependency a second time.
 TEST := go run ./hack/runtests -vet=off
 E2E := go test -vet=off ./e2e -tags e2e -count=1 -v -ginkgo.v -ginkgo.no-color
+DIST = go run ./hack/dist -image='$(IMAGE)' -arch='$(ARCH)' -version='$(VERSION)'
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+# Only make's command line sets this, so that a variable of the environment cannot stand in for the git tag.
+VERSION :=
 # These have targets of their own.
 NOT_APART := !bench && !upgrade && !conformance
 
-.PHONY: help demo demo-down test test-race e2e e2e-full e2e-upgrade conformance bench dist push generate check-generated lint databases lab-preflight
+.PHONY: help demo demo-down test test-race e2e e2e-full e2e-upgrade conformance bench bench-plugin dist push version generate check-generated lint databases lab-preflight
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -36,6 +40,7 @@ e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2
 e2e-full: lab-preflight databases ## Run the slow scenarios too, and the upgrade.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='$(NOT_APART)' -ginkgo.focus="$$FOCUS"
 	test -n "$$FOCUS" || $(TEST) -timeout 1h ./controllers/controlplane -slow
+	test -n "$$FOCUS" || $(TEST) -timeout 1h ./cmd/kubectl-hangar -from-git
 	test -n "$$FOCUS" || $(MAKE) e2e-upgrade
 
 e2e-upgrade: lab-preflight ## Upgrade 20 clusters from the first release, which is built from git's history.
@@ -46,19 +51,26 @@ conformance: lab-preflight databases ## Run Kubernetes' own suite against cluste
 
 bench: lab-preflight databases ## Measure speed and memory in the lab. FOCUS picks rows, and KAMAJI and KAMAJI_CHART add that peer.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter=bench -ginkgo.focus="$$FOCUS"
+	test -n "$$FOCUS" || $(MAKE) bench-plugin
 
-dist: ## Build the image and clusterctl's files into dist/. Takes IMAGE and ARCH.
-	go run ./hack/dist -image='$(IMAGE)' -arch='$(ARCH)'
+bench-plugin: ## Measure kubectl hangar status on 1,000 control planes. Needs no lab.
+	go test -vet=off ./cmd/kubectl-hangar -run TestAServingClusterIsHealthy -bench . -benchtime 10x
 
-push: ## Build, and publish the image as IMAGE.
-	go run ./hack/dist -image='$(IMAGE)' -arch='$(ARCH)' -push
+dist: ## Build a release into dist/. Takes IMAGE, ARCH, and the plugin's PLATFORMS.
+	$(DIST) -platforms='$(PLATFORMS)'
 
-generate: ## Write the deep copies, the CRDs, the manager's role, the chart's copies of them, and two pages.
+push: ## Build all but the plugin, and publish the image as IMAGE.
+	$(DIST) -push
+
+version: ## Print the version that those two give, which comes from the git tag.
+	@$(DIST) -print-version
+
+generate: ## Write the deep copies, the CRDs, the manager's role, the chart's copies of them, and three pages.
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=config/crd/bases
 	$(TOOL) controller-gen rbac:roleName=hangar-manager paths=./controllers/... output:rbac:dir=config/rbac
 	go run ./hack/finishcrds config/crd/bases/*.yaml
 	cp config/crd/bases/*.yaml config/manager/priority.yaml $(addprefix config/rbac/,role.yaml manager.yaml kubeadm-bootstrap.yaml storage-only.yaml access.yaml) charts/hangar/generated/
-	cp config/manager/deployment.yaml charts/hangar/generated/manager/
+	cp config/manager/deployment.yaml config/manager/metrics.yaml charts/hangar/generated/manager/
 	go run ./hack/docs .
 
 check-generated: generate ## Fail if a generated file, or go.mod, is not as committed.

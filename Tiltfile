@@ -24,7 +24,7 @@ k8s_yaml(blob(with_defaults(str(kustomize('config/default')))))
 
 custom_build(
     'localhost/hangar',
-    'make dist IMAGE="$EXPECTED_REF" ARCH="$(go env GOARCH)" && ' + load_image,
+    'make dist PLATFORMS= IMAGE="$EXPECTED_REF" ARCH="$(go env GOARCH)" && ' + load_image,
     deps = ['main.go', 'go.mod', 'go.sum', 'api', 'controllers', 'internal'],
     ignore = ['**/*_test.go', '**/testdata'],
     disable_push = True,

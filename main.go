@@ -22,6 +22,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos/trustd"
+	"github.com/hangar-capi/hangar/internal/version"
 )
 
 func main() {
@@ -73,13 +74,25 @@ func runManager(ctx context.Context) error {
 	options.Flags(flag.CommandLine)
 	var logging zap.Options
 	logging.BindFlags(flag.CommandLine)
+	flag.Func("v", "Log at this verbosity. It is Cluster API's name for --zap-log-level.", func(level string) error {
+		if level == "0" {
+			level = "info"
+		}
+		return flag.Set("zap-log-level", level)
+	})
+	printsVersion := flag.Bool("version", false, "Print the version, and exit.")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	}
+	if *printsVersion {
+		fmt.Println(version.String())
+		return nil
+	}
 	logger := zap.New(zap.UseFlagOptions(&logging))
 	log.SetLogger(logger)
 	klog.SetLogger(logger)
+	logger.Info("Starting Hangar", "version", version.String())
 
 	cluster, err := config.GetConfig()
 	if err != nil {

@@ -1,4 +1,4 @@
-# Tells clusterctl which of Cluster API's contracts each release series follows.
+# Tells clusterctl which of Cluster API's contracts each release series follows. The newest is last.
 apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
 kind: Metadata
 releaseSeries:

@@ -42,6 +42,10 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 		o.ImageMirror = strings.TrimSpace(text) // clusterctl's variables cannot default to nothing
 		return nil
 	})
+	// cluster-api-operator gives these names to the settings of a provider's spec.manager.
+	for alias, name := range map[string]string{"health-addr": "health-probe-bind-address", "metrics-bind-addr": "diagnostics-address", "sync-period": "resync-period"} {
+		flags.Var(flags.Lookup(name).Value, alias, "Another name for --"+name+".")
+	}
 }
 
 // diagnosticsFlags are Cluster API's own, which its operator sets on every provider.

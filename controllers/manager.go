@@ -56,6 +56,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/podspec"
 	"github.com/hangar-capi/hangar/internal/rollout"
+	"github.com/hangar-capi/hangar/internal/scrape"
 	"github.com/hangar-capi/hangar/internal/storage"
 	"github.com/hangar-capi/hangar/internal/task"
 	"github.com/hangar-capi/hangar/internal/tunnel"
@@ -135,6 +136,13 @@ func NewManager(ctx context.Context, config *rest.Config, options Options) (mana
 	}
 	if err := addControllers(ctx, mgr, options); err != nil {
 		return nil, fmt.Errorf("setting up the controllers: %w", err)
+	}
+	// Without the check of the caller's token, anyone could read every tenant's metrics.
+	if metrics.FilterProvider != nil {
+		tenants := scrape.Handler{Host: kube.Host{Client: mgr.GetClient(), Network: options.Network}}
+		if err := mgr.AddMetricsServerExtraHandler(scrape.Path, tenants); err != nil {
+			return nil, err
+		}
 	}
 	return mgr, errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping))
 }

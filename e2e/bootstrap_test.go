@@ -4,6 +4,7 @@ package e2e_test
 
 import (
 	"context"
+	"regexp"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -29,9 +30,15 @@ var _ = DescribeTable("A control plane that cannot start says why, and recovers 
 			return management.Clusterctl(ctx, "describe", "cluster", c.Name, "--namespace", c.Namespace, "--color=false")
 		}).Should(ContainSubstring(string(reason)))
 		Expect(c.plane(ctx).Status.Initialization.ControlPlaneInitialized).To(HaveValue(BeFalse()))
+		Eventually(ctx, func() error { _, err := c.hangar(ctx, "status"); return err }).Should(MatchError(And(
+			ContainSubstring("exit status 3"), MatchRegexp(`Cause: +%s\. .*%s`, reason, regexp.QuoteMeta(words)), ContainSubstring("Remedy:"))))
+		if reason == v1alpha2.ReasonContainerFailing {
+			Eventually(ctx, func() (string, error) { return c.hangar(ctx, "logs", "--previous", "--tail=3") }).Should(MatchRegexp(`\[%s-\S+/kube-apiserver\] .*%s`, c.Name, words))
+		}
 
 		patch(ctx, admin, c.plane(ctx), mend)
 		c.awaitSettled(ctx)
+		Eventually(ctx, func() (string, error) { return c.hangar(ctx, "status") }).Should(MatchRegexp(`Health: +Healthy`))
 	},
 	Entry("with a missing image", Label("slow"), func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.Version = "v1.34.999" },
 		v1alpha2.ReasonImageUnavailable, "kube-apiserver:v1.34.999", `{"spec": {"version": "v1.34.3"}}`),

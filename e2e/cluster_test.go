@@ -172,6 +172,11 @@ kubectl --server=https://kubernetes.default --certificate-authority=ca.crt --tok
 		Should(ContainSubstring("system:serviceaccount:default:default"))
 }
 
+// hangar runs a command of the plugin on the cluster, as bin/lab run does.
+func (c *cluster) hangar(ctx context.Context, command string, flags ...string) (string, error) {
+	return management.Run(ctx, append([]string{"kubectl", "hangar", command, c.Name, "--namespace", c.Namespace}, flags...)...)
+}
+
 func (c *cluster) pods(ctx context.Context) []corev1.Pod {
 	GinkgoHelper()
 	return list(ctx, admin, &corev1.PodList{}, client.InNamespace(c.Namespace)).Items

@@ -74,13 +74,18 @@ var _ = Describe("A tenant keeps serving, with its data,", Ordered, Label("slow"
 		Expect(c.tenant(ctx).Create(ctx, marker)).To(Succeed())
 	})
 
-	It("through clusterctl upgrade apply", func(ctx context.Context) {
+	It("through clusterctl upgrade apply, and back", func(ctx context.Context) {
+		former := built
 		built.Version, built.Image = "v0.2.99", "localhost/hangar:v0.2.99"
 		Expect(built.Build(ctx)).To(Succeed())
 		Expect(management.Load(ctx, built.Archive())).To(Succeed())
-		must(management.Clusterctl(ctx, "upgrade", "apply", "--control-plane", "hangar:"+built.Version))
-		Expect(get(ctx, admin, managerKey, &appsv1.Deployment{}).Spec.Template.Spec.Containers[0].Image).To(Equal(built.Image))
-		isManaged(ctx)
+		Expect(management.Clusterctl(ctx, "upgrade", "plan")).To(MatchRegexp(`control-plane-hangar .* v0\.2\.99`))
+		for _, next := range []release.Release{built, former} {
+			must(management.Clusterctl(ctx, "upgrade", "apply", "--control-plane", "hangar:"+next.Version))
+			Expect(get(ctx, admin, managerKey, &appsv1.Deployment{}).Spec.Template.Spec.Containers[0].Image).To(Equal(next.Image))
+			isManaged(ctx)
+			Expect(management.Run(ctx, "kubectl", "--namespace", managerKey.Namespace, "exec", "deployment/"+managerKey.Name, "--", "/hangar", "--version")).To(Equal(next.Version + "\n"))
+		}
 	})
 
 	It("through clusterctl delete --include-namespace", func(ctx context.Context) {
@@ -117,11 +122,37 @@ var _ = Describe("A tenant keeps serving, with its data,", Ordered, Label("slow"
 		removeNamespace(ctx)
 	})
 
+	It("through an install by cluster-api-operator", func(ctx context.Context) {
+		stopOperator := startOperator(ctx)
+		must(management.Run(ctx, "kubectl", "apply", "--server-side", "--filename", built.ForOperator()))
+		provider := []string{"--namespace", managerKey.Namespace, "controlplaneprovider/hangar"}
+		awaitReady := func() {
+			must(management.Run(ctx, append([]string{"kubectl", "wait", "--for=condition=Ready", "--timeout=5m"}, provider...)...))
+		}
+		awaitReady()
+		isManaged(ctx)
+
+		const settings = `{"spec": {"manager": {"verbosity": 2, "syncPeriod": "7m", "health": {"healthProbeBindAddress": ":8081"}, "featureGates": {"ExternalClusterReference": true}}}}`
+		must(management.Run(ctx, append([]string{"kubectl", "patch", "--type=merge", "--patch", settings}, provider...)...))
+		Eventually(ctx, func() []string {
+			return get(ctx, admin, managerKey, &appsv1.Deployment{}).Spec.Template.Spec.Containers[0].Args
+		}).Should(ContainElements("--v=2", "--sync-period=420s"))
+		isManaged(ctx)
+
+		must(management.Run(ctx, append([]string{"kubectl", "delete"}, provider...)...))
+		isUninstalled(ctx)
+		Expect(c.plane(ctx).DeletionTimestamp).To(BeNil())
+		stopOperator()
+		removeNamespace(ctx)
+	})
+
 	It("through a new clusterctl init, from the release of a fresh clone", func(ctx context.Context) {
 		clone, elsewhere := filepath.Join(GinkgoT().TempDir(), "clone"), GinkgoT().TempDir()
 		must(toolbox.Output(exec.CommandContext(ctx, "git", "clone", "--quiet", "file://"+built.Source, clone)))
+		must(toolbox.Output(exec.CommandContext(ctx, "git", "-C", clone, "tag", "v0.2.100")))
 		must(toolbox.Output(exec.CommandContext(ctx, "make", "-C", clone, "dist")))
-		cloned := release.Default(clone)
+		cloned := release.Of(clone, "v0.2.100")
+		Expect(filepath.Glob(filepath.Join(cloned.Dir, "kubectl-hangar_v0.2.100_*.tar.gz"))).To(HaveLen(4))
 		Expect(management.Load(ctx, cloned.Archive())).To(Succeed())
 
 		// The lab has no route to where Cluster API's own releases are, so its local ones are named too.

@@ -1,5 +1,5 @@
 # No image is published yet. Build one with make push.
-image: localhost/hangar:v0.2.0
+image: localhost/hangar:dev
 imagePullSecrets: []
 replicas: 1
 
@@ -21,6 +21,9 @@ affinity: {}
 tolerations:
 - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
 
+# For a second release, in another namespace, with another watchFilter or watchNamespace. It uses the first one's CRDs, roles and policies.
+furtherShard: false
+
 # The CRDs are upgraded with the chart, and stay when it is uninstalled.
 crds:
   install: true
@@ -30,6 +33,7 @@ kubeadmBootstrap:
   namespace: capi-kubeadm-bootstrap-system
   serviceAccount: capi-kubeadm-bootstrap-manager
 
+# Has the Prometheus operator scrape the manager. See docs/monitoring.md.
 serviceMonitor:
   enabled: false
   interval: 30s
@@ -38,4 +42,14 @@ serviceMonitor:
 # The rules in alerts.yaml. They need the ServiceMonitor.
 prometheusRule:
   enabled: false
+  labels: {}
+
+# One PodMonitor for every cluster's API servers.
+tenantMonitor:
+  enabled: false
+  interval: 60s
+  # A regular expression for the names of the metrics to store. Empty stores all.
+  keep: ""
+  # A scrape with more series than this fails.
+  sampleLimit: 200000
   labels: {}

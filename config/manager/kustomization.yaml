@@ -4,3 +4,4 @@ resources:
 - namespace.yaml
 - priority.yaml
 - deployment.yaml
+- metrics.yaml

@@ -78,7 +78,7 @@ func (p person) followManual(tenant *testenv.Tenant, role string) client.Client 
 	if _, err := exec.LookPath("openssl"); err != nil {
 		tenant.T.Skip("The manual's script needs openssl.")
 	}
-	_, script, _ := strings.Cut(string(must(os.ReadFile("../../docs/access.md"))), "```sh\numask")
+	_, script, _ := strings.Cut(string(must(os.ReadFile("../../docs/access-request.md"))), "```sh\numask")
 	script, _, _ = strings.Cut("umask"+strings.Replace(script, "role: viewer", "role: "+role, 1), "```")
 	dir := tenant.T.TempDir()
 	tenant.Expect(os.WriteFile(filepath.Join(dir, "own"), p.kubeconfig, 0o600)).To(Succeed())

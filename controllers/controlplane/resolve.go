@@ -11,6 +11,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/controllers/check"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/isolation"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -67,26 +68,9 @@ func (s *pass) resolve(ctx context.Context) resolvedSpec {
 
 // resolveObjects makes every check that needs no request. Each problem names its field.
 func (s *pass) resolveObjects(ctx context.Context, kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster) (*plane.Plane, field.ErrorList) {
-	spec, problems := plane.Resolve(kcp, cluster, s.Mirror)
-	problems = append(problems, lifecycle.CheckEngine(kcp.Spec.Engine, spec.Hosting, s.record)...)
-	if len(problems) > 0 {
-		return nil, problems
-	}
-	if problems := lifecycle.CheckSkew(spec.Version, s.record); len(problems) > 0 {
-		return nil, problems
-	}
-	if hasData := s.record.Served || s.record.Restored != ""; hasData {
-		if problems := lifecycle.CheckNetwork(spec.Network, s.record.Network); len(problems) > 0 {
-			return nil, problems
-		}
-	}
-	if !s.isPrivileged(ctx) {
-		problems = isolation.CheckBaseline(spec)
-	}
-	if s.record.Engine == v1alpha2.EngineKamaji {
-		return spec, append(problems, s.Kamaji.Check(spec, s.record)...)
-	}
-	return spec, append(problems, s.Builtin.Check(spec, s.record)...)
+	return check.ControlPlane(kcp, check.Setting{
+		Builtin: s.Builtin, Kamaji: s.Kamaji, Mirror: s.Mirror, Cluster: cluster, Record: s.record, IsPrivileged: s.isPrivileged(ctx),
+	})
 }
 
 // isPrivileged says whether the namespace has isolation.PrivilegedLabels. The cache holds no other.

@@ -80,7 +80,7 @@ func (n Node) Boot(ctx context.Context, version string, octet int) error {
 	groups, err := cgroupsFor(n.lab.netns(n.Name))
 	err = errors.Join(err,
 		os.WriteFile(n.file("cgroups"), []byte(strings.Join(groups, "\n")), 0o600),
-		os.WriteFile(n.file("path"), []byte(programs+":/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"), 0o600))
+		os.WriteFile(n.file("path"), []byte(programs+":"+n.lab.toolsDir()+":/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin"), 0o600))
 	if err != nil {
 		return err
 	}

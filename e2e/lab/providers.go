@@ -24,7 +24,10 @@ var developmentImage = regexp.MustCompile(`(?m)^( +)image: \S+-controller:\S+$`)
 // Release is the build of Hangar that the lab installs.
 func (l Lab) Release() (hangar.Release, error) {
 	source, err := toolbox.RepositoryRoot()
-	built := hangar.Default(source)
+	if err != nil {
+		return hangar.Release{}, err
+	}
+	built, err := hangar.Default(source)
 	built.Dir = filepath.Join(l.Dir(), "dist")
 	return built, err
 }
@@ -49,10 +52,30 @@ func (c Cluster) InstallProviders(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.lab.Stage("Building Hangar", func() error { return built.Build(ctx) }); err != nil {
+	if err := c.lab.Stage("Building Hangar", func() error { return errors.Join(built.Build(ctx), c.lab.installTools(ctx, built)) }); err != nil {
 		return err
 	}
 	return c.Install(ctx, built)
+}
+
+// toolsDir is on the PATH of every command in a node.
+func (l Lab) toolsDir() string { return filepath.Join(l.Dir(), "bin") }
+
+// installTools puts Hangar's plugin, Helm and clusterctl there, and has clusterctl find the lab's repositories.
+func (l Lab) installTools(ctx context.Context, built hangar.Release) error {
+	plugin, pluginErr := built.Plugin(ctx, hangar.ThisPlatform)
+	deployers, deployersErr := toolbox.Deployers(ctx)
+	clusterctl, clusterctlErr := toolbox.Clusterctl.Path(ctx)
+	settings := filepath.Join(l.Dir(), ".cluster-api") // the lab's folder is the nodes' home
+	if err := errors.Join(pluginErr, deployersErr, clusterctlErr, os.RemoveAll(l.toolsDir()), os.RemoveAll(settings)); err != nil {
+		return err
+	}
+	return errors.Join(
+		os.MkdirAll(l.toolsDir(), 0o755), os.MkdirAll(settings, 0o755),
+		os.WriteFile(filepath.Join(l.toolsDir(), hangar.PluginName), plugin, 0o755),
+		os.Symlink(filepath.Join(deployers, "helm"), filepath.Join(l.toolsDir(), "helm")),
+		os.Symlink(clusterctl, filepath.Join(l.toolsDir(), "clusterctl")),
+		os.Symlink(l.clusterctlConfig(), filepath.Join(settings, "clusterctl.yaml")))
 }
 
 // Install runs clusterctl init for Cluster API's core, the kubeadm bootstrap provider and that build of Hangar.

@@ -13,7 +13,18 @@ import (
 	"github.com/hangar-capi/hangar/hack/toolbox"
 )
 
+var (
+	image        = flag.String("image", "", "the image's name, with a tag unless that is the version")
+	arch         = flag.String("arch", "", "the image's processor, as Go names it")
+	version      = flag.String("version", "", "the version, for a source without git")
+	platforms    = flag.String("platforms", "", "those to build the plugin for, as in linux/amd64")
+	push         = flag.Bool("push", false, "publish the image")
+	layer        = flag.String("layer", "", "write only the image's files, as a tar archive of this name")
+	printVersion = flag.Bool("print-version", false, "print the version, and build nothing")
+)
+
 func main() {
+	flag.Parse()
 	if err := run(context.Background()); err != nil {
 		fmt.Fprintln(os.Stderr, "dist:", err)
 		os.Exit(1)
@@ -21,29 +32,47 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	image := flag.String("image", "", "the image's name and tag")
-	arch := flag.String("arch", "", "the processor, as Go names it")
-	push := flag.Bool("push", false, "publish the image")
-	layer := flag.String("layer", "", "write only the image's files, as a tar archive of this name")
-	flag.Parse()
 	if *push && *image == "" {
-		return errors.New("set IMAGE to where the image goes, such as registry.example.com/hangar:" + release.Version)
+		return errors.New("set IMAGE to where the image goes, such as registry.example.com/hangar")
 	}
-	source, err := toolbox.RepositoryRoot()
+	wanted, err := release.ParsePlatforms(*platforms)
 	if err != nil {
 		return err
 	}
-	r := release.Default(source)
-	r.Image, r.Arch = cmp.Or(*image, r.Image), cmp.Or(*arch, r.Arch)
-	if *layer != "" {
+	r, err := chosenRelease()
+	switch {
+	case err != nil:
+		return err
+	case *printVersion:
+		fmt.Println(r.Version)
+		return nil
+	case *layer != "":
 		return r.WriteLayer(ctx, *layer)
 	}
 	if err := r.Build(ctx); err != nil {
 		return err
 	}
-	fmt.Printf("Built %s for %s in %s\n", r.Image, r.Arch, r.Dir)
+	if len(wanted) > 0 {
+		if err := r.BuildPlugins(ctx, wanted...); err != nil {
+			return fmt.Errorf("building the plugin: %w", err)
+		}
+	}
+	fmt.Printf("Built %s in %s, with the image %s for %s\n", r.Version, r.Dir, r.Image, r.Arch)
 	if !*push {
 		return nil
 	}
 	return r.Push(ctx)
+}
+
+func chosenRelease() (release.Release, error) {
+	source, err := toolbox.RepositoryRoot()
+	if err != nil {
+		return release.Release{}, err
+	}
+	r := release.Of(source, *version)
+	if *version == "" {
+		r, err = release.Default(source)
+	}
+	r.Arch = cmp.Or(*arch, r.Arch)
+	return r.WithImage(cmp.Or(*image, r.Image)), err
 }

@@ -25,7 +25,7 @@ func main() {
 		os.Exit(2)
 	}
 	api, err := reference(filepath.Join(os.Args[1], "config", "crd", "bases"))
-	for name, page := range map[string]string{"providers.md": providers(), "api.md": api} {
+	for name, page := range map[string]string{"providers.md": providers(), "api.md": api, "reasons.md": reasons()} {
 		if err == nil {
 			err = os.WriteFile(filepath.Join(os.Args[1], "docs", name), []byte(page), 0o644)
 		}

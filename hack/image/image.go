@@ -25,6 +25,18 @@ type File struct {
 	LinkTo     string
 }
 
+// Header describes the file in a tar archive.
+func (f File) Header(name string) *tar.Header {
+	switch {
+	case f.LinkTo != "":
+		return &tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: f.LinkTo, Mode: 0o777}
+	case f.Executable:
+		return &tar.Header{Name: name, Mode: 0o755, Size: int64(len(f.Content))}
+	default:
+		return &tar.Header{Name: name, Mode: 0o644, Size: int64(len(f.Content))}
+	}
+}
+
 // A Spec describes an image of one layer. The same spec always gives the same image.
 type Spec struct {
 	Arch   string
@@ -68,14 +80,7 @@ func (s Spec) Write(archive string, tags ...string) error {
 func (s Spec) Layer() ([]byte, error) {
 	headers := map[string]*tar.Header{"/tmp": {Typeflag: tar.TypeDir, Mode: 0o1777}}
 	for target, file := range s.Files {
-		switch {
-		case file.LinkTo != "":
-			headers[target] = &tar.Header{Typeflag: tar.TypeSymlink, Linkname: file.LinkTo, Mode: 0o777}
-		case file.Executable:
-			headers[target] = &tar.Header{Mode: 0o755, Size: int64(len(file.Content))}
-		default:
-			headers[target] = &tar.Header{Mode: 0o644, Size: int64(len(file.Content))}
-		}
+		headers[target] = file.Header(target)
 		for dir := path.Dir(target); dir != "/"; dir = path.Dir(dir) {
 			headers[dir] = &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}
 		}

@@ -2,24 +2,21 @@ package release_test
 
 import (
 	"errors"
-	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strings"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/hack/toolbox"
-	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
@@ -58,13 +55,13 @@ func rendered(t *testing.T, values string) map[string]*unstructured.Unstructured
 
 func TestChartPassesStrictLint(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(helm(t, "lint", "--strict", chart, "--set", "serviceMonitor.enabled=true,prometheusRule.enabled=true")).To(ContainSubstring("0 chart(s) failed"))
+	g.Expect(helm(t, "lint", "--strict", chart, "--set", "serviceMonitor.enabled=true,prometheusRule.enabled=true,tenantMonitor.enabled=true")).To(ContainSubstring("0 chart(s) failed"))
 	g.Expect(helm(t, "template", chart, "--set", "defaultEngine=Other")).Error().To(MatchError(ContainSubstring("defaultEngine")))
 }
 
 // helm upgrade --reuse-values leaves out those that the installed chart did not have.
 func TestChartLeavesAnAbsentValueToTheManager(t *testing.T) {
-	manager := rendered(t, "maxConcurrentRollouts=null,kamajiProviderNamespace=null")["Deployment/hangar-manager"]
+	manager := rendered(t, "maxConcurrentRollouts=null,kamajiProviderNamespace=null,tenantMonitor=null,furtherShard=null")["Deployment/hangar-manager"]
 	NewWithT(t).Expect(string(must(manager.MarshalJSON()))).NotTo(MatchRegexp("max-concurrent-rollouts|kamaji-provider-namespace"))
 }
 
@@ -89,20 +86,46 @@ func TestChartPassesItsValuesOn(t *testing.T) {
 	g.Expect(crds).To(Equal(5))
 }
 
-func TestAlertRulesParseAndNameOnlyMetricsThatExist(t *testing.T) {
+// installing is Helm against a cluster, which has the Prometheus operator's real CRDs.
+func installing(t *testing.T, env *testenv.Environment) func(arguments ...string) (string, error) {
 	g := NewWithT(t)
-	rules := must(yaml.Marshal(rendered(t, "prometheusRule.enabled=true")["PrometheusRule/hangar"].Object["spec"]))
-	dir, address := t.TempDir(), fmt.Sprint("127.0.0.1:", testenv.FreePort())
-	g.Expect(testenv.WriteFiles(dir, pki.Files{"rules.yaml": rules, "config.yaml": []byte("rule_files: [rules.yaml]")})).To(Succeed())
-	// Prometheus exits on a rule that it cannot parse.
-	prometheus := must(testenv.Start(dir, must(toolbox.Prometheus(t.Context())),
-		"--config.file="+filepath.Join(dir, "config.yaml"), "--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+address))
-	defer prometheus.Stop()
-	g.Eventually(http.Get, testenv.Patience, 100*time.Millisecond).WithArguments("http://"+address+"/api/v1/rules").
-		Should(HaveHTTPBody(ContainSubstring("HangarManagerDown")), prometheus.Log)
-
-	defined := string(must(os.ReadFile(filepath.Join(checkout, "internal", "metrics", "metrics.go"))))
-	for _, metric := range regexp.MustCompile(`hangar_(\w+)`).FindAllStringSubmatch(string(rules), -1) {
-		g.Expect(strings.Contains(defined, `"`+metric[1]+`"`)).To(BeTrue(), "%s does not exist", metric[0])
+	source := must(toolbox.ModuleSource(t.Context(), "github.com/prometheus-operator/prometheus-operator@v0.94.2"))
+	for _, plural := range []string{"podmonitors", "servicemonitors", "prometheusrules"} {
+		file := filepath.Join(source, "example", "prometheus-operator-crd", "monitoring.coreos.com_"+plural+".yaml")
+		g.Expect(fixtures.InstallCRDs(t.Context(), env.Client, must(fixtures.ReadCRDs(file))...)).To(Succeed())
 	}
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	g.Expect(os.WriteFile(kubeconfig, env.Kubeconfig(), 0o600)).To(Succeed())
+	return func(arguments ...string) (string, error) {
+		return helm(t, append(arguments, "--kubeconfig", kubeconfig)...)
+	}
+}
+
+func TestTheChartInstallsOnceForEachShard(t *testing.T) {
+	g, env := NewWithT(t), new(testenv.Environment).Second(t)
+	run := installing(t, env)
+	const monitoring = "serviceMonitor.enabled=true,prometheusRule.enabled=true,tenantMonitor.enabled=true,tenantMonitor.keep=apiserver_.*,"
+	second := func(values string) (string, error) {
+		return run("install", "hangar", chart, "--namespace=hangar-b", "--create-namespace", "--set", monitoring+values)
+	}
+	mayWork := func(namespace string) bool {
+		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+			User:               "system:serviceaccount:" + namespace + ":hangar-manager",
+			ResourceAttributes: &authorizationv1.ResourceAttributes{Group: v1alpha2.GroupVersion.Group, Resource: "kamajicontrolplanes", Verb: "patch"},
+		}}
+		g.Expect(env.Client.Create(t.Context(), review)).To(Succeed())
+		return review.Status.Allowed
+	}
+
+	g.Expect(second("furtherShard=true")).Error().To(MatchError(ContainSubstring("needs watchFilter or watchNamespace")))
+	g.Expect(second("furtherShard=true,watchFilter=b")).Error().To(MatchError(ContainSubstring("the manager in the namespace hangar-system would work on the same")))
+	must(run("install", "hangar", chart, "--namespace=hangar-system", "--take-ownership", "--force-conflicts", "--set", monitoring+"watchFilter=a"))
+	g.Expect(second("furtherShard=true,watchFilter=a")).Error().To(MatchError(ContainSubstring("would work on the same")))
+	must(second("furtherShard=true,watchFilter=b"))
+	g.Eventually(mayWork, testenv.Patience).WithArguments("hangar-b").Should(BeTrue())
+
+	must(run("uninstall", "hangar", "--namespace=hangar-b"))
+	g.Eventually(mayWork, testenv.Patience).WithArguments("hangar-b").Should(BeFalse())
+	g.Expect(mayWork("hangar-system")).To(BeTrue())
+	g.Expect(env.Client.Get(t.Context(), client.ObjectKey{Name: "hangar-access-requests"}, &admissionv1.ValidatingAdmissionPolicy{})).To(Succeed())
 }

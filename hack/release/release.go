@@ -1,4 +1,4 @@
-// Package release builds the files of a release: the image, and a repository that clusterctl installs from.
+// Package release builds the files of a release: the image, the plugin, and what clusterctl, Helm and cluster-api-operator install from.
 package release
 
 import (
@@ -9,7 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -26,10 +28,9 @@ import (
 )
 
 const (
-	// Version is the version of the next release.
-	Version = "v0.2.0"
-	// placeholder is the image that config/manager names.
-	placeholder = "localhost/hangar:dev"
+	// localImage is the repository of an image that is not pushed, and placeholder the image that config/manager and the chart name.
+	localImage  = "localhost/hangar"
+	placeholder = localImage + ":dev"
 )
 
 // A Release is one build of Hangar.
@@ -40,8 +41,23 @@ type Release struct {
 }
 
 // Default is the release that make dist builds when it is told nothing else.
-func Default(source string) Release {
-	return Release{Source: source, Dir: filepath.Join(source, "dist"), Version: Version, Image: "localhost/hangar:" + Version, Arch: "amd64"}
+func Default(source string) (Release, error) {
+	version, err := VersionOf(source)
+	return Of(source, version), err
+}
+
+// Of is Default with a version that does not come from git.
+func Of(source, version string) Release {
+	return Release{Source: source, Dir: filepath.Join(source, "dist"), Version: version, Image: localImage + ":" + version, Arch: "amd64"}
+}
+
+// WithImage returns the release with that image. A name without a tag gets the version.
+func (r Release) WithImage(image string) Release {
+	r.Image = image
+	if hasTag := strings.Contains(path.Base(image), ":"); !hasTag {
+		r.Image += ":" + r.Version
+	}
+	return r
 }
 
 // Archive is the image's file.
@@ -55,8 +71,11 @@ func (r Release) Components() string {
 	return filepath.Join(r.Repository(), "control-plane-components.yaml")
 }
 
-// Build writes every file.
+// Build writes every file but the plugin's.
 func (r Release) Build(ctx context.Context) error {
+	if err := checkSeries(r.Source, r.Version); err != nil {
+		return err
+	}
 	if _, err := name.NewTag(r.Image); err != nil {
 		return fmt.Errorf("IMAGE must be a name with a tag: %w", err)
 	}
@@ -100,8 +119,10 @@ func (r Release) writeRepository() error {
 	if err != nil {
 		return err
 	}
+	components = bytes.ReplaceAll(components, []byte(placeholder), []byte(r.Image))
 	return errors.Join(
-		os.WriteFile(r.Components(), bytes.ReplaceAll(components, []byte(placeholder), []byte(r.Image)), 0o644),
+		os.WriteFile(r.Components(), components, 0o644),
+		r.writeForOperator(components, metadata),
 		os.WriteFile(filepath.Join(r.Repository(), "metadata.yaml"), metadata, 0o644),
 		os.WriteFile(filepath.Join(r.Dir, "clusterctl.yaml"), config, 0o644),
 		os.CopyFS(r.Repository(), os.DirFS(filepath.Join(r.Source, "templates"))))
@@ -144,19 +165,7 @@ func (r Release) WriteLayer(ctx context.Context, file string) error {
 
 // imageSpec builds the program, and is the one recipe of the image.
 func (r Release) imageSpec(ctx context.Context) (image.Spec, error) {
-	// The program stays in the cache, where the next build finds it up to date.
-	program := filepath.Join(toolbox.CacheDir(), "build", r.Arch, "hangar")
-	unlock, err := toolbox.Lock(program + ".lock")
-	if err != nil {
-		return image.Spec{}, err
-	}
-	defer unlock()
-	build := toolbox.Go(ctx, r.Source, "build", "-ldflags=-s -w", "-o", program, ".")
-	build.Env = append(build.Env, "GOOS=linux", "GOARCH="+r.Arch)
-	if _, err := toolbox.Output(build); err != nil {
-		return image.Spec{}, err
-	}
-	content, err := os.ReadFile(program)
+	content, err := r.compile(ctx, ".", Platform{OS: "linux", Arch: r.Arch})
 	if err != nil {
 		return image.Spec{}, err
 	}
@@ -170,6 +179,23 @@ func (r Release) imageSpec(ctx context.Context) (image.Spec, error) {
 			"/etc/ssl/certs/ca-certificates.crt": {Content: publicRoots()},
 		},
 	}, nil
+}
+
+// compile builds a main package, with the release's version in it, and returns the program.
+func (r Release) compile(ctx context.Context, main string, platform Platform) ([]byte, error) {
+	// The program stays in the cache, where the next build finds it up to date.
+	program := filepath.Join(toolbox.CacheDir(), "build", platform.OS+"-"+platform.Arch, main, "program")
+	unlock, err := toolbox.Lock(program + ".lock")
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	build := toolbox.Go(ctx, r.Source, "build", "-ldflags=-s -w -X "+versionVariable+"="+r.Version, "-o", program, main)
+	build.Env = append(build.Env, "GOOS="+platform.OS, "GOARCH="+platform.Arch)
+	if _, err := toolbox.Output(build); err != nil {
+		return nil, err
+	}
+	return os.ReadFile(program)
 }
 
 // publicRoots are Mozilla's, and not the build machine's, which may trust a company's proxy.

@@ -32,6 +32,7 @@ var (
 	ClusterAPICore     = Program{Name: "capi-core", Package: "sigs.k8s.io/cluster-api/core", Version: ClusterAPIVersion, alsoRequire: clusterAPITypes}
 	KubeadmBootstrap   = Program{Name: "capi-kubeadm", Package: "sigs.k8s.io/cluster-api/bootstrap/kubeadm", Version: ClusterAPIVersion, alsoRequire: clusterAPITypes}
 	Clusterctl         = Program{Name: "clusterctl", Package: "sigs.k8s.io/cluster-api/cmd/clusterctl", Version: ClusterAPIVersion, alsoRequire: clusterAPITypes}
+	ClusterAPIOperator = Program{Name: "capi-operator", Package: "sigs.k8s.io/cluster-api-operator/cmd", Version: "v0.29.0"}
 	KonnectivityServer = Program{Name: "proxy-server", Package: "sigs.k8s.io/apiserver-network-proxy/cmd/server", Version: "v0.36.0"}
 	KonnectivityAgent  = Program{Name: "proxy-agent", Package: "sigs.k8s.io/apiserver-network-proxy/cmd/agent", Version: "v0.36.0"}
 	Kine               = Program{Name: "kine", Package: "github.com/k3s-io/kine", Version: "v0.17.8"}
@@ -49,7 +50,7 @@ var (
 
 // Programs lists every Program.
 var Programs = []Program{
-	Etcd, ClusterAPICore, KubeadmBootstrap, Clusterctl, KonnectivityServer, KonnectivityAgent, CoreDNS, Kine, KubeRouter, IdentityProvider,
+	Etcd, ClusterAPICore, KubeadmBootstrap, Clusterctl, ClusterAPIOperator, KonnectivityServer, KonnectivityAgent, CoreDNS, Kine, KubeRouter, IdentityProvider,
 	ControllerGen, GolangciLint, SetupEnvtest,
 }
 

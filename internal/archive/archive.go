@@ -1,5 +1,5 @@
 // Package archive writes and reads the file of one backup: records, compressed by zstd, encrypted by age.
-// docs/backup.md gives the format.
+// docs/backup-kind.md gives the format.
 package archive
 
 import (

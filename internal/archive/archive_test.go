@@ -130,3 +130,13 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestAnIdentityMayHaveBeenSavedOnWindows(t *testing.T) {
+	identity, err := age.GenerateX25519Identity()
+	if err == nil {
+		_, err = ParseKey("\ufeff# a comment\r\n" + identity.String() + "\r\n")
+	}
+	if err != nil {
+		t.Error(err)
+	}
+}

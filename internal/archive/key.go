@@ -24,7 +24,8 @@ func ParseKey(text string) (Key, error) {
 	if !strings.Contains(text, "AGE-SECRET-KEY-") {
 		return passphraseKey(strings.TrimSpace(text))
 	}
-	identities, err := age.ParseIdentities(strings.NewReader(text))
+	// Windows' editors may start a file with a byte order mark. A passphrase keeps its own, since backups may have been taken with it.
+	identities, err := age.ParseIdentities(strings.NewReader(strings.TrimPrefix(text, "\ufeff")))
 	if err != nil {
 		return Key{}, errors.New("it is not a list of age identities")
 	}

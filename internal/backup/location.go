@@ -28,8 +28,10 @@ const encryptionEntry = "key"
 type Location struct {
 	url         bucket.URL
 	key         archive.Key
-	credentials *corev1.Secret
-	network     dial.Network
+	credentials bucket.Credentials
+	// credentialsFrom says where those are, as the start of a sentence.
+	credentialsFrom string
+	network         dial.Network
 	// Location is as the user gave it. DataStore is the one whose spec.backup that is, if it is not a neighbour's.
 	hangarv1.Location
 	DataStore string
@@ -37,10 +39,20 @@ type Location struct {
 	SecretVersions string
 }
 
-// A Finder reads the Secrets of locations for one object, and has that woken when they change.
+// Open gives a location whose credentials and key come from no Secret.
+func Open(url bucket.URL, credentials bucket.Credentials, credentialsFrom string, key archive.Key, network dial.Network) Location {
+	return Location{url: url, key: key, credentials: credentials, credentialsFrom: credentialsFrom, network: network, Location: hangarv1.Location{URL: url.String()}}
+}
+
+// A SecretWatcher reads a Secret, which is nil if it does not exist. The manager's also has the dependent woken when that changes.
+type SecretWatcher interface {
+	GetAndWatch(ctx context.Context, h kube.Host, dependent, key types.NamespacedName) (*corev1.Secret, error)
+}
+
+// A Finder reads the Secrets of locations for one object.
 type Finder struct {
 	Host      kube.Host
-	Watcher   *kube.SecretWatcher
+	Watcher   SecretWatcher
 	Dependent types.NamespacedName
 }
 
@@ -84,8 +96,10 @@ func (f Finder) locateIn(ctx context.Context, namespace string, at hangarv1.Loca
 	if err != nil {
 		return Location{}, plane.Stall(v1alpha2.ReasonKeysInvalid, "The entry %q of Secret %s cannot be used: %v.", encryptionEntry, at.EncryptionSecretName, err)
 	}
-	versions := secrets[0].ResourceVersion + " " + secrets[1].ResourceVersion
-	return Location{url: url, key: key, credentials: secrets[0], network: f.Host.Network, Location: at, SecretVersions: versions}, nil
+	located := Open(url, secrets[0].Data, "Secret "+at.SecretName, key, f.Host.Network)
+	located.Location = at
+	located.SecretVersions = secrets[0].ResourceVersion + " " + secrets[1].ResourceVersion
+	return located, nil
 }
 
 // at is another path of the same bucket.
@@ -119,9 +133,9 @@ func (l Location) Chosen(url string) Location {
 func (l Location) String() string { return l.url.String() }
 
 func (l Location) withBucket(ctx context.Context, use func(*bucket.Bucket) error) error {
-	opened, err := bucket.Open(ctx, l.network, l.url, l.credentials.Data)
+	opened, err := bucket.Open(ctx, l.network, l.url, l.credentials)
 	if err != nil {
-		return plane.Stall(v1alpha2.ReasonKeysInvalid, "Secret %s cannot be used: %v.", l.credentials.Name, err)
+		return plane.Stall(v1alpha2.ReasonKeysInvalid, "%s cannot be used: %v.", l.credentialsFrom, err)
 	}
 	defer opened.Close()
 	return l.explain(use(opened))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"strings"
 	"time"
@@ -114,16 +115,43 @@ func (b *Bucket) Size(ctx context.Context, path string) (int64, error) {
 	return attributes.Size, nil
 }
 
-// List gives the first ten thousand paths with that start. A bucket that does not exist has none.
+// A File is one entry of a bucket.
+type File struct {
+	Path string
+	Size int64
+}
+
+// Files gives each file whose path has that start, or an error. A bucket that does not exist has none.
+func (b *Bucket) Files(ctx context.Context, start string) iter.Seq2[File, error] {
+	return func(yield func(File, error) bool) {
+		files := b.blobs.List(&blob.ListOptions{Prefix: start})
+		for {
+			file, err := files.Next(ctx)
+			if errors.Is(err, io.EOF) || isNotFound(err) {
+				return
+			}
+			if err != nil {
+				yield(File{}, err)
+				return
+			}
+			if !yield(File{Path: file.Key, Size: file.Size}, nil) {
+				return
+			}
+		}
+	}
+}
+
+// List gives the paths of the first ten thousand of those.
 func (b *Bucket) List(ctx context.Context, start string) (paths []string, err error) {
-	for files := b.blobs.List(&blob.ListOptions{Prefix: start}); len(paths) < 10_000; {
-		file, err := files.Next(ctx)
-		if errors.Is(err, io.EOF) || isNotFound(err) {
-			break
-		} else if err != nil {
+	const most = 10_000
+	for file, err := range b.Files(ctx, start) {
+		if err != nil {
 			return nil, err
 		}
-		paths = append(paths, file.Key)
+		paths = append(paths, file.Path)
+		if len(paths) == most {
+			break
+		}
 	}
 	return paths, nil
 }

@@ -27,6 +27,7 @@ var (
 	usedBytes         = gauge("control_plane_storage_used_bytes", "The room that a control plane takes in its DataStore, history included.", "namespace", "name")
 	quotaBytes        = gauge("control_plane_storage_quota_bytes", "The room that it may take.", "namespace", "name")
 	storeReady        = gauge("datastore_ready", "1 while a DataStore answers and keeps its tenants apart.", "datastore")
+	storeCondition    = gauge("datastore_condition", "1 if the condition is true, and otherwise 0.", "datastore", "condition")
 	storeMembers      = gauge("datastore_ready_members", "The ready members of a managed etcd.", "datastore")
 	storeSnapshotted  = gauge("datastore_snapshotted", "1 while a managed etcd has a recent snapshot.", "datastore")
 	storeTenants      = gauge("datastore_tenants", "The control planes that have data in a DataStore.", "datastore")
@@ -49,10 +50,14 @@ var (
 		v1alpha2.EndpointAllocatedCondition, v1alpha2.EndpointPublishedCondition, v1alpha2.CertificatesAvailableCondition,
 		v1alpha2.DataStoreReadyCondition, v1alpha2.APIServerReadyCondition, v1alpha2.WorkersCanJoinCondition, done,
 	}
+	// conditions are those that no stage and no other condition stands for.
 	conditions = []string{
 		clusterv1.AvailableCondition, v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, v1alpha2.BackedUpCondition,
 		v1alpha2.RolloutPendingCondition, v1alpha2.TunnelReadyCondition, v1alpha2.RemediationHeldCondition, v1alpha2.WithinQuotaCondition,
+		v1alpha2.EndpointReachableCondition, v1alpha2.ReachableFromPodsCondition, v1alpha2.RemediationGateOpenCondition,
+		v1alpha2.RotatingCACondition, v1alpha2.RotatingKeysCondition, clusterv1.PausedCondition, clusterv1.DeletingCondition,
 	}
+	storeConditions = []string{v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, hangarv1.MembersApartCondition, hangarv1.DrainedCondition}
 )
 
 func truth(list []metav1.Condition, name string) float64 {
@@ -75,8 +80,9 @@ func ObserveControlPlane(kcp *v1alpha2.KamajiControlPlane, status v1alpha2.Kamaj
 	}
 	for _, name := range conditions {
 		found := meta.FindStatusCondition(status.Conditions, name)
-		// A cluster without workers has no tunnel to be down, and one whose store is down is not over its quota.
-		isUntried := (name == v1alpha2.TunnelReadyCondition || name == v1alpha2.WithinQuotaCondition) && found != nil && found.Status == metav1.ConditionUnknown
+		// What could not be tried has not failed: a cluster without workers has no tunnel to be down. But it has to serve, and to be backed up.
+		mustHold := name == clusterv1.AvailableCondition || name == v1alpha2.BackedUpCondition
+		isUntried := found != nil && found.Status == metav1.ConditionUnknown && !mustHold
 		// A cluster without a schedule has no backup that could fail.
 		isUnscheduled := found != nil && found.Reason == string(v1alpha2.ReasonNoSchedule)
 		if found != nil && !isUntried && !isUnscheduled {
@@ -117,6 +123,13 @@ func ForgetControlPlane(namespace, name string) {
 func ObserveStore(name string, status hangarv1.DataStoreStatus) {
 	storeReady.WithLabelValues(name).Set(truth(status.Conditions, hangarv1.ReadyCondition))
 	storeTenants.WithLabelValues(name).Set(float64(status.Tenants))
+	for _, condition := range storeConditions {
+		if meta.FindStatusCondition(status.Conditions, condition) != nil {
+			storeCondition.WithLabelValues(name, condition).Set(truth(status.Conditions, condition))
+		} else {
+			storeCondition.DeleteLabelValues(name, condition)
+		}
+	}
 	if expiry := status.CertificatesExpireAt; expiry != nil {
 		storeExpiry.WithLabelValues(name).Set(float64(expiry.Unix()))
 		storeMembers.WithLabelValues(name).Set(float64(status.ReadyMembers))
@@ -126,7 +139,7 @@ func ObserveStore(name string, status hangarv1.DataStoreStatus) {
 
 // ForgetStore drops the series of a DataStore that has gone.
 func ForgetStore(name string) {
-	for _, metric := range []*prometheus.GaugeVec{storeReady, storeMembers, storeSnapshotted, storeTenants, storeExpiry, StoreSize, StoreQuota, TenantKeys} {
+	for _, metric := range []*prometheus.GaugeVec{storeReady, storeCondition, storeMembers, storeSnapshotted, storeTenants, storeExpiry, StoreSize, StoreQuota, TenantKeys} {
 		metric.DeletePartialMatch(prometheus.Labels{"datastore": name})
 	}
 }

@@ -23,6 +23,7 @@ import (
 
 const directions = `
 %s
+Its status:              bin/lab run kubectl hangar status demo
 The management cluster:  bin/lab run kubectl get clusters,kamajicontrolplanes,machines
 The new cluster:         bin/lab run kubectl --kubeconfig %s get pods -A
 When you are done:       make demo-down

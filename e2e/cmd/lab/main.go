@@ -24,7 +24,7 @@ import (
 const usage = `usage: lab [-lab NAME] [-node NAME] COMMAND
   demo             start a management cluster with Hangar, the Hetzner example and one worker, and try a rollout
   up               start a management cluster with Hangar
-  run COMMAND...   run a command in a node; kubectl is there
+  run COMMAND...   run a command in a node; kubectl, kubectl hangar, clusterctl and helm are there
   down             remove the lab`
 
 func main() {

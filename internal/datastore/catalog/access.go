@@ -14,6 +14,18 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
+// EndpointsOf reads the addresses of an external store.
+func EndpointsOf(spec hangarv1.DataStoreSpec) (endpoints []plane.Endpoint, err error) {
+	for i, text := range spec.Endpoints {
+		endpoint, err := plane.ParseEndpoint(text)
+		if err != nil {
+			return nil, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.endpoints[%d] %v.", i, err)
+		}
+		endpoints = append(endpoints, endpoint)
+	}
+	return endpoints, nil
+}
+
 // accessTo gathers what a DataStore's spec refers to.
 func (c *Catalog) accessTo(ctx context.Context, store *hangarv1.DataStore) (access datastore.Access, err error) {
 	if members := managed.For(store); store.Spec.Managed != nil {
@@ -23,12 +35,9 @@ func (c *Catalog) accessTo(ctx context.Context, store *hangarv1.DataStore) (acce
 		}
 		return datastore.Access{Endpoints: []plane.Endpoint{members.Address()}, Credential: pki.Credential{CA: keys.CA.Bundle()}, Issuer: &keys.CA}, nil
 	}
-	for i, text := range store.Spec.Endpoints {
-		endpoint, err := plane.ParseEndpoint(text)
-		if err != nil {
-			return access, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.endpoints[%d] %v.", i, err)
-		}
-		access.Endpoints = append(access.Endpoints, endpoint)
+	access.Endpoints, err = EndpointsOf(store.Spec)
+	if err != nil {
+		return access, err
 	}
 	read := func(path string, value hangarv1.Value) (content []byte) {
 		if err == nil {

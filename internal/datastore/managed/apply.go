@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -18,11 +16,9 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/quota"
 )
 
 const smallestQuota = 16 << 20
@@ -32,11 +28,6 @@ const (
 	defaultClassAnnotation     = "storageclass.kubernetes.io/is-default-class"
 	betaDefaultClassAnnotation = "storageclass.beta.kubernetes.io/is-default-class"
 )
-
-// imageTag finds a release in an image's name. One that names none is asked for its version once it runs.
-var imageTag = regexp.MustCompile(`:v?(3\.\d+\.\d+)[^/]*$`)
-
-var smallestVolume, defaultVolume = resource.MustParse("1Gi"), resource.MustParse("10Gi")
 
 // Applied is how the members stand after Apply.
 type Applied struct {
@@ -199,22 +190,11 @@ func (e Etcd) computeLayout(ctx context.Context, h kube.Host, spec hangarv1.Mana
 	if ownImage.Name == "" {
 		return layout{}, plane.Stall(v1alpha2.ReasonImageUnavailable, "A managed etcd needs Hangar's own image, which the manager does not know: start it with --sidecar-image.")
 	}
+	if err := Check(spec); err != nil {
+		return layout{}, err
+	}
 	size := *cmp.Or(spec.Size, &defaultVolume)
-	if size.Cmp(smallestVolume) < 0 {
-		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.size must be at least %s.", &smallestVolume)
-	}
-	if spec.Quota != nil && (spec.Quota.Value() < smallestQuota || spec.Quota.Value() > min(size.Value()/5*2, quota.LargestCapacity)) {
-		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.quota must be from 16Mi to two fifths of the size, and at most 8Gi.")
-	}
 	l := layout{spec: spec, image: cmp.Or(spec.Image, mirror.EtcdImage()), size: size, capacity: size, wantedSize: size, ownImage: ownImage}
-
-	tag := imageTag.FindStringSubmatch(l.image)
-	if tag != nil && !etcd.Isolates(tag[1]) {
-		return layout{}, plane.Stall(v1alpha2.ReasonDataStoreUnsafe, "spec.managed.image: %s", etcd.Unsafe(tag[1]))
-	}
-	if tag != nil && strings.HasPrefix(tag[1], "3.5.") {
-		return layout{}, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.managed.image must be etcd 3.6.14 or later, since 3.5 lacks flags that the members are given.")
-	}
 
 	running, err := kube.GetCachedOrLive[appsv1.StatefulSet](ctx, h, e.Key(e.Name()))
 	if err != nil {

@@ -197,6 +197,30 @@ func (t *Tenant) routeService() {
 // Port is where the pod's API server listens on the loopback interface.
 func (t *Tenant) Port() int { return t.pod.port }
 
+// GivePodAnAddress reports an IP address for the pod, at which the API server's port leads to that one of the loopback interface.
+func (t *Tenant) GivePodAnAddress(port int) *corev1.Pod {
+	t.T.Helper()
+	ip := fmt.Sprint("10.8.", t.pod.port>>8, ".", t.pod.port&255)
+	t.Network.Route(plane.Endpoint{Host: ip, Port: plane.APIServerPort}.String(), port)
+	t.Patch(t.pod.object, fmt.Sprintf(`{"status": {"podIP": %q}}`, ip), "status")
+	return t.pod.object
+}
+
+// Follow plays the kubelet once: it gives the Deployment the pod that it asks for now, or none. Before there is a Deployment, it does nothing.
+func (t *Tenant) Follow() {
+	t.T.Helper()
+	var deployment appsv1.Deployment
+	err := t.Client.Get(t.T.Context(), t.Key(t.Plane.Name), &deployment)
+	t.Expect(client.IgnoreNotFound(err)).To(gomega.Succeed())
+	switch {
+	case err != nil:
+	case *deployment.Spec.Replicas == 0:
+		t.StopPod()
+	case t.pod == nil || t.pod.generation < deployment.Generation:
+		t.RunPod()
+	}
+}
+
 // RefreshVolumes plays the kubelet, which brings the files of a running API server up to date.
 func (t *Tenant) RefreshVolumes() {
 	t.T.Helper()

@@ -1,0 +1,52 @@
+// Package check holds the checks of a spec that need no request. The manager and kubectl hangar validate both call it, so they agree.
+package check
+
+import (
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/builtin"
+	"github.com/hangar-capi/hangar/internal/isolation"
+	"github.com/hangar-capi/hangar/internal/kamaji"
+	"github.com/hangar-capi/hangar/internal/lifecycle"
+	"github.com/hangar-capi/hangar/internal/plane"
+)
+
+// A Setting is all that the checks of a control plane depend on, beside its own object.
+type Setting struct {
+	Builtin *builtin.Engine
+	Kamaji  *kamaji.Engine
+	Mirror  plane.Mirror
+
+	Cluster *clusterv1.Cluster
+	// Record has at least the engine.
+	Record plane.Record
+	// IsPrivileged is true if the namespace has isolation.PrivilegedLabels.
+	IsPrivileged bool
+}
+
+// ControlPlane defaults and checks one. Each problem names its field, and with any the result must not be acted on.
+func ControlPlane(kcp *v1alpha2.KamajiControlPlane, in Setting) (*plane.Plane, field.ErrorList) {
+	record := in.Record
+	spec, problems := plane.Resolve(kcp, in.Cluster, in.Mirror)
+	problems = append(problems, lifecycle.CheckEngine(kcp.Spec.Engine, spec.Hosting, record)...)
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	if problems := lifecycle.CheckSkew(spec.Version, record); len(problems) > 0 {
+		return nil, problems
+	}
+	if hasData := record.Served || record.Restored != ""; hasData {
+		if problems := lifecycle.CheckNetwork(spec.Network, record.Network); len(problems) > 0 {
+			return nil, problems
+		}
+	}
+	if !in.IsPrivileged {
+		problems = isolation.CheckBaseline(spec)
+	}
+	if record.Engine == v1alpha2.EngineKamaji {
+		return spec, append(problems, in.Kamaji.Check(spec, record)...)
+	}
+	return spec, append(problems, in.Builtin.Check(spec, record)...)
+}
