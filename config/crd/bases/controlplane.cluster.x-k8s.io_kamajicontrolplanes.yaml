@@ -5275,8 +5275,8 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .dataStoreSelector
               message: cannot be set beside dataStoreName
-              rule: '!has(self.dataStoreSelector) || self.?dataStoreName.orValue(”)
-                == ”'
+              rule: '!has(self.dataStoreSelector) || !has(self.dataStoreName) || size(self.dataStoreName)
+                == 0'
           status:
             default:
               observedGeneration: -1
@@ -10794,8 +10794,8 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .dataStoreSelector
               message: cannot be set beside dataStoreName
-              rule: '!has(self.dataStoreSelector) || self.?dataStoreName.orValue(”)
-                == ”'
+              rule: '!has(self.dataStoreSelector) || !has(self.dataStoreName) || size(self.dataStoreName)
+                == 0'
           status:
             default:
               observedGeneration: -1

@@ -5150,8 +5150,8 @@ spec:
                     x-kubernetes-validations:
                     - fieldPath: .dataStoreSelector
                       message: cannot be set beside dataStoreName
-                      rule: '!has(self.dataStoreSelector) || self.?dataStoreName.orValue(”)
-                        == ”'
+                      rule: '!has(self.dataStoreSelector) || !has(self.dataStoreName)
+                        || size(self.dataStoreName) == 0'
                 required:
                 - spec
                 type: object
@@ -10287,8 +10287,8 @@ spec:
                     x-kubernetes-validations:
                     - fieldPath: .dataStoreSelector
                       message: cannot be set beside dataStoreName
-                      rule: '!has(self.dataStoreSelector) || self.?dataStoreName.orValue(”)
-                        == ”'
+                      rule: '!has(self.dataStoreSelector) || !has(self.dataStoreName)
+                        || size(self.dataStoreName) == 0'
                 required:
                 - spec
                 type: object
