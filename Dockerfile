@@ -6,7 +6,9 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG TARGETARCH
-RUN go run ./hack/dist -arch=$TARGETARCH -layer=/layer.tar && mkdir /rootfs && tar --extract --preserve-permissions --file=/layer.tar --directory=/rootfs
+# Without it, the version comes from git.
+ARG VERSION
+RUN go run ./hack/dist -version=$VERSION -arch=$TARGETARCH -layer=/layer.tar && mkdir /rootfs && tar --extract --preserve-permissions --file=/layer.tar --directory=/rootfs
 
 FROM scratch
 COPY --from=build /rootfs /

@@ -13,7 +13,7 @@ VERSION :=
 # These have targets of their own.
 NOT_APART := !bench && !upgrade && !conformance
 
-.PHONY: help demo demo-down test test-race e2e e2e-full e2e-upgrade conformance bench bench-plugin dist push version generate check-generated lint databases lab-preflight
+.PHONY: help demo demo-down test test-race e2e e2e-full e2e-upgrade conformance bench bench-plugin dist plugin push version generate check-generated lint databases lab-preflight
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -59,10 +59,13 @@ bench-plugin: ## Measure kubectl hangar status on 1,000 control planes. Needs no
 dist: ## Build a release into dist/. Takes IMAGE, ARCH, and the plugin's PLATFORMS.
 	$(DIST) -platforms='$(PLATFORMS)'
 
+plugin: ## Build only the plugin into dist/, for PLATFORMS.
+	$(DIST) -platforms='$(PLATFORMS)' -plugin-only
+
 push: ## Build all but the plugin, and publish the image as IMAGE.
 	$(DIST) -push
 
-version: ## Print the version that those two give, which comes from the git tag.
+version: ## Print the version that those give, which comes from the git tag.
 	@$(DIST) -print-version
 
 generate: ## Write the deep copies, the CRDs, the manager's role, the chart's copies of them, and three pages.

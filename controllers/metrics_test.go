@@ -72,7 +72,11 @@ func tokenOf(s *testenv.Site, name, role string) string {
 
 func scrapeAs(token, server, path string) ([]byte, error) {
 	config := &rest.Config{Host: server, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}
-	return must(discovery.NewDiscoveryClientForConfig(config)).RESTClient().Get().RequestURI(path).DoRaw(context.Background())
+	body, err := must(discovery.NewDiscoveryClientForConfig(config)).RESTClient().Get().RequestURI(path).DoRaw(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	return body, nil
 }
 
 func TestMetricsAreOnlyForATokenThatMayReadThem(t *testing.T) {

@@ -86,7 +86,7 @@ type APIEndpoint struct {
 
 // Settings is the part of the spec that a Template holds too.
 //
-// +kubebuilder:validation:XValidation:rule="!has(self.dataStoreSelector) || !has(self.dataStoreName) || size(self.dataStoreName) == 0",message="cannot be set beside dataStoreName",fieldPath=".dataStoreSelector"
+// +kubebuilder:validation:XValidation:rule="!has(self.dataStoreSelector) || !has(self.dataStoreName) || size(self.dataStoreName) == 0 || oldSelf.?dataStoreSelector.hasValue() && oldSelf.?dataStoreName.hasValue()",optionalOldSelf=true,message="cannot be set beside dataStoreName",fieldPath=".dataStoreSelector"
 type Settings struct {
 	// Engine is what runs the control plane: Hangar itself, or an installed Kamaji. Unset means Kamaji if the control
 	// plane already has a TenantControlPlane, and otherwise the manager's default. It cannot be changed.

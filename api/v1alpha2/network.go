@@ -157,7 +157,7 @@ type Gateway struct {
 
 // NetworkPolicy configures the one that Hangar writes for the control plane's pods.
 //
-// +kubebuilder:validation:XValidation:rule="!self.?disabled.orValue(false) || !has(self.extraEgress) || size(self.extraEgress) == 0",message="has no effect while the policy is disabled",fieldPath=".extraEgress"
+// +kubebuilder:validation:XValidation:rule="!self.?disabled.orValue(false) || !has(self.extraEgress) || size(self.extraEgress) == 0 || oldSelf.?disabled.orValue(false) && oldSelf.?extraEgress.hasValue()",optionalOldSelf=true,message="has no effect while the policy is disabled",fieldPath=".extraEgress"
 type NetworkPolicy struct {
 	// ExtraEgress are more rules, as in a NetworkPolicy's spec.egress: for a private OIDC issuer, say.
 	// +kubebuilder:validation:MaxItems=100

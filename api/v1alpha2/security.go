@@ -16,7 +16,7 @@ type Authentication struct {
 
 // Audit says what the API server logs of each request, and where.
 //
-// +kubebuilder:validation:XValidation:rule="!has(self.level) || !has(self.policy)",message="cannot be set beside policy",fieldPath=".level"
+// +kubebuilder:validation:XValidation:rule="!has(self.level) || !has(self.policy) || oldSelf.?level.hasValue() && oldSelf.?policy.hasValue()",optionalOldSelf=true,message="cannot be set beside policy",fieldPath=".level"
 type Audit struct {
 	// Level picks a ready policy, which never logs the body of a Secret, a ConfigMap or a token. Without a policy, unset means Metadata.
 	// +kubebuilder:validation:Enum=Metadata;Request;RequestResponse

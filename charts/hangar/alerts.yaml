@@ -12,6 +12,7 @@ groups:
     expr: >-
       hangar_control_plane_condition{condition="Available"} == 0
       and on (namespace, name) hangar_control_plane_condition{condition=~"Reconciling|Stalled"} == 1
+      unless on (namespace, name) hangar_control_plane_condition{condition="Deleting"} == 1
     for: 10m
     labels: {severity: critical}
     annotations:

@@ -48,6 +48,8 @@ prometheusRule:
 tenantMonitor:
   enabled: false
   interval: 60s
+  # It must be no longer than the interval.
+  scrapeTimeout: 30s
   # A regular expression for the names of the metrics to store. Empty stores all.
   keep: ""
   # A scrape with more series than this fails.

@@ -49,6 +49,8 @@ func BenchmarkStatusOfAThousand(b *testing.B) {
 
 func TestAServingClusterIsHealthy(t *testing.T) {
 	s := env.NewSite(t)
-	s.Draft("demo").Apply().Serve().AwaitCondition(v1alpha2.ReconcilingCondition, metav1.ConditionFalse, v1alpha2.ReasonSettled)
+	tenant := s.Draft("demo").Apply().Serve()
+	tenant.RouteEndpoint()
+	tenant.AwaitCondition(v1alpha2.EndpointReachableCondition, metav1.ConditionTrue, v1alpha2.ReasonAnswering)
 	s.Expect(hangar(s, "status demo")).To(succeeds(`Health: +Healthy\nEndpoint: +https://` + endpoint + `\nVersion: +v1.34.3\nPods: +1 of 1 ready\nStore: +default.*\nCertificates: +the first expires at .*\nLast backup: +none, and no schedule\n$`))
 }

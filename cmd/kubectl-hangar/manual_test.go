@@ -27,20 +27,20 @@ const endpoint = testenv.Address + ":6443"
 
 // TestTheManualWorksAsWritten is a newcomer's way through the task pages, with the installed plugin and a real API server.
 func TestTheManualWorksAsWritten(t *testing.T) {
-	if _, err := exec.LookPath("openssl"); err != nil {
-		t.Skip("The manual's commands need openssl.")
-	}
 	s := env.NewSite(t)
 	objects, destination := s.ObjectStore()
 	r := &reader{
-		t: t, dir: t.TempDir(), placeholders: strings.NewReplacer("s3://bucket/prefix", destination.URL),
+		t: t, dir: t.TempDir(), placeholders: strings.NewReplacer("s3://bucket/prefix?", destination.URL+"&"),
 		variables: []string{"AWS_ACCESS_KEY_ID=" + testenv.S3Key, "AWS_SECRET_ACCESS_KEY=" + testenv.S3Secret},
 	}
 	r.logIn(s, s.Kubeconfig())
 	tenant := s.Draft("demo")
 	tenant.Plane.Labels = map[string]string{"wave": "1"}
 	r.tenants = append(r.tenants, tenant.Apply().Serve())
+	tenant.RouteEndpoint()
+	tenant.AwaitCondition(v1alpha2.EndpointReachableCondition, metav1.ConditionTrue, v1alpha2.ReasonAnswering)
 
+	must(toolbox.Output(toolbox.Go(t.Context(), checkout, "build", "-o", filepath.Join(r.dir, ".local", "bin")+"/", "filippo.io/age/cmd/age-keygen")))
 	installPlugin(r)
 	findTheFault(r, tenant)
 	getAccess(r, tenant)
@@ -93,13 +93,10 @@ func findTheFault(r *reader, tenant *testenv.Tenant) {
 
 func getAccess(r *reader, tenant *testenv.Tenant) {
 	s := r.site
-	s.Network.Route(endpoint, tenant.Port())
-	defer s.Network.Unroute(endpoint)
 	var binding admissionv1.ValidatingAdmissionPolicyBinding
 	s.Expect(s.Client.Get(r.t.Context(), client.ObjectKey{Name: "hangar-access-requests"}, &binding)).To(Succeed())
 	s.Eventually(time.Now).Should(BeTemporally(">", binding.CreationTimestamp.Add(6*time.Second)), "a new policy does not count")
 
-	s.Expect(r.shell("kubectl hangar kubeconfig demo --role admin --file admin.kubeconfig")).To(succeeds(""))
 	s.Expect(r.run("access.md", "openid-configuration")).To(succeeds(`jwks_uri.*\n?.*"keys"`))
 	s.Expect(r.run("access.md", "create rolebinding")).To(succeeds("created"))
 	r.logIn(s, must(s.AddUser("newcomer", "team")))
@@ -134,7 +131,8 @@ func notesIn(tenant *testenv.Tenant) (names []string) {
 func backUpAndRestore(r *reader, tenant *testenv.Tenant) {
 	s, ctx := r.site, r.t.Context()
 	s.Expect(tenant.Admin().Create(ctx, note("kept"))).To(Succeed())
-	s.Expect(r.run("backup.md", "openssl rand")).To(succeeds("patched"))
+	s.Expect(r.run("backup.md", "age-keygen")).To(succeeds("created"))
+	s.Expect(r.run("backup.md", "schedule:")).To(succeeds("patched"))
 	s.Expect(r.run("backup.md", "backup create")).To(succeeds(`before-upgrade is complete: \d+ keys`))
 	s.Expect(r.run("backup.md", "backup verify")).To(succeeds(`(?s) Complete .* before-upgrade\n.* Whole +\d+ `))
 	s.Expect(tenant.Admin().Create(ctx, note("undone"))).To(Succeed())
@@ -168,7 +166,6 @@ func recoverFromTheLoss(r *reader, lost *testenv.Tenant, s *testenv.Site) *teste
 	s.Create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}})
 	s.StartManager()
 	tenant := s.Draft("demo")
-	tenant.Plane.Spec.Backup = lost.Current().Spec.Backup
 	var manifests []byte
 	for _, object := range []client.Object{tenant.Plane, tenant.Cluster, tenant.Infra} {
 		object.GetObjectKind().SetGroupVersionKind(must(s.Client.GroupVersionKindFor(object)))
@@ -187,6 +184,8 @@ func recoverFromTheLoss(r *reader, lost *testenv.Tenant, s *testenv.Site) *teste
 		if s.Client.Get(r.t.Context(), s.Key("demo"), &corev1.Service{}) != nil {
 			return false
 		}
+		testenv.Await(s, "demo", tenant.Cluster)
+		tenant.Change(tenant.Own) // as Cluster API does
 		tenant.Allocate(testenv.Address).ServeStore()
 		return true
 	}
@@ -214,6 +213,7 @@ func rotateEverything(r *reader, tenant *testenv.Tenant) {
 	s.Expect(secondKey).NotTo(Equal(leakedKey))
 	s.Expect(r.run("leaks.md", "--keys")).To(succeeds("has been rotated"))
 	s.Expect(tokenKey()).NotTo(Equal(secondKey))
+	s.Expect(r.run("backup.md", "schedule:")).To(succeeds("patched"))
 	s.Expect(r.run("leaks.md", "backup create")).To(succeeds("is complete"))
 	s.Expect(notesIn(tenant)).To(ConsistOf("kept", "newest"))
 

@@ -71,7 +71,7 @@ func (r *reader) run(page, words string) outcome {
 
 func (r *reader) shell(script string) outcome {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.t.Context(), 5*testenv.Patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), 2*testenv.Patience)
 	defer cancel()
 	proxy := httptest.NewServer(tunnelInto(r.site.Network))
 	defer proxy.Close()

@@ -123,23 +123,27 @@ var otherwiseInvalid = map[string]string{
 	"replica: 1":       "spec.replica",
 	"engine: builtin":  "spec.engine",
 	"version: v1.99.0": "spec.version",
-	"network: {serviceType: ClusterIP, loadBalancerConfig: {loadBalancerClass: a}}":                                     "spec.network.loadBalancerConfig.loadBalancerClass",
-	"network: {ingress: {hostname: a}, gateway: {name: a, namespace: a, hostname: a}}":                                  "spec.network.gateway",
-	"network: {dnsServiceIPs: [192.0.2.10]}":                                                                            "spec.network.dnsServiceIPs[0]",
-	"network: {serviceLabels: {kamaji.clastix.io/name: other}}":                                                         "spec.network.serviceLabels",
-	"network: {serviceType: NodePort}, addons: {talos: {}}":                                                             "spec.addons.talos",
-	"addons: {konnectivity: {agent: {mode: DaemonSet, replicas: 2}}}":                                                   "spec.addons.konnectivity.agent.replicas",
-	"addons: {konnectivity: {server: {port: 6443}}}":                                                                    "spec.addons.konnectivity.server.port",
-	"addons: {kubeProxy: {config: {noSuchKey: 1}}}":                                                                     "spec.addons.kubeProxy.config",
-	"addons: {coreDNS: {extraConfig: 'corp.example {'}}":                                                                "spec.addons.coreDNS.extraConfig",
-	"kubelet: {preferredAddressTypes: [Hostname, Hostname]}":                                                            "spec.kubelet.preferredAddressTypes",
-	"kubelet: {configurationJSONPatches: [{op: add, path: /noSuchKey, value: 1}]}":                                      "spec.kubelet.configurationJSONPatches",
-	"apiServer: {extraArgs: [--v=2, --etcd-prefix=/other]}":                                                             "spec.apiServer.extraArgs[1]",
-	"apiServer: {extraVolumeMounts: [{name: absent, mountPath: /a}]}":                                                   "spec.apiServer.extraVolumeMounts[0]",
-	"controllerManager: {extraArgs: [--cluster-signing-key-file=/a]}":                                                   "spec.controllerManager.extraArgs[0]",
-	"deployment: {extraVolumes: [{name: a, hostPath: {path: /}}]}":                                                      "spec.deployment.extraVolumes[0]",
-	"deployment: {priorityClassName: system-node-critical}":                                                             "spec.deployment.priorityClassName",
-	"deployment: {externalClusterReference: {kubeconfigSecretName: a, kubeconfigSecretKey: a, deploymentNamespace: a}}": "spec.deployment.externalClusterReference",
+	"network: {serviceType: ClusterIP, loadBalancerConfig: {loadBalancerClass: a}}":    "spec.network.loadBalancerConfig.loadBalancerClass",
+	"network: {ingress: {hostname: a}, gateway: {name: a, namespace: a, hostname: a}}": "spec.network.gateway",
+	"network: {dnsServiceIPs: [192.0.2.10]}":                                           "spec.network.dnsServiceIPs[0]",
+	"network: {serviceLabels: {kamaji.clastix.io/name: other}}":                        "spec.network.serviceLabels",
+	"network: {serviceType: NodePort}, addons: {talos: {}}":                            "spec.addons.talos",
+	"addons: {konnectivity: {agent: {mode: DaemonSet, replicas: 2}}}":                  "spec.addons.konnectivity.agent.replicas",
+	"addons: {konnectivity: {server: {port: 6443}}}":                                   "spec.addons.konnectivity.server.port",
+	"addons: {kubeProxy: {config: {noSuchKey: 1}}}":                                    "spec.addons.kubeProxy.config",
+	"addons: {coreDNS: {extraConfig: 'corp.example {'}}":                               "spec.addons.coreDNS.extraConfig",
+	"kubelet: {preferredAddressTypes: [Hostname, Hostname]}":                           "spec.kubelet.preferredAddressTypes",
+	"kubelet: {configurationJSONPatches: [{op: add, path: /noSuchKey, value: 1}]}":     "spec.kubelet.configurationJSONPatches",
+	"apiServer: {extraArgs: [--v=2, --etcd-prefix=/other]}":                            "spec.apiServer.extraArgs[1]",
+	"audit: {policy: {rules: [{level: metadata}]}}":                                    "spec.audit.policy.rules[0].level",
+	"audit: {}, apiServer: {extraArgs: [--audit-policy-file=/a]}":                      "spec.apiServer.extraArgs[0]",
+	"podSecurity: {exemptNamespaces: ['a*']}":                                          "spec.podSecurity.exemptNamespaces[0]",
+	"scheduler: {extraArgs: [--kubeconfig, /other]}":                                   "spec.scheduler.extraArgs[0]",
+	"apiServer: {extraVolumeMounts: [{name: a, mountPath: /etc/kubernetes/pki/a.crt, subPath: a}]}, deployment: {extraVolumes: [{name: a, secret: {secretName: a}}]}": "spec.apiServer.extraVolumeMounts[0].mountPath",
+	"controllerManager: {extraArgs: [--cluster-signing-key-file=/a]}":                                                                                                 "spec.controllerManager.extraArgs[0]",
+	"deployment: {extraVolumes: [{name: a, hostPath: {path: /}}]}":                                                                                                    "spec.deployment.extraVolumes[0]",
+	"deployment: {priorityClassName: system-node-critical}":                                                                                                           "spec.deployment.priorityClassName",
+	"deployment: {externalClusterReference: {kubeconfigSecretName: a, kubeconfigSecretKey: a, deploymentNamespace: a}}":                                               "spec.deployment.externalClusterReference",
 	"dataStoreSchema: 'a b'":                                                                   "spec.dataStoreSchema",
 	"dataStoreOverrides: [{resource: events, dataStore: a}]":                                   "spec.dataStoreOverrides[0].resource",
 	"backup: {schedule: '0 0 30 2 *', " + destinationFields + "}":                              "spec.backup.schedule",
@@ -207,11 +211,33 @@ func TestValidateAgreesOnManifestsThatPeopleWrote(t *testing.T) {
 			}
 			s.Expect(results).To(HaveLen(len(ours)))
 			for i, object := range ours {
-				expectAgreement(s, results[i], submit(s, object), object.GetName())
+				real := submit(s, object)
+				if object.GetKind() != v1alpha2.Kind && real.atApply == "" {
+					real, results[i] = submitUnpatched(s, object), asUnpatched(results[i])
+				}
+				expectAgreement(s, results[i], real, object.GetName())
 				t.Log(results[i].Errors, results[i].Warnings)
 			}
 		})
 	}
+}
+
+// submitUnpatched makes the control plane that a ClusterClass without patches would make of a template.
+func submitUnpatched(s *testenv.Site, template *unstructured.Unstructured) refusal {
+	objects := must(fixtures.Parse([]byte(clusterWith("unpatched", ""))))
+	spec, _, _ := unstructured.NestedMap(template.Object, "spec", "template", "spec")
+	spec["version"] = "v1.36.0"
+	objects[1].Object["spec"] = spec
+	s.Expect(submit(s, objects[0])).To(BeZero())
+	return submit(s, objects[1])
+}
+
+// asUnpatched is a template's result as that control plane would have it.
+func asUnpatched(template validate.Result) (result validate.Result) {
+	for _, message := range slices.Sorted(slices.Values(slices.Concat(template.Errors, template.Warnings))) {
+		result.Errors = append(result.Errors, strings.TrimPrefix(message, "spec.template."))
+	}
+	return result
 }
 
 // asStoredCluster stands in for Cluster API's conversion webhook, for the fields that Hangar's checks read.
@@ -246,6 +272,7 @@ func TestValidateTakesWhatKubectlTakesAndMissesNoSlip(t *testing.T) {
 	valid, store := clusterWith("demo", ""), "apiVersion: hangar.cluster.x-k8s.io/v1alpha1\nkind: DataStore\nmetadata: {name: a}\nspec: "
 	for text, field := range map[string]string{
 		strings.Replace(valid, "\nkind: KamajiControlPlane", "\nkind: kamajicontrolplane", 1):             "kind",
+		strings.Replace(valid, "\nkind: KamajiControlPlane", "\nkind: KamajiControlPane", 1):              "kind",
 		strings.Replace(valid, "v1alpha2", "v1beta1", 1):                                                  "apiVersion",
 		strings.Replace(valid, "apiVersion: controlplane.", "apiVersion: ", 1):                            "apiVersion",
 		strings.Replace(valid, "spec: {version", "Spec: {version", 1):                                     "Spec",
@@ -313,10 +340,8 @@ func TestNoRuleRefusesAnUpdateOfWhatIsStored(t *testing.T) {
 
 	install(bytes.ReplaceAll(withRules, []byte("x-kubernetes-validations"), []byte("x-dropped")))
 	stored := []*unstructured.Unstructured{objectOf("1st.plane", "")}
-	for spec, field := range refusedAtApply {
-		if field != "spec.dataStoreSelector" { // no release without the rule has that field
-			stored = append(stored, objectOf(fmt.Sprint("case-", len(stored)), spec))
-		}
+	for spec := range refusedAtApply {
+		stored = append(stored, objectOf(fmt.Sprint("case-", len(stored)), spec))
 	}
 	for _, object := range stored {
 		g.Eventually(func() error { return s.Client.Create(ctx, object) }, testenv.Patience).Should(Succeed())
@@ -325,7 +350,8 @@ func TestNoRuleRefusesAnUpdateOfWhatIsStored(t *testing.T) {
 	g.Eventually(func() error { return s.Client.Create(ctx, objectOf("2nd", ""), client.DryRunAll) }, testenv.Patience).Should(MatchError(ContainSubstring("must start with a letter")))
 
 	for _, object := range stored {
-		const edit = `{"metadata": {"finalizers": ["a.example/b"]}, "spec": {"replicas": 3, "controlPlaneEndpoint": {"host": "192.0.2.1"}, "network": {"serviceLabels": {"a": "b"}}}}`
+		const edit = `{"metadata": {"finalizers": ["a.example/b"]}, "spec": {"replicas": 3, "controlPlaneEndpoint": {"host": "192.0.2.1"}, "network": {"serviceLabels": {"a": "b"}},
+			"audit": {"webhook": {"kubeconfigSecretName": "a"}}}}`
 		g.Expect(s.Client.Patch(ctx, object, client.RawPatch(types.MergePatchType, []byte(edit)))).To(Succeed())
 		g.Expect(s.Client.Status().Patch(ctx, object, client.RawPatch(types.MergePatchType, []byte(`{"status": {"ready": true}}`)))).To(Succeed())
 	}

@@ -8,6 +8,7 @@ import (
 	"path"
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
@@ -19,7 +20,6 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
@@ -33,6 +33,10 @@ func commandOf(page, verb, store string) string {
 		}
 	}
 	panic(page + " has no command " + verb)
+}
+
+func schemaOf(tenant *testenv.Tenant) string {
+	return plane.GeneratedPrefix + string(tenant.Secret("demo-hangar-keys").Data["storage-id"])
 }
 
 func TestWrongUsageIsToldFromAFailure(t *testing.T) {
@@ -131,8 +135,7 @@ func TestAFieldThatAToolSetsIsNotEdited(t *testing.T) {
 func TestDrainMigrateAndRetryFollowTheData(t *testing.T) {
 	s := env.NewSite(t)
 	pool := map[string]string{"pool": s.Namespace}
-	server := &testenv.Server{}
-	first, _ := testenv.ExternalEtcd(s, server)
+	first, _ := testenv.ExternalEtcd(s, &testenv.Server{})
 	testenv.Edit(s, first, func(store *hangarv1.DataStore) { store.Labels = pool })
 	tenant := s.Draft("demo")
 	tenant.Plane.Spec.DataStoreSelector = &metav1.LabelSelector{MatchLabels: pool}
@@ -141,23 +144,32 @@ func TestDrainMigrateAndRetryFollowTheData(t *testing.T) {
 	drain := commandOf("sharing.md", "drain", first.Name) + " --yes"
 	s.Expect(hangar(s, drain)).To(fails("cannot be moved:\n  " + s.Namespace + "/demo: "))
 
-	second, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	second, admin := testenv.ExternalEtcd(s, &testenv.Server{})
 	testenv.Edit(s, second, func(store *hangarv1.DataStore) { store.Labels = pool })
 	testenv.AwaitStoreCondition(s, second, hangarv1.ReadyCondition, v1alpha2.ReasonServing)
 	s.Expect(hangar(s, drain, tenant)).To(exits(0, "is empty", "is moving to DataStore "+second.Name))
 	s.Expect(tenant.Current().Status.DataStoreName).To(Equal(second.Name))
 
-	t.Log("The way back fails, since the target goes away as the pods stop. It is tried again once that is back.")
+	t.Log("A key that PostgreSQL cannot take fails a migration, which is tried again without it.")
+	postgres := s.Database(&testenv.Server{}, hangarv1.DriverPostgreSQL)
+	s.Create(postgres)
+	unfit := "/" + schemaOf(tenant) + "/ballast/\xff"
+	must(admin.Put(t.Context(), unfit, ""))
 	s.Expect(hangar(s, "migrate demo --to absent --yes")).To(fails(`"absent" not found`))
-	migration := start(t.Context(), s, commandOf("external-datastores.md", "migrate", first.Name), "y\n")
-	tenant.AwaitReplicas(0)
-	s.Expect(server.Restart(t.Context(), "rm -r data")).To(Succeed())
-	s.Expect(migration.wait(tenant)).To(fails("(?s)replaces its dataStoreSelector.*MigrationFailed.*To take it back: kubectl hangar migrate demo .* --to " + second.Name))
-	s.Eventually(func() error { return etcd.EnableAuth(t.Context(), testenv.RootOf(s, server)) }).Should(Succeed())
+	s.Expect(hangar(s, commandOf("external-datastores.md", "migrate", postgres.Name)+" --yes", tenant)).
+		To(fails("(?s)MigrationFailed.*To take it back: kubectl hangar migrate demo .* --to " + second.Name))
+	must(admin.Delete(t.Context(), unfit))
 	s.Expect(hangar(s, "retry demo", tenant)).To(fails("Its API is down while the data is copied"))
 	s.Expect(hangar(s, "retry demo --yes", tenant)).To(succeeds("has settled"))
-	s.Expect(tenant.Current().Status.DataStoreName).To(Equal(first.Name))
+	s.Expect(tenant.Current().Status.DataStoreName).To(Equal(postgres.Name))
 	s.Expect(hangar(s, "migrate demo --yes --to "+second.Name+" -o json", tenant)).To(succeeds(`"dataStore": "` + second.Name))
+
+	t.Log("A request that lies in an invalid spec can be taken back, and no new one is put there.")
+	s.Patch(tenant.Plane, `{"spec": {"version": "v1.99.0", "dataStoreName": "`+postgres.Name+`"}}`)
+	tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)
+	s.Expect(hangar(s, "migrate demo --yes --to "+first.Name)).To(fails("takes no change"))
+	s.Expect(hangar(s, "migrate demo --yes --to "+second.Name)).To(succeeds("is in DataStore"))
+	s.Expect(tenant.Current().Spec.DataStoreName).To(Equal(second.Name))
 	s.Expect(notesIn(tenant)).To(ConsistOf("kept"))
 }
 
@@ -182,21 +194,27 @@ func TestRestoreAndVerifyPassOverNothingInSilence(t *testing.T) {
 	}
 
 	t.Log("The newest file is cut off.")
-	upload(path.Dir(file.Path)+"/scheduled-20990101T0000Z.zst.age", content[:len(content)-10])
+	upload(path.Dir(file.Path)+"/scheduled-20990101T0000Z.zst.age", content[:100])
 	key := " --key-file " + writeFile(t, "key", "a passphrase that only the tests use\r\n")
 	s.Expect(hangar(s, "backup list --from "+top)).To(succeeds(`2099-01-01T00:00:00Z.*\n.*-first\.zst\.age`))
 	s.Expect(hangar(s, "backup verify --all --from "+top+key)).To(exits(1, "Unreadable.*\n.*Whole", "1 of 2 cannot be read:\n.*cut off"))
 	s.Expect(hangar(s, "backup verify --from "+destination.URL+" --key-file "+writeFile(t, "key", strings.Repeat("x", 32)))).To(fails("does not open it"))
 	s.Expect(hangar(s, "backup list other --from "+top)).To(fails("none of the 2 backups"))
+	upload("fleet/scheduled-20990102T0000Z.zst.age", content) // a stray copy is of no cluster
 	s.Expect(hangar(s, "restore demo --dry-run --from "+top+secrets)).To(exits(0, `url: .*-first\.zst\.age`, "20990101T0000Z.* is refused"))
 
-	t.Log("Lost data is a stall, which does not end the restore that mends it. The same backup works twice.")
-	s.Expect(hangar(s, "restore demo --yes --skip-safety-backup", tenant)).To(succeeds("has its data"))
+	t.Log("Lost data is a stall, which does not end the restore that mends it. A command that is repeated does not undo the first.")
+	s.Expect(tenant.Admin().Create(ctx, note("bad"))).To(Succeed())
+	s.Eventually(time.Now).Should(BeTemporally(">", tenant.Current().Status.LastBackup.TakenAt.Add(2*time.Second)), "times are in seconds")
+	s.Expect(hangar(s, "restore demo --yes", tenant)).To(succeeds("has its data"))
+	s.Eventually(func() string { return tenant.Current().Status.LastBackup.Name }).Should(ContainSubstring("before-restore"))
+	s.Expect(hangar(s, "backup verify demo")).To(succeeds(`-first\.zst`))
+	s.Expect(hangar(s, "restore demo --yes --skip-safety-backup", tenant)).To(exits(0, "has its data", "Backup: first\n"))
 	s.Expect(tenant.Admin().Create(ctx, note("undone"))).To(Succeed())
 	s.Patch(tenant.Plane, `{"spec": {"replicas": 0}}`)
 	tenant.AwaitReplicas(0)
 	tenant.StopPod()
-	schema := plane.GeneratedPrefix + string(tenant.Secret("demo-hangar-keys").Data["storage-id"])
+	schema := schemaOf(tenant)
 	must(s.ServeStore().Delete(ctx, "/"+schema+"/", clientv3.WithPrefix()))
 	s.Patch(tenant.Plane, `{"spec": {"replicas": 1}}`)
 	tenant.AwaitStall(v1alpha2.ReasonDataMissing)
@@ -210,10 +228,16 @@ func TestRestoreAndVerifyPassOverNothingInSilence(t *testing.T) {
 		return hangar(s, "restore "+name+" --yes --from "+top+secrets+" -f "+writeFile(t, "lost.yaml", fmt.Sprintf(manifest, name, more)))
 	}
 	s.Expect(restoreNew("demo", "")).To(fails("exists. To restore it in place"))
+	s.Patch(tenant.Plane, `{"spec": {"version": "v1.99.0"}}`)
+	tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)
+	s.Expect(hangar(s, "restore demo --yes")).To(fails("takes no change until its spec is valid"), "it would run whenever that is mended")
 	folder := "fleet/" + s.Namespace + "/lost-"
 	id := strings.TrimPrefix(schema, plane.GeneratedPrefix)
 	upload(folder+id+"/scheduled-20260101T0000Z.zst.age", content)
 	s.Expect(restoreNew("lost", ", replica: 1")).To(fails("nothing was changed.*replica"))
+	withOwn := fmt.Sprintf(manifest, "lost", ", backup: {destination: {url: '"+top+"', secretName: backups, encryptionSecretName: backups}}")
+	s.Expect(hangar(s, "restore lost --dry-run -f "+writeFile(t, "lost.yaml", withOwn+"\n---\n{apiVersion: v1, kind: Secret, metadata: {name: a}}"))).
+		To(And(succeeds(`restore:\n +source:(?s:.*)lost-`+id), HaveField("Out", Not(ContainSubstring("kind: Secret")))))
 	upload(folder+strings.Repeat("a", len(id))+"/scheduled-20260102T0000Z.zst.age", content)
 	s.Expect(restoreNew("lost", "")).To(fails("2 clusters have had the name"))
 	s.Expect(hangar(s, "status lost")).To(fails("there is no control plane"))

@@ -115,6 +115,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 	this := &pass{Reconciler: r, kcp: kcp, cluster: cluster, id: plane.Identify(kcp, cluster), turn: turn}
 	results := this.reconcileNormal(ctx)
+	results.Annotations = kcp.Annotations
 	results.Remediation = this.checkRemediation(ctx)
 	gotNoAnswer = results.GotNoAnswer()
 	r.SecretWatcher.Prune(key)

@@ -18,6 +18,7 @@ var (
 	arch         = flag.String("arch", "", "the image's processor, as Go names it")
 	version      = flag.String("version", "", "the version, for a source without git")
 	platforms    = flag.String("platforms", "", "those to build the plugin for, as in linux/amd64")
+	pluginOnly   = flag.Bool("plugin-only", false, "build the plugin, and leave the other files as they are")
 	push         = flag.Bool("push", false, "publish the image")
 	layer        = flag.String("layer", "", "write only the image's files, as a tar archive of this name")
 	printVersion = flag.Bool("print-version", false, "print the version, and build nothing")
@@ -46,6 +47,8 @@ func run(ctx context.Context) error {
 	case *printVersion:
 		fmt.Println(r.Version)
 		return nil
+	case *pluginOnly:
+		return r.BuildPlugins(ctx, wanted...)
 	case *layer != "":
 		return r.WriteLayer(ctx, *layer)
 	}

@@ -111,7 +111,7 @@ func TestEachAlertIsRaisedByItsCauseAndByNothingElse(t *testing.T) {
 	plane("ca", "RotatingCA=True", far, "CARotationUnfinished")
 	plane("keys", "RotatingKeys=True", far, "KeyRotationUnfinished")
 	plane("paused", "Paused=True", far, "ControlPlanePaused")
-	plane("deleting", "Deleting=True", far, "DeletionStuck")
+	plane("deleting", "Deleting=True Available=False Stalled=True", far, "DeletionStuck", "ControlPlaneStalled")
 	plane("backup", "BackedUp=False", far, "BackupFailing")
 	plane("expiring", "", near, "CertificateExpiring")
 	plane("old", "", far, "BackupOld")

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/bucket"
 	"github.com/hangar-capi/hangar/internal/keyring"
@@ -69,4 +70,10 @@ func (l Location) describe(found bucket.File) File {
 		file.ControlPlane = types.NamespacedName{Namespace: path.Base(path.Dir(folder)), Name: controlPlane}
 	}
 	return file
+}
+
+// IsSafetyBackup says whether a Backup holds what a restore has replaced.
+func IsSafetyBackup(one hangarv1.Backup) bool {
+	file, _ := bucket.Parse(one.Status.URL) // an unfinished one has none
+	return strings.HasPrefix(path.Base(file.Path), safetyPrefix)
 }

@@ -114,7 +114,7 @@ func Resolve(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirro
 		RotateCertificates:  kcp.Annotations[v1alpha2.RotateCertificatesAnnotation],
 		RotateCA:            kcp.Annotations[v1alpha2.RotateCAAnnotation],
 		RotateKeys:          kcp.Annotations[v1alpha2.RotateKeysAnnotation],
-		TokenGrace:          time.Duration(ptr.Deref(kcp.Spec.KeyRotation.GraceSeconds, defaultGraceSeconds)) * time.Second,
+		TokenGrace:          TokenGraceOf(kcp.Spec.Settings),
 		Retry:               kcp.Annotations[v1alpha2.RetryAnnotation],
 		AcceptLowerRevision: kcp.Annotations[v1alpha2.AcceptLowerRevisionAnnotation],
 		Restore:             kcp.Spec.Restore,
@@ -151,6 +151,11 @@ func Resolve(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirro
 		checkExposure(p, kcp.Spec.ControlPlaneEndpoint, path),
 		checkBootstrap(p, path),
 		checkPodMetadata(p, path.Child("deployment")))
+}
+
+// TokenGraceOf is spec.keyRotation.graceSeconds, or its default.
+func TokenGraceOf(spec v1alpha2.Settings) time.Duration {
+	return time.Duration(ptr.Deref(spec.KeyRotation.GraceSeconds, defaultGraceSeconds)) * time.Second
 }
 
 func annotationsForKamaji(all map[string]string) map[string]string {

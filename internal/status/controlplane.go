@@ -20,12 +20,15 @@ var formerProviders = []string{
 	"InfrastructureClusterPatched", "KamajiControlPlaneIsInitialized", "KubeadmResourcesCreated", "KamajiControlPlaneIsReady",
 }
 
+// RequestAnnotations are those that ask for work, and that status.observedAnnotations repeats.
+var RequestAnnotations = []string{v1alpha2.RetryAnnotation, v1alpha2.RotateCertificatesAnnotation, v1alpha2.RotateCAAnnotation, v1alpha2.RotateKeysAnnotation}
+
 // OfControlPlane gives the status after a pass.
 func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.KamajiControlPlaneStatus {
 	status, conditions := begin(kcp)
 	record := r.Record.Saved
 	status.ObservedGeneration = kcp.Generation
-	status.ObservedAnnotations = requestsOf(kcp)
+	status.ObservedAnnotations = requestsIn(r.Annotations)
 	status.Ready = r.Prove.IsAvailable()
 	status.Initialized = record.Served || ptr.Deref(status.Initialization.ControlPlaneInitialized, false)
 	status.Initialization.ControlPlaneInitialized = new(status.Initialized)
@@ -67,10 +70,10 @@ func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.Kamaji
 	return finish(status, conditions)
 }
 
-// requestsOf picks the annotations that ask for work. It is nil if there is none.
-func requestsOf(kcp *v1alpha2.KamajiControlPlane) (requests map[string]string) {
-	for _, name := range []string{v1alpha2.RetryAnnotation, v1alpha2.RotateCertificatesAnnotation, v1alpha2.RotateCAAnnotation, v1alpha2.RotateKeysAnnotation} {
-		value := kcp.Annotations[name]
+// requestsIn picks the annotations that ask for work. It is nil if there is none.
+func requestsIn(annotations map[string]string) (requests map[string]string) {
+	for _, name := range RequestAnnotations {
+		value := annotations[name]
 		if value == "" {
 			continue
 		}

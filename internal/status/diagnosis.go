@@ -16,30 +16,30 @@ type Health string
 
 // The healths.
 const (
-	// Down means that it has served, and does not now, for no reason that anyone asked for.
-	Down Health = "Down"
-	// Stalled means that a person must act.
-	Stalled Health = "Stalled"
-	// Degraded means that something fails, and Hangar keeps trying.
-	Degraded Health = "Degraded"
-	// Unobserved means that no manager has reported on it.
-	Unobserved Health = "Unknown"
-	// Progressing means that Hangar is at work, and nothing has failed.
-	Progressing Health = "Progressing"
-	// IsPaused means that Hangar leaves it alone, so its other conditions may be out of date.
-	IsPaused Health = "Paused"
-	// Asleep means that it has no pods, since its spec asks for none.
-	Asleep  Health = "Sleeping"
-	Healthy Health = "Healthy"
+	// HealthDown means that it has served, and does not now. That includes the seconds in which its pods start after a sleep or a transfer.
+	HealthDown Health = "Down"
+	// HealthStalled means that a person must act.
+	HealthStalled Health = "Stalled"
+	// HealthDegraded means that something fails, and Hangar keeps trying.
+	HealthDegraded Health = "Degraded"
+	// HealthUnknown means that no manager has reported on it.
+	HealthUnknown Health = "Unknown"
+	// HealthProgressing means that Hangar is at work, and nothing has failed.
+	HealthProgressing Health = "Progressing"
+	// HealthPaused means that Hangar leaves it alone, so its other conditions may be out of date.
+	HealthPaused Health = "Paused"
+	// HealthSleeping means that it has no pods, since its spec asks for none.
+	HealthSleeping Health = "Sleeping"
+	HealthGood     Health = "Healthy"
 )
 
-var worstFirst = []Health{Down, Stalled, Degraded, Unobserved, Progressing, IsPaused, Asleep, Healthy}
+var worstFirst = []Health{HealthDown, HealthStalled, HealthDegraded, HealthUnknown, HealthProgressing, HealthPaused, HealthSleeping, HealthGood}
 
 // CompareHealth orders the worse one first.
 func CompareHealth(a, b Health) int { return slices.Index(worstFirst, a) - slices.Index(worstFirst, b) }
 
 // IsBad says whether someone should look at the control plane.
-func (h Health) IsBad() bool { return CompareHealth(h, Progressing) < 0 }
+func (h Health) IsBad() bool { return CompareHealth(h, HealthProgressing) < 0 }
 
 // A Diagnosis is a control plane's health, and the one condition that explains it.
 type Diagnosis struct {
@@ -65,35 +65,35 @@ func Diagnose(status v1alpha2.KamajiControlPlaneStatus) Diagnosis {
 
 	switch {
 	case holds(paused):
-		return Diagnosis{IsPaused, paused}
+		return Diagnosis{HealthPaused, paused}
 	case available.Type == "":
-		return Diagnosis{Health: Unobserved}
+		return Diagnosis{Health: HealthUnknown}
 	case isDown:
-		return Diagnosis{Down, available}
+		return Diagnosis{HealthDown, available}
 	case holds(stalled):
-		return Diagnosis{Stalled, stalled}
+		return Diagnosis{HealthStalled, stalled}
 	case holds(deleting) && !IsFailure(deleting):
-		return Diagnosis{Progressing, deleting}
+		return Diagnosis{HealthProgressing, deleting}
 	case IsFailure(reconciling):
-		return Diagnosis{Degraded, reconciling}
+		return Diagnosis{HealthDegraded, reconciling}
 	}
 	for _, name := range sideConditions {
 		if side := find(name); IsFailure(side) {
-			return Diagnosis{Degraded, side}
+			return Diagnosis{HealthDegraded, side}
 		}
 	}
 	for _, work := range []metav1.Condition{reconciling, find(v1alpha2.RotatingCACondition), find(v1alpha2.RotatingKeysCondition)} {
 		if holds(work) {
-			return Diagnosis{Progressing, work}
+			return Diagnosis{HealthProgressing, work}
 		}
 	}
 	switch {
 	case holds(available):
-		return Diagnosis{Healthy, available}
+		return Diagnosis{HealthGood, available}
 	case available.Reason == string(v1alpha2.ReasonSleeping):
-		return Diagnosis{Asleep, available}
+		return Diagnosis{HealthSleeping, available}
 	default:
-		return Diagnosis{Progressing, available}
+		return Diagnosis{HealthProgressing, available}
 	}
 }
 

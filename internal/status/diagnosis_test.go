@@ -27,21 +27,21 @@ func TestEachTurnOfAServingClusterHasItsHealthItsReasonAndItsWarnings(t *testing
 		reason string
 		warns  bool
 	}{
-		"nothing": {func(*status.Results) {}, status.Healthy, "Available", false},
+		"nothing": {func(*status.Results) {}, status.HealthGood, "Available", false},
 		"sleep": {func(r *status.Results) {
 			why := plane.Wait(v1alpha2.ReasonSleeping, "")
 			r.Scale, r.Prove.APIServer, r.Deploy.Pods = scale.Replicas{IsAsleep: true, Why: why}, why, &plane.Pods{}
-		}, status.Asleep, "Sleeping", false},
-		"a restore":               {func(r *status.Results) { r.Prove.APIServer = plane.Wait(v1alpha2.ReasonRestoring, "") }, status.Progressing, "Restoring", false},
-		"a rollout":               {func(r *status.Results) { r.Deploy.Pods.RollingOut = true }, status.Progressing, "PodsStarting", false},
-		"a rotation":              {func(r *status.Results) { r.Record.KeyRotation = plane.Wait("GracePeriod", "") }, status.Progressing, "GracePeriod", false},
-		"no schedule":             {func(r *status.Results) { r.Backups.Verdict = plane.Wait(v1alpha2.ReasonNoSchedule, "") }, status.Healthy, "Available", false},
-		"a crash":                 {func(r *status.Results) { r.Prove.APIServer = crash }, status.Down, "ContainerFailing", true},
-		"the last pod's loss":     {func(r *status.Results) { r.Prove.APIServer = plane.Wait(v1alpha2.ReasonPodsStarting, "") }, status.Down, "PodsStarting", true},
-		"a crash beside old pods": {func(r *status.Results) { r.Deploy.Pods.RollingOut, r.Deploy.Pods.Trouble = true, crash }, status.Degraded, "ContainerFailing", true},
-		"a bad spec":              {func(r *status.Results) { r.Resolve = plane.Stall(v1alpha2.ReasonInvalidSpec, "") }, status.Stalled, "InvalidSpec", true},
-		"a failing backup":        {func(r *status.Results) { r.Backups.Verdict = plane.Retry(v1alpha2.ReasonDestinationFails, "") }, status.Degraded, "DestinationFails", true},
-		"lost Nodes":              {func(r *status.Results) { r.Remediation = plane.Wait(v1alpha2.ReasonNodesLost, "") }, status.Degraded, "NodesLost", true},
+		}, status.HealthSleeping, "Sleeping", false},
+		"a restore":               {func(r *status.Results) { r.Prove.APIServer = plane.Wait(v1alpha2.ReasonRestoring, "") }, status.HealthProgressing, "Restoring", false},
+		"a rollout":               {func(r *status.Results) { r.Deploy.Pods.RollingOut = true }, status.HealthProgressing, "PodsStarting", false},
+		"a rotation":              {func(r *status.Results) { r.Record.KeyRotation = plane.Wait("GracePeriod", "") }, status.HealthProgressing, "GracePeriod", false},
+		"no schedule":             {func(r *status.Results) { r.Backups.Verdict = plane.Wait(v1alpha2.ReasonNoSchedule, "") }, status.HealthGood, "Available", false},
+		"a crash":                 {func(r *status.Results) { r.Prove.APIServer = crash }, status.HealthDown, "ContainerFailing", true},
+		"the last pod's loss":     {func(r *status.Results) { r.Prove.APIServer = plane.Wait(v1alpha2.ReasonPodsStarting, "") }, status.HealthDown, "PodsStarting", true},
+		"a crash beside old pods": {func(r *status.Results) { r.Deploy.Pods.RollingOut, r.Deploy.Pods.Trouble = true, crash }, status.HealthDegraded, "ContainerFailing", true},
+		"a bad spec":              {func(r *status.Results) { r.Resolve = plane.Stall(v1alpha2.ReasonInvalidSpec, "") }, status.HealthStalled, "InvalidSpec", true},
+		"a failing backup":        {func(r *status.Results) { r.Backups.Verdict = plane.Retry(v1alpha2.ReasonDestinationFails, "") }, status.HealthDegraded, "DestinationFails", true},
+		"lost Nodes":              {func(r *status.Results) { r.Remediation = plane.Wait(v1alpha2.ReasonNodesLost, "") }, status.HealthDegraded, "NodesLost", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g, kcp, results := NewWithT(t), &v1alpha2.KamajiControlPlane{}, serving()
@@ -63,12 +63,12 @@ func TestAFirstStartWarnsOnlyOfAFailure(t *testing.T) {
 	g, kcp, results := NewWithT(t), &v1alpha2.KamajiControlPlane{}, settled()
 	results.Prove.APIServer = plane.Wait(v1alpha2.ReasonPodsStarting, "")
 	kcp.Status = status.OfControlPlane(kcp, results)
-	g.Expect(status.Diagnose(kcp.Status).Health).To(Equal(status.Progressing))
+	g.Expect(status.Diagnose(kcp.Status).Health).To(Equal(status.HealthProgressing))
 	g.Expect(status.Changes(nil, kcp.Status.Conditions)).NotTo(ContainElement(HaveField("IsWarning", true)))
 
 	results.Prove.APIServer = plane.Wait(v1alpha2.ReasonImageUnavailable, "")
 	after := status.OfControlPlane(kcp, results)
-	g.Expect(status.Diagnose(after).Health).To(Equal(status.Degraded))
+	g.Expect(status.Diagnose(after).Health).To(Equal(status.HealthDegraded))
 	g.Expect(status.Changes(kcp.Status.Conditions, after.Conditions)).To(ConsistOf(HaveField("IsWarning", true)))
 }
 

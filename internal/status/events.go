@@ -38,7 +38,7 @@ func Changes(before, after []metav1.Condition) (events []Event) {
 			Condition: now.Type,
 			Reason:    now.Reason,
 			Note:      plane.Shorten(strings.TrimSpace(now.Type+" is "+string(now.Status)+". "+now.Message), longestNote),
-			IsWarning: IsFailure(now) || isLost || isCauseOfStall,
+			IsWarning: isAlarming(now) || isLost || isCauseOfStall,
 		})
 	}
 	return events
@@ -49,7 +49,7 @@ func isUntoldFailure(was, now metav1.Condition, all []metav1.Condition) bool {
 	showsIt := func(other metav1.Condition) bool {
 		return other.Type != now.Type && other.Reason == now.Reason && IsFailure(other)
 	}
-	return IsFailure(now) && now.Reason != was.Reason && !slices.ContainsFunc(all, showsIt)
+	return isAlarming(now) && now.Reason != was.Reason && !slices.ContainsFunc(all, showsIt)
 }
 
 func isNews(was, now metav1.Condition) bool {

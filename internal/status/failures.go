@@ -14,16 +14,23 @@ var deliberate = sets.New(
 
 // ordinary are the reasons that a sound cluster passes through. Any other is a failure, so a new one is until it is listed here.
 var ordinary = deliberate.Clone().Insert(
-	// A start. An API server refuses connections, and then says that it is not ready, for its first seconds.
+	// A start.
 	v1alpha2.ReasonWaitingForCluster, v1alpha2.ReasonEarlierStage, v1alpha2.ReasonWaitingForLoadBalancer, v1alpha2.ReasonWaitingForGateway,
 	v1alpha2.ReasonWaitingForInfraCluster, v1alpha2.ReasonKeysQueued, v1alpha2.ReasonWaitingForDataStore, v1alpha2.ReasonDataStoreBusy,
-	v1alpha2.ReasonPodsStarting, v1alpha2.ReasonConnectionRefused, v1alpha2.ReasonNotReady, v1alpha2.ReasonWaitingForSigner,
+	v1alpha2.ReasonPodsStarting, v1alpha2.ReasonWaitingForSigner,
 	v1alpha2.ReasonNotOnCluster, v1alpha2.ReasonWaitingForKamaji, v1alpha2.ReasonNoWorkers, v1alpha2.ReasonWaitingForPods,
 	// A rollout.
 	v1alpha2.ReasonWaitingForAgents, v1alpha2.ReasonUpgradeUnderWay, v1alpha2.ReasonWaitingForTurn, v1alpha2.ReasonDataStoreRolling,
 	v1alpha2.ReasonRolloutsOff, v1alpha2.ReasonReloadingAuthentication, v1alpha2.ReasonRewriting,
 	// Backups and stores.
 	v1alpha2.ReasonBackingUp, v1alpha2.ReasonNotServed, v1alpha2.ReasonNoSchedule, v1alpha2.ReasonRebuilding, v1alpha2.ReasonDraining, v1alpha2.ReasonInUse)
+
+// usualAtFirst are failures that a new pod, or a load balancer's new target, may have for some seconds. They are no cause for a warning.
+var usualAtFirst = sets.New(v1alpha2.ReasonConnectionRefused, v1alpha2.ReasonNotReady)
+
+func isAlarming(condition metav1.Condition) bool {
+	return IsFailure(condition) && !usualAtFirst.Has(v1alpha2.Reason(condition.Reason))
+}
 
 func isDeliberate(condition metav1.Condition) bool {
 	return deliberate.Has(v1alpha2.Reason(condition.Reason))

@@ -13,6 +13,8 @@ import (
 // Results has one field for each step of a pass, in their order. No step writes another's, so none can hide what another has found.
 // The verdict of a step that was not tried is Unknown.
 type Results struct {
+	// Annotations are the control plane's as the pass began. A later write of the record may bring newer ones, which no step has seen.
+	Annotations map[string]string
 	// Resolve says whether the present spec can be acted on. If it cannot, the other steps may have acted on the last good one.
 	Resolve plane.Verdict
 	// LastGood is the outcome of saving the spec as the last good one, or of reading that one.

@@ -883,7 +883,9 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .level
                   message: cannot be set beside policy
-                  rule: '!has(self.level) || !has(self.policy)'
+                  optionalOldSelf: true
+                  rule: '!has(self.level) || !has(self.policy) || oldSelf.?level.hasValue()
+                    && oldSelf.?policy.hasValue()'
               authentication:
                 description: Authentication lets people log in through OpenID Connect,
                   or with other JSON Web Tokens.
@@ -4856,8 +4858,10 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .extraEgress
                   message: has no effect while the policy is disabled
+                  optionalOldSelf: true
                   rule: '!self.?disabled.orValue(false) || !has(self.extraEgress)
-                    || size(self.extraEgress) == 0'
+                    || size(self.extraEgress) == 0 || oldSelf.?disabled.orValue(false)
+                    && oldSelf.?extraEgress.hasValue()'
               podSecurity:
                 description: PodSecurity sets the cluster's default Pod Security levels.
                 nullable: true
@@ -5275,8 +5279,9 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .dataStoreSelector
               message: cannot be set beside dataStoreName
+              optionalOldSelf: true
               rule: '!has(self.dataStoreSelector) || !has(self.dataStoreName) || size(self.dataStoreName)
-                == 0'
+                == 0 || oldSelf.?dataStoreSelector.hasValue() && oldSelf.?dataStoreName.hasValue()'
           status:
             default:
               observedGeneration: -1
@@ -6402,7 +6407,9 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .level
                   message: cannot be set beside policy
-                  rule: '!has(self.level) || !has(self.policy)'
+                  optionalOldSelf: true
+                  rule: '!has(self.level) || !has(self.policy) || oldSelf.?level.hasValue()
+                    && oldSelf.?policy.hasValue()'
               authentication:
                 description: Authentication lets people log in through OpenID Connect,
                   or with other JSON Web Tokens.
@@ -10375,8 +10382,10 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .extraEgress
                   message: has no effect while the policy is disabled
+                  optionalOldSelf: true
                   rule: '!self.?disabled.orValue(false) || !has(self.extraEgress)
-                    || size(self.extraEgress) == 0'
+                    || size(self.extraEgress) == 0 || oldSelf.?disabled.orValue(false)
+                    && oldSelf.?extraEgress.hasValue()'
               podSecurity:
                 description: PodSecurity sets the cluster's default Pod Security levels.
                 nullable: true
@@ -10794,8 +10803,9 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .dataStoreSelector
               message: cannot be set beside dataStoreName
+              optionalOldSelf: true
               rule: '!has(self.dataStoreSelector) || !has(self.dataStoreName) || size(self.dataStoreName)
-                == 0'
+                == 0 || oldSelf.?dataStoreSelector.hasValue() && oldSelf.?dataStoreName.hasValue()'
           status:
             default:
               observedGeneration: -1

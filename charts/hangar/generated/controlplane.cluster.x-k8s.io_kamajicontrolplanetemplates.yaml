@@ -872,7 +872,9 @@ spec:
                         x-kubernetes-validations:
                         - fieldPath: .level
                           message: cannot be set beside policy
-                          rule: '!has(self.level) || !has(self.policy)'
+                          optionalOldSelf: true
+                          rule: '!has(self.level) || !has(self.policy) || oldSelf.?level.hasValue()
+                            && oldSelf.?policy.hasValue()'
                       authentication:
                         description: Authentication lets people log in through OpenID
                           Connect, or with other JSON Web Tokens.
@@ -4817,8 +4819,10 @@ spec:
                         x-kubernetes-validations:
                         - fieldPath: .extraEgress
                           message: has no effect while the policy is disabled
+                          optionalOldSelf: true
                           rule: '!self.?disabled.orValue(false) || !has(self.extraEgress)
-                            || size(self.extraEgress) == 0'
+                            || size(self.extraEgress) == 0 || oldSelf.?disabled.orValue(false)
+                            && oldSelf.?extraEgress.hasValue()'
                       podSecurity:
                         description: PodSecurity sets the cluster's default Pod Security
                           levels.
@@ -5150,8 +5154,10 @@ spec:
                     x-kubernetes-validations:
                     - fieldPath: .dataStoreSelector
                       message: cannot be set beside dataStoreName
+                      optionalOldSelf: true
                       rule: '!has(self.dataStoreSelector) || !has(self.dataStoreName)
-                        || size(self.dataStoreName) == 0'
+                        || size(self.dataStoreName) == 0 || oldSelf.?dataStoreSelector.hasValue()
+                        && oldSelf.?dataStoreName.hasValue()'
                 required:
                 - spec
                 type: object
@@ -6009,7 +6015,9 @@ spec:
                         x-kubernetes-validations:
                         - fieldPath: .level
                           message: cannot be set beside policy
-                          rule: '!has(self.level) || !has(self.policy)'
+                          optionalOldSelf: true
+                          rule: '!has(self.level) || !has(self.policy) || oldSelf.?level.hasValue()
+                            && oldSelf.?policy.hasValue()'
                       authentication:
                         description: Authentication lets people log in through OpenID
                           Connect, or with other JSON Web Tokens.
@@ -9954,8 +9962,10 @@ spec:
                         x-kubernetes-validations:
                         - fieldPath: .extraEgress
                           message: has no effect while the policy is disabled
+                          optionalOldSelf: true
                           rule: '!self.?disabled.orValue(false) || !has(self.extraEgress)
-                            || size(self.extraEgress) == 0'
+                            || size(self.extraEgress) == 0 || oldSelf.?disabled.orValue(false)
+                            && oldSelf.?extraEgress.hasValue()'
                       podSecurity:
                         description: PodSecurity sets the cluster's default Pod Security
                           levels.
@@ -10287,8 +10297,10 @@ spec:
                     x-kubernetes-validations:
                     - fieldPath: .dataStoreSelector
                       message: cannot be set beside dataStoreName
+                      optionalOldSelf: true
                       rule: '!has(self.dataStoreSelector) || !has(self.dataStoreName)
-                        || size(self.dataStoreName) == 0'
+                        || size(self.dataStoreName) == 0 || oldSelf.?dataStoreSelector.hasValue()
+                        && oldSelf.?dataStoreName.hasValue()'
                 required:
                 - spec
                 type: object

@@ -94,11 +94,14 @@ spec:
     - {key: hangar.cluster.x-k8s.io/owner, operator: Exists}
     - {key: kamaji.clastix.io/name, operator: Exists}
   sampleLimit: {{ int (default 200000 .Values.tenantMonitor.sampleLimit) }}
+  # The manager bounds an answer only while it is compressed.
+  bodySizeLimit: 128MB
   podMetricsEndpoints:
   - port: https
     scheme: https
     path: /tenant-metrics
     interval: {{ default "60s" .Values.tenantMonitor.interval | quote }}
+    scrapeTimeout: {{ default "30s" .Values.tenantMonitor.scrapeTimeout | quote }}
     authorization:
       credentials: {name: hangar-tenant-scraper, key: token}
     tlsConfig: {insecureSkipVerify: true}
@@ -109,8 +112,10 @@ spec:
     - {sourceLabels: [__meta_kubernetes_pod_label_kamaji_clastix_io_name], targetLabel: control_plane}
     - {sourceLabels: [__address__], targetLabel: instance}
     - {targetLabel: __address__, replacement: "hangar-metrics.{{ .Release.Namespace }}.svc:8080"}
-    {{- with .Values.tenantMonitor.keep }}
     metricRelabelings:
+    # Whoever may edit a control plane chooses its image, and so its answer. That must not pass for the manager's.
+    - {action: drop, sourceLabels: [__name__], regex: "hangar_.*|up|ALERTS.*"}
+    {{- with .Values.tenantMonitor.keep }}
     - {action: keep, sourceLabels: [__name__], regex: {{ quote . }}}
     {{- end }}
 {{- end }}

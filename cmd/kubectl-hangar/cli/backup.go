@@ -68,7 +68,7 @@ func (a *app) createBackup(ctx context.Context, flags createFlags, name string) 
 		wanted.Spec.Destination = &destination
 	}
 	if flags.isDryRun {
-		return a.showManifests(wanted)
+		return a.showManifest(wanted)
 	}
 	if err := a.create(ctx, wanted); err != nil {
 		return err
@@ -78,7 +78,7 @@ func (a *app) createBackup(ctx context.Context, flags createFlags, name string) 
 	}
 	taken, err := follow(ctx, a, flags.timeout, wanted, backupProgress)
 	if err != nil {
-		return fmt.Errorf("Backup %s: %w", nameOf(wanted), err)
+		return fmt.Errorf("taking Backup %s: %w", nameOf(wanted), err)
 	}
 	entry := entryOfObject(taken)
 	return show(a, entry, fmt.Sprintf("Backup %s is complete: %d keys, %s, at %s\n", nameOf(taken), entry.Keys, bytesText(entry.Bytes), entry.URL))

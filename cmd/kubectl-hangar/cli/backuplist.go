@@ -152,31 +152,46 @@ func (a *app) listFiles(ctx context.Context, flags sourceFlags, name string) err
 	if err != nil {
 		return err
 	}
-	entries := make([]backupEntry, len(files))
-	for i, file := range files {
-		entries[i] = entryOfFile(file)
-	}
+	var entries []backupEntry
 	if flags.hasKey() {
-		a.addHeaders(ctx, files, entries)
+		for _, opened := range a.openEach(ctx, files) {
+			entries = append(entries, opened.entry)
+		}
+		return a.showFiles(entries)
+	}
+	for _, file := range files {
+		entries = append(entries, entryOfFile(file))
 	}
 	return a.showFiles(entries)
 }
 
-// addHeaders opens a few files at a time, and reads no more than the start of each.
-func (a *app) addHeaders(ctx context.Context, files []backup.File, entries []backupEntry) {
-	var opened atomic.Int64
-	defer a.whileSlow(func() string { return fmt.Sprintf("Opened %d of %d files", opened.Load(), len(files)) })()
+// An openedFile is one whose header has been read, or could not be.
+type openedFile struct {
+	backup.File
+	entry backupEntry
+}
+
+// openEach reads the start of each file, a few at a time, and orders them by when they were taken. That may be long after the time in a name.
+func (a *app) openEach(ctx context.Context, files []backup.File) []openedFile {
+	var count atomic.Int64
+	defer a.whileSlow(func() string { return fmt.Sprintf("Opened %d of %d files", count.Load(), len(files)) })()
+	opened := make([]openedFile, len(files))
 	var readers errgroup.Group
 	readers.SetLimit(8)
 	for i, file := range files {
 		readers.Go(func() error {
 			header, err := file.Header(ctx)
-			entries[i] = entries[i].with(header, "Opens", err)
-			opened.Add(1)
+			if err == nil {
+				file.At = header.Taken
+			}
+			opened[i] = openedFile{file, entryOfFile(file).with(header, "Opens", err)}
+			count.Add(1)
 			return nil
 		})
 	}
 	_ = readers.Wait() // each failure is in its entry
+	slices.SortStableFunc(opened, func(a, b openedFile) int { return b.At.Compare(a.At) })
+	return opened
 }
 
 // showFiles prints them, and fails if one has a problem.

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -58,8 +59,11 @@ func (a *app) verifyFiles(ctx context.Context, flags verifyFlags, name string) e
 	if err != nil {
 		return err
 	}
-	if !flags.all {
+	if !flags.all && len(files) > 1 {
 		files = firstOfEach(restorable(files), func(file backup.File) string { return file.Folder().String() })
+	}
+	if len(files) == 0 {
+		return errors.New("all that is there holds data which a restore has replaced. --all verifies that too")
 	}
 	var entries []backupEntry
 	for _, file := range files {
@@ -79,7 +83,10 @@ func (a *app) verifyBackups(ctx context.Context, flags verifyFlags, name string)
 		return err
 	}
 	backups = slices.DeleteFunc(backups, func(one hangarv1.Backup) bool {
-		return one.Status.URL == "" || cmp.Or(flags.backup, one.Name) != one.Name
+		if flags.backup != "" {
+			return one.Status.URL == "" || one.Name != flags.backup
+		}
+		return one.Status.URL == "" || (backup.IsSafetyBackup(one) && !flags.all)
 	})
 	if len(backups) == 0 {
 		return fmt.Errorf("the namespace %s has no such Backup that is complete. --from looks in an object store", namespace)
@@ -106,13 +113,9 @@ func (a *app) verifyBackup(ctx context.Context, one *hangarv1.Backup) backupEntr
 	return entryOfObject(one).with(read.Header, stateWhole, err)
 }
 
-// restorable leaves out what restores have saved of the data that they replaced, unless there is nothing else.
+// restorable leaves out what restores have saved of the data that they replaced. Such a file counts only if it is named.
 func restorable(files []backup.File) []backup.File {
-	ordinary := slices.DeleteFunc(slices.Clone(files), func(file backup.File) bool { return file.IsSafetyBackup })
-	if len(ordinary) == 0 {
-		return files
-	}
-	return ordinary
+	return slices.DeleteFunc(slices.Clone(files), func(file backup.File) bool { return file.IsSafetyBackup })
 }
 
 func firstOfEach[T any](all []T, groupOf func(T) string) (firsts []T) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/cli-runtime/pkg/printers"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/cmd/kubectl-hangar/gitops"
@@ -57,10 +58,10 @@ func (a *app) submit(ctx context.Context, flags workFlags, c change) error {
 		return err
 	}
 	if conflict != nil {
-		return errors.Join(a.showManifests(manifest), refusal(*conflict))
+		return errors.Join(a.showManifest(manifest), refusal(*conflict))
 	}
 	if flags.isDryRun {
-		return a.showManifests(manifest)
+		return a.showManifest(manifest)
 	}
 	if err := a.confirm(ctx, flags, c.question); err != nil {
 		return err
@@ -91,18 +92,8 @@ func (a *app) asManifest(object client.Object, patch []byte) (*unstructured.Unst
 	return manifest, nil
 }
 
-// showManifests prints objects as kubectl apply takes them.
-func (a *app) showManifests(objects ...client.Object) error {
-	if a.format.value == "" {
-		a.format.value = formatYAML
-	}
-	for _, object := range objects {
-		if err := showNext(a, object, ""); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+// showManifest prints an object as kubectl apply takes it.
+func (a *app) showManifest(object client.Object) error { return encode(a.Out, a.format.value, object) }
 
 func refusal(conflict gitops.Conflict) error {
 	where := "in Git"
@@ -128,7 +119,7 @@ func (a *app) confirm(ctx context.Context, flags workFlags, question string) err
 	case answer = <-answers:
 	case <-ctx.Done():
 	}
-	if !strings.HasSuffix(answer, "\n") {
+	if !printers.IsTerminal(a.In) || !strings.HasSuffix(answer, "\n") {
 		a.say("")
 	}
 	if word := strings.ToLower(strings.TrimSpace(answer)); word != "y" && word != "yes" {

@@ -88,10 +88,17 @@ func follow[T any, P kube.Object[T]](ctx context.Context, a *app, timeout time.D
 			said, saidAt = now, time.Now()
 			a.say("%6s  %s", time.Since(start).Round(time.Second), paint(a.ErrOut, map[state]colour{working: plain, failing: yellow}[now.state], oneLine(now.note)))
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(lookEvery):
-		}
+		pause(ctx, lookEvery)
+	}
+}
+
+// pause waits that long, and returns false if the context ends first.
+func pause(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(length):
+		return true
 	}
 }
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/printers"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -21,7 +24,11 @@ import (
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
-const allComponents = "all"
+const (
+	allComponents = "all"
+	// logPause is the time between two looks for new containers.
+	logPause = 2 * time.Second
+)
 
 type logFlags struct {
 	component string
@@ -93,8 +100,7 @@ func (a *app) logs(ctx context.Context, flags logFlags, name string) error {
 	case err != nil:
 		return err
 	case flags.follows:
-		reader.follow(ctx, sources)
-		return nil
+		return reader.follow(ctx, sources)
 	case len(sources) == 0 && flags.previous:
 		return errors.New("no such container has restarted")
 	case len(sources) == 0:
@@ -152,31 +158,54 @@ func (f logFlags) hasLog(status corev1.ContainerStatus) bool {
 }
 
 // follow prints the logs side by side, and those of the containers that start later, until the context ends.
-func (r *logReader) follow(ctx context.Context, sources []logSource) {
-	var readers sync.WaitGroup
-	defer readers.Wait()
+func (r *logReader) follow(ctx context.Context, sources []logSource) error {
 	if len(sources) == 0 {
 		r.say("Waiting for a container to start ...")
 	}
+	readers, ctx := errgroup.WithContext(ctx)
 	options, isRead := r.flags.options(), map[logSource]bool{}
 	for {
 		for _, source := range sources {
 			if !isRead[source] {
 				isRead[source] = true
 				own := options
-				readers.Go(func() { r.report(ctx, r.print(ctx, source, own)) })
+				readers.Go(func() error { return r.followOne(ctx, source, own) })
 			}
 		}
 		options = corev1.PodLogOptions{Follow: true} // all that a new container writes is new
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(2 * time.Second):
+		if !pause(ctx, logPause) {
+			return readers.Wait()
 		}
 		var err error
 		sources, err = r.sources(ctx)
 		r.report(ctx, err)
 	}
+}
+
+// followOne prints one run of a container to its end. A stream that is cut before then is opened again.
+func (r *logReader) followOne(ctx context.Context, source logSource, options corev1.PodLogOptions) error {
+	for {
+		err := r.print(ctx, source, options)
+		if apierrors.IsForbidden(err) {
+			return err
+		}
+		cutAt := metav1.Now()
+		if !pause(ctx, logPause) || !r.stillRuns(ctx, source) {
+			return nil
+		}
+		r.report(ctx, cmp.Or(err, fmt.Errorf("the log of %s/%s was cut, and is opened again", source.Pod, source.Container)))
+		options = corev1.PodLogOptions{Follow: true, SinceTime: &cutAt}
+	}
+}
+
+// stillRuns is true if that is not known.
+func (r *logReader) stillRuns(ctx context.Context, source logSource) bool {
+	pod, err := r.pods.Get(ctx, source.Pod, metav1.GetOptions{})
+	if err != nil {
+		return !apierrors.IsNotFound(err)
+	}
+	status := kube.StatusOf(*pod, source.Container)
+	return pod.DeletionTimestamp == nil && status.State.Running != nil && status.RestartCount == source.restarts
 }
 
 // report tells of a failure that ends no other pod's log.

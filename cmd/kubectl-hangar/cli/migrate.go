@@ -42,12 +42,17 @@ func (a *app) migrate(ctx context.Context, flags workFlags, name, store string) 
 		return err
 	}
 	from := kcp.Status.DataStoreName
-	if from == store && kcp.Status.Storage.Transfer == nil {
+	staysPut := from == store
+	isAskedToLeave := cmp.Or(kcp.Spec.DataStoreName, store) != store || kcp.Status.Storage.Transfer != nil
+	if staysPut && !isAskedToLeave {
 		return show(a, summarize(kcp), fmt.Sprintf("%s is in DataStore %s already.\n", nameOf(kcp), store))
+	}
+	if err := checkValid(kcp, "spec.dataStore"); err != nil && !staysPut {
+		return err
 	}
 
 	question := fmt.Sprintf("Move the data of %s from DataStore %s to %s? Its API is down while that is copied.", nameOf(kcp), cmp.Or(from, "(none yet)"), store)
-	if from == store {
+	if staysPut {
 		question = fmt.Sprintf("Call off the transfer of %s, and keep its data in DataStore %s?", nameOf(kcp), store)
 	}
 	if kcp.Spec.DataStoreSelector != nil {

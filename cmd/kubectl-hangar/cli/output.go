@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/term"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/cli-runtime/pkg/printers"
@@ -37,9 +36,7 @@ const (
 
 // paint colours a text if it goes to a terminal whose user has not turned colours off.
 func paint(to io.Writer, with colour, text string) string {
-	file, isFile := to.(*os.File)
-	isTerminal := isFile && term.IsTerminal(int(file.Fd()))
-	if !isTerminal || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
+	if !printers.IsTerminal(to) || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
 		return text
 	}
 	return "\x1b[" + string(with) + "m" + text + "\x1b[0m"
@@ -129,11 +126,11 @@ func (a *app) whileSlow(note func() string) (stop func()) {
 	ended := make(chan struct{})
 	var speaker sync.WaitGroup
 	speaker.Go(func() {
-		for pause := 2 * time.Second; ; pause = 5 * time.Second {
+		for silence := 2 * time.Second; ; silence = 5 * time.Second {
 			select {
 			case <-ended:
 				return
-			case <-time.After(pause):
+			case <-time.After(silence):
 				a.say("%s ...", note())
 			}
 		}

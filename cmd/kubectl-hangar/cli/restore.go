@@ -72,7 +72,7 @@ func (a *app) restoreInPlace(ctx context.Context, flags restoreFlags, name strin
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(checkAttended(kcp), checkBuiltin(kcp), checkNoTransfer(kcp)); err != nil {
+	if err := cmp.Or(checkAttended(kcp), checkBuiltin(kcp), checkValid(kcp, "spec.restore"), checkNoTransfer(kcp)); err != nil {
 		return err
 	}
 	j, err := a.restoreJob(ctx, flags, kcp)
@@ -90,11 +90,9 @@ func (a *app) restoreInPlace(ctx context.Context, flags restoreFlags, name strin
 
 // checkNoTransfer keeps a command that is run twice from starting a healthy transfer again.
 func checkNoTransfer(kcp *controlPlane) error {
-	underWay := []v1alpha2.TransferPhase{v1alpha2.TransferPreparing, v1alpha2.TransferStopping, v1alpha2.TransferRechecking, v1alpha2.TransferCopying}
-	transfer := kcp.Status.Storage.Transfer
 	isInTrouble := isTrue(conditionOf(kcp, v1alpha2.StalledCondition)) || status.IsFailure(conditionOf(kcp, v1alpha2.ReconcilingCondition))
-	if transfer != nil && slices.Contains(underWay, transfer.Phase) && !isInTrouble {
-		return fmt.Errorf("a %s of %s is under way. To follow it: kubectl hangar status %s --namespace %s --watch", transfer.Kind, nameOf(kcp), kcp.Name, kcp.Namespace)
+	if isTransferring(kcp) && !isInTrouble {
+		return fmt.Errorf("a %s of %s is under way. To follow it: kubectl hangar status %s --namespace %s --watch", kcp.Status.Storage.Transfer.Kind, nameOf(kcp), kcp.Name, kcp.Namespace)
 	}
 	return nil
 }

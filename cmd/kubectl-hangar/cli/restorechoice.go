@@ -30,11 +30,24 @@ type chosenBackup struct {
 }
 
 func (a *app) chooseBackup(ctx context.Context, flags restoreFlags, kcp *controlPlane) (chosenBackup, error) {
-	switch {
-	case flags.backup != "":
-		return a.chooseObject(ctx, kcp.Namespace, flags.backup)
-	case flags.source == locationFlags{} && kcp.Status.LastBackup != nil:
-		return a.chooseObject(ctx, kcp.Namespace, kcp.Status.LastBackup.Name)
+	if flags.backup != "" {
+		var named hangarv1.Backup
+		if err := a.client.Get(ctx, client.ObjectKey{Namespace: kcp.Namespace, Name: flags.backup}, &named); err != nil {
+			return chosenBackup{}, err
+		}
+		return chooseObject(named)
+	}
+	if id := recordOf(kcp).Storage; id != "" && flags.source == (locationFlags{}) {
+		backups, err := a.backupsOf(ctx, kcp.Namespace, kcp.Name)
+		if err != nil {
+			return chosenBackup{}, err
+		}
+		// The newest of all may hold what the last restore has replaced, and a command that is run twice must not bring that back.
+		for _, one := range backups {
+			if backup.IsComplete(one) && !backup.IsOfAnother(one, id) && !backup.IsSafetyBackup(one) {
+				return chooseObject(one)
+			}
+		}
 	}
 	at := flags.source.over(kcp)
 	if !isComplete(at) {
@@ -55,16 +68,12 @@ func (a *app) chooseBackup(ctx context.Context, flags restoreFlags, kcp *control
 	return a.chooseFile(ctx, files)
 }
 
-func (a *app) chooseObject(ctx context.Context, namespace, name string) (chosenBackup, error) {
-	var one hangarv1.Backup
-	if err := a.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &one); err != nil {
-		return chosenBackup{}, err
-	}
+func chooseObject(one hangarv1.Backup) (chosenBackup, error) {
 	if one.Status.TakenAt == nil {
-		return chosenBackup{}, fmt.Errorf("Backup %s is not complete. %s", name, noteOf(conditionIn(one.Status.Conditions, hangarv1.CompleteCondition)))
+		return chosenBackup{}, fmt.Errorf("the Backup %s is not complete. %s", one.Name, noteOf(conditionIn(one.Status.Conditions, hangarv1.CompleteCondition)))
 	}
 	return chosenBackup{
-		Restore: v1alpha2.Restore{BackupName: name}, title: name, of: namespace + "/" + one.Spec.ControlPlaneName,
+		Restore: v1alpha2.Restore{BackupName: one.Name}, title: one.Name, of: one.Namespace + "/" + one.Spec.ControlPlaneName,
 		takenAt: one.Status.TakenAt.Time, keys: one.Status.Keys,
 	}, nil
 }
@@ -74,10 +83,11 @@ func filesOf(kcp *controlPlane, from backup.Location, found []backup.File) ([]ba
 	where := func(keep func(backup.File) bool) []backup.File {
 		return slices.DeleteFunc(slices.Clone(found), func(file backup.File) bool { return !keep(file) })
 	}
-	named := where(func(file backup.File) bool {
-		return file.String() == from.String() || file.Folder().String() == from.String()
-	})
-	if len(named) > 0 {
+	if len(found) == 1 && found[0].String() == from.String() {
+		return found, nil
+	}
+	isClustersFolder := func(file backup.File) bool { return file.ClusterID != "" && file.Folder().String() == from.String() }
+	if named := where(isClustersFolder); len(named) > 0 {
 		return restorable(named), nil
 	}
 	id := recordOf(kcp).Storage
@@ -101,9 +111,9 @@ func filesOf(kcp *controlPlane, from backup.Location, found []backup.File) ([]ba
 	return nil, errors.New(message)
 }
 
-// chooseFile takes the first of the files that is whole.
+// chooseFile takes the newest of the files that is whole.
 func (a *app) chooseFile(ctx context.Context, files []backup.File) (chosenBackup, error) {
-	for _, file := range files {
+	for _, file := range a.openEach(ctx, files) {
 		read, err := a.readWhole(ctx, file.Location)
 		if errors.Is(err, backup.ErrNotWhole) {
 			a.say("%s", paint(a.ErrOut, yellow, oneLine(plane.VerdictOf(err).Message)))
@@ -113,5 +123,5 @@ func (a *app) chooseFile(ctx context.Context, files []backup.File) (chosenBackup
 			Restore: v1alpha2.Restore{Source: file.Location.Location}, title: file.String(), of: read.ControlPlane, takenAt: read.Taken, keys: read.Records,
 		}, err
 	}
-	return chosenBackup{}, errors.New("no backup there is whole")
+	return chosenBackup{}, errors.New("no backup there is whole. One of the data that a restore has replaced is taken only if --from names its file")
 }

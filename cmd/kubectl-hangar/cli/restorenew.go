@@ -48,7 +48,7 @@ func (a *app) restoreNew(ctx context.Context, flags restoreFlags, name string) e
 		return err
 	}
 	if flags.isDryRun {
-		return a.showManifests(asObjects(objects)...)
+		return a.showManifest(manifest) // the others are unchanged, and may be Secrets
 	}
 	if err := a.applyAll(ctx, objects, client.DryRunAll); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
@@ -118,7 +118,7 @@ func (a *app) placeInNamespace(objects []*unstructured.Unstructured, namespace s
 func (a *app) checkAbsent(ctx context.Context, kcp *controlPlane) error {
 	err := a.client.Get(ctx, client.ObjectKeyFromObject(kcp), &controlPlane{})
 	if err == nil {
-		return fmt.Errorf("%s exists. To restore it in place, leave out --filename. If it was made empty after a loss, delete its Cluster first", nameOf(kcp))
+		return fmt.Errorf("%s exists. To restore it in place, leave out --filename. If it has started empty after a loss, see docs/disaster-recovery.md", nameOf(kcp))
 	}
 	return client.IgnoreNotFound(err)
 }
@@ -145,17 +145,11 @@ func editManifest(manifest *unstructured.Unstructured, kcp *controlPlane, edit f
 // applyAll applies the objects in order. The control plane is the last, so a run that is cut short can be repeated.
 func (a *app) applyAll(ctx context.Context, objects []*unstructured.Unstructured, options ...client.ApplyOption) error {
 	defer a.whileSlow(says("Applying the manifests"))()
+	options = append(options, client.FieldOwner(fieldManager))
 	for _, object := range objects {
 		if err := a.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object.DeepCopy()), options...); err != nil {
 			return fmt.Errorf("%s %s: %w", object.GetKind(), nameOf(object), err)
 		}
 	}
 	return nil
-}
-
-func asObjects(manifests []*unstructured.Unstructured) (objects []client.Object) {
-	for _, manifest := range manifests {
-		objects = append(objects, manifest)
-	}
-	return objects
 }

@@ -42,6 +42,7 @@ func (a *app) retry(ctx context.Context, flags workFlags, name string) error {
 		isDone: func(kcp *controlPlane) bool {
 			return isAtRest(kcp) && !isTrue(conditionOf(kcp, v1alpha2.StalledCondition)) && !isTrue(conditionOf(kcp, v1alpha2.ReconcilingCondition))
 		},
-		result: nameOf(kcp) + " has settled.",
+		endsAtAnyStall: true,
+		result:         nameOf(kcp) + " has settled.",
 	})
 }

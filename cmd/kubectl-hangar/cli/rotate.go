@@ -77,7 +77,7 @@ func (a *app) rotate(ctx context.Context, flags workFlags, name string, wanted r
 	return a.run(ctx, flags, kcp, job{
 		edit:     func(kcp *controlPlane) { wanted.askFor(kcp, value) },
 		question: wanted.question(kcp),
-		isDone:   wanted.isDone,
+		isDone:   func(now *controlPlane) bool { return wanted.isDone(kcp, now) },
 		result:   result,
 	})
 }
@@ -130,28 +130,29 @@ func (r rotation) question(kcp *controlPlane) string {
 	if r.ca {
 		effects = append(effects, "Every kubeconfig stops working, and you must replace its workers twice.")
 	}
-	if r.keys && r.grace != nil && *r.grace == 0 {
+	asked := kcp.DeepCopy()
+	r.askFor(asked, "")
+	if grace := plane.TokenGraceOf(asked.Spec.Settings); r.keys && grace == 0 {
 		effects = append(effects, "Every service account's token stops working at once.")
 	} else if r.keys {
-		effects = append(effects, "Tokens that have been copied out of it stop working after the grace period.")
+		effects = append(effects, fmt.Sprintf("Its present tokens stop working after %s.", grace))
 	}
 	return fmt.Sprintf("Rotate %s? %s", nameOf(kcp), strings.Join(effects, " "))
 }
 
 // isDone goes by the annotations' present values, since a later request includes this one.
-func (r rotation) isDone(kcp *controlPlane) bool {
-	record := recordOf(kcp)
+func (r rotation) isDone(before, now *controlPlane) bool {
+	record := recordOf(now)
 	hasEnded := func(rotation plane.Rotation, annotation string) bool {
-		return rotation.Stage == "" && rotation.Value == kcp.Annotations[annotation]
+		return rotation.Stage == "" && rotation.Value == now.Annotations[annotation]
 	}
-	// A pass that is held up before the certificates or the pods has observed the annotation too.
-	isSettled := isTrue(conditionOf(kcp, v1alpha2.CertificatesAvailableCondition)) && conditionOf(kcp, v1alpha2.ReconcilingCondition).Reason == string(v1alpha2.ReasonSettled)
 	switch {
 	case r.ca && !hasEnded(record.Rotation, v1alpha2.RotateCAAnnotation):
 		return false
 	case r.keys && !hasEnded(record.KeyRotation, v1alpha2.RotateKeysAnnotation):
 		return false
-	default:
-		return isSettled && isAtRest(kcp)
 	}
+	// Certificates have no stages. They are issued once the pods have been replaced with them.
+	hasNewPods := !now.Status.OldestPodCreatedAt.Equal(before.Status.OldestPodCreatedAt)
+	return hasNewPods && isAtRest(now) && isTrue(conditionOf(now, v1alpha2.CertificatesAvailableCondition))
 }

@@ -81,12 +81,12 @@ func summarize(kcp *controlPlane) summary {
 		s.Endpoint = endpoint.URL()
 	}
 
-	isOutdated := kcp.Status.ObservedGeneration < kcp.Generation && s.Health != status.IsPaused
-	if s.Health == status.Unobserved || (isOutdated && !s.Health.IsBad()) {
-		s.Health, s.Cause = status.Unobserved, &notObserved
+	isOutdated := kcp.Status.ObservedGeneration < kcp.Generation && s.Health != status.HealthPaused
+	if s.Health == status.HealthUnknown || (isOutdated && !s.Health.IsBad()) {
+		s.Health, s.Cause = status.HealthUnknown, &notObserved
 		return s
 	}
-	if s.Health != status.Healthy {
+	if s.Health != status.HealthGood {
 		s.Cause = new(causeOf(diagnosis.Cause))
 	}
 	told := sets.New(diagnosis.Cause.Reason)
@@ -105,9 +105,9 @@ func compareSummaries(a, b summary) int {
 
 func (s summary) paintedHealth(to io.Writer) string {
 	switch {
-	case s.Health == status.Healthy:
+	case s.Health == status.HealthGood:
 		return paint(to, green, string(s.Health))
-	case s.Health == status.Down || s.Health == status.Stalled:
+	case s.Health == status.HealthDown || s.Health == status.HealthStalled:
 		return paint(to, red, string(s.Health))
 	case s.Health.IsBad():
 		return paint(to, yellow, string(s.Health))

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +31,8 @@ type job struct {
 	isDone func(*controlPlane) bool
 	// refusal, if set, finds a condition that ends the job although Stalled has an earlier cause.
 	refusal func(*controlPlane) *metav1.Condition
+	// endsAtAnyStall is true for a job that has failed if a stall from before it remains.
+	endsAtAnyStall bool
 	// ifStalled is added to the error of a job that has stalled.
 	ifStalled string
 	// result is the last line of a job that is done.
@@ -73,21 +77,29 @@ func (j job) look(before, asked, now *controlPlane) progress {
 			return progress{stalled, noteOf(*refusal) + j.ifStalled}
 		}
 	}
-	stall := conditionOf(now, v1alpha2.StalledCondition)
+	stall, earlier := conditionOf(now, v1alpha2.StalledCondition), conditionOf(before, v1alpha2.StalledCondition)
 	if !isTrue(stall) {
 		return awaited(now)
 	}
-	// The job may be the remedy of a stall from before it, as a restore is of lost data.
-	isFromBefore := stall.Reason == conditionOf(before, v1alpha2.StalledCondition).Reason
-	if isFromBefore && isBusy(now) {
+
+	// A stall from before need not stop the job, which may even be its remedy, as a restore is of lost data. It hides the job's own progress.
+	isFromBefore := stall.Reason == earlier.Reason && stall.LastTransitionTime.Equal(&earlier.LastTransitionTime)
+	restored := conditionOf(now, v1alpha2.RestoredCondition)
+	switch {
+	case isFromBefore && isTransferring(now) && status.IsFailure(restored):
+		return progress{failing, transferNote(now) + noteOf(restored)}
+	case isFromBefore && isTransferring(now):
 		return progress{working, transferNote(now) + noteOf(stall)}
+	case isFromBefore && !j.endsAtAnyStall:
+		return progress{failing, noteOf(stall)}
+	default:
+		return progress{stalled, noteOf(stall) + j.ifStalled}
 	}
-	return progress{stalled, noteOf(stall) + j.ifStalled}
 }
 
 // hasObserved says whether the status describes the request, or a later one.
 func hasObserved(now, asked *controlPlane) bool {
-	for _, name := range []string{v1alpha2.RetryAnnotation, v1alpha2.RotateCertificatesAnnotation, v1alpha2.RotateCAAnnotation, v1alpha2.RotateKeysAnnotation} {
+	for _, name := range status.RequestAnnotations {
 		if now.Status.ObservedAnnotations[name] != now.Annotations[name] {
 			return false
 		}
@@ -127,12 +139,11 @@ func transferNote(kcp *controlPlane) string {
 	return fmt.Sprintf("[%s] ", transfer.Phase)
 }
 
-// isBusy says whether a transfer, a rollout or a rotation is under way.
-func isBusy(kcp *controlPlane) bool {
+// isTransferring says whether a restore or a migration is being worked on.
+func isTransferring(kcp *controlPlane) bool {
+	waiting := []v1alpha2.TransferPhase{v1alpha2.TransferPending, v1alpha2.TransferFailed, v1alpha2.TransferInterrupted}
 	transfer := kcp.Status.Storage.Transfer
-	isTransferring := transfer != nil && transfer.Phase != v1alpha2.TransferFailed && transfer.Phase != v1alpha2.TransferInterrupted
-	isRotating := isTrue(conditionOf(kcp, v1alpha2.RotatingCACondition)) || isTrue(conditionOf(kcp, v1alpha2.RotatingKeysCondition))
-	return isTransferring || isRotating || !hasAllPods(kcp)
+	return transfer != nil && !slices.Contains(waiting, transfer.Phase)
 }
 
 // hasAllPods says whether the pods that the spec asks for are there, new and available, and no others.
@@ -183,15 +194,22 @@ func checkBuiltin(kcp *controlPlane) error {
 	return nil
 }
 
+// checkValid fails while the spec is invalid, unless that is for the field which the request replaces, if it names one.
+func checkValid(kcp *controlPlane, replaced string) error {
+	stall := conditionOf(kcp, v1alpha2.StalledCondition)
+	isInvalid := isTrue(stall) && stall.Reason == string(v1alpha2.ReasonInvalidSpec)
+	hasOneProblem := !strings.Contains(stall.Message, "; ")
+	isMended := replaced != "" && hasOneProblem && strings.HasPrefix(stall.Message, replaced)
+	if isInvalid && !isMended {
+		return fmt.Errorf("%s takes no change until its spec is valid. %s", nameOf(kcp), stall.Message)
+	}
+	return nil
+}
+
 // checkCanRoll fails unless the control plane has pods that Hangar would replace.
 func checkCanRoll(kcp *controlPlane) error {
-	stall := conditionOf(kcp, v1alpha2.StalledCondition)
-	switch {
-	case isTrue(stall) && stall.Reason == string(v1alpha2.ReasonInvalidSpec):
-		return fmt.Errorf("%s takes no change until its spec is valid. %s", nameOf(kcp), stall.Message)
-	case isAsleep(kcp):
+	if isAsleep(kcp) {
 		return fmt.Errorf("%s sleeps, and this needs pods. Raise its spec.replicas first", nameOf(kcp))
-	default:
-		return cmp.Or(checkAttended(kcp), checkBuiltin(kcp))
 	}
+	return cmp.Or(checkAttended(kcp), checkBuiltin(kcp), checkValid(kcp, ""))
 }

@@ -75,8 +75,7 @@ func All(manifests []Manifest, options Options) (Report, error) {
 	for _, manifest := range manifests {
 		object := manifest.Object.DeepCopy()
 		index := slices.IndexFunc(kinds, func(k kind) bool { return k.isMeantBy(object) })
-		isInHangarsGroup := object.GroupVersionKind().Group == hangarv1.GroupVersion.Group
-		if index < 0 && !isInHangarsGroup {
+		if index < 0 && !looksLikeOurs(object) {
 			report.OtherKinds++
 			continue
 		}
@@ -89,6 +88,13 @@ func All(manifests []Manifest, options Options) (Report, error) {
 		report.add(result)
 	}
 	return report, nil
+}
+
+// looksLikeOurs says whether an object of an unknown kind has a misspelt one of Hangar's. Other providers share the control planes' group.
+func looksLikeOurs(object *unstructured.Unstructured) bool {
+	kind := object.GroupVersionKind()
+	isKamajis := kind.Group == v1alpha2.GroupVersion.Group && strings.HasPrefix(strings.ToLower(kind.Kind), "kamaji")
+	return isKamajis || kind.Group == hangarv1.GroupVersion.Group
 }
 
 func (r *Report) add(result Result) {

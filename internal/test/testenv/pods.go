@@ -192,6 +192,17 @@ func (t *Tenant) routeService() {
 	inside := plane.Identity{Namespace: t.Namespace, Name: t.Plane.Name, APIPort: service.Spec.Ports[0].Port}.ServiceEndpoint()
 	t.Network.Name(inside.Host, netip.MustParseAddr(service.Spec.ClusterIP))
 	t.Network.Route(inside.String(), t.pod.port)
+	if t.hasEndpoint {
+		t.Network.Route(plane.Endpoint(t.Current().Spec.ControlPlaneEndpoint).String(), t.pod.port)
+	}
+}
+
+// RouteEndpoint leads the endpoint to the pod, and to each later one, until the end of the test.
+func (t *Tenant) RouteEndpoint() {
+	t.hasEndpoint = true
+	t.routeService()
+	address := plane.Endpoint(t.Current().Spec.ControlPlaneEndpoint).String()
+	t.T.Cleanup(func() { t.Network.Unroute(address) })
 }
 
 // Port is where the pod's API server listens on the loopback interface.

@@ -30,6 +30,8 @@ type Tenant struct {
 	Infra   *unstructured.Unstructured
 
 	pod *pod
+	// hasEndpoint is true once RouteEndpoint has been called.
+	hasEndpoint bool
 }
 
 // Draft returns the Hetzner example, not yet created, so that a test can change it.
