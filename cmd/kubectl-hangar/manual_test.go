@@ -43,7 +43,7 @@ func TestTheManualWorksAsWritten(t *testing.T) {
 	must(toolbox.Output(toolbox.Go(t.Context(), checkout, "build", "-o", filepath.Join(r.dir, ".local", "bin")+"/", "filippo.io/age/cmd/age-keygen")))
 	installPlugin(r)
 	findTheFault(r, tenant)
-	getAccess(r, tenant)
+	getAccess(r)
 	backUpAndRestore(r, tenant)
 	upgradeAndCheck(r)
 
@@ -91,7 +91,7 @@ func findTheFault(r *reader, tenant *testenv.Tenant) {
 	s.Expect(r.shell("kubectl hangar status demo")).To(succeeds(`Health: +Healthy\nEndpoint: +https://` + endpoint))
 }
 
-func getAccess(r *reader, tenant *testenv.Tenant) {
+func getAccess(r *reader) {
 	s := r.site
 	var binding admissionv1.ValidatingAdmissionPolicyBinding
 	s.Expect(s.Client.Get(r.t.Context(), client.ObjectKey{Name: "hangar-access-requests"}, &binding)).To(Succeed())

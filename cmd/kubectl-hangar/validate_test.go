@@ -80,15 +80,15 @@ func submit(s *testenv.Site, object *unstructured.Unstructured) refusal {
 }
 
 // expectAgreement demands the same verdict, for the same fields, and from the manager in the same words.
-func expectAgreement(s *testenv.Site, result validate.Result, real refusal, what string) {
+func expectAgreement(s *testenv.Site, result validate.Result, actual refusal, what string) {
 	s.T.Helper()
-	s.Expect(len(result.Errors) > 0).To(Equal(real != refusal{}), "%s: %v, against %v", what, result.Errors, real)
-	if real.byManager != "" {
-		s.Expect(real.byManager).To(HavePrefix(strings.Join(result.Errors, "; ")+"."), what)
+	s.Expect(len(result.Errors) > 0).To(Equal(actual != refusal{}), "%s: %v, against %v", what, result.Errors, actual)
+	if actual.byManager != "" {
+		s.Expect(actual.byManager).To(HavePrefix(strings.Join(result.Errors, "; ")+"."), what)
 		return
 	}
 	for _, message := range result.Errors {
-		s.Expect(real.atApply).To(ContainSubstring(regexp.MustCompile(`^[^: ]+`).FindString(message)), what)
+		s.Expect(actual.atApply).To(ContainSubstring(regexp.MustCompile(`^[^: ]+`).FindString(message)), what)
 	}
 }
 
@@ -177,15 +177,15 @@ func TestValidateAgreesWithTheAPIServerAndTheManager(t *testing.T) {
 	for i, spec := range specs {
 		objects := must(fixtures.Parse([]byte(manifests[i])))
 		s.Expect(submit(s, objects[0])).To(BeZero())
-		real := submit(s, objects[1])
-		expectAgreement(s, results[i], real, spec)
+		actual := submit(s, objects[1])
+		expectAgreement(s, results[i], actual, spec)
 		switch {
 		case refusedAtApply[spec] != "":
-			s.Expect(real.atApply).To(ContainSubstring(refusedAtApply[spec]+": "), spec)
+			s.Expect(actual.atApply).To(ContainSubstring(refusedAtApply[spec]+": "), spec)
 		case otherwiseInvalid[spec] != "":
 			s.Expect(results[i].Errors).To(ContainElement(HavePrefix(otherwiseInvalid[spec])), spec)
 		default:
-			s.Expect(real).To(BeZero(), spec)
+			s.Expect(actual).To(BeZero(), spec)
 		}
 	}
 }
@@ -211,11 +211,11 @@ func TestValidateAgreesOnManifestsThatPeopleWrote(t *testing.T) {
 			}
 			s.Expect(results).To(HaveLen(len(ours)))
 			for i, object := range ours {
-				real := submit(s, object)
-				if object.GetKind() != v1alpha2.Kind && real.atApply == "" {
-					real, results[i] = submitUnpatched(s, object), asUnpatched(results[i])
+				actual := submit(s, object)
+				if object.GetKind() != v1alpha2.Kind && actual.atApply == "" {
+					actual, results[i] = submitUnpatched(s, object), asUnpatched(results[i])
 				}
-				expectAgreement(s, results[i], real, object.GetName())
+				expectAgreement(s, results[i], actual, object.GetName())
 				t.Log(results[i].Errors, results[i].Warnings)
 			}
 		})

@@ -40,7 +40,8 @@ func startPrometheus(t *testing.T, files pki.Files) func(query string, labels ..
 	t.Cleanup(server.Stop)
 	g.Eventually(http.Get, testenv.Patience, 100*time.Millisecond).WithArguments("http://"+address+"/-/ready").Should(HaveHTTPStatus(http.StatusOK), server.Log)
 	return func(query string, labels ...string) (found []string) {
-		response := must(http.Get("http://" + address + "/api/v1/query?query=" + url.QueryEscape(query)))
+		response, err := http.Get("http://" + address + "/api/v1/query?query=" + url.QueryEscape(query))
+		g.Expect(err).NotTo(HaveOccurred())
 		defer func() { _ = response.Body.Close() }()
 		var answer struct {
 			Data struct {

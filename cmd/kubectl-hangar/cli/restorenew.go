@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -28,7 +29,7 @@ func (a *app) restoreNew(ctx context.Context, flags restoreFlags, name string) e
 	if err != nil {
 		return err
 	}
-	objects := append(others, manifest)
+	objects := append(slices.Clone(others), manifest)
 	if err := a.placeInNamespace(objects, namespace); err != nil {
 		return err
 	}
