@@ -288,6 +288,7 @@ func TestValidateTakesWhatKubectlTakesAndMissesNoSlip(t *testing.T) {
 		g.Expect(reportOn(t, writeFile(t, "slip.yaml", text)).Results).To(ConsistOf(HaveField("Errors", ContainElement(HavePrefix(field)))), text)
 	}
 	g.Expect(offline(t, "validate", "-f", writeFile(t, "broken.yaml", valid+"---\na: [\n"))).To(exits(1, "is valid", "broken.yaml"))
+	g.Expect(offline(t, "validate", "-f", writeFile(t, "mac.yaml", strings.ReplaceAll(invalid, "\n", "\r")))).To(fails("mac.yaml has lines that end in CR alone"))
 	g.Expect(offline(t, "validate", "-f", writeFile(t, "nothing.yaml", "# nothing\n"))).To(fails("holds no object"))
 	g.Expect(offline(t, "validate", "-f", writeFile(t, "valid.yaml", valid))).To(succeeds("Skipped, since they need a cluster:\n  whether"))
 }

@@ -21,7 +21,7 @@ func (a *app) restoreNew(ctx context.Context, flags restoreFlags, name string) e
 	if err != nil {
 		return err
 	}
-	manifests, err := readManifests(flags.manifests)
+	manifests, err := a.readManifests(flags.manifests)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ It lists the checks that need a cluster as skipped. The exit code is 1 if an obj
 }
 
 func (a *app) validate(files resource.FilenameOptions, options validate.Options) error {
-	manifests, readErr := readManifests(files)
+	manifests, readErr := a.readManifests(files)
 	if len(manifests) == 0 {
 		return readErr
 	}
