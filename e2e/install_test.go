@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/hack/release"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
@@ -126,10 +127,9 @@ var _ = Describe("A tenant keeps serving, with its data,", Ordered, Label("slow"
 		stopOperator := startOperator(ctx)
 		must(management.Run(ctx, "kubectl", "apply", "--server-side", "--filename", built.ForOperator()))
 		provider := []string{"--namespace", managerKey.Namespace, "controlplaneprovider/hangar"}
-		awaitReady := func() {
-			must(management.Run(ctx, append([]string{"kubectl", "wait", "--for=condition=Ready", "--timeout=5m"}, provider...)...))
-		}
-		awaitReady()
+		must(management.Run(ctx, append([]string{"kubectl", "wait", "--for=condition=Ready", "--timeout=5m"}, provider...)...))
+		// The operator has installed Cluster API's core anew.
+		Expect(lab.InjectCAAgain(ctx, admin, client.ObjectKey{Namespace: "capi-system", Name: "capi-webhook-service-cert"})).To(Succeed())
 		isManaged(ctx)
 
 		const settings = `{"spec": {"manager": {"verbosity": 2, "syncPeriod": "7m", "health": {"healthProbeBindAddress": ":8081"}, "featureGates": {"ExternalClusterReference": true}}}}`

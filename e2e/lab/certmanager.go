@@ -50,6 +50,15 @@ func issueCertificates(ctx context.Context, admin client.Client, namespace strin
 	return injectCA(ctx, admin, namespace, ca.Bundle())
 }
 
+// InjectCAAgain does cert-manager's job for webhooks that were installed anew, and that serve with the same Secret.
+func InjectCAAgain(ctx context.Context, admin client.Client, serving client.ObjectKey) error {
+	var secret corev1.Secret
+	if err := admin.Get(ctx, serving, &secret); err != nil {
+		return err
+	}
+	return injectCA(ctx, admin, serving.Namespace, secret.Data["ca.crt"])
+}
+
 func injectCA(ctx context.Context, admin client.Client, namespace string, ca []byte) error {
 	var mutating admissionv1.MutatingWebhookConfigurationList
 	var validating admissionv1.ValidatingWebhookConfigurationList
