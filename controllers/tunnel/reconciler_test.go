@@ -182,6 +182,9 @@ func TestTunnelReadyNamesAnAgentThatDoesNotRun(t *testing.T) {
 	agent.ResourceVersion = ""
 	s.Expect(tenant.Admin().Status().Update(t.Context(), agent)).To(Succeed())
 	tenant.Reconcile(1)
-	s.Expect(tenant.AwaitCondition(v1alpha2.TunnelReadyCondition, isFalse, v1alpha2.ReasonAgentsNotReady)).To(ContainSubstring("cannot pull the image absent"))
+	// A probe may have seen the pod before it had a status.
+	s.Eventually(func() string {
+		return tenant.AwaitCondition(v1alpha2.TunnelReadyCondition, isFalse, v1alpha2.ReasonAgentsNotReady)
+	}).Should(ContainSubstring("cannot pull the image absent"))
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 }
