@@ -56,7 +56,7 @@ func TestRetainedKeysAreSavedFirstAndOutliveAFailedReopening(t *testing.T) {
 	t.Log("Retain is set while the store refuses the tenant, together with a typo.")
 	s.Patch(store, `{"spec": {"allowedNamespaces": ["other"]}}`)
 	tenant.AwaitStall(v1alpha2.ReasonNamespaceNotAllowed)
-	s.Patch(tenant.Plane, `{"spec": {"deletionPolicy": "Retain", "version": "latest"}}`)
+	s.Patch(tenant.Plane, `{"spec": {"deletionPolicy": "Retain", "version": "v1.99.0"}}`)
 	s.Eventually(retainedCopy(s, "demo-ca")).ShouldNot(BeNil())
 	s.Eventually(retainedCopy(s, "demo-hangar-keys")).ShouldNot(BeNil())
 	s.Delete(tenant.Secret("demo-hangar-keys"))
