@@ -55,24 +55,22 @@ var sideConditions = []string{
 
 // Diagnose finds the first cause in a control plane's status.
 func Diagnose(status v1alpha2.KamajiControlPlaneStatus) Diagnosis {
-	find := func(name string) metav1.Condition {
-		return *cmp.Or(meta.FindStatusCondition(status.Conditions, name), &metav1.Condition{})
-	}
+	find := func(name string) metav1.Condition { return Find(status.Conditions, name) }
 	paused, deleting := find(clusterv1.PausedCondition), find(clusterv1.DeletingCondition)
 	stalled, reconciling := find(v1alpha2.StalledCondition), find(v1alpha2.ReconcilingCondition)
 	available := find(clusterv1.AvailableCondition)
-	isDown := status.Initialized && !holds(available) && !isDeliberate(available)
+	isDown := status.Initialized && !Holds(available) && !isDeliberate(available)
 
 	switch {
-	case holds(paused):
+	case Holds(paused):
 		return Diagnosis{HealthPaused, paused}
 	case available.Type == "":
 		return Diagnosis{Health: HealthUnknown}
 	case isDown:
 		return Diagnosis{HealthDown, available}
-	case holds(stalled):
+	case Holds(stalled):
 		return Diagnosis{HealthStalled, stalled}
-	case holds(deleting) && !IsFailure(deleting):
+	case Holds(deleting) && !IsFailure(deleting):
 		return Diagnosis{HealthProgressing, deleting}
 	case IsFailure(reconciling):
 		return Diagnosis{HealthDegraded, reconciling}
@@ -83,12 +81,12 @@ func Diagnose(status v1alpha2.KamajiControlPlaneStatus) Diagnosis {
 		}
 	}
 	for _, work := range []metav1.Condition{reconciling, find(v1alpha2.RotatingCACondition), find(v1alpha2.RotatingKeysCondition)} {
-		if holds(work) {
+		if Holds(work) {
 			return Diagnosis{HealthProgressing, work}
 		}
 	}
 	switch {
-	case holds(available):
+	case Holds(available):
 		return Diagnosis{HealthGood, available}
 	case available.Reason == string(v1alpha2.ReasonSleeping):
 		return Diagnosis{HealthSleeping, available}
@@ -97,4 +95,10 @@ func Diagnose(status v1alpha2.KamajiControlPlaneStatus) Diagnosis {
 	}
 }
 
-func holds(condition metav1.Condition) bool { return condition.Status == metav1.ConditionTrue }
+// Find returns the condition of that type, or an empty one.
+func Find(conditions []metav1.Condition, name string) metav1.Condition {
+	return *cmp.Or(meta.FindStatusCondition(conditions, name), &metav1.Condition{})
+}
+
+// Holds says whether a condition is true.
+func Holds(condition metav1.Condition) bool { return condition.Status == metav1.ConditionTrue }

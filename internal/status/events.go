@@ -32,8 +32,8 @@ func Changes(before, after []metav1.Condition) (events []Event) {
 			continue
 		}
 		isVital := now.Type == clusterv1.AvailableCondition || now.Type == hangarv1.ReadyCondition
-		isLost := isVital && holds(was) && !holds(now) && !isDeliberate(now)
-		isCauseOfStall := stalled != nil && holds(*stalled) && stalled.Reason == now.Reason
+		isLost := isVital && Holds(was) && !Holds(now) && !isDeliberate(now)
+		isCauseOfStall := stalled != nil && Holds(*stalled) && stalled.Reason == now.Reason
 		events = append(events, Event{
 			Condition: now.Type,
 			Reason:    now.Reason,

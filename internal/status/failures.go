@@ -41,9 +41,9 @@ func IsFailure(condition metav1.Condition) bool {
 	isOrdinary := ordinary.Has(v1alpha2.Reason(condition.Reason))
 	switch condition.Type {
 	case v1alpha2.StalledCondition, v1alpha2.RemediationHeldCondition:
-		return holds(condition)
+		return Holds(condition)
 	case v1alpha2.ReconcilingCondition, v1alpha2.RolloutPendingCondition, clusterv1.DeletingCondition:
-		return holds(condition) && !isOrdinary
+		return Holds(condition) && !isOrdinary
 	case clusterv1.PausedCondition, clusterv1.RollingOutCondition, clusterv1.ScalingUpCondition, clusterv1.ScalingDownCondition,
 		v1alpha2.RotatingCACondition, v1alpha2.RotatingKeysCondition:
 		return false

@@ -9,6 +9,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/status"
 )
 
 func (a *app) backupCommand() *cobra.Command {
@@ -85,17 +86,10 @@ func (a *app) createBackup(ctx context.Context, flags createFlags, name string) 
 }
 
 func backupProgress(one *hangarv1.Backup) progress {
-	complete := conditionIn(one.Status.Conditions, hangarv1.CompleteCondition)
-	switch {
-	case complete.Type == "":
-		return unobserved
-	case isTrue(complete):
-		return progress{state: done}
-	case isTrue(conditionIn(one.Status.Conditions, v1alpha2.StalledCondition)):
-		return progress{stalled, noteOf(complete)}
-	case one.Status.TotalKeys > 0 && complete.Reason == string(v1alpha2.ReasonBackingUp):
-		return progress{working, fmt.Sprintf("%d of %d keys are written.", one.Status.Keys, one.Status.TotalKeys)}
-	default:
-		return progressOf(complete)
+	now := progressOfRequest(one.Status.Conditions, hangarv1.CompleteCondition)
+	isWriting := status.Find(one.Status.Conditions, hangarv1.CompleteCondition).Reason == string(v1alpha2.ReasonBackingUp)
+	if now.state == working && isWriting && one.Status.TotalKeys > 0 {
+		now.note = fmt.Sprintf("%d of %d keys are written.", one.Status.Keys, one.Status.TotalKeys)
 	}
+	return now
 }

@@ -17,6 +17,7 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/internal/archive"
 	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/status"
 )
 
 // A backupEntry is what is shown of one backup. Its JSON is public interface. What the source does not tell is left out.
@@ -36,12 +37,12 @@ type backupEntry struct {
 }
 
 func entryOfObject(one *hangarv1.Backup) backupEntry {
-	complete := conditionIn(one.Status.Conditions, hangarv1.CompleteCondition)
+	complete := status.Find(one.Status.Conditions, hangarv1.CompleteCondition)
 	entry := backupEntry{
 		Namespace: one.Namespace, ControlPlane: one.Spec.ControlPlaneName, ClusterID: one.Labels[hangarv1.ClusterIDLabel],
 		Backup: one.Name, State: complete.Reason, TakenAt: one.Status.TakenAt, Keys: one.Status.Keys, URL: one.Status.URL,
 	}
-	if !isTrue(complete) {
+	if !status.Holds(complete) {
 		entry.Problem = complete.Message
 	}
 	if one.Status.Size != nil {

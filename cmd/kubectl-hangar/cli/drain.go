@@ -9,6 +9,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/status"
 )
 
 func (a *app) drainCommand() *cobra.Command {
@@ -31,7 +32,7 @@ func (a *app) drain(ctx context.Context, flags workFlags, name string) error {
 	if err := a.get(ctx, name, store); err != nil {
 		return err
 	}
-	if ready := conditionIn(store.Status.Conditions, hangarv1.ReadyCondition); !isTrue(ready) {
+	if ready := status.Find(store.Status.Conditions, hangarv1.ReadyCondition); !status.Holds(ready) {
 		return fmt.Errorf("DataStore %s is not ready, so nothing can be copied from it. %s", name, noteOf(ready))
 	}
 	asked := store.DeepCopy()
@@ -53,16 +54,16 @@ func (a *app) drain(ctx context.Context, flags workFlags, name string) error {
 func drainProgress(store *hangarv1.DataStore) progress {
 	value, isAsked := store.Annotations[hangarv1.DrainAnnotation]
 	drain := store.Status.Drain
-	ready := conditionIn(store.Status.Conditions, hangarv1.ReadyCondition)
-	drained := conditionIn(store.Status.Conditions, hangarv1.DrainedCondition)
+	ready := status.Find(store.Status.Conditions, hangarv1.ReadyCondition)
+	drained := status.Find(store.Status.Conditions, hangarv1.DrainedCondition)
 	switch {
 	case !isAsked:
 		return progress{stalled, "The drain has been called off."}
-	case !isTrue(ready):
+	case !status.Holds(ready):
 		return progressOf(ready)
 	case drain == nil || drain.Value != value:
 		return unobserved
-	case isTrue(drained):
+	case status.Holds(drained):
 		return progress{state: done}
 	case drained.Reason != string(v1alpha2.ReasonTenantsStay):
 		return progressOf(drained)

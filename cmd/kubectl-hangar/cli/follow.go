@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/status"
 )
@@ -49,6 +50,21 @@ func progressOf(condition metav1.Condition) progress {
 		return progress{failing, noteOf(condition)}
 	}
 	return progress{working, noteOf(condition)}
+}
+
+// progressOfRequest is for a Backup or an AccessRequest, which is done once the condition of that type holds.
+func progressOfRequest(conditions []metav1.Condition, name string) progress {
+	outcome := status.Find(conditions, name)
+	switch {
+	case outcome.Type == "":
+		return unobserved
+	case status.Holds(outcome):
+		return progress{state: done}
+	case status.Holds(status.Find(conditions, v1alpha2.StalledCondition)):
+		return progress{stalled, noteOf(outcome)}
+	default:
+		return progressOf(outcome)
+	}
 }
 
 func noteOf(condition metav1.Condition) string {

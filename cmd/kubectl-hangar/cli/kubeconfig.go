@@ -22,6 +22,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/status"
 )
 
 // accessFlags say what a certificate is asked for with.
@@ -178,16 +179,9 @@ func newKeyPair() (private, public []byte, err error) {
 }
 
 func accessProgress(request *hangarv1.AccessRequest) progress {
-	issued := conditionIn(request.Status.Conditions, hangarv1.IssuedCondition)
-	isRefused := isTrue(conditionIn(request.Status.Conditions, v1alpha2.StalledCondition))
-	switch {
-	case issued.Type == "":
-		return unobserved
-	case isTrue(issued):
-		return progress{state: done}
-	case isRefused || issued.Reason == string(v1alpha2.ReasonNoControlPlane):
+	issued := status.Find(request.Status.Conditions, hangarv1.IssuedCondition)
+	if issued.Reason == string(v1alpha2.ReasonNoControlPlane) {
 		return progress{stalled, noteOf(issued)}
-	default:
-		return progressOf(issued)
 	}
+	return progressOfRequest(request.Status.Conditions, hangarv1.IssuedCondition)
 }

@@ -90,7 +90,7 @@ func (a *app) restoreInPlace(ctx context.Context, flags restoreFlags, name strin
 
 // checkNoTransfer keeps a command that is run twice from starting a healthy transfer again.
 func checkNoTransfer(kcp *controlPlane) error {
-	isInTrouble := isTrue(conditionOf(kcp, v1alpha2.StalledCondition)) || status.IsFailure(conditionOf(kcp, v1alpha2.ReconcilingCondition))
+	isInTrouble := status.Holds(conditionOf(kcp, v1alpha2.StalledCondition)) || status.IsFailure(conditionOf(kcp, v1alpha2.ReconcilingCondition))
 	if isTransferring(kcp) && !isInTrouble {
 		return fmt.Errorf("a %s of %s is under way. To follow it: kubectl hangar status %s --namespace %s --watch", kcp.Status.Storage.Transfer.Kind, nameOf(kcp), kcp.Name, kcp.Namespace)
 	}
@@ -124,7 +124,7 @@ func (a *app) restoreJob(ctx context.Context, flags restoreFlags, kcp *controlPl
 			}
 		},
 		isDone: func(kcp *controlPlane) bool {
-			return isTrue(conditionOf(kcp, v1alpha2.RestoredCondition)) && isAtRest(kcp)
+			return status.Holds(conditionOf(kcp, v1alpha2.RestoredCondition)) && isAtRest(kcp)
 		},
 		refusal: restoreRefusal,
 		result:  fmt.Sprintf("%s has its data of %s.", nameOf(kcp), timeText(chosen.takenAt)),

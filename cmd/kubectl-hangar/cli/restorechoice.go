@@ -13,6 +13,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/status"
 )
 
 // This file finds the backup that restore is to use.
@@ -70,7 +71,7 @@ func (a *app) chooseBackup(ctx context.Context, flags restoreFlags, kcp *control
 
 func chooseObject(one hangarv1.Backup) (chosenBackup, error) {
 	if one.Status.TakenAt == nil {
-		return chosenBackup{}, fmt.Errorf("the Backup %s is not complete. %s", one.Name, noteOf(conditionIn(one.Status.Conditions, hangarv1.CompleteCondition)))
+		return chosenBackup{}, fmt.Errorf("the Backup %s is not complete. %s", one.Name, noteOf(status.Find(one.Status.Conditions, hangarv1.CompleteCondition)))
 	}
 	return chosenBackup{
 		Restore: v1alpha2.Restore{BackupName: one.Name}, title: one.Name, of: one.Namespace + "/" + one.Spec.ControlPlaneName,

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/status"
 )
 
 func (a *app) retryCommand() *cobra.Command {
@@ -40,7 +41,7 @@ func (a *app) retry(ctx context.Context, flags workFlags, name string) error {
 		},
 		question: question,
 		isDone: func(kcp *controlPlane) bool {
-			return isAtRest(kcp) && !isTrue(conditionOf(kcp, v1alpha2.StalledCondition)) && !isTrue(conditionOf(kcp, v1alpha2.ReconcilingCondition))
+			return isAtRest(kcp) && !status.Holds(conditionOf(kcp, v1alpha2.StalledCondition)) && !status.Holds(conditionOf(kcp, v1alpha2.ReconcilingCondition))
 		},
 		endsAtAnyStall: true,
 		result:         nameOf(kcp) + " has settled.",

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/status"
 )
 
 // A rotation is what the flags ask to have replaced.
@@ -154,5 +155,5 @@ func (r rotation) isDone(before, now *controlPlane) bool {
 	}
 	// Certificates have no stages. They are issued once the pods have been replaced with them.
 	hasNewPods := !now.Status.OldestPodCreatedAt.Equal(before.Status.OldestPodCreatedAt)
-	return hasNewPods && isAtRest(now) && isTrue(conditionOf(now, v1alpha2.CertificatesAvailableCondition))
+	return hasNewPods && isAtRest(now) && status.Holds(conditionOf(now, v1alpha2.CertificatesAvailableCondition))
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -63,7 +62,7 @@ func (a *app) finish(ctx context.Context, flags workFlags, before, asked *contro
 
 // look says how the job stands, from the control plane before the request, with it, and now.
 func (j job) look(before, asked, now *controlPlane) progress {
-	if paused := conditionOf(now, clusterv1.PausedCondition); isTrue(paused) {
+	if paused := conditionOf(now, clusterv1.PausedCondition); status.Holds(paused) {
 		return progress{failing, noteOf(paused)}
 	}
 	if !hasObserved(now, asked) {
@@ -78,7 +77,7 @@ func (j job) look(before, asked, now *controlPlane) progress {
 		}
 	}
 	stall, earlier := conditionOf(now, v1alpha2.StalledCondition), conditionOf(before, v1alpha2.StalledCondition)
-	if !isTrue(stall) {
+	if !status.Holds(stall) {
 		return awaited(now)
 	}
 
@@ -111,7 +110,7 @@ func hasObserved(now, asked *controlPlane) bool {
 func awaited(kcp *controlPlane) progress {
 	found := progressOf(status.Diagnose(kcp.Status).Cause)
 	reconciling := conditionOf(kcp, v1alpha2.ReconcilingCondition)
-	if isTrue(reconciling) {
+	if status.Holds(reconciling) {
 		found = progressOf(reconciling)
 	}
 	if status.IsFailure(reconciling) {
@@ -120,7 +119,7 @@ func awaited(kcp *controlPlane) progress {
 	// A rotation's message includes what its pods wait for.
 	var stages string
 	for _, name := range []string{v1alpha2.RotatingCACondition, v1alpha2.RotatingKeysCondition} {
-		if rotating := conditionOf(kcp, name); isTrue(rotating) {
+		if rotating := conditionOf(kcp, name); status.Holds(rotating) {
 			stages += fmt.Sprintf("%s, %s ", name, noteOf(rotating))
 		}
 	}
@@ -160,14 +159,8 @@ func isAtRest(kcp *controlPlane) bool {
 func isAsleep(kcp *controlPlane) bool { return ptr.Deref(kcp.Spec.Replicas, 1) == 0 }
 
 func conditionOf(kcp *controlPlane, name string) metav1.Condition {
-	return conditionIn(kcp.Status.Conditions, name)
+	return status.Find(kcp.Status.Conditions, name)
 }
-
-func conditionIn(conditions []metav1.Condition, name string) metav1.Condition {
-	return *cmp.Or(meta.FindStatusCondition(conditions, name), &metav1.Condition{})
-}
-
-func isTrue(condition metav1.Condition) bool { return condition.Status == metav1.ConditionTrue }
 
 // recordOf is empty if the record is damaged. The control plane is then stalled, and says so.
 func recordOf(kcp *controlPlane) plane.Record {
@@ -181,7 +174,7 @@ func checkAttended(kcp *controlPlane) error {
 	if kcp.DeletionTimestamp != nil {
 		return fmt.Errorf("%s is being deleted", nameOf(kcp))
 	}
-	if paused := conditionOf(kcp, clusterv1.PausedCondition); isTrue(paused) {
+	if paused := conditionOf(kcp, clusterv1.PausedCondition); status.Holds(paused) {
 		return fmt.Errorf("%s is paused, so Hangar would not act. %s", nameOf(kcp), paused.Message)
 	}
 	return nil
@@ -197,7 +190,7 @@ func checkBuiltin(kcp *controlPlane) error {
 // checkValid fails while the spec is invalid, unless that is for the field which the request replaces, if it names one.
 func checkValid(kcp *controlPlane, replaced string) error {
 	stall := conditionOf(kcp, v1alpha2.StalledCondition)
-	isInvalid := isTrue(stall) && stall.Reason == string(v1alpha2.ReasonInvalidSpec)
+	isInvalid := status.Holds(stall) && stall.Reason == string(v1alpha2.ReasonInvalidSpec)
 	hasOneProblem := !strings.Contains(stall.Message, "; ")
 	isMended := replaced != "" && hasOneProblem && strings.HasPrefix(stall.Message, replaced)
 	if isInvalid && !isMended {
