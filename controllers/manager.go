@@ -47,6 +47,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/hosting"
+	"github.com/hangar-capi/hangar/internal/hostname"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/isolation"
 	"github.com/hangar-capi/hangar/internal/kamaji"
@@ -184,6 +185,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		Kamaji:        &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, SecretWatcher: secrets},
 		DefaultEngine: v1alpha2.Engine(options.DefaultEngine),
 		Publisher:     infra.NewPublisher(host, kinds, options.gates.Enabled(gateSkipInfra)),
+		Hostnames:     hostname.Registry{Host: host},
 		Keyring:       keys,
 		Kinds:         kinds,
 		SecretWatcher: secrets,
@@ -212,6 +214,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		catalog.IndexByStore(ctx, mgr.GetFieldIndexer()),
 		backup.IndexByControlPlane(ctx, mgr.GetFieldIndexer()),
 		lastgood.IndexByOwner(ctx, mgr.GetFieldIndexer()),
+		hostname.AddIndexes(ctx, mgr.GetFieldIndexer()),
 		mgr.Add(stores),
 		controlPlanes.SetupWithManager(ctx, mgr, controllerOptions(options)),
 		dataStores.SetupWithManager(mgr, controllerOptions(options)),

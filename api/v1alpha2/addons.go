@@ -16,8 +16,49 @@ type Addons struct {
 	// Konnectivity tunnels the API server's calls to kubelets, webhooks and aggregated APIs.
 	Konnectivity *Konnectivity `json:"konnectivity,omitempty"`
 
+	// NodeProxy leads the cluster's pods and its tunnel through network.gateway or network.ingress, so that it needs no address of its own.
+	NodeProxy *NodeProxy `json:"nodeProxy,omitempty"`
+
 	// Talos serves Talos workers: it keeps their secrets bundle and their token, and signs their certificates on port 50001.
 	Talos *Talos `json:"talos,omitempty"`
+}
+
+// NodeProxy configures the proxy on each worker, and its sidecar beside each API server. Its presence turns it on.
+type NodeProxy struct {
+	// Address is where the proxy listens on every worker. Unset means 240.0.0.1, or fd68:616e:6761::1 if IPv6 comes first.
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:XValidation:rule="self == '' || isIP(self)",message="must be an IP address"
+	Address string `json:"address,omitempty"`
+
+	// Hostname is the name under which the router gets the pods' connections. It needs no DNS record. Unset means the cluster's hostname with pods- before it.
+	// +kubebuilder:validation:MaxLength=253
+	Hostname string `json:"hostname,omitempty"`
+
+	// TunnelHostname is the same for the tunnel. Unset means the cluster's hostname with tunnel- before it.
+	// +kubebuilder:validation:MaxLength=253
+	TunnelHostname string `json:"tunnelHostname,omitempty"`
+
+	// Image is a copy of Hangar's image, for the proxy and the sidecar. Without a tag it gets the manager's, and so follows upgrades.
+	// +kubebuilder:validation:MaxLength=512
+	Image string `json:"image,omitempty"`
+
+	// ImagePullSecrets are Secrets in this namespace that pull the image. They are copied into the cluster, whose administrator can read them.
+	// +kubebuilder:validation:MaxItems=8
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+
+	// MaxConnections is how many the proxy and the sidecar each keep open to the API server, and as many to the tunnel. Unset means 20000.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
+	MaxConnections int32 `json:"maxConnections,omitempty"`
+
+	// MetricsPort serves the proxy's metrics on every address of a worker. Unset means only on the proxy's own address, at 8142.
+	// +kubebuilder:validation:Minimum=1024
+	// +kubebuilder:validation:Maximum=65535
+	MetricsPort int32 `json:"metricsPort,omitempty"`
+
+	// Resources replace the default requests of the proxy and of the sidecar.
+	// +optional
+	Resources corev1.ResourceRequirements `json:"resources,omitempty,omitzero"`
 }
 
 // Talos configures what Talos workers need. Its presence turns it on.

@@ -99,6 +99,10 @@ type Deployment struct {
 	// NodeSelector is copied to the pods.
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 
+	// ImagePullSecrets are copied to the pods. Kubernetes then leaves out those of the service account.
+	// +kubebuilder:validation:MaxItems=16
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+
 	// Affinity is copied to the pods. Without a podAntiAffinity, replicas prefer different nodes.
 	Affinity *corev1.Affinity `json:"affinity,omitempty"`
 

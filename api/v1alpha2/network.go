@@ -98,6 +98,11 @@ type LoadBalancerConfig struct {
 	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self.trim())",message="must be a range, such as 192.0.2.0/24"
 	LoadBalancerSourceRanges []string `json:"loadBalancerSourceRanges,omitempty"`
 
+	// LoadBalancerIP is asked of a load balancer that reads the Service's field of that name, as CloudStack's does.
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:XValidation:rule="self == '' || isIP(self)",message="must be an IP address"
+	LoadBalancerIP string `json:"loadBalancerIP,omitempty"`
+
 	// LoadBalancerClass picks the load balancer implementation. A Service keeps the class that it was made with.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=317

@@ -29,6 +29,8 @@ const (
 	ReasonGatewayAPIMissing      Reason = "GatewayAPIMissing"
 	ReasonWaitingForGateway      Reason = "WaitingForGateway"
 	ReasonRouteRejected          Reason = "RouteRejected"
+	ReasonHostnameTaken          Reason = "HostnameTaken"
+	ReasonPullSecretUnusable     Reason = "PullSecretUnusable"
 	ReasonAddressDrifted         Reason = "AddressDrifted"
 	ReasonPublished              Reason = "Published"
 	ReasonEndpointConflict       Reason = "EndpointConflict"
@@ -183,6 +185,7 @@ const (
 const (
 	ReasonBackendsKnown          Reason = "BackendsKnown"
 	ReasonAdvertiseAddressNeeded Reason = "AdvertiseAddressNeeded"
+	ReasonNodeProxyNotReady      Reason = "NodeProxyNotReady"
 )
 
 // Reasons of TunnelReady, and of the readiness gate of a pod that waits for the agents.

@@ -6,3 +6,4 @@ resources:
 - bases/hangar.cluster.x-k8s.io_datastores.yaml
 - bases/hangar.cluster.x-k8s.io_backups.yaml
 - bases/hangar.cluster.x-k8s.io_accessrequests.yaml
+- bases/hangar.cluster.x-k8s.io_hostnameclaims.yaml

@@ -30,7 +30,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	spec, upgrade := s.holdUpgrade(ctx, resolved.Plane, observed.Pods)
 	scope := builtin.Scope{Spec: spec, IsRestoreWithdrawn: resolved.IsRestoreWithdrawn, Choice: resolved.Choice, Targets: targets, Now: s.Now()}
 
-	offer, exposed := engine.Expose(ctx, scope, s.record)
+	offer, exposed := engine.Expose(ctx, scope, s.record, resolved.Names.held)
 	isPrepared := engine.PrepareTalos(ctx, scope, s.record)
 	published := s.publish(ctx, spec, offer, exposed, isPrepared)
 	keys := engine.OpenKeys(ctx, scope, s.record)
@@ -60,10 +60,12 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	if used.RefusesWrites { // a worker could not even get its certificate
 		proof.Join = used.Verdict
 	}
+	fromPods := engine.ProveFromPods(session.ctx, scope, s.record, builtin.FromPodsInputs{Deployed: deployed, Synced: synced, Reachable: proof.Reachable, Client: session.client})
 	trusted := engine.SyncTrust(session.ctx, s.record, session.client, keys, deployed)
 	reloaded := engine.ProveAuthentication(session.ctx, scope, session.client, issued, deployed)
 	rediscovered := engine.RediscoverAPIs(session.ctx, session.client, deployed, proof.Tunnel)
 	found := builtinFindings(spec, keys, data, deployed, synced, proof)
+	found.Routing = &fromPods.Routing
 	work := stageWork{
 		isRolledOut: found.RolledOut != nil, isSynced: synced.IsComplete,
 		holdup:  firstUnmet(keys.Verdict, claim.Verdict, replicas.Why, used.Verdict, deployed.Verdict, deployed.Mounts, proof.APIServer),
@@ -77,8 +79,8 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	return status.Results{
 		Resolve: resolved.Verdict, LastGood: savedSpec, Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict,
 		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Quota: used, AuditWebhook: webhook.Verdict, Issue: issued.Certificates,
-		Policy: policy, Deploy: deployed.Workload, Retire: retired, Rewrite: rewritten, Retain: retained, Sync: synced.Sync, Prove: proof, Trust: trusted, Reload: reloaded,
-		Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
+		Policy: policy, Deploy: deployed.Workload, Retire: retired, Rewrite: rewritten, Retain: retained, Sync: synced.Sync, Prove: proof, FromPods: fromPods.Verdict,
+		Trust: trusted, Reload: reloaded, Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
 	}
 }
 

@@ -54,10 +54,16 @@ func (s *pass) reconcileNormal(ctx context.Context) status.Results {
 	if copied.State == plane.Retrying {
 		return s.observeOnly(ctx, plane.Worst(spec.Verdict, copied))
 	}
+	var results status.Results
 	if s.record.Engine == v1alpha2.EngineKamaji {
-		return s.reconcileKamaji(ctx, spec.Plane)
+		results = s.reconcileKamaji(ctx, spec.Plane)
+	} else {
+		results = s.reconcileBuiltin(ctx, spec)
 	}
-	return s.reconcileBuiltin(ctx, spec)
+	if results.Expose.IsDone() { // no route has another name any more
+		results.Release = plane.VerdictOf(s.Hostnames.ReleaseOthers(ctx, spec.Names.holder, spec.Names.held))
+	}
+	return results
 }
 
 // observeOnly reports on a control plane that cannot be acted on, and that may be serving all the same.

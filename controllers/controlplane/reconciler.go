@@ -20,6 +20,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/builtin"
+	"github.com/hangar-capi/hangar/internal/hostname"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/keyring"
@@ -46,6 +47,7 @@ type Reconciler struct {
 	// DefaultEngine runs a new control plane that names none.
 	DefaultEngine v1alpha2.Engine
 	Publisher     *infra.Publisher
+	Hostnames     hostname.Registry
 	Keyring       keyring.Keyring
 	Kinds         *kube.Kinds
 	SecretWatcher *kube.SecretWatcher
@@ -82,7 +84,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	if kcp == nil {
 		r.forget(key)
-		return reconcile.Result{}, nil
+		return reconcile.Result{}, r.Hostnames.ReleaseIfGone(ctx, key)
 	}
 	isStandingDown, err := r.standDown(ctx, kcp)
 	if err != nil {

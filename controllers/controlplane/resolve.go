@@ -28,8 +28,10 @@ import (
 type resolvedSpec struct {
 	// Plane is the spec to act on: the present one, or else the last good one. It is nil if there is neither.
 	Plane *plane.Plane
-	// Verdict is a stall if the present spec is invalid.
+	// Verdict is a stall if the present spec is refused.
 	Verdict plane.Verdict
+	// Names are those that the Plane may have routed.
+	Names claimedNames
 	// Read is the verdict on a last good spec that could not be read.
 	Read plane.Verdict
 	// Choice is unmet while a selector has found no store.
@@ -38,32 +40,86 @@ type resolvedSpec struct {
 	IsRestoreWithdrawn bool
 }
 
-// resolve defaults and checks the spec. While that is invalid, a built-in control plane that has served goes on from its last good one.
+// resolve settles the spec to act on, and claims its names.
 func (s *pass) resolve(ctx context.Context) resolvedSpec {
+	resolved := s.chooseSpec(ctx)
+	if resolved.Plane == nil {
+		return resolved
+	}
+	var err error
+	resolved.Names, err = s.claimNames(ctx, resolved.Plane)
+	if err != nil {
+		return resolvedSpec{Verdict: plane.Worst(resolved.Verdict, plane.VerdictOf(err))}
+	}
+	return resolved
+}
+
+// chooseSpec defaults and checks the spec. While that is refused, a built-in control plane that has served goes on from its last good one.
+func (s *pass) chooseSpec(ctx context.Context) resolvedSpec {
+	spec, problems, err := s.checkSpec(ctx)
+	if err != nil {
+		return resolvedSpec{Verdict: plane.VerdictOf(err)}
+	}
+	if len(problems) > 0 {
+		resolved := s.lastGoodSpec(ctx)
+		resolved.Verdict = plane.InvalidSpec(problems)
+		if resolved.Plane != nil {
+			resolved.Verdict.Message = plane.ListProblems(problems) + "." + lastGoodStays
+		}
+		return resolved
+	}
+
+	names := plane.VerdictOf(s.checkNames(ctx, spec))
+	if !names.IsUnmet() {
+		return resolvedSpec{Plane: spec}
+	}
+	if names.Reason != v1alpha2.ReasonHostnameTaken || !s.goesOnWhenRefused() {
+		return resolvedSpec{Verdict: names}
+	}
+	resolved := s.lastGoodSpec(ctx)
+	resolved.Verdict = names
+	if resolved.Plane != nil {
+		resolved.Verdict.Message += lastGoodStays
+	} else if !resolved.Read.IsUnmet() {
+		resolved.Plane = spec // it has had that name since before there were claims, and its routes have to lose it
+	}
+	return resolved
+}
+
+const lastGoodStays = " The last good spec stays in force until this is corrected."
+
+// checkSpec makes every check of the present spec, but for that of its names.
+func (s *pass) checkSpec(ctx context.Context) (*plane.Plane, field.ErrorList, error) {
 	spec, problems := s.resolveObjects(ctx, s.kcp, s.cluster)
 	if len(problems) == 0 {
 		problems = s.checkPodRange(ctx, spec)
 	}
-	if len(problems) == 0 {
-		return resolvedSpec{Plane: spec}
+	if len(problems) > 0 {
+		return nil, problems, nil
 	}
-	resolved := resolvedSpec{Verdict: plane.InvalidSpec(problems)}
-	if s.record.Engine != v1alpha2.EngineBuiltin || !s.record.Served {
-		return resolved
+	problems, err := s.checkOwnAddress(ctx, spec)
+	return spec, problems, err
+}
+
+func (s *pass) goesOnWhenRefused() bool {
+	return s.record.Engine == v1alpha2.EngineBuiltin && s.record.Served
+}
+
+// lastGoodSpec has no Plane if there is none to go on from.
+func (s *pass) lastGoodSpec(ctx context.Context) resolvedSpec {
+	if !s.goesOnWhenRefused() {
+		return resolvedSpec{}
 	}
 	snapshot, err := lastgood.Newest(ctx, s.Host, s.id)
 	if snapshot == nil {
-		resolved.Read = plane.VerdictOf(err)
-		return resolved
+		return resolvedSpec{Read: plane.VerdictOf(err)}
 	}
 	kcp, cluster := snapshot.ApplyTo(s.kcp, s.cluster, s.record.Endpoint)
-	spec, formerProblems := s.resolveObjects(ctx, kcp, cluster)
-	if len(formerProblems) == 0 {
-		resolved.Plane = spec
-		resolved.Verdict.Message = plane.ListProblems(problems) + ". The last good spec stays in force until this is corrected."
-		resolved.IsRestoreWithdrawn = storage.RestoreDigest(spec.Restore) != storage.RestoreDigest(s.kcp.Spec.Restore)
+	spec, problems := s.resolveObjects(ctx, kcp, cluster)
+	if len(problems) > 0 {
+		return resolvedSpec{}
 	}
-	return resolved
+	return resolvedSpec{Plane: spec, IsRestoreWithdrawn: storage.RestoreDigest(spec.Restore) != storage.RestoreDigest(s.kcp.Spec.Restore)}
 }
 
 // resolveObjects makes every check that needs no request. Each problem names its field.
@@ -99,6 +155,19 @@ func (s *pass) checkPodRange(ctx context.Context, spec *plane.Plane) field.Error
 		return lifecycle.RefusePodRange(spec, inUse, "Node "+node+" has a part of it")
 	}
 	return nil
+}
+
+// checkOwnAddress refuses to cut workers off by giving up the Service's address for a router's.
+func (s *pass) checkOwnAddress(ctx context.Context, spec *plane.Plane) (field.ErrorList, error) {
+	if !spec.Routed.IsSet() || !s.goesOnWhenRefused() {
+		return nil, nil
+	}
+	present, err := s.Builtin.ServiceType(ctx, s.id, s.record)
+	if present == "" {
+		return nil, err
+	}
+	machines, err := gate.MachinesOf(ctx, s.Host, spec.Key(spec.Cluster))
+	return lifecycle.CheckOwnAddress(spec, s.record, present, machines), err
 }
 
 // saveSpec keeps the present spec as the last good one, if it is valid.

@@ -86,6 +86,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		Watches(&hangarv1.DataStore{}, handler.Funcs{UpdateFunc: r.wakeNamedTenants}).
 		WatchesMetadata(kube.CRD(), handler.EnqueueRequestsFromMapFunc(r.byCRD)).
 		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.byNamespace)).
+		Watches(&hangarv1.HostnameClaim{}, handler.EnqueueRequestsFromMapFunc(r.byHostname)).
 		Watches(&corev1.Service{}, owned).
 		Watches(&networkingv1.Ingress{}, owned).
 		Watches(&networkingv1.NetworkPolicy{}, owned).

@@ -8,14 +8,17 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/hangar-capi/hangar/hack/release"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 )
 
+const everyArch = "amd64 arm64"
+
 var (
 	image        = flag.String("image", "", "the image's name, with a tag unless that is the version")
-	arch         = flag.String("arch", "", "the image's processor, as Go names it")
+	archs        = flag.String("arch", "", "the image's processors, as Go names them; the default is "+everyArch)
 	version      = flag.String("version", "", "the version, for a source without git")
 	platforms    = flag.String("platforms", "", "those to build the plugin for, as in linux/amd64")
 	pluginOnly   = flag.Bool("plugin-only", false, "build the plugin, and leave the other files as they are")
@@ -60,7 +63,7 @@ func run(ctx context.Context) error {
 			return fmt.Errorf("building the plugin: %w", err)
 		}
 	}
-	fmt.Printf("Built %s in %s, with the image %s for %s\n", r.Version, r.Dir, r.Image, r.Arch)
+	fmt.Printf("Built %s in %s, with the image %s for %s\n", r.Version, r.Dir, r.Image, strings.Join(r.Archs, " and "))
 	if !*push {
 		return nil
 	}
@@ -76,6 +79,6 @@ func chosenRelease() (release.Release, error) {
 	if *version == "" {
 		r, err = release.Default(source)
 	}
-	r.Arch = cmp.Or(*arch, r.Arch)
+	r.Archs = strings.Fields(cmp.Or(strings.TrimSpace(*archs), everyArch))
 	return r.WithImage(cmp.Or(*image, r.Image)), err
 }

@@ -47,23 +47,32 @@ type Spec struct {
 	Compression int
 }
 
-// Write stores the image as a docker archive, under each of the tags.
-func (s Spec) Write(archive string, tags ...string) error {
+// Image assembles it.
+func (s Spec) Image() (v1.Image, error) {
 	content, err := s.Layer()
 	if err != nil {
-		return fmt.Errorf("packing the layer: %w", err)
+		return nil, fmt.Errorf("packing the layer: %w", err)
 	}
 	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil },
 		tarball.WithCompressionLevel(s.Compression), tarball.WithCompressedCaching)
 	if err != nil {
-		return fmt.Errorf("compressing the layer: %w", err)
+		return nil, fmt.Errorf("compressing the layer: %w", err)
 	}
 	assembled, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: s.Arch, Config: s.Config, RootFS: v1.RootFS{Type: "layers"}})
 	if err == nil {
 		assembled, err = mutate.AppendLayers(assembled, layer)
 	}
 	if err != nil {
-		return fmt.Errorf("assembling the image: %w", err)
+		return nil, fmt.Errorf("assembling the image: %w", err)
+	}
+	return assembled, nil
+}
+
+// Write stores the image as a docker archive, under each of the tags.
+func (s Spec) Write(archive string, tags ...string) error {
+	assembled, err := s.Image()
+	if err != nil {
+		return err
 	}
 	images := map[name.Tag]v1.Image{}
 	for _, text := range tags {

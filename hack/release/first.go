@@ -32,6 +32,6 @@ func BuildFirst(ctx context.Context, checkout, dir string) (Release, error) {
 	if err != nil {
 		return Release{}, err
 	}
-	first := Release{Source: source, Dir: dir, Version: firstVersion, Image: "localhost/hangar:" + firstVersion, Arch: "amd64"}
+	first := Release{Source: source, Dir: dir, Version: firstVersion, Image: "localhost/hangar:" + firstVersion}
 	return first, os.CopyFS(dir, os.DirFS(filepath.Join(source, "dist")))
 }

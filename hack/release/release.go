@@ -3,9 +3,7 @@ package release
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
@@ -13,17 +11,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
-	"golang.org/x/crypto/x509roots/fallback/bundle"
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/yaml"
 
-	"github.com/hangar-capi/hangar/hack/image"
 	"github.com/hangar-capi/hangar/hack/toolbox"
 )
 
@@ -36,11 +27,13 @@ const (
 // A Release is one build of Hangar.
 type Release struct {
 	// Source is the checkout, and Dir is where the files go.
-	Source, Dir          string
-	Version, Image, Arch string
+	Source, Dir    string
+	Version, Image string
+	// Archs are the processors that the image is for, as Go names them.
+	Archs []string
 }
 
-// Default is the release that make dist builds when it is told nothing else.
+// Default is the checkout's release, for this machine's processor alone.
 func Default(source string) (Release, error) {
 	version, err := VersionOf(source)
 	return Of(source, version), err
@@ -48,7 +41,7 @@ func Default(source string) (Release, error) {
 
 // Of is Default with a version that does not come from git.
 func Of(source, version string) Release {
-	return Release{Source: source, Dir: filepath.Join(source, "dist"), Version: version, Image: localImage + ":" + version, Arch: "amd64"}
+	return Release{Source: source, Dir: filepath.Join(source, "dist"), Version: version, Image: localImage + ":" + version, Archs: []string{ThisPlatform.Arch}}
 }
 
 // WithImage returns the release with that image. A name without a tag gets the version.
@@ -63,6 +56,9 @@ func (r Release) WithImage(image string) Release {
 // Archive is the image's file.
 func (r Release) Archive() string { return filepath.Join(r.Dir, "hangar-image.tar") }
 
+// layout is the folder that Archive is packed from, and that Push reads.
+func (r Release) layout() string { return filepath.Join(r.Dir, "hangar-image") }
+
 // Repository is the folder that clusterctl reads.
 func (r Release) Repository() string { return filepath.Join(r.Dir, "control-plane-hangar", r.Version) }
 
@@ -76,8 +72,9 @@ func (r Release) Build(ctx context.Context) error {
 	if err := checkSeries(r.Source, r.Version); err != nil {
 		return err
 	}
-	if _, err := name.NewTag(r.Image); err != nil {
-		return fmt.Errorf("IMAGE must be a name with a tag: %w", err)
+	tag, err := r.tag()
+	if err != nil {
+		return err
 	}
 	if err := errors.Join(os.RemoveAll(r.Repository()), os.MkdirAll(r.Repository(), 0o755)); err != nil {
 		return err
@@ -88,7 +85,7 @@ func (r Release) Build(ctx context.Context) error {
 	if err := r.writeChart(); err != nil {
 		return fmt.Errorf("packing the chart: %w", err)
 	}
-	if err := r.writeImage(ctx); err != nil {
+	if err := r.writeImage(ctx, tag); err != nil {
 		return fmt.Errorf("building the image: %w", err)
 	}
 	return nil
@@ -139,48 +136,6 @@ func Kustomize(dir string) ([]byte, error) {
 	return resources.AsYaml()
 }
 
-// imageConfig is how the image is run. The Dockerfile has to repeat it, and a test compares the two.
-var imageConfig = v1.Config{Entrypoint: []string{"/hangar"}, User: "65532:65532"}
-
-func (r Release) writeImage(ctx context.Context) error {
-	spec, err := r.imageSpec(ctx)
-	if err != nil {
-		return err
-	}
-	return spec.Write(r.Archive(), r.Image)
-}
-
-// WriteLayer stores the image's files as a tar archive, from which the Dockerfile makes the same image.
-func (r Release) WriteLayer(ctx context.Context, file string) error {
-	spec, err := r.imageSpec(ctx)
-	if err != nil {
-		return err
-	}
-	layer, err := spec.Layer()
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(file, layer, 0o644)
-}
-
-// imageSpec builds the program, and is the one recipe of the image.
-func (r Release) imageSpec(ctx context.Context) (image.Spec, error) {
-	content, err := r.compile(ctx, ".", Platform{OS: "linux", Arch: r.Arch})
-	if err != nil {
-		return image.Spec{}, err
-	}
-	return image.Spec{
-		Arch: r.Arch, Compression: gzip.BestSpeed,
-		Config: v1.Config{Entrypoint: imageConfig.Entrypoint, User: imageConfig.User, Labels: map[string]string{
-			"org.opencontainers.image.title": "hangar", "org.opencontainers.image.version": r.Version, "org.opencontainers.image.licenses": "Apache-2.0",
-		}},
-		Files: map[string]image.File{
-			"/hangar":                            {Content: content, Executable: true},
-			"/etc/ssl/certs/ca-certificates.crt": {Content: publicRoots()},
-		},
-	}, nil
-}
-
 // compile builds a main package, with the release's version in it, and returns the program.
 func (r Release) compile(ctx context.Context, main string, platform Platform) ([]byte, error) {
 	// The program stays in the cache, where the next build finds it up to date.
@@ -196,30 +151,4 @@ func (r Release) compile(ctx context.Context, main string, platform Platform) ([
 		return nil, err
 	}
 	return os.ReadFile(program)
-}
-
-// publicRoots are Mozilla's, and not the build machine's, which may trust a company's proxy.
-func publicRoots() (roots []byte) {
-	for root := range bundle.Roots() {
-		if root.Constraint == nil { // a PEM file cannot carry a constraint
-			roots = append(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
-		}
-	}
-	return roots
-}
-
-// Push publishes the image that Build wrote, with the credentials of docker login.
-func (r Release) Push(ctx context.Context) error {
-	tag, err := name.NewTag(r.Image)
-	if err != nil {
-		return fmt.Errorf("IMAGE must be a name with a tag: %w", err)
-	}
-	built, err := tarball.ImageFromPath(r.Archive(), &tag)
-	if err != nil {
-		return fmt.Errorf("reading %s: %w", r.Archive(), err)
-	}
-	if err := remote.Write(tag, built, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
-		return fmt.Errorf("pushing %s: %w", r.Image, err)
-	}
-	return nil
 }

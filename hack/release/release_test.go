@@ -58,7 +58,7 @@ func TestOneVersionAndOneImageReachEveryFile(t *testing.T) {
 			g.Expect(os.WriteFile(program, must(io.ReadAll(files)), 0o755)).To(Succeed())
 		}
 	}
-	if release.ThisPlatform == (release.Platform{OS: "linux", Arch: r.Arch}) {
+	if release.ThisPlatform == (release.Platform{OS: "linux", Arch: r.Archs[0]}) {
 		g.Expect(toolbox.Output(exec.Command(program, "--version"))).To(Equal("v0.2.7\n"))
 	}
 	g.Expect(sizes["hangar"]).To(BeNumerically(">", 1<<20))

@@ -142,8 +142,18 @@ var Topics = []Topic{
 		},
 		{
 			Reasons: reasons{v1alpha2.ReasonAdvertiseAddressNeeded},
-			Text:    "The cluster's pods have no way to its API server. Set `spec.network.advertiseAddress`.",
+			Text:    "The cluster's pods have no way to its API server. Behind a Gateway or an Ingress, set `spec.addons.nodeProxy`. Otherwise set `spec.network.advertiseAddress`.",
 			Page:    "exposure.md#pods-behind-a-shared-address",
+		},
+		{
+			Reasons: reasons{v1alpha2.ReasonNodeProxyNotReady, v1alpha2.ReasonPullSecretUnusable},
+			Text:    "A worker cannot pull the node proxy's image, or the router does not lead the proxy's names to the cluster.",
+			Page:    "node-proxy.md#when-it-does-not-work",
+		},
+		{
+			Reasons: reasons{v1alpha2.ReasonHostnameTaken},
+			Text:    "Another cluster has that name on the router. Choose another.",
+			Page:    "exposure.md#who-owns-a-name",
 		},
 	}},
 	{"Keys", []Entry{

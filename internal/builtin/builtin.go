@@ -34,7 +34,7 @@ type Engine struct {
 	ConfigMapWatcher *kube.ConfigMapWatcher
 	// Rollouts paces the rollouts that no spec asked for.
 	Rollouts *rollout.Queue
-	// OwnImage is the manager's image, which holds trustd too.
+	// OwnImage is the manager's image, which holds trustd and the node proxy too.
 	OwnImage string
 
 	// proven is a digest of the login that each control plane was last shown to have.

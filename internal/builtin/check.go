@@ -15,11 +15,14 @@ import (
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
+const noOwnImage = "the manager does not know its own image: start it with --sidecar-image"
+
 // Check refuses what the built-in engine cannot serve. It does no I/O.
 func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 	path, spec := field.NewPath("spec"), p.Spec
 	problems := slices.Concat(
 		lifecycle.CheckRange(p.Version, record),
+		lifecycle.CheckProxyAddress(p, record),
 		workload.Check(p),
 		workload.CheckAuthentication(p, oldestMinor(p, record), lifecycle.IssuersOf(record, p)),
 		workload.CheckAudit(p, oldestMinor(p, record)),
@@ -32,16 +35,16 @@ func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 		problems = append(problems, field.Forbidden(path.Child("networkPolicy", "extraEgress"), "has no effect while the policy is disabled"))
 	}
 	if p.RunsTrustd() && e.OwnImage == "" {
-		problems = append(problems, field.Forbidden(path.Child("addons", "talos"), "the manager does not know its own image: start it with --sidecar-image"))
+		problems = append(problems, field.Forbidden(path.Child("addons", "talos"), noOwnImage))
+	}
+	if p.NodeProxy.IsOn() && e.OwnImage == "" {
+		problems = append(problems, field.Forbidden(plane.NodeProxyPath, noOwnImage))
 	}
 	if rotation := record.Rotation.Asked(p.RotateCA, record.Served); rotation.Stage != "" && spec.Addons.Talos != nil {
 		problems = append(problems, field.Forbidden(field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCAAnnotation), "Talos workers hold the CA in their bundle, so it cannot be rotated"))
 	}
 	if ref := p.Hosting; ref != nil && len(validation.IsDNS1123Label(ref.DeploymentNamespace)) > 0 {
 		problems = append(problems, field.Invalid(hosting.Path.Child("deploymentNamespace"), ref.DeploymentNamespace, "must be the name of a namespace"))
-	}
-	if p.Hosting != nil && spec.Network.Gateway != nil {
-		problems = append(problems, field.Forbidden(path.Child("network", "gateway"), "the built-in engine makes no route in a hosting cluster"))
 	}
 	return problems
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/isolation"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
@@ -102,6 +103,11 @@ func (e *Engine) deleteHosted(ctx context.Context, id plane.Identity, record pla
 	}
 	for _, object := range objects {
 		if err := kube.Prune(ctx, target.Host, object); err != nil {
+			return err
+		}
+	}
+	for _, name := range expose.RouteNames(target.ID) {
+		if err := pruneRoute(ctx, target.Host, target.ID, name); err != nil {
 			return err
 		}
 	}

@@ -122,10 +122,10 @@ func render(t *testing.T, spec map[string]any) (deployment *appsv1.Deployment, n
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	rest = []any{inputs.Placement, service, offer, must(tenant.Render(p, tenant.Inputs{Exposure: exposure}))}
 	if p.Spec.Network.Ingress != nil {
-		rest = append(rest, expose.Ingress(p, plane.Record{}))
+		rest = append(rest, expose.Ingress(p, p.UsedNames(plane.Record{})))
 	}
 	if p.Spec.Network.Gateway != nil {
-		routes, _ := expose.Routes(p, plane.Record{}, nil)
+		routes, _ := expose.Routes(p, p.UsedNames(plane.Record{}), nil)
 		rest = append(rest, routes)
 	}
 	return deployment, note, rest, ""

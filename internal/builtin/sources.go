@@ -14,6 +14,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/tenant"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
@@ -45,6 +46,27 @@ func (e *Engine) ReadAuditWebhook(ctx context.Context, scope Scope) AuditWebhook
 		return AuditWebhook{Verdict: plane.Stall(v1alpha2.ReasonAuditWebhookUnusable, "Secret %s, which spec.audit.webhook.kubeconfigSecretName names, cannot be used: %v.", name, err)}
 	}
 	return AuditWebhook{Kubeconfig: kubeconfig}
+}
+
+// readPullSecrets joins the logins in the node proxy's pull secrets. It returns nothing if there are none, or one cannot be used.
+func (e *Engine) readPullSecrets(ctx context.Context, scope Scope) (tenant.Logins, error) {
+	spec := scope.Spec
+	if !spec.NodeProxy.IsOn() {
+		return nil, nil
+	}
+	all := tenant.Logins{}
+	for _, named := range spec.Spec.Addons.NodeProxy.ImagePullSecrets {
+		secret, err := e.Keyring.SecretWatcher.GetAndWatch(ctx, scope.Targets.Management.Host, spec.Self(), spec.Key(named.Name))
+		if err != nil {
+			return nil, err
+		}
+		logins, err := tenant.LoginsIn(secret)
+		if err != nil {
+			return nil, plane.Stall(v1alpha2.ReasonPullSecretUnusable, "Secret %s, which spec.addons.nodeProxy.imagePullSecrets names, %v.", named.Name, err)
+		}
+		maps.Copy(all, logins)
+	}
+	return all, nil
 }
 
 // content is what a Secret or a ConfigMap holds.

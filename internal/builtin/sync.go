@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/tenant"
@@ -25,6 +26,8 @@ type Synced struct {
 	status.Sync
 	// IsComplete is true if every object has just been written, with none held back for an upgrade.
 	IsComplete bool
+	// Backends are those of the kubernetes Service. Their verdict is Unknown if the step has not come so far.
+	Backends tenant.Backends
 }
 
 // SyncTenant keeps in the tenant what joining, the kubernetes Service and the add-ons need.
@@ -34,8 +37,9 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 		return synced
 	}
 	spec := scope.Spec
-	backends, fromPods := tenant.Backends(ctx, scope.Targets.Management.Host.Network, spec, in.Exposure)
-	synced.FromPods = fromPods
+	synced.Backends = tenant.FindBackends(ctx, scope.Targets.Management.Host.Network, spec, in.Exposure)
+	logins, err := e.readPullSecrets(ctx, scope)
+	synced.PullSecrets = plane.VerdictOf(err)
 	trustdDependsOnDNS := spec.RunsTrustd() && plane.IsName(in.Exposure.API.Host)
 	synced.DependsOnDNS = in.Exposure.DependsOnDNS() || trustdDependsOnDNS
 	if in.Client == nil {
@@ -51,13 +55,18 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 		TokenKey:           record.TokenKey,
 		Quota:              in.Quota,
 		IsUpgrading:        record.Served && !runsSpecsVersion,
+		NodeProxy: tenant.NodeProxyInputs{
+			Image: spec.NodeProxyImage(e.OwnImage), Logins: logins, IsAwaited: lifecycle.IsAwaitingProxies(spec, record),
+		},
 	}
 	if in.Keys.Talos != nil {
 		wanted.TalosToken = in.Keys.Talos.JoinToken
 	}
 	contents, err := tenant.Render(spec, wanted)
 	if err == nil {
-		contents.Wanted = append(contents.Wanted, backends...)
+		if !wanted.NodeProxy.IsAwaited {
+			contents.Wanted = append(contents.Wanted, synced.Backends.Objects()...)
+		}
 		contents.HoldsPods = !in.Deployed.HasPresentDefaults
 		err = in.Client.Sync(ctx, contents)
 	}

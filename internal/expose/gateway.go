@@ -24,34 +24,65 @@ var (
 // tunnelListener is the name that Kamaji demands of the tunnel's listener.
 const tunnelListener = "konnectivity-server"
 
-// RouteNames are the names of the API server's route and the tunnel's.
-func RouteNames(id plane.Identity) []string { return []string{id.Name, id.Name + "-konnectivity"} }
+// What follows the control plane's name in those of its routes. The API server's has the name alone.
+const (
+	tunnelSuffix          = "-konnectivity"
+	nodeProxySuffix       = "-node-proxy"
+	nodeProxyTunnelSuffix = "-node-proxy-tunnel"
+)
 
-// Routes renders a TLSRoute for the API server and, if there is a tunnel, one for that. It also returns the tunnel's port.
-// Both have the same hostname, so each needs a listener of its own. There are no listeners if the Gateway is not known.
-func Routes(p *plane.Plane, record plane.Record, listeners []gatewayv1.Listener) (routes []*gatewayv1.TLSRoute, tunnelPort int32) {
-	wanted, names := p.Spec.Network.Gateway, RouteNames(p.Identity)
-	api := route(p, record, names[0], p.APIPort)
-	parent := &api.Spec.ParentRefs[0]
+// RouteNames are the names of all the routes that a control plane can have.
+func RouteNames(id plane.Identity) []string {
+	return []string{id.Name, TunnelRouteName(id), id.Name + nodeProxySuffix, id.Name + nodeProxyTunnelSuffix}
+}
+
+// TunnelRouteName is that of the route which agents take without the node proxy.
+func TunnelRouteName(id plane.Identity) string { return id.Name + tunnelSuffix }
+
+// Routes renders the TLSRoutes for those names. It also returns the Gateway's port for the tunnel, if agents dial one.
+// There are no listeners if the Gateway is not known.
+func Routes(p *plane.Plane, names plane.RoutedNames, listeners []gatewayv1.Listener) (routes []*gatewayv1.TLSRoute, tunnelPort int32) {
+	add := func(name string, hostnames []string, parent gatewayv1.ParentReference, port int32) {
+		if len(hostnames) > 0 { // a route without any would take every name
+			routes = append(routes, route(p, name, hostnames, parent, port))
+		}
+	}
+	shared := apiParent(p, listeners)
+	add(p.Name, names.API, shared, p.APIPort)
+	add(p.Name+nodeProxySuffix, names.Pods, shared, plane.NodeProxyPort)
+	add(p.Name+nodeProxyTunnelSuffix, names.Tunnel, shared, plane.NodeProxyTunnelPort)
+	tunnel := p.Spec.Addons.Konnectivity
+	if tunnel == nil || p.NodeProxy.IsOn() {
+		return routes, 0
+	}
+
+	// The agents then send the API server's name, so they need a listener of their own.
+	own := gatewayOf(p)
+	own.SectionName = new(gatewayv1.SectionName(tunnelListener))
+	add(TunnelRouteName(p.Identity), names.API, own, tunnel.Server.Port)
+	tunnelPort = tunnel.Server.Port
+	// A port that the user chose stands, since a Gateway's public ports can differ from its listeners'.
+	if i := slices.IndexFunc(listeners, func(l gatewayv1.Listener) bool { return l.Name == tunnelListener }); i >= 0 && tunnelPort == plane.KonnectivityPort {
+		tunnelPort = listeners[i].Port
+	}
+	return routes, tunnelPort
+}
+
+func gatewayOf(p *plane.Plane) gatewayv1.ParentReference {
+	wanted := p.Spec.Network.Gateway
+	return gatewayv1.ParentReference{Namespace: new(gatewayv1.Namespace(wanted.Namespace)), Name: gatewayv1.ObjectName(wanted.Name)}
+}
+
+// apiParent names the listener for the API server.
+func apiParent(p *plane.Plane, listeners []gatewayv1.Listener) gatewayv1.ParentReference {
+	wanted, parent := p.Spec.Network.Gateway, gatewayOf(p)
 	parent.Port = wanted.Port
 	if section := gatewayv1.SectionName(wanted.SectionName); section != "" {
 		parent.SectionName = &section
 	} else if wanted.Port == nil {
 		parent.Port = apiListenerPort(p, listeners)
 	}
-	tunnel := p.Spec.Addons.Konnectivity
-	if tunnel == nil {
-		return []*gatewayv1.TLSRoute{api}, 0
-	}
-
-	toTunnel := route(p, record, names[1], tunnel.Server.Port)
-	toTunnel.Spec.ParentRefs[0].SectionName = new(gatewayv1.SectionName(tunnelListener))
-	tunnelPort = tunnel.Server.Port
-	// A port that the user chose stands, since a Gateway's public ports can differ from its listeners'.
-	if i := slices.IndexFunc(listeners, func(l gatewayv1.Listener) bool { return l.Name == tunnelListener }); i >= 0 && tunnelPort == plane.KonnectivityPort {
-		tunnelPort = listeners[i].Port
-	}
-	return []*gatewayv1.TLSRoute{api, toTunnel}, tunnelPort
+	return parent
 }
 
 // apiListenerPort keeps the API server's route off the tunnel's listener.
@@ -70,16 +101,16 @@ func apiListenerPort(p *plane.Plane, listeners []gatewayv1.Listener) *gatewayv1.
 	return new(cmp.Or(first, p.Routed.Port))
 }
 
-func route(p *plane.Plane, record plane.Record, name string, port int32) *gatewayv1.TLSRoute {
+func route(p *plane.Plane, name string, hostnames []string, parent gatewayv1.ParentReference, port int32) *gatewayv1.TLSRoute {
 	wanted := p.Spec.Network.Gateway
 	route := &gatewayv1.TLSRoute{ObjectMeta: p.Meta(name)}
 	route.Labels, route.Annotations = kube.Merge(wanted.ExtraLabels, route.Labels), wanted.ExtraAnnotations
-	route.Spec.ParentRefs = []gatewayv1.ParentReference{{Namespace: new(gatewayv1.Namespace(wanted.Namespace)), Name: gatewayv1.ObjectName(wanted.Name)}}
+	route.Spec.ParentRefs = []gatewayv1.ParentReference{parent}
 	route.Spec.Rules = []gatewayv1.TLSRouteRule{{BackendRefs: []gatewayv1.BackendRef{{
 		BackendObjectReference: gatewayv1.BackendObjectReference{Name: gatewayv1.ObjectName(p.Name), Port: &port},
 	}}}}
-	for _, name := range routedNames(p, record) {
-		route.Spec.Hostnames = append(route.Spec.Hostnames, gatewayv1.Hostname(name))
+	for _, hostname := range hostnames {
+		route.Spec.Hostnames = append(route.Spec.Hostnames, gatewayv1.Hostname(hostname))
 	}
 	return route
 }
@@ -95,8 +126,8 @@ func Acceptance(route *gatewayv1.TLSRoute) error {
 		}
 		for _, condition := range []*metav1.Condition{accepted, meta.FindStatusCondition(parent.Conditions, string(gatewayv1.RouteConditionResolvedRefs))} {
 			if condition != nil && condition.Status == metav1.ConditionFalse {
-				return plane.Stall(v1alpha2.ReasonRouteRejected, "Gateway %s rejects TLSRoute %s (%s: %s). It needs a TLS listener in Passthrough mode%s that allows this namespace and hostname.",
-					gateway, route.Name, condition.Reason, condition.Message, named(wanted.SectionName))
+				return plane.Stall(v1alpha2.ReasonRouteRejected, "Gateway %s rejects TLSRoute %s (%s: %s). It needs a TLS listener in Passthrough mode%s that allows this namespace and the name %s.%s",
+					gateway, route.Name, condition.Reason, condition.Message, named(wanted.SectionName), route.Spec.Hostnames[0], otherRemedy(wanted))
 			}
 		}
 		if accepted.Status == metav1.ConditionTrue {
@@ -111,4 +142,11 @@ func named(section *gatewayv1.SectionName) string {
 		return ""
 	}
 	return ", named " + string(*section) + ","
+}
+
+func otherRemedy(parent gatewayv1.ParentReference) string {
+	if ptr.Deref(parent.SectionName, "") != tunnelListener {
+		return ""
+	}
+	return " With spec.addons.nodeProxy, the tunnel needs no listener of its own."
 }

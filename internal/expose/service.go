@@ -26,6 +26,7 @@ func Service(p *plane.Plane, record plane.Record) *corev1.Service {
 	service.Labels, service.Annotations = kube.Merge(network.ServiceLabels, service.Labels), network.ServiceAnnotations
 	if config := network.LoadBalancerConfig; config != nil {
 		service.Spec.LoadBalancerClass, service.Spec.LoadBalancerSourceRanges = config.LoadBalancerClass, config.LoadBalancerSourceRanges
+		service.Spec.LoadBalancerIP = config.LoadBalancerIP
 	}
 	if slices.ContainsFunc(p.Network.Services, func(services netip.Prefix) bool { return services.Addr().Is6() }) {
 		service.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
@@ -75,6 +76,12 @@ func ports(p *plane.Plane, record plane.Record) []corev1.ServicePort {
 	if tunnel := p.Spec.Addons.Konnectivity; tunnel != nil {
 		all = append(all, port(plane.TunnelPortName, tunnel.Server.Port, plane.KonnectivityPort, 0))
 	}
+	if p.NodeProxy.IsOn() {
+		all = append(all, port(plane.NodeProxyPortName, plane.NodeProxyPort, plane.NodeProxyPort, 0))
+	}
+	if p.NodeProxy.TunnelName != "" {
+		all = append(all, port(plane.NodeProxyTunnelPortName, plane.NodeProxyTunnelPort, plane.NodeProxyTunnelPort, 0))
+	}
 	if p.RunsTrustd() {
 		all = append(all, port("talos-trustd", plane.TrustdPort, plane.TrustdPort, 0))
 	}
@@ -92,8 +99,9 @@ func Offer(p *plane.Plane, service *corev1.Service) (plane.Offer, plane.Verdict)
 	offer := plane.Offer{
 		Direct:  addresses(p, service),
 		APIPort: outerPort(service, plane.APIPortName), TunnelPort: outerPort(service, plane.TunnelPortName),
-		Internal: service.Spec.Type == corev1.ServiceTypeClusterIP && p.Spec.Network.ServiceAddress == "",
-		Shared:   p.Routed.IsSet(),
+		Internal:  service.Spec.Type == corev1.ServiceTypeClusterIP && p.Spec.Network.ServiceAddress == "",
+		Shared:    p.Routed.IsSet(),
+		NodeProxy: p.NodeProxy,
 	}
 	offer.Endpoint.Port = offer.APIPort
 	switch {

@@ -251,7 +251,7 @@ func hosts(f Facts, record plane.Record, offered []string) []string {
 // Allocation is the verdict on the address, given the engine's. A published endpoint does not follow its Service.
 func Allocation(own Own, engines plane.Verdict) plane.Verdict {
 	published := own.Record.Endpoint
-	if engines.Reason == v1alpha2.ReasonServiceAddressNeeded && published.IsSet() && (own.Record.Source == plane.SourceUser || own.Record.Source == plane.SourceAdopted) {
+	if engines.Reason == v1alpha2.ReasonServiceAddressNeeded && published.IsSet() && !own.Record.IsAllocated() {
 		return plane.Succeed(v1alpha2.ReasonAllocated, "The Service has the node port %d, to which %s must lead.", own.Offer.APIPort, published)
 	}
 	if engines.IsDone() && published.IsSet() && own.Record.Source == own.Source && !slices.Contains(own.Offer.Hosts(), published.Host) {

@@ -81,6 +81,16 @@ func (k Keyring) ReadAuthorities(ctx context.Context, id plane.Identity, record 
 	return authorities, checkCA(id, record, authorities.CA)
 }
 
+// ReadIdentity returns the cluster id, and the claim key that proves it. Both are empty while there are no keys that can be used.
+func (k Keyring) ReadIdentity(ctx context.Context, id plane.Identity) (clusterID string, claimKey []byte, err error) {
+	secret, err := k.SecretWatcher.Get(ctx, k.Host, id.Self(), id.Key(id.KeysSecret()))
+	if secret == nil {
+		return "", nil, err
+	}
+	keys, _ := parseKeyFiles(secret.Data) // Open reports what is wrong with them
+	return keys.StorageID, keys.ClaimKey, nil
+}
+
 func parseAuthorities(secret *corev1.Secret, record plane.Record) (Authorities, error) {
 	ca, err := parseCA(secret)
 	if err != nil {

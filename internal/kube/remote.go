@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
+	"github.com/gobuffalo/flect"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -49,8 +51,10 @@ func Remote(kubeconfig []byte, network dial.Network, kinds ...schema.GroupVersio
 	}
 	mapper := meta.NewDefaultRESTMapper(nil)
 	for _, kind := range kinds {
-		mapper.Add(kind, meta.RESTScopeNamespace)
+		// The mapper's own guess would be "gatewaies".
+		singular := strings.ToLower(kind.Kind)
+		mapper.AddSpecific(kind, kind.GroupVersion().WithResource(flect.Pluralize(singular)), kind.GroupVersion().WithResource(singular), meta.RESTScopeNamespace)
 	}
 	remote, err := client.New(config, client.Options{HTTPClient: connection, Mapper: mapper, FieldOwner: FieldManager})
-	return Host{Client: remote, Network: network}, func() { utilnet.CloseIdleConnectionsFor(connection.Transport) }, err
+	return Host{Client: remote, Network: network, Address: strings.ToLower(strings.TrimSuffix(config.Host, "/"))}, func() { utilnet.CloseIdleConnectionsFor(connection.Transport) }, err
 }

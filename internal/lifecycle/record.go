@@ -23,6 +23,7 @@ func BeforePass(record plane.Record, spec *plane.Plane) plane.Record {
 		record.Issuers = IssuersOf(record, spec)
 		record.Stores = spec.DataStores(record) // a deletion finds a claim only in a recorded store
 		record.Network = NetworkOf(spec)
+		record.NodeProxy = nodeProxyBeforePass(record, spec.NodeProxy)
 	}
 	if spec.Spec.DataStoreSelector == nil {
 		record.Chosen = ""
@@ -57,6 +58,7 @@ type Findings struct {
 	Restored string
 	// RolledOut is nil unless every pod has the spec, the record's issuers and the keys of this pass, and the API server has answered.
 	RolledOut *RolledOut
+	Routing   *Routing
 	// Rotation and KeyRotation are what the present stages of the two rotations wait for.
 	Rotation, KeyRotation plane.RotationFacts
 }
@@ -99,6 +101,9 @@ func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record
 	record.Restored = cmp.Or(found.Restored, record.Restored)
 	if found.RolledOut != nil && record.Served {
 		record = afterRollout(record, *found.RolledOut)
+	}
+	if found.Routing != nil {
+		record = afterRouting(record, *found.Routing, now)
 	}
 
 	var rotations Rotations

@@ -51,8 +51,13 @@ func checkExposure(p *Plane, endpoint v1alpha2.APIEndpoint, path *field.Path) (p
 			problems = append(problems, field.Invalid(path.Child("loadBalancerConfig", "loadBalancerSourceRanges").Index(i), block, "must be a range, such as 192.0.2.0/24"))
 		}
 	}
+	problems = append(problems, checkLoadBalancerIP(network, path.Child("loadBalancerConfig", "loadBalancerIP"))...)
+	ownPorts := []string{APIPortName, TunnelPortName}
+	if p.NodeProxy.IsOn() {
+		ownPorts = append(ownPorts, NodeProxyPortName, NodeProxyTunnelPortName)
+	}
 	for i, port := range network.AdditionalServicePorts {
-		if port.Name == APIPortName || port.Name == TunnelPortName || port.Port == p.APIPort {
+		if slices.Contains(ownPorts, port.Name) || port.Port == p.APIPort {
 			problems = append(problems, field.Invalid(path.Child("additionalServicePorts").Index(i), port.Name, "has the name or the number of one of Hangar's ports"))
 		}
 	}
@@ -61,6 +66,20 @@ func checkExposure(p *Plane, endpoint v1alpha2.APIEndpoint, path *field.Path) (p
 		checkMetadata(p.Identity, network.ServiceLabels, network.ServiceAnnotations, path.Child("serviceLabels"), path.Child("serviceAnnotations")),
 		checkMetadata(p.Identity, ingress.ExtraLabels, ingress.ExtraAnnotations, path.Child("ingress", "extraLabels"), path.Child("ingress", "extraAnnotations")),
 		checkMetadata(p.Identity, gateway.ExtraLabels, gateway.ExtraAnnotations, path.Child("gateway", "extraLabels"), path.Child("gateway", "extraAnnotations")))
+}
+
+func checkLoadBalancerIP(network v1alpha2.Network, path *field.Path) field.ErrorList {
+	wanted := orZero(network.LoadBalancerConfig).LoadBalancerIP
+	ip, err := netip.ParseAddr(wanted)
+	switch {
+	case wanted == "":
+		return nil
+	case err != nil || ip.Zone() != "":
+		return field.ErrorList{field.Invalid(path, wanted, "must be an IP address")}
+	case network.ServiceType != corev1.ServiceTypeLoadBalancer:
+		return field.ErrorList{field.Forbidden(path, "needs serviceType LoadBalancer")}
+	}
+	return nil
 }
 
 func checkBootstrap(p *Plane, path *field.Path) (problems field.ErrorList) {

@@ -1,6 +1,8 @@
 package plane
 
 import (
+	"slices"
+
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
 
@@ -21,6 +23,8 @@ type Offer struct {
 	Shared bool
 	// SharedTunnelPort is where that address routes the tunnel, if it does.
 	SharedTunnelPort int32
+	// NodeProxy leads pods and agents through that address, if it is on.
+	NodeProxy NodeProxy
 }
 
 // Hosts are all the names and addresses in the offer.
@@ -61,6 +65,12 @@ func NewExposure(published Endpoint, hosts []string, offer Offer, advertised str
 		Pods:       []Endpoint{nodes},
 		Direct:     offer.Direct,
 		Hosts:      hosts,
+	}
+	if proxy := offer.NodeProxy; proxy.IsOn() {
+		exposure.Pods = []Endpoint{proxy.API()}
+		exposure.Tunnel = proxy.Tunnel()
+		exposure.Hosts = append(slices.Clone(hosts), proxy.Tunnel().Host) // the agents look for it in the certificate
+		return exposure
 	}
 	if advertised == "" {
 		exposure.Pods = offer.podCandidates(published)
@@ -103,5 +113,6 @@ func (o Offer) podsObstacle() Verdict {
 		who += ", and an Ingress does not carry the tunnel"
 	}
 	return Wait(v1alpha2.ReasonAdvertiseAddressNeeded,
-		"%s, so %s cannot route them. Set spec.network.advertiseAddress to an IP address at which workers reach port %d of the Service.", who, o.Endpoint.Host, o.APIPort)
+		"%s, so %s cannot route them. Set spec.addons.nodeProxy: {}, which leads them through it. "+
+			"Or set spec.network.advertiseAddress to an IP address at which workers reach port %d of the Service.", who, o.Endpoint.Host, o.APIPort)
 }

@@ -75,7 +75,8 @@ type Plane struct {
 	Network  Network
 	Images   Images
 	// Routed is the hostname of the Ingress or the Gateway, if there is one.
-	Routed Endpoint
+	Routed    Endpoint
+	NodeProxy NodeProxy
 	// Stated is the endpoint in the control plane's spec, if there is one.
 	Stated Endpoint
 
@@ -136,7 +137,7 @@ func Resolve(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirro
 	}
 	p.Images = resolveImages(p.Spec, p.Version, mirror)
 
-	if name, hostname := routedHostname(p.Spec.Network); name != "" {
+	if name, hostname := RoutedHostname(p.Spec.Network); name != "" {
 		p.Routed, err = ParseRouted(hostname)
 		if err != nil {
 			problems = append(problems, field.Invalid(path.Child("network", name, "hostname"), hostname, err.Error()))
@@ -145,7 +146,10 @@ func Resolve(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirro
 	if p.KubeconfigKey != "" && !slices.Contains(kubeconfigKeys, p.KubeconfigKey) {
 		problems = append(problems, field.NotSupported(field.NewPath("metadata", "annotations").Key(v1alpha2.KubeconfigKeyAnnotation), p.KubeconfigKey, kubeconfigKeys))
 	}
-	return p, slices.Concat(problems,
+	var proxyProblems field.ErrorList
+	p.NodeProxy, proxyProblems = resolveNodeProxy(p)
+	return p, slices.Concat(problems, proxyProblems,
+		checkPullSecrets(p.Spec.Deployment.ImagePullSecrets, path.Child("deployment", "imagePullSecrets")),
 		checkNames(p.Identity),
 		checkImages(p.Spec, path),
 		checkExposure(p, kcp.Spec.ControlPlaneEndpoint, path),
@@ -234,12 +238,13 @@ func (p *Plane) OrDefaultIssuer(issuers []string) []string {
 // Source names the part of the spec that decides the endpoint. A published endpoint moves only when this changes.
 func (p *Plane) Source() string {
 	if p.Routed.IsSet() {
-		return "Hostname " + p.Routed.String()
+		return sourceHostname + p.Routed.String()
 	}
 	return strings.TrimSpace(fmt.Sprintf("%s:%d %s", p.Spec.Network.ServiceType, p.APIPort, p.Spec.Network.ServiceAddress))
 }
 
-func routedHostname(network v1alpha2.Network) (field, hostname string) {
+// RoutedHostname gives the hostname as it is written, and the block that has it. Both are empty without a router.
+func RoutedHostname(network v1alpha2.Network) (field, hostname string) {
 	switch {
 	case network.Ingress != nil:
 		return "ingress", network.Ingress.Hostname

@@ -4,13 +4,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 )
 
 const (
-	// recordFormat is the one that is written. Format 1 lacks Network, Encryption, Reached, Chosen, Issuers, TokenKey and KeyRotation, and is read as it is.
+	// recordFormat is the one that is written. Format 1 lacks Network, Encryption, Reached, Chosen, Issuers, TokenKey, KeyRotation, RoutedSince and NodeProxy, and is read as it is.
 	recordFormat = 2
 	// maxFormerEndpoints bounds the annotation and the certificate.
 	maxFormerEndpoints = 8
@@ -23,6 +24,9 @@ const (
 	// SourceAdopted means that it came from the InfraCluster.
 	SourceAdopted = "InfraCluster"
 )
+
+// sourceHostname starts the Source of an endpoint that is the hostname of an Ingress or a Gateway.
+const sourceHostname = "Hostname "
 
 // An Encryption says whose configuration encrypts a cluster's Secrets.
 type Encryption string
@@ -59,6 +63,9 @@ type Record struct {
 	Advertised []string `json:"advertised,omitempty"`
 	// Reached identifies the control plane object and the endpoint that the manager has once had an answer from.
 	Reached string `json:"reached,omitempty"`
+	// RoutedSince is when workers were first sent to an Ingress or a Gateway. It is zero while they are sent to the Service's own address.
+	RoutedSince time.Time       `json:"routedSince,omitzero"`
+	NodeProxy   NodeProxyRecord `json:"nodeProxy,omitzero"`
 
 	// Served means that workers may exist. From then on, no key and no storage is made anew.
 	Served bool `json:"served,omitempty"`
@@ -90,6 +97,15 @@ type Record struct {
 	Rotation    Rotation   `json:"rotation,omitzero"`
 	KeyRotation Rotation   `json:"keyRotation,omitzero"`
 	Gate        GateRecord `json:"gate,omitzero"`
+}
+
+// A NodeProxyRecord says what the proxies on the workers may be using. It is empty without that add-on.
+type NodeProxyRecord struct {
+	// Address is empty until pods and agents are sent there. In a cluster that serves, that waits until the proxies work.
+	Address string `json:"address,omitempty"`
+	// Names and TunnelNames are the present ones, and the former ones until every proxy has been replaced.
+	Names       []string `json:"names,omitempty"`
+	TunnelNames []string `json:"tunnelNames,omitempty"`
 }
 
 // A TalosRecord holds the pin of the OS CA, and the public half of the workers' token.
@@ -143,6 +159,17 @@ func (r Record) Published(endpoint Endpoint) bool {
 	return endpoint == r.Endpoint || slices.Contains(r.Former, endpoint)
 }
 
+// IsAllocated says whether Hangar chose the endpoint, which then follows the spec.
+func (r Record) IsAllocated() bool { return r.Source != SourceUser && r.Source != SourceAdopted }
+
+// MayBeRouted says whether the endpoint is a router's hostname, or a name that its owner can point at one.
+func (r Record) MayBeRouted() bool {
+	if r.IsAllocated() {
+		return strings.HasPrefix(r.Source, sourceHostname)
+	}
+	return IsName(r.Endpoint.Host)
+}
+
 // MovedTo returns the record with another endpoint.
 func (r Record) MovedTo(endpoint Endpoint, source string) Record {
 	if r.Endpoint.IsSet() && r.Endpoint != endpoint {
@@ -156,8 +183,21 @@ func (r Record) MovedTo(endpoint Endpoint, source string) Record {
 
 // Advertising returns the record with that advertiseAddress in it, if there is one.
 func (r Record) Advertising(address string) Record {
-	if address != "" && !slices.Contains(r.Advertised, address) {
-		r.Advertised = append(slices.Clone(r.Advertised[max(0, len(r.Advertised)-maxFormerEndpoints):]), address)
-	}
+	r.Advertised = withLatest(r.Advertised, address)
 	return r
+}
+
+// WithNamesOf returns the record with that proxy's names among its own.
+func (r NodeProxyRecord) WithNamesOf(proxy NodeProxy) NodeProxyRecord {
+	r.Names = withLatest(r.Names, proxy.Name)
+	r.TunnelNames = withLatest(r.TunnelNames, proxy.TunnelName)
+	return r
+}
+
+// withLatest adds a value that is new and not empty, and drops the oldest of too many.
+func withLatest(values []string, latest string) []string {
+	if latest == "" || slices.Contains(values, latest) {
+		return values
+	}
+	return append(slices.Clone(values[max(0, len(values)-maxFormerEndpoints):]), latest)
 }

@@ -35,6 +35,10 @@ func Endpoint(ctx context.Context, inside *tenant.Client, endpoint plane.Endpoin
 		return err
 	}
 	defer outside.Close()
+	return isSameCluster(ctx, inside, outside, timeout)
+}
+
+func isSameCluster(ctx context.Context, inside, outside *tenant.Client, timeout time.Duration) error {
 	want, err := identity(ctx, inside)
 	if err != nil {
 		return err
@@ -43,7 +47,7 @@ func Endpoint(ctx context.Context, inside *tenant.Client, endpoint plane.Endpoin
 	defer cancel()
 	got, err := identity(ctx, outside)
 	if err == nil && got != want {
-		return plane.Retry(v1alpha2.ReasonWrongCluster, "%s answers as another cluster that has the same CA.", endpoint)
+		return plane.Retry(v1alpha2.ReasonWrongCluster, "%s answers as another cluster that has the same CA.", outside.Endpoint)
 	}
 	return err
 }

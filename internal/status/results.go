@@ -42,6 +42,8 @@ type Results struct {
 	Retain plane.Verdict
 	Sync   Sync
 	Prove  Proof
+	// FromPods says whether the tenant's pods have a way to the API server.
+	FromPods plane.Verdict
 	// Trust is the outcome of ridding the tenant of replaced keys.
 	Trust  plane.Verdict
 	Reload Reload
@@ -49,6 +51,8 @@ type Results struct {
 	Rediscover plane.Verdict
 	Record     Recorded
 	Backups    Backups
+	// Release is the outcome of giving up the names that are no longer routed.
+	Release plane.Verdict
 	// Remediation is Waiting while health checks are held because most Nodes are lost.
 	Remediation plane.Verdict
 }
@@ -104,8 +108,8 @@ type Workload struct {
 // Sync is the result of writing the objects inside the tenant.
 type Sync struct {
 	Verdict plane.Verdict
-	// FromPods says whether the tenant's pods have a way to the API server.
-	FromPods plane.Verdict
+	// PullSecrets is the outcome of reading those of the node proxy.
+	PullSecrets plane.Verdict
 	// DependsOnDNS is true if what was written can go stale with no event.
 	DependsOnDNS bool
 }
@@ -191,13 +195,13 @@ func (r Results) Required() []plane.Verdict {
 		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, rewrite, r.Prove.APIServer, endpoint, r.Prove.Join,
 		// The cluster can be available without the rest.
 		r.Storage.Verdict, r.Storage.Restore, r.Quota.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback, r.Deploy.Mounts,
-		r.AuditWebhook, r.Trust, r.Reload.Verdict, r.Retire, r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
+		r.AuditWebhook, r.Sync.PullSecrets, r.Trust, r.Reload.Verdict, r.Retire, r.Release, r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
 	}
 }
 
 // Optional are the verdicts that have a condition of their own, and may stay unmet for long in a sound cluster.
 func (r Results) Optional() []plane.Verdict {
-	return []plane.Verdict{r.Record.KeyRotation, r.Record.Rotation, r.Prove.Tunnel, r.Prove.Reachable, r.Sync.FromPods, r.Backups.Verdict}
+	return []plane.Verdict{r.Record.KeyRotation, r.Record.Rotation, r.Prove.Tunnel, r.Prove.Reachable, r.FromPods, r.Backups.Verdict}
 }
 
 // First returns the earliest of the verdicts that is in one of those states.

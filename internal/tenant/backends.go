@@ -16,9 +16,17 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// Backends renders where pods are sent when they call the kubernetes Service, and says whether they will get through.
-// With no objects, the backends that were written last stay.
-func Backends(ctx context.Context, network dial.Network, p *plane.Plane, exposure plane.Exposure) ([]client.Object, plane.Verdict) {
+// Backends are where pods are sent when they call the kubernetes Service.
+type Backends struct {
+	// Verdict is Done if nothing is known to be in the pods' way. That they get through is yet to be shown.
+	Verdict plane.Verdict
+	// addresses are empty if there is none to write.
+	addresses []netip.Addr
+	port      int32
+}
+
+// FindBackends resolves the best of the candidates.
+func FindBackends(ctx context.Context, network dial.Network, p *plane.Plane, exposure plane.Exposure) Backends {
 	primary := p.Network.Services[0]
 	verdict := plane.Wait(v1alpha2.ReasonAdvertiseAddressNeeded,
 		"No address of the API server is routable and in the IP family of the service range %s. Set spec.network.advertiseAddress to one that is.", primary)
@@ -30,14 +38,25 @@ func Backends(ctx context.Context, network dial.Network, p *plane.Plane, exposur
 		addresses = slices.DeleteFunc(addresses, func(ip netip.Addr) bool { return ip.Is4() != primary.Addr().Is4() || !ip.IsGlobalUnicast() })
 		if len(addresses) > 0 {
 			known := plane.Succeed(v1alpha2.ReasonBackendsKnown, "The kubernetes Service leads to %s.", candidate)
-			return backends(addresses, candidate.Port), cmp.Or(exposure.PodsObstacle, known)
+			return Backends{Verdict: cmp.Or(exposure.PodsObstacle, known), addresses: addresses, port: candidate.Port}
 		}
 	}
-	return nil, cmp.Or(exposure.PodsObstacle, verdict)
+	return Backends{Verdict: cmp.Or(exposure.PodsObstacle, verdict)}
 }
 
+// First is the first of them. The verdict must be Done.
+func (b Backends) First() plane.Endpoint {
+	return plane.Endpoint{Host: b.addresses[0].String(), Port: b.port}
+}
+
+// Objects renders them. Without any, the ones that were written last stay.
+//
 //nolint:staticcheck // Some clients still read Endpoints, and an API server that keeps its own backends writes both kinds.
-func backends(addresses []netip.Addr, port int32) []client.Object {
+func (b Backends) Objects() []client.Object {
+	addresses, port := b.addresses, b.port
+	if len(addresses) == 0 {
+		return nil
+	}
 	const name, portName = "kubernetes", "https"
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta:  named(metav1.NamespaceDefault, name, map[string]string{discoveryv1.LabelServiceName: name}),

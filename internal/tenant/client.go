@@ -2,8 +2,11 @@
 package tenant
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"net/http"
+	"net/netip"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -60,6 +63,25 @@ func (c *Client) Anonymous() (*Client, error) {
 // At returns a second client with the same credential, for another address.
 func (c *Client) At(endpoint plane.Endpoint) (*Client, error) {
 	return Connect(c.network, endpoint, c.credential)
+}
+
+// An Opener connects to an API server in a way of its own. It is given the cluster's CA.
+type Opener func(ctx context.Context, network dial.Network, ca []byte) (net.Conn, error)
+
+// Through returns a second client with the same credential, whose connections that function opens.
+// It takes the server for one at that IP address, and so sends no name. The endpoint is only for messages.
+func (c *Client) Through(endpoint plane.Endpoint, server netip.Addr, open Opener) (*Client, error) {
+	other, err := c.At(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	other.transport.TLSClientConfig.ServerName = server.String()
+	other.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		return open(ctx, c.network, c.credential.CA)
+	}
+	return other, nil
 }
 
 // Close ends the client's connections.

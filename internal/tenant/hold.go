@@ -30,12 +30,17 @@ func templateOf(object client.Object) *corev1.PodTemplateSpec {
 
 // noteAsked puts askedAnnotation on each workload.
 func (c *Contents) noteAsked(p *plane.Plane, in Inputs) error {
+	var router plane.Endpoint
+	if p.NodeProxy.IsOn() {
+		router = p.Routed
+	}
 	settings, err := json.Marshal(struct {
 		Addons         v1alpha2.Addons
 		Version, Pods  string
 		Inside, Tunnel plane.Endpoint
-		TokenKey       string `json:",omitempty"`
-	}{p.Spec.Addons, p.Version.Text, p.Network.Pods.String(), in.Exposure.Nodes, in.Exposure.Tunnel, in.TokenKey})
+		TokenKey       string         `json:",omitempty"`
+		Router         plane.Endpoint `json:",omitzero"`
+	}{p.Spec.Addons, p.Version.Text, p.Network.Pods.String(), in.Exposure.Nodes, in.Exposure.Tunnel, in.TokenKey, router})
 	if err != nil {
 		return fmt.Errorf("encoding the add-ons' settings: %w", err)
 	}

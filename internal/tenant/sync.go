@@ -46,7 +46,8 @@ type Inputs struct {
 	// IsUpgrading leaves out the add-ons and the workers' configuration. They follow an upgrade, and never lead it.
 	IsUpgrading bool
 	// Quota is unmet while the cluster is to take no new objects, and Unknown if that is not known.
-	Quota plane.Verdict
+	Quota     plane.Verdict
+	NodeProxy NodeProxyInputs
 }
 
 // Render gives everything but the backends of the kubernetes Service.
@@ -68,6 +69,11 @@ func Render(p *plane.Plane, in Inputs) (Contents, error) {
 	if !in.IsUpgrading {
 		contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
 		contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
+		if err := contents.addNodeProxy(p, in.NodeProxy); err != nil {
+			return Contents{}, err
+		}
+	}
+	if !in.IsUpgrading && !in.NodeProxy.IsAwaited {
 		contents.addAgent(p, in.Exposure.Tunnel)
 	}
 	if in.Quota.State != plane.Unknown {

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/cert"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -33,7 +34,9 @@ var trustedCAs = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "
 
 func (c *Contents) noteTokenKey(id string) {
 	for _, object := range c.Wanted {
-		if template := templateOf(object); template != nil && id != "" {
+		template := templateOf(object)
+		hasToken := template != nil && ptr.Deref(template.Spec.AutomountServiceAccountToken, true)
+		if hasToken && id != "" {
 			template.Annotations = kube.Merge(template.Annotations, map[string]string{tokenKeyAnnotation: id})
 		}
 	}

@@ -14,8 +14,8 @@ import (
 // SliceManager is the value of the managed-by label on the EndpointSlices that Slices renders.
 const SliceManager = "tunnel.hangar.cluster.x-k8s.io"
 
-// Slices lead the tunnel's port of the control plane's Service, and no other port, to a pod that is not ready yet.
-// There is one for each of the pod's addresses.
+// Slices lead the tunnel's ports of the control plane's Service, and no other port, to a pod that is not ready yet.
+// There is one for each of the pod's addresses. A port that the Service does not have is ignored.
 func Slices(pod *corev1.Pod) (slices []*discoveryv1.EndpointSlice) {
 	service := pod.Labels[plane.OwnerLabel]
 	for _, podIP := range pod.Status.PodIPs {
@@ -30,7 +30,10 @@ func Slices(pod *corev1.Pod) (slices []*discoveryv1.EndpointSlice) {
 				OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}},
 			},
 			AddressType: family,
-			Ports:       []discoveryv1.EndpointPort{{Name: new(plane.TunnelPortName), Protocol: new(corev1.ProtocolTCP), Port: new(int32(plane.KonnectivityPort))}},
+			Ports: []discoveryv1.EndpointPort{
+				{Name: new(plane.TunnelPortName), Protocol: new(corev1.ProtocolTCP), Port: new(int32(plane.KonnectivityPort))},
+				{Name: new(plane.NodeProxyTunnelPortName), Protocol: new(corev1.ProtocolTCP), Port: new(int32(plane.NodeProxyTunnelPort))},
+			},
 			Endpoints: []discoveryv1.Endpoint{{
 				Addresses:  []string{podIP.IP},
 				Conditions: discoveryv1.EndpointConditions{Ready: new(true)},

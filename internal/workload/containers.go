@@ -2,6 +2,7 @@ package workload
 
 import (
 	"cmp"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -19,8 +20,9 @@ import (
 const APIServerContainer = "kube-apiserver"
 
 const (
-	trustdContainer = "trustd"
-	tunnelContainer = "konnectivity-server"
+	trustdContainer    = "trustd"
+	nodeProxyContainer = "node-proxy"
+	tunnelContainer    = "konnectivity-server"
 )
 
 func apiServer(p *plane.Plane, in Inputs) corev1.Container {
@@ -91,6 +93,29 @@ func konnectivityServer(p *plane.Plane) corev1.Container {
 	c.VolumeMounts = append(c.VolumeMounts, outputMounts(p, tunnelContainer)...)
 	// Its /readyz fails until an agent connects, which would keep the first worker out.
 	c.LivenessProbe = probe(corev1.URISchemeHTTP, plane.KonnectivityHealthPort, "/healthz", 10, 12)
+	return c
+}
+
+// nodeProxySidecar comes before the programs that it leads to, so that it carries their connections to the last.
+func nodeProxySidecar(p *plane.Plane, image string) corev1.Container {
+	c := program(p, nodeProxyContainer, image, []string{
+		"sidecar",
+		"--cert=" + nodeProxyDir + "/" + nodeProxyPair + ".crt",
+		"--key=" + nodeProxyDir + "/" + nodeProxyPair + ".key",
+		fmt.Sprint("--api-address=:", plane.NodeProxyPort),
+		fmt.Sprint("--api-port=", plane.APIServerPort),
+		fmt.Sprint("--tunnel-address=:", plane.NodeProxyTunnelPort),
+		fmt.Sprint("--tunnel-port=", plane.KonnectivityPort),
+		fmt.Sprint("--metrics-address=:", plane.NodeProxyMetricsPort),
+		fmt.Sprint("--max-connections=", p.NodeProxy.MaxConnections),
+	})
+	c.Command = []string{plane.NodeProxyProgram}
+	c.ImagePullPolicy = corev1.PullIfNotPresent
+	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+	c.Resources = podspec.Resources(p.Spec.Addons.NodeProxy.Resources, "10m", "16Mi")
+	c.Ports = []corev1.ContainerPort{{Name: "proxy-metrics", Protocol: corev1.ProtocolTCP, ContainerPort: plane.NodeProxyMetricsPort}}
+	c.VolumeMounts = []corev1.VolumeMount{readOnly(nodeProxyVolume, nodeProxyDir)}
+	c.LivenessProbe = probe(corev1.URISchemeHTTP, plane.NodeProxyMetricsPort, "/metrics", 10, 12)
 	return c
 }
 

@@ -160,6 +160,7 @@ func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 		Containers:                    []corev1.Container{controllerManager(p), scheduler(p)},
 		Volumes:                       volumes(p, in),
 		ServiceAccountName:            wanted.ServiceAccountName,
+		ImagePullSecrets:              pullSecrets(p),
 		PriorityClassName:             wanted.PriorityClassName,
 		SecurityContext:               podSecurityContext(p),
 		AutomountServiceAccountToken:  new(false),
@@ -169,6 +170,9 @@ func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 		Affinity:                      podspec.PreferApart(wanted.Affinity, p.Selector()),
 		Tolerations:                   wanted.Tolerations,
 		TopologySpreadConstraints:     podspec.Spread(wanted.TopologySpreadConstraints, p.Selector()),
+	}
+	if hasNodeProxy(p) {
+		pod.InitContainers = append(pod.InitContainers, nodeProxySidecar(p, p.NodeProxyImage(in.OwnImage)))
 	}
 	if in.Storage.NeedsKine() {
 		pod.InitContainers, pod.Volumes = append(pod.InitContainers, kineSidecar(p, in.Storage)), append(pod.Volumes, socketVolume(kineVolume))
@@ -192,6 +196,20 @@ func podSpec(p *plane.Plane, in Inputs) corev1.PodSpec {
 		pod.RuntimeClassName = &wanted.RuntimeClassName
 	}
 	return pod
+}
+
+// pullSecrets are the pods' own, and the node proxy's. Kubernetes takes each only once.
+func pullSecrets(p *plane.Plane) (secrets []corev1.LocalObjectReference) {
+	named := p.Spec.Deployment.ImagePullSecrets
+	if hasNodeProxy(p) {
+		named = slices.Concat(named, p.Spec.Addons.NodeProxy.ImagePullSecrets)
+	}
+	for _, secret := range named {
+		if !slices.Contains(secrets, secret) {
+			secrets = append(secrets, secret)
+		}
+	}
+	return secrets
 }
 
 // Budget lets a drain take one pod at a time. A pod that is not ready never blocks one.

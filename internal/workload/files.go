@@ -18,6 +18,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/nodeproxy"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -37,6 +38,7 @@ const (
 	kubeletClientPair = "apiserver-kubelet-client"
 	frontProxyPair    = "front-proxy-client"
 	metricsPair       = "metrics"
+	nodeProxyPair     = "node-proxy"
 
 	controllerManagerConf = "controller-manager.conf"
 	schedulerConf         = "scheduler.conf"
@@ -114,7 +116,11 @@ var podFiles = []podFile{
 	// This one is the user's own file, so it counts towards Inputs.Mounted.
 	{name: AuditWebhookEntry, when: HasAuditWebhook, content: auditWebhook, apiServerFlags: auditWebhookFlags, needsNoRestart: true},
 	{name: admissionFile, when: hasPodSecurity, content: admissionConfig, apiServerFlags: admissionFlags},
+	{name: nodeProxyPair + ".crt", when: hasNodeProxy, volumes: []string{nodeProxyVolume}},
+	{name: nodeProxyPair + ".key", when: hasNodeProxy, volumes: []string{nodeProxyVolume}, needsNoRestart: true},
 }
+
+func hasNodeProxy(p *plane.Plane) bool { return p.NodeProxy.IsOn() }
 
 // podUsers are the programs that call the API server beside them, by their kubeconfigs.
 var podUsers = map[string]string{
@@ -125,7 +131,12 @@ var podUsers = map[string]string{
 
 // Files renders the content of the Secret that the pods mount, and keeps each certificate in the current one that still fits.
 func Files(p *plane.Plane, in FileInputs, current pki.Files, now time.Time) (pki.Files, error) {
-	leaves, err := pki.Renew(current, leafCertificates(p, in.Exposure, in.Keys), now)
+	wanted := leafCertificates(p, in.Exposure, in.Keys)
+	const sidecarsCertificate = nodeProxyPair + ".crt"
+	if hasNodeProxy(p) || current[sidecarsCertificate] != nil && in.mayBeMounted(sidecarsCertificate) {
+		wanted[nodeProxyPair] = pki.Leaf{Issuer: in.Keys.CA, User: nodeProxyPair, Hosts: []string{nodeproxy.SidecarName}}
+	}
+	leaves, err := pki.Renew(current, wanted, now)
 	if err != nil {
 		return nil, err
 	}

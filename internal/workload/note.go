@@ -46,7 +46,8 @@ type asked struct {
 	// Issuers leave out those that the user's flags give.
 	Issuers []string `json:"issuers,omitempty"`
 	// Keys change with each stage of their rotation.
-	Keys string `json:"keys,omitempty"`
+	Keys      string              `json:"keys,omitempty"`
+	NodeProxy *v1alpha2.NodeProxy `json:"nodeProxy,omitempty"`
 }
 
 func askedOf(p *plane.Plane, in Inputs, wanted *appsv1.Deployment) asked {
@@ -81,6 +82,9 @@ func askedOf(p *plane.Plane, in Inputs, wanted *appsv1.Deployment) asked {
 	if tunnel := spec.Addons.Konnectivity; tunnel != nil {
 		settings.Tunnel = tunnel.Server.DeepCopy()
 		settings.Tunnel.Port = 0
+	}
+	if proxy := spec.Addons.NodeProxy; proxy != nil {
+		settings.NodeProxy = &v1alpha2.NodeProxy{Image: proxy.Image, ImagePullSecrets: proxy.ImagePullSecrets, MaxConnections: proxy.MaxConnections, Resources: proxy.Resources}
 	}
 	if p.RunsTrustd() {
 		settings.Trustd = spec.Addons.Talos

@@ -21,6 +21,7 @@ const (
 	konnectivityVolume         = "konnectivity-server-kubeconfig"
 	egressVolume               = "egress-selector-configuration"
 	trustdVolume               = "hangar-trustd"
+	nodeProxyVolume            = "hangar-node-proxy"
 	tokenVolume                = "hangar-service-account"
 	tunnelVolume               = "konnectivity-uds"
 	kineVolume                 = "kine-uds"
@@ -33,6 +34,7 @@ const (
 	kubeconfigDir = "/etc/hangar/client"
 	egressDir     = "/etc/hangar/egress"
 	trustdDir     = "/etc/hangar/trustd"
+	nodeProxyDir  = "/etc/hangar/node-proxy"
 	tunnelDir     = "/run/konnectivity"
 	tunnelSocket  = tunnelDir + "/konnectivity-server.socket"
 	kineDir       = "/uds"
@@ -65,6 +67,9 @@ func volumes(p *plane.Plane, in Inputs) []corev1.Volume {
 			files(konnectivityVolume, filesIn(p, konnectivityVolume)...),
 			files(egressVolume, filesIn(p, egressVolume)...),
 			socketVolume(tunnelVolume))
+	}
+	if hasNodeProxy(p) {
+		all = append(all, files(nodeProxyVolume, filesIn(p, nodeProxyVolume)...))
 	}
 	if p.RunsTrustd() {
 		all = append(all, corev1.Volume{Name: trustdVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.TrustdSecret()}}})

@@ -15,7 +15,8 @@ var GroupVersion = schema.GroupVersion{Group: "hangar.cluster.x-k8s.io", Version
 
 // AddToScheme registers the kinds in this package.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &DataStore{}, &DataStoreList{}, &Backup{}, &BackupList{}, &AccessRequest{}, &AccessRequestList{})
+	scheme.AddKnownTypes(GroupVersion, &DataStore{}, &DataStoreList{}, &Backup{}, &BackupList{}, &AccessRequest{}, &AccessRequestList{},
+		&HostnameClaim{}, &HostnameClaimList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

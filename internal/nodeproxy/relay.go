@@ -1,0 +1,175 @@
+package nodeproxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
+)
+
+const (
+	// bufferSize is that of the largest TLS record. Each connection has one buffer for each direction.
+	bufferSize = 16 << 10
+	// acceptPause follows a failure to accept, such as having no file descriptor left.
+	acceptPause = 100 * time.Millisecond
+)
+
+// KeepAlive finds a peer that has vanished within a minute, and keeps a quiet watch alive in a cloud's load balancer.
+var KeepAlive = net.KeepAliveConfig{Enable: true, Idle: 30 * time.Second, Interval: 10 * time.Second, Count: 3}
+
+// Limits bound what a proxy's callers can use up.
+type Limits struct {
+	// Connections is how many may be open on each route. One more is closed at once.
+	Connections int
+	// Handshake is the time in which a connection must have been led on.
+	Handshake time.Duration
+	// Drain is how long open connections go on after the proxy has been told to stop.
+	Drain time.Duration
+}
+
+// A stream is a connection that can end its sending and still receive. TCP's and TLS's both can.
+type stream interface {
+	net.Conn
+	CloseWrite() error
+}
+
+func asStream(connection net.Conn, err error) (stream, error) {
+	if err != nil {
+		return nil, err
+	}
+	converted, ok := connection.(stream)
+	if !ok {
+		return nil, errors.Join(errors.New("the connection cannot be half closed"), connection.Close())
+	}
+	return converted, nil
+}
+
+// A route leads the connections of one listener to one destination.
+type route struct {
+	// name is "api" or "tunnel".
+	name     string
+	listener net.Listener
+	// connect gives the two streams to join: the caller's, and the destination's.
+	connect func(ctx context.Context, accepted stream) (caller, destination stream, err error)
+}
+
+// A relay serves one route.
+type relay struct {
+	route
+	limits  Limits
+	metrics routeMetrics
+	// logging lets a flood of failures make one line a second.
+	logging rate.Sometimes
+}
+
+// serveRoutes relays connections until the context ends, and then drains them.
+func serveRoutes(ctx context.Context, routes []route, limits Limits, metrics *Metrics) {
+	var serving sync.WaitGroup
+	for _, one := range routes {
+		r := &relay{route: one, limits: limits, metrics: metrics.of(one.name), logging: rate.Sometimes{Interval: time.Second}}
+		serving.Go(func() { r.serve(ctx) })
+	}
+	serving.Wait()
+}
+
+func (r *relay) serve(ctx context.Context) {
+	context.AfterFunc(ctx, func() { _ = r.listener.Close() }) // that ends the loop below
+	// The connections outlive ctx by the time of the drain.
+	lifetime, cut := context.WithCancel(context.WithoutCancel(ctx))
+	defer cut()
+
+	var open sync.WaitGroup
+	places := make(chan struct{}, r.limits.Connections)
+	for {
+		accepted, err := asStream(r.listener.Accept())
+		if errors.Is(err, net.ErrClosed) {
+			break
+		}
+		if err != nil {
+			r.warn("Cannot accept a connection", err)
+			time.Sleep(acceptPause)
+			continue
+		}
+		select {
+		case places <- struct{}{}:
+			open.Go(func() {
+				defer func() { <-places }()
+				r.carry(lifetime, accepted)
+			})
+		default:
+			r.metrics.refused.Inc()
+			r.warn("Refusing a connection", errors.New("as many are open as maxConnections allows"))
+			_ = accepted.Close() // nothing was sent
+		}
+	}
+
+	deadline := time.AfterFunc(r.limits.Drain, cut)
+	defer deadline.Stop()
+	open.Wait()
+}
+
+// carry leads one connection on, and copies in both directions until both have ended, or the context has.
+func (r *relay) carry(ctx context.Context, accepted stream) {
+	r.metrics.open.Inc()
+	defer r.metrics.open.Dec()
+
+	handshake, cancel := context.WithTimeout(ctx, r.limits.Handshake)
+	caller, destination, err := r.connect(handshake, accepted)
+	cancel()
+	if err != nil {
+		r.metrics.failed.Inc()
+		r.warn("Cannot lead a connection on", err)
+		_ = accepted.Close() // nothing of the caller's was carried
+		return
+	}
+	r.metrics.carried.Inc()
+
+	closeBoth := sync.OnceFunc(func() {
+		// What could be delivered has been.
+		_ = caller.Close()
+		_ = destination.Close()
+	})
+	defer closeBoth()
+	stopWatching := context.AfterFunc(ctx, closeBoth)
+	defer stopWatching()
+
+	copyOrClose := func(to, from stream, bytes prometheus.Counter) {
+		if err := copyToEnd(to, from, bytes); err != nil {
+			closeBoth()
+		}
+	}
+	var directions sync.WaitGroup
+	directions.Go(func() { copyOrClose(destination, caller, r.metrics.requestBytes) })
+	copyOrClose(caller, destination, r.metrics.responseBytes)
+	directions.Wait()
+}
+
+// copyToEnd copies one direction, and passes its end on as a half close. It counts as it goes, since a watch may last for hours.
+func copyToEnd(to, from stream, bytes prometheus.Counter) error {
+	buffer := make([]byte, bufferSize)
+	for {
+		size, err := from.Read(buffer)
+		if size > 0 {
+			if _, err := to.Write(buffer[:size]); err != nil {
+				return err
+			}
+			bytes.Add(float64(size))
+		}
+		if errors.Is(err, io.EOF) {
+			return to.CloseWrite()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (r *relay) warn(message string, err error) {
+	r.logging.Do(func() { slog.Warn(message, "route", r.name, "cause", err) })
+}
