@@ -27,6 +27,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
@@ -70,8 +71,10 @@ type usage struct {
 	cpu        time.Duration
 }
 
-func usageOf(pid string) usage {
-	dir := management.Path("/proc/" + pid)
+func usageOf(pid string) usage { return usageOn(management.Node, pid) }
+
+func usageOn(node lab.Node, pid string) usage {
+	dir := node.Path("/proc/" + pid)
 	kib := must(strconv.ParseFloat(regexp.MustCompile(`RssAnon:\s+(\d+)`).FindStringSubmatch(string(must(os.ReadFile(dir + "/status"))))[1], 64))
 	_, afterName, _ := strings.Cut(string(must(os.ReadFile(dir+"/stat"))), ") ")
 	const userField, systemField, tick = 11, 12, 10 * time.Millisecond

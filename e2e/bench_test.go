@@ -216,6 +216,7 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 
 	It("backs up and restores", backupsAndRestores)
 	It("rotates the keys of many Secrets", keyRotations)
+	It("sends a pod's requests through the node proxy", costOfNodeProxy)
 	It("counts the bytes of a thousand tenants", costOfCounting)
 
 	// This one comes last, and leaves its objects to go with the lab.

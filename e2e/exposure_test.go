@@ -4,7 +4,6 @@ package e2e_test
 
 import (
 	"context"
-	"net/netip"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -13,23 +12,8 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/e2e/lab"
-	"github.com/hangar-capi/hangar/hack/toolbox"
 	"github.com/hangar-capi/hangar/internal/plane"
-	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
-
-// startTraefik runs a real Gateway on the management cluster's node, until the lab goes.
-func startTraefik(ctx context.Context) {
-	GinkgoHelper()
-	Expect(fixtures.InstallCRDs(ctx, admin, must(fixtures.GatewayCRDs(ctx))...)).To(Succeed())
-	class := fixtures.Object("gateway.networking.k8s.io/v1", "GatewayClass", "", "traefik")
-	class.Object["spec"] = map[string]any{"controllerName": "traefik.io/gateway-controller"}
-	Expect(admin.Create(ctx, class)).To(Succeed())
-	Expect(admin.Create(ctx, fixtures.Gateway(metav1.NamespaceDefault, "traefik", 443, 9132))).To(Succeed())
-	Expect(theLab.Daemon("traefik", management.Command(context.WithoutCancel(ctx), must(toolbox.Traefik(ctx)),
-		"--providers.kubernetesgateway=true", "--entrypoints.api.address=:443", "--entrypoints.tunnel.address=:9132",
-		"--global.checknewversion=false", "--global.sendanonymoususage=false", "--log.level=INFO"))).To(Succeed())
-}
 
 var _ = Describe("A real worker joins, and kubectl logs works,", Label("slow"), func() {
 	BeforeEach(needsLab)
@@ -55,10 +39,9 @@ var _ = Describe("A real worker joins, and kubectl logs works,", Label("slow"), 
 	})
 
 	It("through a Gateway", func(ctx context.Context) {
-		startTraefik(ctx)
-		hostname := "tenant." + lab.NameOf(netip.MustParseAddr(management.Address()))
+		hostname := "tenant." + startGateway(ctx, 9132)
 		c := join(ctx, v1alpha2.Network{
-			ServiceType: corev1.ServiceTypeClusterIP, Gateway: &v1alpha2.Gateway{Namespace: metav1.NamespaceDefault, Name: "traefik", Hostname: hostname},
+			ServiceType: corev1.ServiceTypeClusterIP, Gateway: &v1alpha2.Gateway{Namespace: gatewayNamespace, Name: gatewayName, Hostname: hostname},
 		})
 		Expect(c.endpoints(ctx)).To(HaveEach(plane.Endpoint{Host: hostname, Port: 443}))
 
@@ -70,5 +53,6 @@ var _ = Describe("A real worker joins, and kubectl logs works,", Label("slow"), 
 		c.awaitSettled(ctx)
 		Expect(c.kubectl(ctx, "get", "endpointslice/kubernetes")).To(ContainSubstring(address))
 		c.callAPIFromPod(ctx)
+		c.await(ctx, v1alpha2.ReachableFromPodsCondition, metav1.ConditionTrue, v1alpha2.ReasonBackendsKnown)
 	})
 })

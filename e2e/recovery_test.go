@@ -6,6 +6,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -61,16 +62,26 @@ var _ = Describe("A cluster whose data moves", Ordered, Label("slow"), func() {
 		Expect(os.WriteFile(toSecond, must(second.Kubeconfig()), 0o600)).To(Succeed())
 	})
 
-	It("is hosted in a cluster without Cluster API, and leaves nothing there", func(ctx context.Context) {
-		c := draft(ctx, 1, func(kcp *v1alpha2.KamajiControlPlane) {
+	hostedIn := func(namespace string) func(*v1alpha2.KamajiControlPlane) {
+		return func(kcp *v1alpha2.KamajiControlPlane) {
 			onPostgres(kcp)
-			kcp.Spec.Deployment.ExternalClusterReference = &v1alpha2.ExternalClusterReference{KubeconfigSecretName: "host", KubeconfigSecretKey: "value", DeploymentNamespace: "hosted"}
-		})
-		within(second, func() { newNamespace(ctx, "hosted") })
+			kcp.Spec.Deployment.ExternalClusterReference = &v1alpha2.ExternalClusterReference{KubeconfigSecretName: "host", KubeconfigSecretKey: "value", DeploymentNamespace: namespace}
+		}
+	}
+	giveKubeconfig := func(ctx context.Context, c *cluster) {
 		Expect(admin.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: "host"}, Data: map[string][]byte{"value": must(second.Kubeconfig())}})).To(Succeed())
-		Expect(c.create(ctx).await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("feature gate"))
+	}
+	allowHosting := func(ctx context.Context) {
 		must(management.Run(ctx, "kubectl", "--namespace=hangar-system", "patch", "deployment/hangar-manager", "--type=json",
 			`--patch=[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--feature-gates=ExternalClusterReference=true"}]`))
+	}
+
+	It("is hosted in a cluster without Cluster API, and leaves nothing there", func(ctx context.Context) {
+		c := draft(ctx, 1, hostedIn("hosted"))
+		within(second, func() { newNamespace(ctx, "hosted") })
+		giveKubeconfig(ctx, c)
+		Expect(c.create(ctx).await(ctx, v1alpha2.StalledCondition, metav1.ConditionTrue, v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("feature gate"))
+		allowHosting(ctx)
 
 		c.awaitSettled(ctx)
 		c.awaitWorker(ctx)
@@ -83,6 +94,30 @@ var _ = Describe("A cluster whose data moves", Ordered, Label("slow"), func() {
 				Eventually(ctx, func() int { return meta.LenList(list(ctx, admin, kind, client.InNamespace("hosted"))) }).Should(BeZero())
 			}
 		})
+	})
+
+	It("is hosted behind a Gateway of that cluster, and leaves no route there", func(ctx context.Context) {
+		var domain string
+		within(second, func() {
+			newNamespace(ctx, "routed")
+			domain = startOnePortGateway(ctx)
+			asOnTheInternet(ctx)
+			Expect(second.Load(ctx, must(theLab.Release()).Archive())).To(Succeed())
+		})
+		c := behindRouter(ctx, domain, hostedIn("routed"))
+		giveKubeconfig(ctx, c)
+		allowHosting(ctx)
+		c.awaitSettled(ctx)
+		c.awaitWorker(ctx)
+		c.awaitWayIn(ctx)
+		c.runPod(ctx)
+		c.callAPIFromPod(ctx)
+		routes := func() (string, error) {
+			return second.Run(ctx, "kubectl", "get", "tlsroutes", "--namespace=routed", "--output=name")
+		}
+		Expect(strings.Fields(must(routes()))).To(HaveLen(3))
+		c.delete(ctx)
+		Expect(routes()).To(BeEmpty())
 	})
 
 	It("goes through every driver under writes, with the manager killed, and its worker follows", func(ctx context.Context) {

@@ -15,6 +15,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/e2e/lab"
+	"github.com/hangar-capi/hangar/hack/release"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
@@ -88,8 +89,32 @@ func managerPID(ctx context.Context, namespace string) string {
 
 func pidOf(ctx context.Context, container corev1.ContainerStatus) string {
 	GinkgoHelper()
-	_, after, _ := strings.Cut(must(management.Run(ctx, "ctr", "--namespace=k8s.io", "tasks", "list")), strings.TrimPrefix(container.ContainerID, "containerd://"))
+	return pidOn(ctx, management.Node, container)
+}
+
+func pidOn(ctx context.Context, node lab.Node, container corev1.ContainerStatus) string {
+	GinkgoHelper()
+	_, after, _ := strings.Cut(must(node.Run(ctx, "ctr", "--namespace=k8s.io", "tasks", "list")), strings.TrimPrefix(container.ContainerID, "containerd://"))
 	return strings.Fields(after)[0]
+}
+
+// buildNext builds the same Hangar under another tag, and gives the management cluster its image.
+func buildNext(ctx context.Context) release.Release {
+	GinkgoHelper()
+	next := must(theLab.Release())
+	next.Dir = GinkgoT().TempDir()
+	next.Image += "-next"
+	Expect(next.Build(ctx)).To(Succeed())
+	Expect(management.Load(ctx, next.Archive())).To(Succeed())
+	return next
+}
+
+// runManager waits until the manager works from that image.
+func runManager(ctx context.Context, image string) {
+	GinkgoHelper()
+	must(management.Run(ctx, "kubectl", "--namespace=hangar-system", "set", "image", "deployment/hangar-manager", "manager="+image))
+	must(management.Run(ctx, "kubectl", "--namespace=hangar-system", "rollout", "status", "deployment/hangar-manager"))
+	Eventually(ctx, passes).Should(BeNumerically(">", 0))
 }
 
 // killManager gives the manager no time to finish anything.

@@ -65,18 +65,9 @@ var _ = Describe("A cluster for Talos workers", Ordered, func() {
 	})
 
 	It("is not restarted by a manager with a new image", func(ctx context.Context) {
-		next := must(theLab.Release())
-		released := next.Image
-		next.Dir, next.Image = GinkgoT().TempDir(), released+"-next"
-		Expect(next.Build(ctx)).To(Succeed())
-		Expect(management.Load(ctx, next.Archive())).To(Succeed())
-		runManager := func(ctx context.Context, image string) {
-			must(management.Run(ctx, "kubectl", "--namespace=hangar-system", "set", "image", "deployment/hangar-manager", "manager="+image))
-			must(management.Run(ctx, "kubectl", "--namespace=hangar-system", "rollout", "status", "deployment/hangar-manager"))
-			Eventually(ctx, passes).Should(BeNumerically(">", 0))
-		}
+		next := buildNext(ctx)
 		pod, deployment := c.pods(ctx)[0], get(ctx, admin, c.key(""), &appsv1.Deployment{})
-		DeferCleanup(runManager, released)
+		DeferCleanup(runManager, must(theLab.Release()).Image)
 		runManager(ctx, next.Image)
 
 		// Scaling has the new manager render the Deployment, and shows when it has.

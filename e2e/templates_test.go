@@ -48,7 +48,7 @@ func generate(ctx context.Context, flavor, namespace string) []*unstructured.Uns
 	GinkgoHelper()
 	command := []string{"env"}
 	for name := range strings.FieldsSeq(`CLOUDSTACK_ZONE_NAME CLOUDSTACK_NETWORK_NAME CLOUDSTACK_WORKER_MACHINE_OFFERING CLOUDSTACK_TEMPLATE_NAME
-		OPENSTACK_NODE_MACHINE_FLAVOR OPENSTACK_IMAGE_NAME NODE_VM_IMAGE_TEMPLATE`) {
+		OPENSTACK_NODE_MACHINE_FLAVOR OPENSTACK_IMAGE_NAME NODE_VM_IMAGE_TEMPLATE GATEWAY_DOMAIN`) {
 		command = append(command, name+"=example")
 	}
 	template := filepath.Join(must(theLab.Release()).Repository(), "cluster-template-"+flavor+".yaml")
@@ -61,7 +61,7 @@ var _ = Describe("The templates", func() {
 
 	It("pass a server-side dry run, for each kind whose CRD is here", func(ctx context.Context) {
 		installRealCRDs(ctx, "cloudstack", "openstack", "kubevirt")
-		for flavor := range strings.FieldsSeq("hetzner cloudstack openstack kubevirt clusterclass") {
+		for flavor := range strings.FieldsSeq("hetzner hetzner-shared cloudstack openstack kubevirt clusterclass") {
 			objects := known(generate(ctx, flavor, metav1.NamespaceDefault))
 			Expect(len(objects)).To(BeNumerically(">=", 3), flavor)
 			for _, object := range objects {

@@ -222,6 +222,7 @@ rules:
   - hangar.cluster.x-k8s.io
   resources:
   - backups
+  - hostnameclaims
   verbs:
   - create
   - delete

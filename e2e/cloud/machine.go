@@ -4,6 +4,7 @@ package cloud
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
 )
 
 const (
@@ -134,6 +136,11 @@ func (c *cloud) initialize(ctx context.Context, node lab.Node, machine *clusterv
 	if joined.Spec.ProviderID != "" {
 		return nil
 	}
+	if _, needsAPI := machine.Annotations[lab.CNINeedsAPI]; needsAPI {
+		if err := callKubernetesService(ctx, node, tenant, config.CAData); err != nil {
+			return err
+		}
+	}
 	err = node.SetPodRange(joined.Spec.PodCIDR)
 	for _, other := range nodes.Items {
 		if peer := c.lab.Node(other.Name); peer != node && peer.IsRunning() && other.Spec.PodCIDR != "" {
@@ -153,6 +160,26 @@ func (c *cloud) initialize(ctx context.Context, node lab.Node, machine *clusterv
 	joined.Spec.ProviderID = providerID(node)
 	joined.Spec.Taints = slices.DeleteFunc(joined.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == uninitialized })
 	return tenant.Update(ctx, joined)
+}
+
+// callKubernetesService shakes hands with the API server from the node's own network, by the Service's IP address.
+func callKubernetesService(ctx context.Context, node lab.Node, tenant client.Client, ca []byte) error {
+	var service corev1.Service
+	if err := tenant.Get(ctx, types.NamespacedName{Namespace: "default", Name: "kubernetes"}, &service); err != nil {
+		return err
+	}
+	config, err := pki.Credential{CA: ca}.TLS()
+	if err != nil {
+		return err
+	}
+	config.ServerName = service.Spec.ClusterIP
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	connection, err := node.Dial(ctx, "tcp", service.Spec.ClusterIP+":443")
+	if err != nil {
+		return err
+	}
+	return errors.Join(tls.Client(connection, config).HandshakeContext(ctx), connection.Close())
 }
 
 // awaitCloudController fails until the tenant has a Ready pod of that app, if one is named.

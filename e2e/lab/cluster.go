@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 
 	"k8s.io/client-go/rest"
@@ -105,8 +104,7 @@ func (c Cluster) Start(ctx context.Context) error {
 		err = errors.Join(err, c.Load(ctx, images...), c.SetPodRange(values["PODS"]),
 			c.WriteFile("/etc/kubernetes/audit/policy.yaml", []byte(auditPolicy)),
 			c.WriteFile("/etc/kubeadm.yaml", []byte(os.Expand(kubeadmConfig, func(name string) string { return values[name] }))),
-			ip(ctx, "-n "+c.lab.netns("net")+" route replace "+c.BalancerPrefix()+".0.0/16 via "+c.Address(),
-				"-n "+c.lab.netns("net")+" route replace "+values["SERVICES"]+" via "+c.Address()))
+			ip(ctx, "-n "+c.lab.netns("net")+" route replace "+c.BalancerPrefix()+".0.0/16 via "+c.Address()), c.ShowServices(ctx))
 		if err != nil {
 			return err
 		}
@@ -126,7 +124,24 @@ func (c Cluster) Start(ctx context.Context) error {
 
 // Stop removes the cluster and its cloud, and leaves the rest of the lab.
 func (c Cluster) Stop() error {
-	return errors.Join(kill(filepath.Join(c.lab.Dir(), "cloud-"+c.Name+".pid")), c.Remove())
+	return errors.Join(c.lab.StopDaemon("cloud-"+c.Name), c.Remove())
+}
+
+// HideServices keeps the lab's other nodes from the cluster's Service addresses, as on the internet, until ShowServices.
+func (c Cluster) HideServices(ctx context.Context) error {
+	return ip(ctx, "-n "+c.lab.netns("net")+" route replace unreachable "+c.serviceRange())
+}
+
+// ShowServices routes those addresses to the cluster.
+func (c Cluster) ShowServices(ctx context.Context) error {
+	return ip(ctx, "-n "+c.lab.netns("net")+" route replace "+c.serviceRange()+" via "+c.Address())
+}
+
+// Beside prepares a program of this machine's to run on the node's network, as the cluster's administrator. Unlike Command, it is the process that is started.
+func (c Cluster) Beside(command ...string) *exec.Cmd {
+	cmd := exec.Command("nsenter", append([]string{"--net=" + netnsDir + c.lab.netns(c.Name)}, command...)...) //nolint:noctx // it is for Daemon
+	cmd.Env = []string{"KUBECONFIG=" + c.Path(adminKubeconfig)}
+	return cmd
 }
 
 // Kubeconfig is an administrator's.

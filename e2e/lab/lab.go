@@ -30,6 +30,8 @@ const (
 	Dead = "lab.test/dead"
 	// CloudController withholds a Machine's provider ID from its Node until a pod with that app label is Ready.
 	CloudController = "lab.test/cloud-controller"
+	// CNINeedsAPI withholds a Machine's pod network until the kubernetes Service answers there, as Flannel and Calico do.
+	CNINeedsAPI = "lab.test/cni-needs-api"
 )
 
 // A Lab is one private network and its nodes. Labs of different names do not meet.

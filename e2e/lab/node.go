@@ -106,8 +106,19 @@ func (n Node) Boot(ctx context.Context, version string, octet int) error {
 		return fmt.Errorf("node %s did not start: %w\n%s", n.Name, err, n.read("init.log"))
 	}
 	images, err := WorkerImages(ctx, version)
-	return errors.Join(err, n.Load(ctx, images...))
+	published, globErr := filepath.Glob(filepath.Join(n.lab.publishedDir(), "*"))
+	return errors.Join(err, globErr, n.Load(ctx, append(images, published...)...))
 }
+
+func (l Lab) publishedDir() string { return filepath.Join(l.Dir(), "published") }
+
+// Publish stands in for a registry: each node that boots has that image, until Unpublish.
+func (l Lab) Publish(archive string) error {
+	return errors.Join(os.MkdirAll(l.publishedDir(), 0o700), os.Symlink(archive, filepath.Join(l.publishedDir(), filepath.Base(archive))))
+}
+
+// Unpublish withdraws all such images.
+func (l Lab) Unpublish() error { return os.RemoveAll(l.publishedDir()) }
 
 // reserve makes the node's folder, and gives it an address that no other node has.
 func (n Node) reserve(octet int) error {

@@ -26,6 +26,9 @@ func (l Lab) Daemon(name string, cmd *exec.Cmd) error {
 	return detach(cmd, filepath.Join(l.Dir(), name+".log"), filepath.Join(l.Dir(), name+".pid"))
 }
 
+// StopDaemon ends one before the lab goes.
+func (l Lab) StopDaemon(name string) error { return kill(filepath.Join(l.Dir(), name+".pid")) }
+
 func detach(cmd *exec.Cmd, logFile, pidFile string) error {
 	log, err := os.OpenFile(logFile, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {

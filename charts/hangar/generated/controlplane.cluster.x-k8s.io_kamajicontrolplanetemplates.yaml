@@ -522,6 +522,119 @@ spec:
                                 nullable: true
                                 type: array
                             type: object
+                          nodeProxy:
+                            description: NodeProxy leads the cluster's pods and its
+                              tunnel through network.gateway or network.ingress, so
+                              that it needs no address of its own.
+                            nullable: true
+                            properties:
+                              address:
+                                description: Address is where the proxy listens on
+                                  every worker. Unset means 240.0.0.1, or fd68:616e:6761::1
+                                  if IPv6 comes first.
+                                maxLength: 64
+                                nullable: true
+                                type: string
+                              hostname:
+                                description: Hostname is the name under which the
+                                  router gets the pods' connections. It needs no DNS
+                                  record. Unset means the cluster's hostname with
+                                  pods- before it.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                              image:
+                                description: Image is a copy of Hangar's image, for
+                                  the proxy and the sidecar. Without a tag it gets
+                                  the manager's, and so follows upgrades.
+                                maxLength: 512
+                                nullable: true
+                                type: string
+                              imagePullSecrets:
+                                description: ImagePullSecrets are Secrets in this
+                                  namespace that pull the image. They are copied into
+                                  the cluster, whose administrator can read them.
+                                items:
+                                  description: |-
+                                    LocalObjectReference contains enough information to let you locate the
+                                    referenced object inside the same namespace.
+                                  properties:
+                                    name:
+                                      default: ""
+                                      description: |-
+                                        Name of the referent.
+                                        This field is effectively required, but due to backwards compatibility is
+                                        allowed to be empty. Instances of this type with an empty value here are
+                                        almost certainly wrong.
+                                        More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names
+                                      type: string
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                maxItems: 8
+                                nullable: true
+                                type: array
+                              maxConnections:
+                                description: MaxConnections is how many the proxy
+                                  and the sidecar each keep open to the API server,
+                                  and as many to the tunnel. Unset means 20000.
+                                format: int32
+                                maximum: 1000000
+                                minimum: 1
+                                nullable: true
+                                type: integer
+                              metricsPort:
+                                description: MetricsPort serves the proxy's metrics
+                                  on every address of a worker. Unset means only on
+                                  the proxy's own address, at 8142.
+                                format: int32
+                                maximum: 65535
+                                minimum: 1024
+                                nullable: true
+                                type: integer
+                              resources:
+                                description: Resources replace the default requests
+                                  of the proxy and of the sidecar.
+                                nullable: true
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-map-keys:
+                                    - name
+                                    x-kubernetes-list-type: map
+                                  limits:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                type: object
+                              tunnelHostname:
+                                description: TunnelHostname is the same for the tunnel.
+                                  Unset means the cluster's hostname with tunnel-
+                                  before it.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                            type: object
                           talos:
                             description: 'Talos serves Talos workers: it keeps their
                               secrets bundle and their token, and signs their certificates
@@ -4032,6 +4145,28 @@ spec:
                               type: object
                             nullable: true
                             type: array
+                          imagePullSecrets:
+                            description: ImagePullSecrets are copied to the pods.
+                              Kubernetes then leaves out those of the service account.
+                            items:
+                              description: |-
+                                LocalObjectReference contains enough information to let you locate the
+                                referenced object inside the same namespace.
+                              properties:
+                                name:
+                                  default: ""
+                                  description: |-
+                                    Name of the referent.
+                                    This field is effectively required, but due to backwards compatibility is
+                                    allowed to be empty. Instances of this type with an empty value here are
+                                    almost certainly wrong.
+                                    More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names
+                                  type: string
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            maxItems: 16
+                            nullable: true
+                            type: array
                           nodeSelector:
                             additionalProperties:
                               type: string
@@ -4654,6 +4789,13 @@ spec:
                                   was made with.
                                 maxLength: 317
                                 minLength: 1
+                                nullable: true
+                                type: string
+                              loadBalancerIP:
+                                description: LoadBalancerIP is asked of a load balancer
+                                  that reads the Service's field of that name, as
+                                  CloudStack's does.
+                                maxLength: 64
                                 nullable: true
                                 type: string
                               loadBalancerSourceRanges:
@@ -5665,6 +5807,119 @@ spec:
                                 nullable: true
                                 type: array
                             type: object
+                          nodeProxy:
+                            description: NodeProxy leads the cluster's pods and its
+                              tunnel through network.gateway or network.ingress, so
+                              that it needs no address of its own.
+                            nullable: true
+                            properties:
+                              address:
+                                description: Address is where the proxy listens on
+                                  every worker. Unset means 240.0.0.1, or fd68:616e:6761::1
+                                  if IPv6 comes first.
+                                maxLength: 64
+                                nullable: true
+                                type: string
+                              hostname:
+                                description: Hostname is the name under which the
+                                  router gets the pods' connections. It needs no DNS
+                                  record. Unset means the cluster's hostname with
+                                  pods- before it.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                              image:
+                                description: Image is a copy of Hangar's image, for
+                                  the proxy and the sidecar. Without a tag it gets
+                                  the manager's, and so follows upgrades.
+                                maxLength: 512
+                                nullable: true
+                                type: string
+                              imagePullSecrets:
+                                description: ImagePullSecrets are Secrets in this
+                                  namespace that pull the image. They are copied into
+                                  the cluster, whose administrator can read them.
+                                items:
+                                  description: |-
+                                    LocalObjectReference contains enough information to let you locate the
+                                    referenced object inside the same namespace.
+                                  properties:
+                                    name:
+                                      default: ""
+                                      description: |-
+                                        Name of the referent.
+                                        This field is effectively required, but due to backwards compatibility is
+                                        allowed to be empty. Instances of this type with an empty value here are
+                                        almost certainly wrong.
+                                        More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names
+                                      type: string
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                maxItems: 8
+                                nullable: true
+                                type: array
+                              maxConnections:
+                                description: MaxConnections is how many the proxy
+                                  and the sidecar each keep open to the API server,
+                                  and as many to the tunnel. Unset means 20000.
+                                format: int32
+                                maximum: 1000000
+                                minimum: 1
+                                nullable: true
+                                type: integer
+                              metricsPort:
+                                description: MetricsPort serves the proxy's metrics
+                                  on every address of a worker. Unset means only on
+                                  the proxy's own address, at 8142.
+                                format: int32
+                                maximum: 65535
+                                minimum: 1024
+                                nullable: true
+                                type: integer
+                              resources:
+                                description: Resources replace the default requests
+                                  of the proxy and of the sidecar.
+                                nullable: true
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-map-keys:
+                                    - name
+                                    x-kubernetes-list-type: map
+                                  limits:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                  requests:
+                                    additionalProperties:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      x-kubernetes-int-or-string: true
+                                    type: object
+                                type: object
+                              tunnelHostname:
+                                description: TunnelHostname is the same for the tunnel.
+                                  Unset means the cluster's hostname with tunnel-
+                                  before it.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                            type: object
                           talos:
                             description: 'Talos serves Talos workers: it keeps their
                               secrets bundle and their token, and signs their certificates
@@ -9175,6 +9430,28 @@ spec:
                               type: object
                             nullable: true
                             type: array
+                          imagePullSecrets:
+                            description: ImagePullSecrets are copied to the pods.
+                              Kubernetes then leaves out those of the service account.
+                            items:
+                              description: |-
+                                LocalObjectReference contains enough information to let you locate the
+                                referenced object inside the same namespace.
+                              properties:
+                                name:
+                                  default: ""
+                                  description: |-
+                                    Name of the referent.
+                                    This field is effectively required, but due to backwards compatibility is
+                                    allowed to be empty. Instances of this type with an empty value here are
+                                    almost certainly wrong.
+                                    More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names
+                                  type: string
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            maxItems: 16
+                            nullable: true
+                            type: array
                           nodeSelector:
                             additionalProperties:
                               type: string
@@ -9797,6 +10074,13 @@ spec:
                                   was made with.
                                 maxLength: 317
                                 minLength: 1
+                                nullable: true
+                                type: string
+                              loadBalancerIP:
+                                description: LoadBalancerIP is asked of a load balancer
+                                  that reads the Service's field of that name, as
+                                  CloudStack's does.
+                                maxLength: 64
                                 nullable: true
                                 type: string
                               loadBalancerSourceRanges:

@@ -2,12 +2,14 @@
 //
 //	app serve DIR    an admission webhook and an aggregated API, with the certificate in DIR. It also logs a count.
 //	app kms SOCKET   a KMS plugin, whose cipher hides nothing
+//	app watch NS     a controller, which logs each ConfigMap of that namespace, and each request that fails
+//	app race ROUTER  times the same requests through the kubernetes Service and at that host:port
+//	app hold COUNT   keeps that many connections open to the kubernetes Service
 package main
 
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -20,16 +22,21 @@ import (
 	kms "k8s.io/kms/pkg/service"
 )
 
+var commands = map[string]func(argument string) error{
+	"serve": serve,
+	"kms":   func(socket string) error { return kms.NewGRPCService(socket, time.Minute, plugin{}).ListenAndServe() },
+	"watch": watchConfigMaps,
+	"race":  race,
+	"hold":  hold,
+}
+
 func main() {
-	err := errors.New("usage: app serve DIR | app kms SOCKET")
-	if len(os.Args) == 3 && os.Args[1] == "serve" {
-		go count()
-		err = serve(os.Args[2])
-	} else if len(os.Args) == 3 && os.Args[1] == "kms" {
-		err = kms.NewGRPCService(os.Args[2], time.Minute, plugin{}).ListenAndServe()
+	if len(os.Args) != 3 || commands[os.Args[1]] == nil {
+		log.Fatal("usage: app serve DIR | kms SOCKET | watch NS | race ROUTER | hold COUNT")
 	}
-	fmt.Fprintln(os.Stderr, "app:", err)
-	os.Exit(1)
+	if err := commands[os.Args[1]](os.Args[2]); err != nil {
+		log.Fatal("app: ", err)
+	}
 }
 
 // count numbers its lines, so that a reader can tell whether it has missed one.
@@ -41,6 +48,7 @@ func count() {
 }
 
 func serve(dir string) error {
+	go count()
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /admit", admit)
 	routes.HandleFunc("GET /apis/lab.test/v1", func(w http.ResponseWriter, _ *http.Request) {
