@@ -31,7 +31,7 @@ test: ## Run the unit tests, and the integration tests on a real kube-apiserver 
 
 # TestEveryProvidersSchema has one goroutine, and would take the detector minutes.
 test-race: ## Run the concurrent code under the race detector. Needs a C compiler.
-	CGO_ENABLED=1 $(TEST) -race -skip TestEveryProvidersSchema $(addprefix ./internal/,backup datastore/catalog datastore/etcd dial infra keyring pacing rollout storage task tenant)
+	CGO_ENABLED=1 $(TEST) -race -skip TestEveryProvidersSchema $(addprefix ./internal/,backup datastore/catalog datastore/etcd dial infra keyring nodeproxy pacing rollout storage task tenant)
 	CGO_ENABLED=1 $(TEST) -race -timeout 30m -run '^Test(RolloutsThat|NewPodTakes|DependentsShare|RestoreOfOne|AFailedMigration|LeadershipIs|GateHolds|ARestoreOutlasts)' ./controllers/... ./internal/kube
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.
@@ -56,7 +56,7 @@ bench: lab-preflight databases ## Measure speed and memory in the lab. FOCUS pic
 bench-plugin: ## Measure kubectl hangar status on 1,000 control planes. Needs no lab.
 	go test -vet=off ./cmd/kubectl-hangar -run TestAServingClusterIsHealthy -bench . -benchtime 10x
 
-dist: ## Build a release into dist/. Takes IMAGE, ARCH, and the plugin's PLATFORMS.
+dist: ## Build a release into dist/. Takes IMAGE, the image's ARCH, and the plugin's PLATFORMS.
 	$(DIST) -platforms='$(PLATFORMS)'
 
 plugin: ## Build only the plugin into dist/, for PLATFORMS.

@@ -4,14 +4,13 @@ import (
 	"context"
 	"flag"
 	"log/slog"
-	"net"
 	"time"
 
 	"github.com/hangar-capi/hangar/internal/nodeproxy"
 )
 
 func runNode(ctx context.Context, flags *flag.FlagSet, arguments []string) error {
-	node := nodeproxy.Node{Dialer: &net.Dialer{KeepAliveConfig: nodeproxy.KeepAlive}, Metrics: nodeproxy.NewMetrics()}
+	node := nodeproxy.Node{Metrics: nodeproxy.NewMetrics()}
 	bindLimits(flags, &node.Limits)
 	flags.StringVar(&node.Router, "router", "", "The shared address, as host:port.")
 	flags.StringVar(&node.CAFile, "ca", "", "The file with the cluster's CA.")

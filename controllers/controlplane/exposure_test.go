@@ -108,6 +108,20 @@ func TestServiceAddressIsPublishedAndNotAskedOfTheLoadBalancer(t *testing.T) {
 	s.Expect(service.Spec.LoadBalancerIP).To(BeEmpty())
 }
 
+func TestTenantsShareALoadBalancersAddressOnPortsOfTheirOwn(t *testing.T) {
+	s := env.NewSite(t)
+	for name, port := range map[string]int32{"a": 20000, "b": 20002} {
+		tenant := s.Draft(name)
+		tenant.Cluster.Spec.ClusterNetwork.APIServerPort = port
+		tenant.Plane.Spec.Addons.Konnectivity.Server.Port = port + 1
+		tenant.Plane.Spec.Network.LoadBalancerConfig = &v1alpha2.LoadBalancerConfig{LoadBalancerIP: testenv.Address}
+		s.Eventually(tenant.Apply().Allocate(testenv.Address).Endpoints).Should(HaveEach(plane.Endpoint{Host: testenv.Address, Port: port}))
+		service := testenv.Await(s, name, &corev1.Service{}).Spec
+		s.Expect(service.LoadBalancerIP).To(Equal(testenv.Address))
+		s.Expect(service.Ports).To(ConsistOf(HaveField("Port", port), HaveField("Port", port+1)))
+	}
+}
+
 func TestNodePortNamesWhatItLacksAndKeepsItsPorts(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo")
@@ -171,6 +185,10 @@ func TestIngress(t *testing.T) {
 
 	t.Log("advertiseAddress gives pods and agents a way in.")
 	s.Patch(tenant.Plane, `{"spec": {"network": {"advertiseAddress": "192.0.2.8"}}}`)
+	s.Expect(tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isUnknown, v1alpha2.ReasonConnectionRefused)).To(ContainSubstring("cannot prove"))
+	s.Network.Route("192.0.2.8:6443", tenant.Port())
+	defer s.Network.Unroute("192.0.2.8:6443")
+	tenant.Reconcile(1)
 	tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isTrue, v1alpha2.ReasonBackendsKnown)
 	s.Expect(insideOf(tenant)()).To(And(backedBy(plane.Endpoint{Host: "192.0.2.8", Port: 6443}), tunnelsTo("192.0.2.8", "8132")))
 	s.Expect(tenant.Endpoints()).To(HaveEach(HaveField("Host", "b.example.com")))

@@ -2,12 +2,16 @@ package controlplane_test
 
 import (
 	"fmt"
+	"net/netip"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -62,7 +66,56 @@ func TestGateway(t *testing.T) {
 	serveAsIs(tenant)
 	s.Expect(insideOf(tenant)()).To(And(callsAt("https://demo.example.com:443"), tunnelsTo("demo.example.com", "9132")))
 
+	t.Log("With the node proxy, the tunnel shares the API's listener, once the agents have no more need of their own.")
+	awaitGone := func(route *unstructured.Unstructured) {
+		s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key(route.GetName()), route) }).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
+	}
+	s.Patch(tenant.Plane, `{"spec": {"addons": {"nodeProxy": {}}}}`)
+	s.Expect(specOf("demo-node-proxy")()).To(And(ContainSubstring("sectionName: api"), ContainSubstring("port: 8140"), ContainSubstring("- pods-demo.example.com")))
+	s.Expect(specOf("demo-node-proxy-tunnel")()).To(And(ContainSubstring("sectionName: api"), ContainSubstring("port: 8141"), ContainSubstring("- tunnel-demo.example.com")))
+	tenant.Reconcile(2)
 	tunnel := route("demo-konnectivity")
+	tenant.Roll()
+	awaitGone(tunnel)
+
+	s.Patch(tenant.Plane, `{"spec": {"addons": {"nodeProxy": null}}}`)
+	tunnel = route("demo-konnectivity")
 	s.Patch(tenant.Plane, `{"spec": {"addons": {"konnectivity": null}}}`)
-	s.Eventually(func() error { return s.Client.Get(t.Context(), s.Key(tunnel.GetName()), tunnel) }).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
+	awaitGone(tunnel)
+}
+
+func TestGatewayInAHostingCluster(t *testing.T) {
+	s := env.NewSite(t, "--feature-gates=ExternalClusterReference=true")
+	s.Expect(fixtures.InstallCRDs(t.Context(), s.Client, must(fixtures.GatewayCRDs(t.Context()))...)).To(Succeed())
+	// The test's API server is the hosting cluster too, by way of a kubeconfig.
+	address := strings.TrimSuffix(strings.TrimPrefix(s.Config.Host, "https://"), "/")
+	s.Network.Route(address, int(netip.MustParseAddrPort(address).Port()))
+	hosting := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace + "-hosting"}}
+	s.Create(hosting, fixtures.Gateway(hosting.Name, "shared", 8443, 0),
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "hosting"}, Data: map[string][]byte{"value": s.Kubeconfig()}})
+	hosted := func(name string) *testenv.Tenant {
+		tenant := s.Draft(name)
+		tenant.Plane.Spec.DataStoreName = "absent"
+		tenant.Plane.Spec.Addons.NodeProxy = &v1alpha2.NodeProxy{}
+		tenant.Plane.Spec.Network.Gateway = &v1alpha2.Gateway{Namespace: hosting.Name, Name: "shared", Hostname: "demo.example.com"}
+		tenant.Plane.Spec.Deployment.ExternalClusterReference = &v1alpha2.ExternalClusterReference{KubeconfigSecretName: "hosting", KubeconfigSecretKey: "value", DeploymentNamespace: hosting.Name}
+		return tenant.Apply()
+	}
+	routes := func() (specs []string) {
+		all := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "gateway.networking.k8s.io/v1", "kind": "TLSRouteList"}}
+		s.Expect(s.Client.List(t.Context(), all, client.InNamespace(hosting.Name))).To(Succeed())
+		for _, route := range all.Items {
+			specs = append(specs, string(must(yaml.Marshal(route.Object["spec"]))))
+		}
+		return specs
+	}
+
+	tenant := hosted("demo")
+	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isFalse, v1alpha2.ReasonWaitingForGateway)
+	s.Expect(routes()).To(And(HaveLen(3), HaveEach(ContainSubstring("port: 8443"))))
+	second := hosted("second")
+	second.AwaitStall(v1alpha2.ReasonHostnameTaken)
+	s.Delete(second.Plane)
+	s.Delete(tenant.Plane)
+	s.Eventually(routes).Should(BeEmpty())
 }

@@ -12,7 +12,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -23,11 +22,7 @@ func TestCARotationWaitsForOldWorkersAndEndsWithTheNewCAAlone(t *testing.T) {
 	s := env.NewSite(t)
 	_, destination := s.ObjectStore()
 	tenant := s.Draft("demo").Apply().Serve()
-	worker := &clusterv1.Machine{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "old-worker", Labels: map[string]string{clusterv1.ClusterNameLabel: "demo"}},
-		Spec:       clusterv1.MachineSpec{ClusterName: "demo", Bootstrap: clusterv1.Bootstrap{DataSecretName: new("none")}, InfrastructureRef: tenant.Cluster.Spec.InfrastructureRef},
-	}
-	s.Create(worker)
+	worker := tenant.AddMachine("old-worker", "")
 	oldAdmin := tenant.AdminConfig()
 	bundle := func() []byte { return tenant.Secret("demo-ca").Data["tls.crt"] }
 	askAsOldAdmin := func() error {

@@ -7,8 +7,6 @@ import (
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -29,12 +27,7 @@ func awaitImage(tenant *testenv.Tenant, version string) {
 func askForUpgradeBesideAnOldWorker(tenant *testenv.Tenant) {
 	tenant.T.Helper()
 	tenant.StopManager()
-	tenant.Create(&clusterv1.Machine{
-		ObjectMeta: metav1.ObjectMeta{Namespace: tenant.Namespace, Name: "ancient", Labels: map[string]string{clusterv1.ClusterNameLabel: "demo"}},
-		Spec: clusterv1.MachineSpec{
-			ClusterName: "demo", Version: "v1.31.4", Bootstrap: clusterv1.Bootstrap{DataSecretName: new("none")}, InfrastructureRef: tenant.Cluster.Spec.InfrastructureRef,
-		},
-	})
+	tenant.AddMachine("ancient", "v1.31.4")
 	setVersion(tenant, "v1.35.0")
 	tenant.StartManager()
 	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isTrue, v1alpha2.ReasonWorkerTooOld)

@@ -62,6 +62,7 @@ func TestOneVersionAndOneImageReachEveryFile(t *testing.T) {
 		g.Expect(toolbox.Output(exec.Command(program, "--version"))).To(Equal("v0.2.7\n"))
 	}
 	g.Expect(sizes["hangar"]).To(BeNumerically(">", 1<<20))
+	g.Expect(sizes["hangar-proxy"]).To(And(BeNumerically(">", 1<<20), BeNumerically("<", 16<<20)), "it links nothing of Kubernetes")
 	g.Expect(sizes["etc/ssl/certs/ca-certificates.crt"]).To(BeNumerically(">", 100<<10))
 }
 

@@ -95,7 +95,8 @@ var samples = map[string]string{
 	"config": "{mode: ipvs}", "after": `"2030-01-01T00:00:00Z"`, "remediationGate": "{pods: []}", "podSecurityContext": "{runAsUser: 7}",
 	"tolerations": "[{key: a}]", "topologySpreadConstraints": "[{topologyKey: a}]", "additionalServicePorts": "[{name: a, port: 7}]",
 	"extraEgress": "[{}]", "dataStoreSelector": "{}", "issuer": "https://a.example", "level": "Request", "policy": "{rules: [{level: None}]}", "exemptNamespaces": "[a]",
-	"jwt":               `[{issuer: {url: "https://a.example", audiences: [a]}, claimMappings: {username: {claim: sub, prefix: ""}}}]`,
+	"jwt":              `[{issuer: {url: "https://a.example", audiences: [a]}, claimMappings: {username: {claim: sub, prefix: ""}}}]`,
+	"imagePullSecrets": "[{name: a}]", "address": "240.0.0.7", "loadBalancerIP": "192.0.2.3",
 	"extraVolumeMounts": "[{name: a}]", "extraVolumes": "[{name: a}]", "extraContainers": "[{name: a}]", "extraInitContainers": "[{name: a}]",
 }
 
@@ -154,6 +155,9 @@ func varyEachField(t *testing.T, spec schema, visit func(path []string, without,
 		}
 		if len(field.Properties) > 0 && samples[name] == "" {
 			inner := with(parse(cmp.Or(surroundings[dotted], "{}")))
+			if dotted == "addons.nodeProxy" { // it needs a router
+				inner["network"] = map[string]any{"ingress": parse(surroundings["network.ingress"])}
+			}
 			for _, child := range slices.Sorted(maps.Keys(field.Properties)) {
 				walk(append(slices.Clone(path), child), field.Properties[child], inner)
 			}
@@ -220,4 +224,18 @@ func TestVersionOutsideTheRangeIsRefused(t *testing.T) {
 		_, refusal := outcome(t, map[string]any{"version": version})
 		NewWithT(t).Expect(refusal).To(And(ContainSubstring("spec.version"), ContainSubstring("from v1.31 to v1.36")))
 	}
+}
+
+func TestANewHangarGivesTheNodeProxysSidecarItsImageInTurn(t *testing.T) {
+	g := NewWithT(t)
+	p := planetest.Valid(t, `{network: {ingress: {hostname: a.example}}, addons: {nodeProxy: {image: copy.example/hangar}}}`, "")
+	noteFor := func(own string) rollout.Note {
+		inputs := workload.Inputs{OwnImage: own}
+		_, note, err := workload.Notes(p, inputs, &appsv1.Deployment{}, must(workload.Deployment(p, inputs, &appsv1.Deployment{})))
+		g.Expect(err).NotTo(HaveOccurred())
+		return note
+	}
+	well := plane.Pods{Wanted: 1, Total: 1, Ready: 1, UpToDate: 1}
+	facts := rollout.Facts{Running: noteFor("hangar:v1"), Wanted: noteFor("hangar:v2"), Pods: well, Progress: rollout.Progress{IsComplete: true}, SpecReplicas: 1}
+	g.Expect(rollout.Decide(facts)).To(Equal(rollout.NeedsTurn))
 }

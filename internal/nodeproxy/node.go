@@ -27,11 +27,12 @@ const (
 	apiServerName = "kubernetes.default.svc"
 )
 
+var dialer = net.Dialer{KeepAliveConfig: KeepAlive}
+
 // A Node is the proxy on a worker. It holds no key and no token, and makes no request to the API.
 type Node struct {
 	// Router is the shared address, as host:port.
 	Router string
-	Dialer Dialer
 	// CAFile is read for each connection, so a rotation of the CA needs no restart.
 	CAFile string
 	// Tunnel has no name in a cluster without one.
@@ -65,7 +66,11 @@ func (n Node) Serve(ctx context.Context) {
 
 // open listens, if the router leads to the cluster.
 func (n Node) open(ctx context.Context) ([]route, error) {
-	if err := n.check(ctx, func(ctx context.Context) (stream, error) { return n.wrap(ctx, n.API.Name) }); err != nil {
+	wrapped := func(ctx context.Context) (net.Conn, error) {
+		toSidecar, err := n.wrap(ctx, n.API.Name)
+		return toSidecar.outer, err
+	}
+	if err := n.check(ctx, wrapped); err != nil {
 		return nil, err
 	}
 	api, err := n.listen(ctx, apiRoute, n.API)
@@ -84,38 +89,45 @@ func (n Node) open(ctx context.Context) ([]route, error) {
 
 func (n Node) listen(ctx context.Context, name string, outlet Outlet) (route, error) {
 	listener, err := ListenShared(ctx, outlet.Address)
-	wrap := func(ctx context.Context, accepted stream) (stream, stream, error) {
-		destination, err := n.wrap(ctx, outlet.Name)
-		return accepted, destination, err
+	wrap := func(ctx context.Context, accepted *socket) (caller, destination end, err error) {
+		destination, err = n.wrap(ctx, outlet.Name)
+		return end{socket: accepted}, destination, err
 	}
 	return route{name: name, listener: listener, connect: wrap}, err
 }
 
 // wrap opens an outer session under that name.
-func (n Node) wrap(ctx context.Context, name string) (stream, error) {
+func (n Node) wrap(ctx context.Context, name string) (end, error) {
 	ca, err := os.ReadFile(n.CAFile)
 	if err != nil {
-		return nil, err
+		return end{}, err
 	}
 	for attempt := 1; ; attempt++ {
-		// A pod that has gone may swallow packets, and must not take all the time.
-		once, cancel := context.WithTimeout(ctx, n.Limits.Handshake/2)
-		session, err := Wrap(once, n.Dialer, n.Router, name, ca)
-		cancel()
+		wrapped, err := n.wrapOnce(ctx, name, ca)
 		if err == nil {
-			return session, nil
+			return wrapped, nil
 		}
 		if attempt == dialAttempts || !pause(ctx, dialPause) {
-			return nil, fmt.Errorf("%s does not lead the name %s to this cluster: %w", n.Router, name, err)
+			return end{}, fmt.Errorf("%s does not lead the name %s to this cluster: %w", n.Router, name, err)
 		}
 	}
 }
 
+func (n Node) wrapOnce(ctx context.Context, name string, ca []byte) (end, error) {
+	// A pod that has gone may swallow packets, and must not take all the time.
+	ctx, cancel := context.WithTimeout(ctx, n.Limits.Handshake/2)
+	defer cancel()
+	toRouter, err := asSocket(dialer.DialContext(ctx, "tcp", n.Router))
+	if err != nil {
+		return end{}, err
+	}
+	session, err := Wrap(ctx, toRouter, name, ca)
+	return end{socket: toRouter, outer: session}, err
+}
+
 // keepChecking goes the way that a pod's connection does, from the worker's address on.
 func (n Node) keepChecking(ctx context.Context) {
-	asPod := func(ctx context.Context) (stream, error) {
-		return asStream(n.Dialer.DialContext(ctx, "tcp", n.API.Address))
-	}
+	asPod := func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, "tcp", n.API.Address) }
 	for {
 		err := n.check(ctx, asPod)
 		n.Report(err)
@@ -130,7 +142,7 @@ func (n Node) keepChecking(ctx context.Context) {
 }
 
 // check shows that the tunnel's name leads to the sidecar, and that the cluster's API server shakes hands at the end of that way.
-func (n Node) check(ctx context.Context, toAPIServer func(context.Context) (stream, error)) error {
+func (n Node) check(ctx context.Context, toAPIServer func(context.Context) (net.Conn, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, n.Limits.Handshake)
 	defer cancel()
 	connection, err := toAPIServer(ctx)
@@ -148,7 +160,7 @@ func (n Node) check(ctx context.Context, toAPIServer func(context.Context) (stre
 	if err != nil {
 		return err
 	}
-	_ = tunnel.Close() // nothing is sent on it
+	_ = tunnel.outer.Close() // nothing is sent on it
 	return nil
 }
 

@@ -2,6 +2,7 @@ package nodeproxy
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
@@ -14,8 +15,8 @@ import (
 )
 
 const (
-	// bufferSize is that of the largest TLS record. Each connection has one buffer for each direction.
-	bufferSize = 16 << 10
+	// bufferSize is what each connection keeps for each direction. It is the size of the outer session's records too.
+	bufferSize = 8 << 10
 	// acceptPause follows a failure to accept, such as having no file descriptor left.
 	acceptPause = 100 * time.Millisecond
 )
@@ -33,21 +34,31 @@ type Limits struct {
 	Drain time.Duration
 }
 
-// A stream is a connection that can end its sending and still receive. TCP's and TLS's both can.
-type stream interface {
-	net.Conn
-	CloseWrite() error
+// An end is one side of a connection that is carried.
+type end struct {
+	socket *socket
+	// outer is the session on that socket. It is nil on the side that is not wrapped.
+	outer *tls.Conn
 }
 
-func asStream(connection net.Conn, err error) (stream, error) {
-	if err != nil {
-		return nil, err
+// content reads and writes the inner session's bytes.
+func (e end) content() net.Conn {
+	if e.outer != nil {
+		return e.outer
 	}
-	converted, ok := connection.(stream)
-	if !ok {
-		return nil, errors.Join(errors.New("the connection cannot be half closed"), connection.Close())
+	return e.socket
+}
+
+// closeWrite tells the peer that no more will be sent. A wrapped side says so within TLS, since a router may take TCP's half close for the end.
+func (e end) closeWrite() error {
+	if err := e.socket.flush(); err != nil {
+		return err
 	}
-	return converted, nil
+	if e.outer == nil {
+		return e.socket.CloseWrite()
+	}
+	// TLS leaves a deadline behind that has passed.
+	return errors.Join(e.outer.CloseWrite(), e.socket.SetWriteDeadline(time.Time{}), e.socket.flush())
 }
 
 // A route leads the connections of one listener to one destination.
@@ -55,8 +66,8 @@ type route struct {
 	// name is "api" or "tunnel".
 	name     string
 	listener net.Listener
-	// connect gives the two streams to join: the caller's, and the destination's.
-	connect func(ctx context.Context, accepted stream) (caller, destination stream, err error)
+	// connect gives the two ends to join.
+	connect func(ctx context.Context, accepted *socket) (caller, destination end, err error)
 }
 
 // A relay serves one route.
@@ -87,7 +98,7 @@ func (r *relay) serve(ctx context.Context) {
 	var open sync.WaitGroup
 	places := make(chan struct{}, r.limits.Connections)
 	for {
-		accepted, err := asStream(r.listener.Accept())
+		accepted, err := asSocket(r.listener.Accept())
 		if errors.Is(err, net.ErrClosed) {
 			break
 		}
@@ -115,7 +126,7 @@ func (r *relay) serve(ctx context.Context) {
 }
 
 // carry leads one connection on, and copies in both directions until both have ended, or the context has.
-func (r *relay) carry(ctx context.Context, accepted stream) {
+func (r *relay) carry(ctx context.Context, accepted *socket) {
 	r.metrics.open.Inc()
 	defer r.metrics.open.Dec()
 
@@ -129,17 +140,18 @@ func (r *relay) carry(ctx context.Context, accepted stream) {
 		return
 	}
 	r.metrics.carried.Inc()
+	join(caller.socket, destination.socket)
 
 	closeBoth := sync.OnceFunc(func() {
 		// What could be delivered has been.
-		_ = caller.Close()
-		_ = destination.Close()
+		_ = caller.socket.Close()
+		_ = destination.socket.Close()
 	})
 	defer closeBoth()
 	stopWatching := context.AfterFunc(ctx, closeBoth)
 	defer stopWatching()
 
-	copyOrClose := func(to, from stream, bytes prometheus.Counter) {
+	copyOrClose := func(to, from end, bytes prometheus.Counter) {
 		if err := copyToEnd(to, from, bytes); err != nil {
 			closeBoth()
 		}
@@ -151,18 +163,18 @@ func (r *relay) carry(ctx context.Context, accepted stream) {
 }
 
 // copyToEnd copies one direction, and passes its end on as a half close. It counts as it goes, since a watch may last for hours.
-func copyToEnd(to, from stream, bytes prometheus.Counter) error {
+func copyToEnd(to, from end, bytes prometheus.Counter) error {
 	buffer := make([]byte, bufferSize)
 	for {
-		size, err := from.Read(buffer)
+		size, err := from.content().Read(buffer)
 		if size > 0 {
-			if _, err := to.Write(buffer[:size]); err != nil {
+			if _, err := to.content().Write(buffer[:size]); err != nil {
 				return err
 			}
 			bytes.Add(float64(size))
 		}
 		if errors.Is(err, io.EOF) {
-			return to.CloseWrite()
+			return to.closeWrite()
 		}
 		if err != nil {
 			return err

@@ -31,13 +31,13 @@ func (s Sidecar) Serve(ctx context.Context) {
 
 func (i Inlet) route(name string, config *tls.Config) route {
 	ownPod := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), i.Port).String()
-	unwrap := func(ctx context.Context, accepted stream) (stream, stream, error) {
+	unwrap := func(ctx context.Context, accepted *socket) (caller, destination end, err error) {
 		session := tls.Server(accepted, config)
 		if err := session.HandshakeContext(ctx); err != nil {
-			return nil, nil, err
+			return end{}, end{}, err
 		}
-		destination, err := asStream(new(net.Dialer).DialContext(ctx, "tcp", ownPod))
-		return session, destination, err
+		dialled, err := asSocket(new(net.Dialer).DialContext(ctx, "tcp", ownPod))
+		return end{socket: accepted, outer: session}, end{socket: dialled}, err
 	}
 	return route{name: name, listener: i.Listener, connect: unwrap}
 }

@@ -17,11 +17,6 @@ import (
 // SidecarName is the name in the sidecar's certificate. It is not the routed one, so a new hostname needs no new certificate.
 const SidecarName = "hangar-node-proxy"
 
-// A Dialer opens connections, as a net.Dialer does.
-type Dialer interface {
-	DialContext(ctx context.Context, network, address string) (net.Conn, error)
-}
-
 // outerTLS is what both ends of the outer session have in common.
 // The inner session protects the content, so the outer one takes the key exchange that costs least.
 func outerTLS() *tls.Config {
@@ -33,11 +28,12 @@ func outerTLS() *tls.Config {
 	}
 }
 
-// Wrap opens an outer session through the router, under that name. It fails unless a sidecar of the cluster with that CA answers.
-func Wrap(ctx context.Context, dialer Dialer, router, name string, ca []byte) (*tls.Conn, error) {
+// Wrap opens an outer session under that name, on a connection to the router.
+// It fails, and closes the connection, unless a sidecar of the cluster with that CA answers.
+func Wrap(ctx context.Context, toRouter net.Conn, name string, ca []byte) (*tls.Conn, error) {
 	roots, err := poolOf(ca)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, toRouter.Close())
 	}
 	config := outerTLS()
 	config.ServerName = name
@@ -45,13 +41,9 @@ func Wrap(ctx context.Context, dialer Dialer, router, name string, ca []byte) (*
 	config.InsecureSkipVerify = true
 	config.VerifyConnection = func(state tls.ConnectionState) error { return verifySidecar(state.PeerCertificates, roots) }
 
-	plain, err := dialer.DialContext(ctx, "tcp", router)
-	if err != nil {
-		return nil, err
-	}
-	session := tls.Client(plain, config)
+	session := tls.Client(toRouter, config)
 	if err := session.HandshakeContext(ctx); err != nil {
-		_ = plain.Close() // the handshake's error says more
+		_ = toRouter.Close() // the handshake's error says more
 		return nil, err
 	}
 	return session, nil

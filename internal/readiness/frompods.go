@@ -25,7 +25,11 @@ func Backend(ctx context.Context, inside *tenant.Client, p *plane.Plane, backend
 // NodeProxyRoute makes a pod's request through the router and the sidecar, as a worker's proxy would carry it.
 func NodeProxyRoute(ctx context.Context, inside *tenant.Client, p *plane.Plane) plane.Verdict {
 	return asPod(ctx, inside, p, p.Routed, func(ctx context.Context, network dial.Network, ca []byte) (net.Conn, error) {
-		return nodeproxy.Wrap(ctx, network, p.Routed.String(), p.NodeProxy.Name, ca)
+		toRouter, err := network.DialContext(ctx, "tcp", p.Routed.String())
+		if err != nil {
+			return nil, err
+		}
+		return nodeproxy.Wrap(ctx, toRouter, p.NodeProxy.Name, ca)
 	})
 }
 

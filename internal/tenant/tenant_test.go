@@ -35,7 +35,8 @@ func find[T client.Object](contents tenant.Contents, name string) T {
 // The oldest version, since its kubelet and kubeadm refuse every field that is newer than they are.
 func TestContentsAreAsReleased(t *testing.T) {
 	contents := render(t, `{version: v1.31.4, addons: {coreDNS: {}, kubeProxy: {}, konnectivity: {}}}`, "")
-	NewWithT(t).Expect(contents.Unwanted).To(ConsistOf(BeAssignableToTypeOf(&appsv1.Deployment{})), "the agents' other mode")
+	ofNodeProxy := HaveField("GetName()", plane.NodeProxyName)
+	NewWithT(t).Expect(contents.Unwanted).To(ConsistOf(BeAssignableToTypeOf(&appsv1.Deployment{}), ofNodeProxy, ofNodeProxy), "the agents' other mode, and an add-on that is off")
 	planetest.Golden(t, "contents", contents.Wanted)
 }
 

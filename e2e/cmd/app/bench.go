@@ -94,11 +94,14 @@ func race(router string) error {
 		return times[0][rounds/2], times[1][rounds/2], size, nil
 	}
 
-	proxied, straight, _, err := compare(onePath, 5000)
-	if err != nil {
-		return err
+	for _, one := range [][2]string{{"the store", onePath}, {"the API server's cache", onePath + "?resourceVersion=0"}} {
+		proxied, straight, _, err := compare(one[1], 3000)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("one object from %s, on an open connection: %.2f times the median, %d µs against %d µs\n",
+			one[0], proxied.Seconds()/straight.Seconds(), proxied.Microseconds(), straight.Microseconds())
 	}
-	fmt.Printf("one object on an open connection: %.2f times the median, %d µs against %d µs\n", proxied.Seconds()/straight.Seconds(), proxied.Microseconds(), straight.Microseconds())
 	proxied, straight, size, err := compare(largePath, 21)
 	if err != nil {
 		return err

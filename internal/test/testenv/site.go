@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/controllers"
 )
 
@@ -57,9 +58,15 @@ func (e *Environment) NewSite(t *testing.T, flags ...string) *Site {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-", Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}}}
 	s.Create(namespace)
 	s.Namespace = namespace.Name
+	t.Cleanup(s.freeHostnames)
 	s.StartManager(flags...)
 	t.Cleanup(s.StopManager)
 	return s
+}
+
+// freeHostnames lets the next test have the same names. The control planes that hold them are never deleted.
+func (s *Site) freeHostnames() {
+	s.Expect(s.Client.DeleteAllOf(context.Background(), &hangarv1.HostnameClaim{})).To(gomega.Succeed())
 }
 
 // Twin is the same site with a second manager, which is yet to be started.

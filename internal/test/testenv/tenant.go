@@ -85,6 +85,19 @@ func (t *Tenant) Allocate(hosts ...string) *Tenant {
 	return t
 }
 
+// AddMachine creates a worker of that version, which may be empty, with no server behind it.
+func (t *Tenant) AddMachine(name, version string) *clusterv1.Machine {
+	t.T.Helper()
+	machine := &clusterv1.Machine{
+		ObjectMeta: metav1.ObjectMeta{Namespace: t.Namespace, Name: name, Labels: map[string]string{clusterv1.ClusterNameLabel: t.Cluster.Name}},
+		Spec: clusterv1.MachineSpec{
+			ClusterName: t.Cluster.Name, Version: version, Bootstrap: clusterv1.Bootstrap{DataSecretName: new("none")}, InfrastructureRef: t.Cluster.Spec.InfrastructureRef,
+		},
+	}
+	t.Create(machine)
+	return machine
+}
+
 // Current reads the control plane.
 func (t *Tenant) Current() *v1alpha2.KamajiControlPlane {
 	t.T.Helper()
