@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/e2e/drill"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
@@ -93,15 +94,19 @@ var _ = Describe("A cluster with a load balancer and a strict health check", Ord
 })
 
 var _ = Describe("A new Hangar behind a shared address", Label("slow"), func() {
-	It("replaces the sidecar and then the proxies, node by node, and no request of a pod fails", func(ctx context.Context) {
+	It("replaces the sidecar and then the proxies, node by node, and no request fails", func(ctx context.Context) {
 		needsLab()
 		domain := startOnePortGateway(ctx)
 		asOnTheInternet(ctx)
-		c := draft(ctx, 2, nil)
+		c := draft(ctx, 2, func(kcp *v1alpha2.KamajiControlPlane) { // one agent, so that no other stands in for it
+			kcp.Spec.Addons.Konnectivity.Agent = v1alpha2.KonnectivityAgent{Mode: "Deployment", Replicas: new(int32(1))}
+		})
 		c.GatewayDomain = domain
 		c.create(ctx).awaitSettled(ctx)
 		Eventually(ctx, c.proxyPods).Should(And(HaveLen(2), HaveEach(Satisfy(kube.IsReady))))
 		c.awaitWayIn(ctx)
+		tenant := must(management.ConfigFrom(c.kubeconfig(ctx)))
+		Expect(drill.Install(ctx, theLab, tenant)).To(Succeed())
 		c.runApp(ctx, "watch", metav1.NamespaceDefault)
 		c.awaitLog(ctx, "watch", "watching from")
 
@@ -119,8 +124,14 @@ var _ = Describe("A new Hangar behind a shared address", Label("slow"), func() {
 		Expect(c.proxyPods(ctx)).To(ConsistOf(Satisfy(isNew), Not(Satisfy(isNew)), Not(Satisfy(isNew))))
 
 		By("going on once they can")
-		Expect(theLab.LoadOnWorkers(ctx, c.tenant(ctx), next.Archive())).To(Succeed())
-		Eventually(ctx, c.proxyPods).Should(And(HaveLen(2), HaveEach(And(Satisfy(isNew), Satisfy(kube.IsReady)))))
+		report, err := drill.Requests(ctx, tenant, func() error {
+			return InterceptGomegaFailure(func() {
+				Expect(theLab.LoadOnWorkers(ctx, c.tenant(ctx), next.Archive())).To(Succeed())
+				Eventually(ctx, c.proxyPods).Should(And(HaveLen(2), HaveEach(And(Satisfy(isNew), Satisfy(kube.IsReady)))))
+			})
+		})
+		GinkgoWriter.Println(report)
+		Expect(err).NotTo(HaveOccurred())
 		c.awaitWayIn(ctx)
 		c.expectWatchIsWhole(ctx, metav1.NamespaceDefault)
 	})

@@ -50,5 +50,6 @@ func run(ctx context.Context, arguments []string) error {
 func bindLimits(flags *flag.FlagSet, limits *nodeproxy.Limits) {
 	flags.IntVar(&limits.Connections, "max-connections", 20_000, "How many connections may be open on each route.")
 	flags.DurationVar(&limits.Handshake, "handshake-timeout", 10*time.Second, "The time in which a connection must have been led on.")
-	flags.DurationVar(&limits.Drain, "drain", 5*time.Second, "How long open connections go on after SIGTERM.")
+	flags.DurationVar(&limits.Drain, "drain", 5*time.Second, "How long open connections to the API server go on after SIGTERM.")
+	flags.DurationVar(&limits.TunnelDrain, "tunnel-drain", 5*time.Second, "The same for those of the tunnel.")
 }

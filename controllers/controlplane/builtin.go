@@ -79,7 +79,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	return status.Results{
 		Resolve: resolved.Verdict, LastGood: savedSpec, Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict,
 		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Quota: used, AuditWebhook: webhook.Verdict, Issue: issued.Certificates,
-		Policy: policy, Deploy: deployed.Workload, Retire: retired, Rewrite: rewritten, Retain: retained, Sync: synced.Sync, Prove: proof, FromPods: fromPods.Verdict,
+		Policy: policy, Deploy: deployed.Workload, Retire: retired, Rewrite: rewritten, Retain: retained, Sync: synced.Sync, Prove: proof, FromPods: fromPods.FromPods,
 		Trust: trusted, Reload: reloaded, Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
 	}
 }

@@ -41,7 +41,7 @@ func (s *pass) reconcileKamaji(ctx context.Context, asked *plane.Plane) status.R
 
 	return status.Results{
 		Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict, Scale: replicas, Claim: observed.DataStore,
-		Issue: status.Certificates{Verdict: certificates}, Deploy: observed.Workload, FromPods: kamaji.FromPods,
+		Issue: status.Certificates{Verdict: certificates}, Deploy: observed.Workload, FromPods: status.FromPods{Verdict: kamaji.FromPods},
 		Prove: proof, Record: recorded, Backups: s.checkBackups(ctx),
 	}
 }

@@ -24,7 +24,7 @@ import (
 const (
 	gatePause      = 3 * time.Second  // pods in the tenant
 	optionalPause  = 15 * time.Second // an address that does not answer
-	unwatchedPause = 30 * time.Second // a person's remedy, DNS, or the size of an SQL database
+	unwatchedPause = 30 * time.Second // a person's remedy, DNS, the size of an SQL database, or a rollout of the node proxies
 	silentPause    = 30 * time.Second // an API server that lets every request time out
 )
 
@@ -111,7 +111,7 @@ func nextPass(results status.Results, policy plane.Policy, resync time.Duration)
 		return requeue{retried: retrying.Reason, longest: min(resync, max(policy.Interval, optionalPause))}
 	}
 	_, isStalled := status.First(results.Required(), plane.Stalled)
-	if isStalled || isRemote || results.Sync.DependsOnDNS || results.Quota.IsPolled {
+	if isStalled || isRemote || results.Sync.DependsOnDNS || results.Quota.IsPolled || results.FromPods.IsPolled {
 		return requeue{longest: min(resync, unwatchedPause)}
 	}
 	return requeue{longest: resync}

@@ -8,6 +8,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/readiness"
+	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/tenant"
 )
 
@@ -23,7 +24,7 @@ type FromPodsInputs struct {
 
 // FromPods is the result of ProveFromPods.
 type FromPods struct {
-	Verdict plane.Verdict
+	status.FromPods
 	Routing lifecycle.Routing
 }
 
@@ -58,7 +59,8 @@ func proveProxies(ctx context.Context, scope Scope, record plane.Record, in From
 	proxies := readiness.NodeProxies(ctx, in.Client)
 	isDeployed := in.Deployed.IsRolledOut() && in.Synced.IsComplete
 	found.Routing.DoProxiesWork = isDeployed && !proxies.Verdict.IsUnmet()
-	found.Routing.AreProxiesCurrent = found.Routing.DoProxiesWork && proxies.AreCurrent
+	found.Routing.Generation = proxies.Generation
+	found.IsPolled = proxies.Generation == 0
 
 	hasWorkers := proxies.Verdict.State != plane.Unknown
 	switch {

@@ -56,7 +56,7 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 		Quota:              in.Quota,
 		IsUpgrading:        record.Served && !runsSpecsVersion,
 		NodeProxy: tenant.NodeProxyInputs{
-			Image: spec.NodeProxyImage(e.OwnImage), Logins: logins, IsAwaited: lifecycle.IsAwaitingProxies(spec, record),
+			Image: spec.NodeProxyImage(e.OwnImage), Logins: logins, IsAwaited: lifecycle.IsAwaitingProxies(spec, record), Generation: record.NodeProxy.Generation,
 		},
 	}
 	if in.Keys.Talos != nil {

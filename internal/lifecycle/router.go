@@ -19,8 +19,8 @@ type Routing struct {
 	Spec *plane.Plane
 	// DoProxiesWork is true if every pod has the sidecar, and no worker that reports lacks a proxy that works.
 	DoProxiesWork bool
-	// AreProxiesCurrent is true if all of them have the spec's names, too.
-	AreProxiesCurrent bool
+	// Generation is that of their DaemonSet, if all of them have it too, and so have the spec's names. Otherwise it is zero.
+	Generation int64
 }
 
 // nodeProxyBeforePass notes the names before any proxy gets them. A cluster that has yet to serve has no other way to lose, and so uses the proxy at once.
@@ -44,11 +44,12 @@ func afterRouting(record plane.Record, seen Routing, now time.Time) plane.Record
 		record.RoutedSince = now.UTC().Truncate(time.Second)
 	}
 	proxy := seen.Spec.NodeProxy
-	if seen.DoProxiesWork {
-		record.NodeProxy.Address = proxy.Address.String()
+	if !seen.DoProxiesWork {
+		return record
 	}
-	if seen.AreProxiesCurrent {
-		record.NodeProxy = plane.NodeProxyRecord{Address: record.NodeProxy.Address}.WithNamesOf(proxy)
+	record.NodeProxy.Address = proxy.Address.String()
+	if seen.Generation != 0 {
+		record.NodeProxy = plane.NodeProxyRecord{Address: record.NodeProxy.Address, Generation: seen.Generation}.WithNamesOf(proxy)
 	}
 	return record
 }

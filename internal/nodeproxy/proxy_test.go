@@ -26,7 +26,7 @@ import (
 
 const patience = time.Minute
 
-var roomy = nodeproxy.Limits{Connections: 100, Handshake: patience, Drain: time.Hour}
+var roomy = nodeproxy.Limits{Connections: 100, Handshake: patience, Drain: time.Hour, TunnelDrain: time.Hour}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -292,7 +292,7 @@ func TestAReplacedProxyDrainsWhileTheNextTakesNewConnections(t *testing.T) {
 	c, brief := newCluster(t, roomy), roomy
 	old := c.startWorking(roomy)
 	fromBefore := c.dial(old)
-	brief.Drain = 10 * time.Millisecond
+	brief.TunnelDrain = 10 * time.Millisecond
 	next := c.start(old.API.Address, old.Tunnel.Address, brief)
 	c.Eventually(next.status).Should(Equal(works))
 

@@ -30,8 +30,15 @@ type Limits struct {
 	Connections int
 	// Handshake is the time in which a connection must have been led on.
 	Handshake time.Duration
-	// Drain is how long open connections go on after the proxy has been told to stop.
-	Drain time.Duration
+	// Drain is how long open connections to the API server go on after the proxy has been told to stop, and TunnelDrain those of the tunnel.
+	Drain, TunnelDrain time.Duration
+}
+
+func (l Limits) drainOf(route string) time.Duration {
+	if route == tunnelRoute {
+		return l.TunnelDrain
+	}
+	return l.Drain
 }
 
 // An end is one side of a connection that is carried.
@@ -120,7 +127,7 @@ func (r *relay) serve(ctx context.Context) {
 		}
 	}
 
-	deadline := time.AfterFunc(r.limits.Drain, cut)
+	deadline := time.AfterFunc(r.limits.drainOf(r.name), cut)
 	defer deadline.Stop()
 	open.Wait()
 }

@@ -106,6 +106,8 @@ type NodeProxyRecord struct {
 	// Names and TunnelNames are the present ones, and the former ones until every proxy has been replaced.
 	Names       []string `json:"names,omitempty"`
 	TunnelNames []string `json:"tunnelNames,omitempty"`
+	// Generation is the last of their DaemonSet that every proxy has had.
+	Generation int64 `json:"generation,omitempty"`
 }
 
 // A TalosRecord holds the pin of the OS CA, and the public half of the workers' token.

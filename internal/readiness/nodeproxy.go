@@ -26,8 +26,8 @@ const proxyStartTime = time.Minute
 type Proxies struct {
 	// Verdict is Unknown if there is no worker.
 	Verdict plane.Verdict
-	// AreCurrent is true if each has the DaemonSet's present template, and is ready.
-	AreCurrent bool
+	// Generation is the DaemonSet's, once no other proxy than its present one takes connections. Until then it is zero.
+	Generation int64
 }
 
 var (
@@ -53,18 +53,35 @@ func NodeProxies(ctx context.Context, c *tenant.Client) Proxies {
 	areCurrent := counts.ObservedGeneration == daemons.Generation && counts.UpdatedNumberScheduled == workers && counts.NumberReady == workers
 	switch {
 	case workers == 0:
-		return Proxies{Verdict: plane.Skip(v1alpha2.ReasonNoWorkers, ""), AreCurrent: areCurrent}
+		return Proxies{Verdict: plane.Skip(v1alpha2.ReasonNoWorkers, ""), Generation: daemons.Generation}
 	case areCurrent:
-		return Proxies{Verdict: proxiesWork, AreCurrent: true}
+		return Proxies{Verdict: proxiesWork, Generation: daemons.Generation}
 	}
 	pods, err := proxyPods(ctx, h)
 	if err != nil {
 		return Proxies{Verdict: plane.Retry(v1alpha2.ReasonRequestFailed, "The node proxy's pods cannot be listed: %v", err)}
 	}
-	return Proxies{Verdict: judgeProxies(pods, int(workers), time.Now())}
+	found := Proxies{Verdict: judgeProxies(pods, int(workers), time.Now())}
+	// The DaemonSet's own counts go by a former proxy for as long as that drains, and by the workers that have died.
+	if found.Verdict.IsDone() && !hasFormerProxy(pods, daemons.Annotations[appsv1.DeprecatedTemplateGeneration]) {
+		found.Generation = daemons.Generation
+	}
+	return found
 }
 
-// proxyPods lists them by their workers. It keeps only their status, and stops at a number of pods that no real cluster has.
+// templateLabel is on each pod of a DaemonSet, and has the generation of its template.
+const templateLabel = "pod-template-generation"
+
+func hasFormerProxy(byWorker map[string][]corev1.Pod, template string) bool {
+	for _, pods := range byWorker {
+		if slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return kube.IsReady(pod) && pod.Labels[templateLabel] != template }) {
+			return true
+		}
+	}
+	return false
+}
+
+// proxyPods lists them by their workers, without those that drain. It keeps little but their status, and stops at a number of pods that no real cluster has.
 func proxyPods(ctx context.Context, h kube.Host) (map[string][]corev1.Pod, error) {
 	const pageSize, mostPages = 50, 200
 	byWorker := map[string][]corev1.Pod{}
@@ -77,7 +94,8 @@ func proxyPods(ctx context.Context, h kube.Host) (map[string][]corev1.Pod, error
 		}
 		for _, pod := range page.Items {
 			if worker := pod.Spec.NodeName; worker != "" && pod.DeletionTimestamp == nil {
-				byWorker[worker] = append(byWorker[worker], corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, CreationTimestamp: pod.CreationTimestamp}, Status: pod.Status})
+				kept := metav1.ObjectMeta{Name: pod.Name, CreationTimestamp: pod.CreationTimestamp, Labels: map[string]string{templateLabel: pod.Labels[templateLabel]}}
+				byWorker[worker] = append(byWorker[worker], corev1.Pod{ObjectMeta: kept, Status: pod.Status})
 			}
 		}
 		next = page.Continue

@@ -39,11 +39,10 @@ type Results struct {
 	// Rewrite is unmet while stored Secrets are being put under the present encryption key.
 	Rewrite plane.Verdict
 	// Retain is the outcome of keeping or removing the copies of the keys.
-	Retain plane.Verdict
-	Sync   Sync
-	Prove  Proof
-	// FromPods says whether the tenant's pods have a way to the API server.
-	FromPods plane.Verdict
+	Retain   plane.Verdict
+	Sync     Sync
+	Prove    Proof
+	FromPods FromPods
 	// Trust is the outcome of ridding the tenant of replaced keys.
 	Trust  plane.Verdict
 	Reload Reload
@@ -134,6 +133,13 @@ func (p Proof) IsAvailable() bool {
 	return p.APIServer.IsDone() && p.Join.IsDone() && !p.HasLostEndpoint
 }
 
+// FromPods is the result of showing that the tenant's pods have a way to the API server.
+type FromPods struct {
+	Verdict plane.Verdict
+	// IsPolled is true while the node proxies are being replaced, of whose end no event tells.
+	IsPolled bool
+}
+
 // Reload is the result of asking the API servers about spec.authentication.
 type Reload struct {
 	// Verdict is unmet while one has an earlier file.
@@ -201,7 +207,7 @@ func (r Results) Required() []plane.Verdict {
 
 // Optional are the verdicts that have a condition of their own, and may stay unmet for long in a sound cluster.
 func (r Results) Optional() []plane.Verdict {
-	return []plane.Verdict{r.Record.KeyRotation, r.Record.Rotation, r.Prove.Tunnel, r.Prove.Reachable, r.FromPods, r.Backups.Verdict}
+	return []plane.Verdict{r.Record.KeyRotation, r.Record.Rotation, r.Prove.Tunnel, r.Prove.Reachable, r.FromPods.Verdict, r.Backups.Verdict}
 }
 
 // First returns the earliest of the verdicts that is in one of those states.

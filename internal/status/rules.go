@@ -118,7 +118,7 @@ func endpointReachable(_ spec, r Results) value {
 }
 
 func reachableFromPods(_ spec, r Results) value {
-	return trueIfDone(cmp.Or(r.FromPods, notYet("This needs the endpoint.")))
+	return trueIfDone(cmp.Or(r.FromPods.Verdict, notYet("This needs the endpoint.")))
 }
 
 func tunnelReady(s spec, r Results) value {

@@ -45,7 +45,8 @@ func agentFlags(server plane.Endpoint, healthHost string) args.Flags {
 	}
 }
 
-func (c *Contents) addAgent(p *plane.Plane, server plane.Endpoint) {
+// addAgent takes the generation of the node proxies that carry the tunnel, which is zero without any.
+func (c *Contents) addAgent(p *plane.Plane, server plane.Endpoint, proxies int64) {
 	tunnel := cmp.Or(p.Spec.Addons.Konnectivity, &v1alpha2.Konnectivity{})
 	agent := tunnel.Agent
 	hostNetwork, healthHost := ptr.Deref(agent.HostNetwork, true), ""
@@ -72,6 +73,9 @@ func (c *Contents) addAgent(p *plane.Plane, server plane.Endpoint) {
 			Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", Audience: plane.KonnectivityAudience}}},
 		}}}},
 	}, agent.AddonPods))
+	if proxies != 0 {
+		daemons.Spec.Template.Annotations = map[string]string{proxiesAnnotation: strconv.FormatInt(proxies, 10)}
+	}
 	// An agent is replaced by starting the new one first. On the host's network, that one cannot have the health port, and runs without.
 	if !hostNetwork {
 		daemons.Spec.Template.Spec.Containers[0].LivenessProbe = &corev1.Probe{

@@ -27,7 +27,11 @@ const (
 
 	// proxyDrainSeconds is how long a proxy that has been replaced goes on with its open connections.
 	proxyDrainSeconds = 30
-	// proxyOverlapSeconds is how long its replacement must have worked by then.
+	// tunnelDrainSeconds is the same for the tunnel. An agent never hangs up, and would take seconds to dial again, so it is replaced meanwhile.
+	tunnelDrainSeconds = 300
+	// proxiesAnnotation is on the agents' pods, so that each rollout of the proxies is followed by theirs.
+	proxiesAnnotation = "hangar.cluster.x-k8s.io/node-proxies"
+	// proxyOverlapSeconds is how long a new proxy must have worked before the old one is told to stop.
 	proxyOverlapSeconds = 10
 )
 
@@ -38,6 +42,8 @@ type NodeProxyInputs struct {
 	Logins Logins
 	// IsAwaited leaves the agents on the way that they have.
 	IsAwaited bool
+	// Generation is the record's.
+	Generation int64
 }
 
 // Logins are a pull secret's entries, by their registries.
@@ -116,7 +122,7 @@ func nodeProxyPod(p *plane.Plane, image string) corev1.PodSpec {
 		DNSPolicy:                     corev1.DNSDefault,
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
-		TerminationGracePeriodSeconds: new(int64(proxyDrainSeconds + 10)),
+		TerminationGracePeriodSeconds: new(int64(tunnelDrainSeconds + 10)),
 		Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		Containers:                    []corev1.Container{proxy, address},
 		Volumes: []corev1.Volume{
@@ -151,7 +157,7 @@ func nodeProxyArguments(p *plane.Plane) []string {
 		fmt.Sprintf("--drain=%ds", proxyDrainSeconds),
 	}
 	if proxy.TunnelName != "" {
-		arguments = append(arguments, "--tunnel-address="+proxy.Tunnel().String(), "--tunnel-name="+proxy.TunnelName)
+		arguments = append(arguments, "--tunnel-address="+proxy.Tunnel().String(), "--tunnel-name="+proxy.TunnelName, fmt.Sprintf("--tunnel-drain=%ds", tunnelDrainSeconds))
 	}
 	return arguments
 }

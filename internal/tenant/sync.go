@@ -74,7 +74,7 @@ func Render(p *plane.Plane, in Inputs) (Contents, error) {
 		}
 	}
 	if !in.IsUpgrading && !in.NodeProxy.IsAwaited {
-		contents.addAgent(p, in.Exposure.Tunnel)
+		contents.addAgent(p, in.Exposure.Tunnel, in.NodeProxy.Generation)
 	}
 	if in.Quota.State != plane.Unknown {
 		contents.add(in.Quota.IsUnmet(), quotaPolicy(in.Quota.Reason == v1alpha2.ReasonWritesRefused))
