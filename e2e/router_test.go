@@ -141,7 +141,7 @@ func (c *cluster) awaitLog(ctx context.Context, pod, text string) (log string) {
 	return log
 }
 
-// expectWatchIsWhole checks that the pod watch has seen every ConfigMap of the namespace, and that none of its requests has failed.
+// expectWatchIsWhole checks that the pod watch has seen every ConfigMap of the namespace, that it still gets events, and that none of its requests has failed.
 func (c *cluster) expectWatchIsWhole(ctx context.Context, namespace string) {
 	GinkgoHelper()
 	tenant := c.tenant(ctx)
@@ -152,9 +152,10 @@ func (c *cluster) expectWatchIsWhole(ctx context.Context, namespace string) {
 	Expect(lines).NotTo(ContainElement(HavePrefix("failed:")))
 	all := list(ctx, tenant, &corev1.ConfigMapList{}, client.InNamespace(namespace)).Items
 	for _, one := range all {
-		Expect(slices.Contains(lines, "saw "+one.Name)).To(BeTrue(), one.Name)
+		Expect(slices.Contains(lines, "saw "+one.Name) || slices.Contains(lines, "listed "+one.Name)).To(BeTrue(), one.Name)
 	}
-	GinkgoWriter.Printf("The watch saw all %d ConfigMaps, and was opened %d times.\n", len(all), strings.Count(log, "watching from"))
+	GinkgoWriter.Printf("The watch saw all %d ConfigMaps, was opened %d times, and listed %d times.\n",
+		len(all), strings.Count(log, "watching from"), strings.Count(log, "listed kube-root-ca.crt"))
 }
 
 // proxyPods are the node proxies in the cluster.

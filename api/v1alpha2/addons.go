@@ -43,6 +43,7 @@ type NodeProxy struct {
 	Image string `json:"image,omitempty"`
 
 	// ImagePullSecrets are Secrets in this namespace that pull the image. They are copied into the cluster, whose administrator can read them.
+	// The control plane's pods get them too, as they do deployment.imagePullSecrets.
 	// +kubebuilder:validation:MaxItems=8
 	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
 

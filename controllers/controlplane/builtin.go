@@ -30,7 +30,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	spec, upgrade := s.holdUpgrade(ctx, resolved.Plane, observed.Pods)
 	scope := builtin.Scope{Spec: spec, IsRestoreWithdrawn: resolved.IsRestoreWithdrawn, Choice: resolved.Choice, Targets: targets, Now: s.Now()}
 
-	offer, exposed := engine.Expose(ctx, scope, s.record, resolved.Names.held)
+	offer, exposed := engine.Expose(ctx, scope, s.record, resolved.Names.Names)
 	isPrepared := engine.PrepareTalos(ctx, scope, s.record)
 	published := s.publish(ctx, spec, offer, exposed, isPrepared)
 	keys := engine.OpenKeys(ctx, scope, s.record)

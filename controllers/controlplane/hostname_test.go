@@ -2,7 +2,6 @@ package controlplane_test
 
 import (
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -87,7 +86,7 @@ func TestAHostnameHasOneOwnerInAllNamespaces(t *testing.T) {
 	t.Log("A Cluster keeps the name without its control plane, but for whoever has its keys.")
 	heir := behindIngress(s, "heir", "public", "tunnel-a.example").Apply()
 	s.Expect(heir.AwaitStall(v1alpha2.ReasonHostnameTaken)).To(ContainSubstring("control plane demo"))
-	s.Patch(owner.Plane, `{"metadata": {"finalizers": null, "annotations": {"`+clusterv1.PausedAnnotation+`": ""}}}`)
+	s.Patch(owner.Plane, `{"metadata": {"annotations": {"`+clusterv1.PausedAnnotation+`": ""}}}`)
 	owner.AwaitCondition(clusterv1.PausedCondition, isTrue, clusterv1.PausedReason)
 	s.Patch(owner.Plane, `{"metadata": {"finalizers": null}}`)
 	s.Delete(owner.Plane)
@@ -104,6 +103,7 @@ func TestAHostnameHasOneOwnerInAllNamespaces(t *testing.T) {
 
 func TestAServingClusterKeepsItsNamesAndTakesNoOthers(t *testing.T) {
 	s := env.NewSite(t)
+	elder := behindIngress(s, "elder", "", "z.example").Apply()
 	first := behindIngress(s, "demo", "", "a.example").Apply()
 	serveAsIs(first)
 	second := behindIngress(s, "second", "", "b.example").Apply()
@@ -124,14 +124,14 @@ func TestAServingClusterKeepsItsNamesAndTakesNoOthers(t *testing.T) {
 	s.Eventually(routedNames(first)).Should(ConsistOf("c.example"))
 	s.Eventually(routedNames(second)).Should(ConsistOf("a.example", "b.example"))
 
-	t.Log("With no claims, as after an upgrade, the one that served first keeps its name.")
+	t.Log("With no claims, as after an upgrade, one that serves keeps its name even from an older one.")
 	s.StopManager()
 	s.Expect(s.Client.DeleteAllOf(t.Context(), &hangarv1.HostnameClaim{})).To(Succeed())
 	s.Patch(first.Plane, `{"metadata": {"annotations": {"`+clusterv1.PausedAnnotation+`": ""}}}`)
-	time.Sleep(time.Until(first.Plane.CreationTimestamp.Add(time.Second))) // ages are known to the second
-	late := behindIngress(s, "late", "", "c.example").Apply()
+	setHostname(elder, "c.example")
 	s.StartManager()
-	late.AwaitStall(v1alpha2.ReasonHostnameTaken)
+	elder.AwaitStall(v1alpha2.ReasonHostnameTaken)
+	s.Expect(routedNames(elder)()).To(ConsistOf("z.example"))
 
 	t.Log("Without a router, it gives them all up.")
 	s.Patch(second.Plane, `{"spec": {"network": {"ingress": null}}}`)

@@ -10,6 +10,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/builtin"
 	"github.com/hangar-capi/hangar/internal/hostname"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -20,7 +21,7 @@ import (
 // claimedNames are the names that a control plane holds on its router.
 type claimedNames struct {
 	holder hangarv1.HostnameHolder
-	held   []string
+	builtin.Names
 }
 
 // checkNames stalls if another cluster has a name that the spec asks for.
@@ -43,10 +44,11 @@ func (s *pass) claimNames(ctx context.Context, spec *plane.Plane) (claimedNames,
 		return claimedNames{}, err
 	}
 	lacksHostname := spec.Routed.IsSet() && !slices.Contains(held, spec.Routed.Host)
-	if lacksHostname && !s.goesOnWhenRefused() {
+	if lacksHostname && !s.mayHaveRoutes() {
 		return claimedNames{}, plane.Retry(v1alpha2.ReasonHostnameTaken, "Another cluster has just taken the name %s.", spec.Routed.Host)
 	}
-	return claimedNames{holder: request.Asker, held: held}, nil
+	hasGateway, err := s.Hostnames.HoldsOnGateway(ctx, s.id.Self())
+	return claimedNames{holder: request.Asker, Names: builtin.Names{Held: held, IsOnGateway: hasGateway}}, err
 }
 
 // namesRequest says who asks, and for which names. Without a router, it asks for none.
@@ -56,6 +58,7 @@ func (s *pass) namesRequest(ctx context.Context, spec *plane.Plane) (hostname.Re
 		Created: s.kcp.CreationTimestamp.Time,
 		Asked:   spec.AskedNames(s.record).All(),
 		Used:    spec.UsedNames(s.record).All(),
+		Served:  hostname.ServedNames(s.kcp),
 	}
 	if !spec.Routed.IsSet() {
 		return request, nil

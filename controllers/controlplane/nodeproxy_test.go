@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -101,9 +102,12 @@ func TestANewClusterSendsPodsAndAgentsToTheNodeProxy(t *testing.T) {
 
 func TestAMoveToASharedAddressCutsNoWorkerAndNoPodOff(t *testing.T) {
 	s := env.NewSite(t, "--resync-period=1s")
-	tenant := s.Draft("demo").Apply().Serve()
+	tenant := s.Draft("demo")
+	tenant.Plane.Spec.ControllerManager.ExtraArgs = []string{"--node-startup-grace-period=1h"} // its Node has no kubelet
+	tenant.Apply().Serve()
 	old := tenant.AddMachine("old", "")
-	s.Expect(tenant.Admin().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "worker", Labels: map[string]string{corev1.LabelOSStable: "linux"}}})).To(Succeed())
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "worker", Labels: map[string]string{corev1.LabelOSStable: "linux"}}}
+	s.Expect(tenant.Admin().Create(t.Context(), node)).To(Succeed())
 	serviceType := func() corev1.ServiceType { return testenv.Await(s, "demo", &corev1.Service{}).Spec.Type }
 	askFor := func(wanted corev1.ServiceType) {
 		s.Patch(tenant.Plane, `{"spec": {"addons": {"nodeProxy": {}}, "network": {"serviceType": "`+string(wanted)+`", "ingress": {"hostname": "a.example"}}}}`)
@@ -114,7 +118,7 @@ func TestAMoveToASharedAddressCutsNoWorkerAndNoPodOff(t *testing.T) {
 		s.Eventually(func() string { return tenant.AwaitStall(v1alpha2.ReasonInvalidSpec) }).Should(And(ContainSubstring("spec.network.serviceType"), ContainSubstring(why)))
 		s.Expect(serviceType()).To(Equal(corev1.ServiceTypeLoadBalancer))
 	}
-	expectRefusal("First send them to the hostname")
+	expectRefusal("First make a.example:443 the endpoint")
 
 	askFor(corev1.ServiceTypeLoadBalancer)
 	tenant.Roll()
@@ -122,6 +126,7 @@ func TestAMoveToASharedAddressCutsNoWorkerAndNoPodOff(t *testing.T) {
 	s.Expect(tenant.AwaitCondition(v1alpha2.ReachableFromPodsCondition, isFalse, v1alpha2.ReasonNodeProxyNotReady)).To(ContainSubstring("cannot pull the image absent"))
 	s.Expect(insideOf(tenant)()).To(And(backedBy(allocated), tunnelsTo(testenv.Address, "8132"), callsAt("https://a.example:443")))
 	expectRefusal("until the node proxy works")
+	s.Eventually(func() map[string]string { return testenv.Await(s, "old", &clusterv1.Machine{}).Annotations }).Should(HaveKeyWithValue(v1alpha2.HoldAnnotation, "outage"))
 
 	reportProxy(tenant, `{"containerStatuses": null, "conditions": [{"type": "Ready", "status": "True"}]}`)
 	s.Eventually(insideOf(tenant)).Should(throughProxy)
@@ -131,5 +136,7 @@ func TestAMoveToASharedAddressCutsNoWorkerAndNoPodOff(t *testing.T) {
 	time.Sleep(time.Until(must(plane.ReadRecord(tenant.Current().Annotations)).RoutedSince.Add(time.Second))) // ages are known to the second
 	tenant.AddMachine("new", "")
 	s.Delete(old)
+	expectRefusal("such as worker")
+	s.Expect(tenant.Admin().Delete(t.Context(), node)).To(Succeed())
 	s.Eventually(serviceType).Should(Equal(corev1.ServiceTypeClusterIP))
 }

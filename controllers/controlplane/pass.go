@@ -61,7 +61,7 @@ func (s *pass) reconcileNormal(ctx context.Context) status.Results {
 		results = s.reconcileBuiltin(ctx, spec)
 	}
 	if results.Expose.IsDone() { // no route has another name any more
-		results.Release = plane.VerdictOf(s.Hostnames.ReleaseOthers(ctx, spec.Names.holder, spec.Names.held))
+		results.Release = plane.VerdictOf(s.Hostnames.ReleaseOthers(ctx, spec.Names.holder, spec.Names.Held))
 	}
 	return results
 }

@@ -3,6 +3,8 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -73,7 +75,7 @@ func (s *pass) chooseSpec(ctx context.Context) resolvedSpec {
 	if !names.IsUnmet() {
 		return resolvedSpec{Plane: spec}
 	}
-	if names.Reason != v1alpha2.ReasonHostnameTaken || !s.goesOnWhenRefused() {
+	if names.Reason != v1alpha2.ReasonHostnameTaken || !s.mayHaveRoutes() {
 		return resolvedSpec{Verdict: names}
 	}
 	resolved := s.lastGoodSpec(ctx)
@@ -81,7 +83,7 @@ func (s *pass) chooseSpec(ctx context.Context) resolvedSpec {
 	if resolved.Plane != nil {
 		resolved.Verdict.Message += lastGoodStays
 	} else if !resolved.Read.IsUnmet() {
-		resolved.Plane = spec // it has had that name since before there were claims, and its routes have to lose it
+		resolved.Plane = spec // its routes may have that name, and have to lose it
 	}
 	return resolved
 }
@@ -101,13 +103,19 @@ func (s *pass) checkSpec(ctx context.Context) (*plane.Plane, field.ErrorList, er
 	return spec, problems, err
 }
 
-func (s *pass) goesOnWhenRefused() bool {
+// hasLastGoodSpec says whether this is a control plane that goes on from one.
+func (s *pass) hasLastGoodSpec() bool {
 	return s.record.Engine == v1alpha2.EngineBuiltin && s.record.Served
+}
+
+// mayHaveRoutes says whether the built-in engine has come as far as writing any.
+func (s *pass) mayHaveRoutes() bool {
+	return s.record.Engine == v1alpha2.EngineBuiltin && s.record.Endpoint.IsSet()
 }
 
 // lastGoodSpec has no Plane if there is none to go on from.
 func (s *pass) lastGoodSpec(ctx context.Context) resolvedSpec {
-	if !s.goesOnWhenRefused() {
+	if !s.hasLastGoodSpec() {
 		return resolvedSpec{}
 	}
 	snapshot, err := lastgood.Newest(ctx, s.Host, s.id)
@@ -157,17 +165,24 @@ func (s *pass) checkPodRange(ctx context.Context, spec *plane.Plane) field.Error
 	return nil
 }
 
-// checkOwnAddress refuses to cut workers off by giving up the Service's address for a router's.
+// checkOwnAddress refuses to cut workers off by giving up the Service's address for a router's. It asks the tenant only about such a spec.
 func (s *pass) checkOwnAddress(ctx context.Context, spec *plane.Plane) (field.ErrorList, error) {
-	if !spec.Routed.IsSet() || !s.goesOnWhenRefused() {
+	if !spec.Routed.IsSet() || !s.hasLastGoodSpec() {
 		return nil, nil
 	}
 	present, err := s.Builtin.ServiceType(ctx, s.id, s.record)
-	if present == "" {
+	if !lifecycle.GivesUpOwnAddress(spec, present) {
 		return nil, err
 	}
-	machines, err := gate.MachinesOf(ctx, s.Host, spec.Key(spec.Cluster))
-	return lifecycle.CheckOwnAddress(spec, s.record, present, machines), err
+	workload, access := s.observe(ctx)
+	session := s.connect(ctx, access, workload, scale.Replicas{}, s.resumeAttempts())
+	defer session.close()
+	all, allErr := s.workersNotAfter(session, s.Now().Add(time.Hour)) // whatever the API servers' clocks say
+	older, olderErr := s.workersNotAfter(session, s.record.RoutedSince)
+	if err := errors.Join(allErr, olderErr); err != nil {
+		return nil, err
+	}
+	return lifecycle.CheckOwnAddress(spec, s.record, present, lifecycle.Workers{All: all, Older: older}), nil
 }
 
 // saveSpec keeps the present spec as the last good one, if it is valid.

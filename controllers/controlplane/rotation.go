@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"context"
+	"time"
 
 	"github.com/hangar-capi/hangar/internal/builtin"
 	"github.com/hangar-capi/hangar/internal/gate"
@@ -43,7 +44,7 @@ func (s *pass) caRotationFacts(session session, keys builtin.Keys, work stageWor
 	stage := s.record.Rotation.Stage
 	if stage.ReplacesWorkers() {
 		var err error
-		facts.OldWorkers, err = s.oldWorkers(session)
+		facts.OldWorkers, err = s.workersNotAfter(session, s.record.Rotation.Since)
 		facts.Obstacle = firstUnmet(plane.VerdictOf(err), facts.Obstacle)
 	}
 	if stage != plane.TrustingBoth {
@@ -52,15 +53,14 @@ func (s *pass) caRotationFacts(session session, keys builtin.Keys, work stageWor
 	return facts
 }
 
-// oldWorkers asks the tenant too, since a Node may have no Machine, and a move makes every Machine anew.
-func (s *pass) oldWorkers(session session) ([]string, error) {
-	since := s.record.Rotation.Since
+// workersNotAfter asks the tenant too, if that has answered, since a Node may have no Machine, and a move makes every Machine anew.
+func (s *pass) workersNotAfter(session session, moment time.Time) ([]string, error) {
 	machines, err := gate.MachinesOf(session.ctx, s.Host, s.id.Key(s.id.Cluster))
-	if err != nil {
-		return nil, err
+	var nodes []string
+	if err == nil && session.client != nil {
+		nodes, err = session.client.NodesNotAfter(session.ctx, moment)
 	}
-	nodes, err := session.client.NodesNotAfter(session.ctx, since)
-	return lifecycle.WorkersNotAfter(machines, nodes, since), err
+	return lifecycle.WorkersNotAfter(machines, nodes, moment), err
 }
 
 func (s *pass) keyRotationFacts(ctx context.Context, scope builtin.Scope, keys builtin.Keys, work stageWork) plane.RotationFacts {

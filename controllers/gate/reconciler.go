@@ -110,7 +110,7 @@ func outageSign(object client.Object) bool {
 	case *clusterv1.Cluster:
 		return gate.IsCutOff(object)
 	case *v1alpha2.KamajiControlPlane:
-		return meta.IsStatusConditionTrue(object.Status.Conditions, clusterv1.AvailableCondition) && !gate.IsOverQuota(object)
+		return meta.IsStatusConditionTrue(object.Status.Conditions, clusterv1.AvailableCondition) && !gate.FailsSoundWorkers(object)
 	default:
 		return false
 	}

@@ -13,9 +13,17 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
+// Names are what a control plane has on routers.
+type Names struct {
+	// Held are those that it may have routed.
+	Held []string
+	// IsOnGateway is true while it has a claim on any Gateway. That outlasts the routes there.
+	IsOnGateway bool
+}
+
 // Expose applies the Service and any Ingress or routes, and reads the address. It routes only the names that the control plane holds.
 // A hostname that it holds is offered at once, whether or not its route works yet.
-func (e *Engine) Expose(ctx context.Context, scope Scope, record plane.Record, held []string) (plane.Offer, plane.Verdict) {
+func (e *Engine) Expose(ctx context.Context, scope Scope, record plane.Record, claimed Names) (plane.Offer, plane.Verdict) {
 	target := scope.Targets.Pods
 	p := target.Localize(scope.Spec)
 	service, err := kube.Sync(ctx, target.Host, expose.Service(p, record), func(current *corev1.Service) (*corev1.Service, error) {
@@ -29,13 +37,16 @@ func (e *Engine) Expose(ctx context.Context, scope Scope, record plane.Record, h
 		return plane.Offer{}, applied
 	}
 	offer, allocated := expose.Offer(p, service)
-	lacksHostname := p.Routed.IsSet() && !slices.Contains(held, p.Routed.Host)
+	lacksHostname := p.Routed.IsSet() && !slices.Contains(claimed.Held, p.Routed.Host)
 	offer.IsOutdated = applied.IsUnmet() || lacksHostname
-	names := p.UsedNames(record).Only(held)
+	names := p.UsedNames(record).Only(claimed.Held)
 	class := plane.VerdictOf(expose.CheckClass(p, service))
 	ingress := plane.VerdictOf(syncIngress(ctx, target.Host, p, names))
 	var routes plane.Verdict
-	offer.SharedTunnelPort, routes = e.syncRoutes(ctx, target.Host, p, record, names)
+	// In a hosting cluster, each look for a route is a request.
+	if !p.IsRemote || p.Spec.Network.Gateway != nil || claimed.IsOnGateway {
+		offer.SharedTunnelPort, routes = e.syncRoutes(ctx, target.Host, p, record, names)
+	}
 	return offer, plane.Worst(applied, class, ingress, routes, allocated)
 }
 

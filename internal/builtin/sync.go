@@ -37,6 +37,10 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 		return synced
 	}
 	spec := scope.Spec
+	isAwaitingProxies := lifecycle.IsAwaitingProxies(spec, record)
+	if spec.NodeProxy.IsOn() && !isAwaitingProxies {
+		in.Exposure = in.Exposure.Through(spec.NodeProxy)
+	}
 	synced.Backends = tenant.FindBackends(ctx, scope.Targets.Management.Host.Network, spec, in.Exposure)
 	logins, err := e.readPullSecrets(ctx, scope)
 	synced.PullSecrets = plane.VerdictOf(err)
@@ -56,7 +60,7 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 		Quota:              in.Quota,
 		IsUpgrading:        record.Served && !runsSpecsVersion,
 		NodeProxy: tenant.NodeProxyInputs{
-			Image: spec.NodeProxyImage(e.OwnImage), Logins: logins, IsAwaited: lifecycle.IsAwaitingProxies(spec, record), Generation: record.NodeProxy.Generation,
+			Image: spec.NodeProxyImage(e.OwnImage), Logins: logins, IsAwaited: isAwaitingProxies, Generation: record.NodeProxy.Generation,
 		},
 	}
 	if in.Keys.Talos != nil {
@@ -64,9 +68,7 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 	}
 	contents, err := tenant.Render(spec, wanted)
 	if err == nil {
-		if !wanted.NodeProxy.IsAwaited {
-			contents.Wanted = append(contents.Wanted, synced.Backends.Objects()...)
-		}
+		contents.Wanted = append(contents.Wanted, synced.Backends.Objects()...)
 		contents.HoldsPods = !in.Deployed.HasPresentDefaults
 		err = in.Client.Sync(ctx, contents)
 	}

@@ -33,12 +33,15 @@ func IsDown(cluster *clusterv1.Cluster, kcp *v1alpha2.KamajiControlPlane, record
 		return hasServed || record.Served
 	}
 	isServing := available.Status == metav1.ConditionTrue && kcp.DeletionTimestamp.IsZero()
-	return kcp.Status.Initialized && (!isServing || IsOverQuota(kcp))
+	return kcp.Status.Initialized && (!isServing || FailsSoundWorkers(kcp))
 }
 
-// IsOverQuota says whether the cluster is refused new objects. A new worker's CNI may then never get ready, and nor would the next one's.
-func IsOverQuota(kcp *v1alpha2.KamajiControlPlane) bool {
-	return meta.IsStatusConditionFalse(kcp.Status.Conditions, v1alpha2.WithinQuotaCondition)
+// FailsSoundWorkers says whether the cluster is refused new objects, or a worker's node proxy does not get through.
+// A new worker's CNI may then never get ready, and nor would the next one's.
+func FailsSoundWorkers(kcp *v1alpha2.KamajiControlPlane) bool {
+	fromPods := meta.FindStatusCondition(kcp.Status.Conditions, v1alpha2.ReachableFromPodsCondition)
+	lacksProxy := fromPods != nil && fromPods.Reason == string(v1alpha2.ReasonNodeProxyNotReady)
+	return lacksProxy || meta.IsStatusConditionFalse(kcp.Status.Conditions, v1alpha2.WithinQuotaCondition)
 }
 
 // IsCutOff says whether Cluster API has lost the cluster. It then sees no Node, and once it is back would take each for dead since the cut.
@@ -53,6 +56,16 @@ func lostSince(machine clusterv1.Machine) (since time.Time, isLost bool) {
 		return time.Time{}, false
 	}
 	return ready.LastTransitionTime.Time, true
+}
+
+// LostNodes names the Machines' Nodes that have stopped reporting.
+func LostNodes(machines []clusterv1.Machine) (names []string) {
+	for _, machine := range machines {
+		if _, isLost := lostSince(machine); isLost {
+			names = append(names, machine.Status.NodeRef.Name)
+		}
+	}
+	return names
 }
 
 func hasNode(machine clusterv1.Machine) bool {

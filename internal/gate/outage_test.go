@@ -27,3 +27,15 @@ func TestAClusterOverItsQuotaCountsAsDown(t *testing.T) {
 		NewWithT(t).Expect(gate.IsDown(&clusterv1.Cluster{}, kcp, plane.Record{})).To(Equal(isDown), "WithinQuota is %s", isWithin)
 	}
 }
+
+func TestAClusterWhoseNodeProxyDoesNotGetThroughCountsAsDown(t *testing.T) {
+	for reason, isDown := range map[v1alpha2.Reason]bool{v1alpha2.ReasonNodeProxyNotReady: true, v1alpha2.ReasonNoWorkers: false, v1alpha2.ReasonAdvertiseAddressNeeded: false} {
+		kcp := &v1alpha2.KamajiControlPlane{}
+		kcp.Status.Initialized = true
+		kcp.Status.Conditions = []metav1.Condition{
+			{Type: clusterv1.AvailableCondition, Status: metav1.ConditionTrue},
+			{Type: v1alpha2.ReachableFromPodsCondition, Status: metav1.ConditionFalse, Reason: string(reason)},
+		}
+		NewWithT(t).Expect(gate.IsDown(&clusterv1.Cluster{}, kcp, plane.Record{})).To(Equal(isDown), string(reason))
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -46,6 +47,14 @@ func (r Registry) UsersOf(ctx context.Context, name string) ([]v1alpha2.KamajiCo
 	return users.Items, nil
 }
 
+func (r Registry) claimsOf(ctx context.Context, controlPlane types.NamespacedName) ([]hangarv1.HostnameClaim, error) {
+	var claims hangarv1.HostnameClaimList
+	if err := r.Host.Client.List(ctx, &claims, client.MatchingFields{holderIndex: controlPlane.String()}); err != nil {
+		return nil, fmt.Errorf("listing HostnameClaims: %w", err)
+	}
+	return claims.Items, nil
+}
+
 func keyOf(holder hangarv1.HostnameHolder) types.NamespacedName {
 	return types.NamespacedName{Namespace: holder.Namespace, Name: holder.ControlPlane}
 }
@@ -63,6 +72,15 @@ func namesOf(kcp *v1alpha2.KamajiControlPlane) []string {
 		names = append(names, strings.ToLower(endpoint.Host))
 	}
 	return names
+}
+
+// ServedNames are those that a control plane with a router has served under, and that its workers use now.
+func ServedNames(kcp *v1alpha2.KamajiControlPlane) []string {
+	record, _ := plane.ReadRecord(kcp.Annotations) // one that is damaged has not served
+	if !record.Served || hostnameOf(kcp.Spec.Network) == "" {
+		return nil
+	}
+	return slices.Concat([]string{strings.ToLower(record.Endpoint.Host)}, record.NodeProxy.Names, record.NodeProxy.TunnelNames)
 }
 
 // hostnameOf is empty if the spec has none that is valid.

@@ -3,9 +3,7 @@ package hostname
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,6 +29,8 @@ type Request struct {
 	Created time.Time
 	// Asked are the names in the spec, the hostname first. Used are those, and the former ones.
 	Asked, Used []string
+	// Served are its ServedNames.
+	Served []string
 }
 
 // Check stalls if another cluster has one of the names in the spec. It claims nothing.
@@ -73,11 +73,9 @@ func (r Registry) Claim(ctx context.Context, request Request) (held []string, er
 	return held, nil
 }
 
+// holds goes by the cache. That shows writes in their order, so with the hostname it has the former names.
 func (r Registry) holds(ctx context.Context, name string, asker hangarv1.HostnameHolder) (bool, error) {
 	claim, err := kube.GetCached[hangarv1.HostnameClaim](ctx, r.Host, types.NamespacedName{Name: name})
-	if err == nil && (claim == nil || indexOf(asker, claim.Holders) < 0) { // the cache may not show the last write yet
-		claim, err = kube.GetLive[hangarv1.HostnameClaim](ctx, r.Host, types.NamespacedName{Name: name})
-	}
 	return claim != nil && indexOf(asker, claim.Holders) >= 0, err
 }
 
@@ -116,24 +114,27 @@ func (r Registry) consider(ctx context.Context, name string, request Request) (*
 		}
 	}
 	if indexOf(asker, claim.Holders) < 0 {
-		err = r.checkElders(ctx, name, request)
+		err = r.checkUnclaimed(ctx, name, request)
 	}
 	return claim, granted(asker, claim.Holders), err
 }
 
-// checkElders keeps a name for an older control plane that serves under it, and has yet to claim it.
-// After an upgrade or a restore of the management cluster, none has.
-func (r Registry) checkElders(ctx context.Context, name string, request Request) error {
+// checkUnclaimed keeps a name for a control plane that serves under it, and has yet to claim it. After an upgrade, a move or a restore, none has.
+// Of two that do, the older goes first.
+func (r Registry) checkUnclaimed(ctx context.Context, name string, request Request) error {
 	users, err := r.UsersOf(ctx, name)
 	if err != nil {
 		return err
 	}
-	for _, other := range users {
-		record, _ := plane.ReadRecord(other.Annotations) // one that is damaged has not served
-		elder := hangarv1.HostnameHolder{Namespace: other.Namespace, ControlPlane: other.Name, Router: RouterOf(other.Spec.Network, "")}
-		servesUnderIt := record.Served && !record.Remote && strings.EqualFold(record.Endpoint.Host, name) && hostnameOf(other.Spec.Network) == name
-		if servesUnderIt && other.CreationTimestamp.Time.Before(request.Created) && MayBeSame(elder.Router, request.Asker.Router) {
-			return taken(name, elder, request.Asker)
+	asker, isServing := request.Asker, slices.Contains(request.Served, name)
+	for _, user := range users {
+		// Only its own kubeconfig tells which hosting cluster another is in, so they count as one.
+		isSamePlace := (user.Spec.Deployment.ExternalClusterReference != nil) == (asker.Router.HostingCluster != "")
+		other := hangarv1.HostnameHolder{Namespace: user.Namespace, ControlPlane: user.Name, Router: RouterOf(user.Spec.Network, asker.Router.HostingCluster)}
+		isRival := isSamePlace && !isSameControlPlane(other, asker) && MayBeSame(other.Router, asker.Router)
+		goesFirst := !isServing || user.CreationTimestamp.Time.Before(request.Created)
+		if isRival && goesFirst && slices.Contains(ServedNames(&user), name) {
+			return taken(name, other, asker)
 		}
 	}
 	return nil
@@ -144,6 +145,15 @@ func (r Registry) remainsOf(ctx context.Context, holder hangarv1.HostnameHolder)
 	kcp, kcpErr := kube.GetLive[v1alpha2.KamajiControlPlane](ctx, r.Host, types.NamespacedName{Namespace: holder.Namespace, Name: holder.ControlPlane})
 	cluster, clusterErr := kube.GetLive[clusterv1.Cluster](ctx, r.Host, types.NamespacedName{Namespace: holder.Namespace, Name: holder.Cluster})
 	return Remains{ControlPlane: kcp != nil, Cluster: cluster != nil}, errors.Join(kcpErr, clusterErr)
+}
+
+// HoldsOnGateway says whether a control plane has any name on a Gateway.
+func (r Registry) HoldsOnGateway(ctx context.Context, controlPlane types.NamespacedName) (bool, error) {
+	claims, err := r.claimsOf(ctx, controlPlane)
+	isOnGateway := func(holder hangarv1.HostnameHolder) bool {
+		return keyOf(holder) == controlPlane && holder.Router.Kind == gatewayKind
+	}
+	return slices.ContainsFunc(claims, func(claim hangarv1.HostnameClaim) bool { return slices.ContainsFunc(claim.Holders, isOnGateway) }), err
 }
 
 // ReleaseOthers gives up what a control plane holds, but for those names on the asker's router.
@@ -163,19 +173,19 @@ func (r Registry) ReleaseIfGone(ctx context.Context, controlPlane types.Namespac
 }
 
 func (r Registry) release(ctx context.Context, controlPlane types.NamespacedName, isDue func(name string, holder hangarv1.HostnameHolder) (bool, error)) error {
-	var claims hangarv1.HostnameClaimList
-	if err := r.Host.Client.List(ctx, &claims, client.MatchingFields{holderIndex: controlPlane.String()}); err != nil {
-		return fmt.Errorf("listing HostnameClaims: %w", err)
+	claims, err := r.claimsOf(ctx, controlPlane)
+	if err != nil {
+		return err
 	}
-	for _, claim := range claims.Items {
+	for _, claim := range claims {
 		var staying []hangarv1.HostnameHolder
 		for _, holder := range claim.Holders {
 			goes := false
 			if keyOf(holder) == controlPlane {
-				var err error
-				if goes, err = isDue(claim.Name, holder); err != nil {
-					return err
-				}
+				goes, err = isDue(claim.Name, holder)
+			}
+			if err != nil {
+				return err
 			}
 			if !goes {
 				staying = append(staying, holder)

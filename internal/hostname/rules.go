@@ -10,6 +10,9 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
+// The kinds of a Router.
+const gatewayKind, ingressKind = "Gateway", "Ingress"
+
 // classAnnotation is the older way to name an IngressClass.
 const classAnnotation = "kubernetes.io/ingress.class"
 
@@ -17,15 +20,15 @@ const classAnnotation = "kubernetes.io/ingress.class"
 func RouterOf(network v1alpha2.Network, hostingCluster string) hangarv1.Router {
 	switch {
 	case network.Gateway != nil:
-		return hangarv1.Router{Kind: "Gateway", Name: network.Gateway.Namespace + "/" + network.Gateway.Name, HostingCluster: hostingCluster}
+		return hangarv1.Router{Kind: gatewayKind, Name: network.Gateway.Namespace + "/" + network.Gateway.Name, HostingCluster: hostingCluster}
 	case network.Ingress == nil:
 		return hangarv1.Router{}
 	}
 	class, annotated := network.Ingress.ClassName, network.Ingress.ExtraAnnotations[classAnnotation]
 	if class != "" && annotated != "" && class != annotated { // controllers differ on which of the two counts
-		return hangarv1.Router{Kind: "Ingress", HostingCluster: hostingCluster}
+		return hangarv1.Router{Kind: ingressKind, HostingCluster: hostingCluster}
 	}
-	return hangarv1.Router{Kind: "Ingress", Name: cmp.Or(class, annotated), HostingCluster: hostingCluster}
+	return hangarv1.Router{Kind: ingressKind, Name: cmp.Or(class, annotated), HostingCluster: hostingCluster}
 }
 
 // MayBeSame says whether two routers may be one. The default class may be any, and one program may serve a Gateway and Ingresses on one port.

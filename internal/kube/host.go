@@ -29,7 +29,7 @@ type Host struct {
 	Live client.Reader
 	// Network reaches the host's Services.
 	Network dial.Network
-	// Address is the API server's of a hosting cluster. It is empty for any other.
+	// Address is the host and port of a hosting cluster's API server. It is empty for any other.
 	Address string
 	// TakeOver lets Hangar write to objects that it did not make.
 	TakeOver bool

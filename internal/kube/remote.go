@@ -1,8 +1,10 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -41,6 +43,11 @@ func Remote(kubeconfig []byte, network dial.Network, kinds ...schema.GroupVersio
 	if err != nil {
 		return h, nil, fmt.Errorf("it is incomplete: %w", err)
 	}
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return h, nil, errors.New("its server is not a URL") // the parser's error may quote a password
+	}
+	address := net.JoinHostPort(strings.ToLower(server.Hostname()), cmp.Or(server.Port(), "443"))
 	config.Dial, config.Timeout, config.QPS = network.DialContext, 10*time.Second, -1
 	config.Wrap(dial.Bounded)
 	config.ContentType = runtime.ContentTypeJSON
@@ -56,5 +63,5 @@ func Remote(kubeconfig []byte, network dial.Network, kinds ...schema.GroupVersio
 		mapper.AddSpecific(kind, kind.GroupVersion().WithResource(flect.Pluralize(singular)), kind.GroupVersion().WithResource(singular), meta.RESTScopeNamespace)
 	}
 	remote, err := client.New(config, client.Options{HTTPClient: connection, Mapper: mapper, FieldOwner: FieldManager})
-	return Host{Client: remote, Network: network, Address: strings.ToLower(strings.TrimSuffix(config.Host, "/"))}, func() { utilnet.CloseIdleConnectionsFor(connection.Transport) }, err
+	return Host{Client: remote, Network: network, Address: address}, func() { utilnet.CloseIdleConnectionsFor(connection.Transport) }, err
 }

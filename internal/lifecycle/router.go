@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -17,6 +16,8 @@ import (
 // Routing is what a pass has seen of the way through a router.
 type Routing struct {
 	Spec *plane.Plane
+	// IsSynced is true if what a joining worker reads has just been written.
+	IsSynced bool
 	// DoProxiesWork is true if every pod has the sidecar, and no worker that reports lacks a proxy that works.
 	DoProxiesWork bool
 	// Generation is that of their DaemonSet, if all of them have it too, and so have the spec's names. Otherwise it is zero.
@@ -40,7 +41,7 @@ func afterRouting(record plane.Record, seen Routing, now time.Time) plane.Record
 	switch {
 	case !sendsWorkersToRouter(seen.Spec, record):
 		record.RoutedSince = time.Time{}
-	case record.RoutedSince.IsZero():
+	case record.RoutedSince.IsZero() && seen.IsSynced:
 		record.RoutedSince = now.UTC().Truncate(time.Second)
 	}
 	proxy := seen.Spec.NodeProxy
@@ -55,7 +56,8 @@ func afterRouting(record plane.Record, seen Routing, now time.Time) plane.Record
 }
 
 func sendsWorkersToRouter(spec *plane.Plane, record plane.Record) bool {
-	return spec.Routed.IsSet() && record.MayBeRouted() && spec.Spec.Network.AdvertiseAddress == ""
+	endpoint := plane.Endpoint{Host: strings.ToLower(record.Endpoint.Host), Port: record.Endpoint.Port}
+	return spec.Routed.IsSet() && endpoint == spec.Routed && spec.Spec.Network.AdvertiseAddress == ""
 }
 
 // IsAwaitingProxies says whether pods and agents keep the way that they have, since the proxies have yet to show that they work.
@@ -70,32 +72,44 @@ func CheckProxyAddress(spec *plane.Plane, record plane.Record) field.ErrorList {
 		return nil
 	}
 	return field.ErrorList{field.Invalid(plane.NodeProxyPath.Child("address"), wanted,
-		"pods use "+inUse+": to change it, remove the add-on and then add it again")}
+		"pods use "+inUse+": to change it, give the Service an address of its own, remove the add-on, and add it again")}
 }
 
-// CheckOwnAddress refuses to give up a load balancer or a node port in favour of a router, while workers depend on it.
-// Cut off, they would look dead to a health check. present is the type that the Service has.
-func CheckOwnAddress(spec *plane.Plane, record plane.Record, present corev1.ServiceType, machines []clusterv1.Machine) field.ErrorList {
-	wanted := spec.Spec.Network.ServiceType
-	givesUpAddress := present != wanted && present != corev1.ServiceTypeClusterIP
-	if !givesUpAddress || !spec.Routed.IsSet() || len(machines) == 0 {
-		return nil
-	}
+// GivesUpOwnAddress says whether the spec gives a load balancer or a node port up for a router. present is the type that the Service has.
+func GivesUpOwnAddress(spec *plane.Plane, present corev1.ServiceType) bool {
+	hasOwnAddress := present == corev1.ServiceTypeLoadBalancer || present == corev1.ServiceTypeNodePort
+	return spec.Routed.IsSet() && hasOwnAddress && present != spec.Spec.Network.ServiceType
+}
+
+// Workers are a cluster's Machines and Nodes, by their names.
+type Workers struct {
+	// All has at least one of them, if there is any.
+	All []string
+	// Older were there by the record's RoutedSince.
+	Older []string
+}
+
+// CheckOwnAddress refuses a spec that GivesUpOwnAddress while workers or their pods depend on that. Cut off, they would look dead to a health check.
+func CheckOwnAddress(spec *plane.Plane, record plane.Record, present corev1.ServiceType, workers Workers) field.ErrorList {
+	const mostNamed = 5
 	hadOtherAddress := len(record.Former) > 0 || len(record.Advertised) > 0
-	older := WorkersNotAfter(machines, nil, record.RoutedSince)
+	keepsWayForPods := spec.NodeProxy.IsOn() || spec.Spec.Network.ServiceType != corev1.ServiceTypeClusterIP
 	var why string
 	switch {
+	case len(workers.All) == 0:
+		return nil
 	case record.RoutedSince.IsZero():
-		why = "the workers use that address. First send them to the hostname, with no advertiseAddress, and replace them"
+		why = fmt.Sprintf("the workers use that address. First make %s the endpoint, with no advertiseAddress, and replace them", spec.Routed)
+	case !keepsWayForPods || spec.NodeProxy.IsOn() && len(record.NodeProxy.Names) == 0:
+		why = "the cluster's pods use that address. First add spec.addons.nodeProxy, in an edit that keeps the type"
 	case IsAwaitingProxies(spec, record):
 		why = "the cluster's pods use that address until the node proxy works"
-	case hadOtherAddress && len(older) > 0:
-		const mostNamed = 5
-		why = fmt.Sprintf("workers may have joined through that address. Replace the Machines from before %s, such as %s",
-			record.RoutedSince.Format(time.RFC3339), strings.Join(older[:min(len(older), mostNamed)], ", "))
+	case hadOtherAddress && len(workers.Older) > 0:
+		why = fmt.Sprintf("workers may have joined through that address. Replace those from before %s, such as %s",
+			record.RoutedSince.Format(time.RFC3339), strings.Join(workers.Older[:min(len(workers.Older), mostNamed)], ", "))
 	default:
 		return nil
 	}
-	return field.ErrorList{field.Invalid(field.NewPath("spec", "network", "serviceType"), wanted,
+	return field.ErrorList{field.Invalid(field.NewPath("spec", "network", "serviceType"), spec.Spec.Network.ServiceType,
 		fmt.Sprintf("must stay %s for now, since %s. To give the address up all the same, delete the Service", present, why))}
 }

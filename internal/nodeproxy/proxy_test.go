@@ -288,6 +288,17 @@ func TestAHandshakeThatDoesNotEndIsCutOff(t *testing.T) {
 	c.Eventually(c.start(freeAddress(t), freeAddress(t), hasty).status).Should(ContainSubstring("deadline exceeded"))
 }
 
+func TestACallerThatNeverHangsUpLosesItsPlace(t *testing.T) {
+	c, hasty := newCluster(t, roomy), roomy
+	hasty.Handshake = time.Second
+	w := c.startWorking(hasty)
+	caller := must(net.Dial("tcp", w.API.Address))
+	defer func() { _ = caller.Close() }()
+	c.Expect(fmt.Fprint(caller, "this is not TLS, so the API server hangs up")).Error().NotTo(HaveOccurred())
+	_, _ = io.ReadAll(caller)
+	c.Eventually(c.scraper(w.Metrics)).Should(ContainSubstring(`hangar_node_proxy_open_connections{route="api"} 0`))
+}
+
 func TestAReplacedProxyDrainsWhileTheNextTakesNewConnections(t *testing.T) {
 	c, brief := newCluster(t, roomy), roomy
 	old := c.startWorking(roomy)

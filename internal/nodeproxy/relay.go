@@ -28,7 +28,7 @@ var KeepAlive = net.KeepAliveConfig{Enable: true, Idle: 30 * time.Second, Interv
 type Limits struct {
 	// Connections is how many may be open on each route. One more is closed at once.
 	Connections int
-	// Handshake is the time in which a connection must have been led on.
+	// Handshake is the time in which a connection must have been led on. A caller has as long to end one after the destination has.
 	Handshake time.Duration
 	// Drain is how long open connections to the API server go on after the proxy has been told to stop, and TunnelDrain those of the tunnel.
 	Drain, TunnelDrain time.Duration
@@ -62,7 +62,7 @@ func (e end) closeWrite() error {
 		return err
 	}
 	if e.outer == nil {
-		return e.socket.CloseWrite()
+		return e.socket.tcp.CloseWrite()
 	}
 	// TLS leaves a deadline behind that has passed.
 	return errors.Join(e.outer.CloseWrite(), e.socket.SetWriteDeadline(time.Time{}), e.socket.flush())
@@ -166,6 +166,8 @@ func (r *relay) carry(ctx context.Context, accepted *socket) {
 	var directions sync.WaitGroup
 	directions.Go(func() { copyOrClose(destination, caller, r.metrics.requestBytes) })
 	copyOrClose(caller, destination, r.metrics.responseBytes)
+	// A caller that never hangs up must not keep its place once the destination has.
+	_ = caller.socket.SetReadDeadline(time.Now().Add(r.limits.Handshake)) // it fails only if that is closed
 	directions.Wait()
 }
 

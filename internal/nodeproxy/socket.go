@@ -22,7 +22,9 @@ var (
 // A socket is a TCP connection that moves many TLS records in one system call, and holds no buffer while it is quiet.
 // Go's TLS makes a call for each record, which would be most of a proxy's work. And most connections are quiet watches.
 type socket struct {
-	*net.TCPConn
+	// Conn is tcp, without the methods by which io.Copy would go round the batches.
+	net.Conn
+	tcp *net.TCPConn
 
 	// received is nil unless unread, which is a part of it, has bytes.
 	received *[batchSize]byte
@@ -44,7 +46,7 @@ func asSocket(connection net.Conn, err error) (*socket, error) {
 	if !isTCP {
 		return nil, errors.Join(errors.New("the connection is not TCP"), connection.Close())
 	}
-	return &socket{TCPConn: tcp}, nil
+	return &socket{Conn: tcp, tcp: tcp}, nil
 }
 
 // join makes two sockets partners. From then on, what is written to one is held back until the other has nothing more to give.
@@ -75,7 +77,7 @@ func (s *socket) receive() error {
 			return err
 		}
 	}
-	raw, err := s.SyscallConn()
+	raw, err := s.tcp.SyscallConn()
 	if err != nil {
 		return err
 	}
@@ -110,13 +112,13 @@ func (s *socket) readWithoutWaiting(fd int) error {
 
 func (s *socket) Write(bytes []byte) (int, error) {
 	if s.partner == nil { // a handshake waits for the answer
-		return s.TCPConn.Write(bytes)
+		return s.tcp.Write(bytes)
 	}
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if s.unsent == nil {
 		s.unsent, _ = writeBatches.Get().(*bufio.Writer)
-		s.unsent.Reset(s.TCPConn)
+		s.unsent.Reset(s.tcp)
 	}
 	return s.unsent.Write(bytes)
 }

@@ -23,7 +23,7 @@ type Offer struct {
 	Shared bool
 	// SharedTunnelPort is where that address routes the tunnel, if it does.
 	SharedTunnelPort int32
-	// NodeProxy leads pods and agents through that address, if it is on.
+	// NodeProxy leads the agents through that address, if it is on.
 	NodeProxy NodeProxy
 }
 
@@ -66,23 +66,27 @@ func NewExposure(published Endpoint, hosts []string, offer Offer, advertised str
 		Direct:     offer.Direct,
 		Hosts:      hosts,
 	}
-	if proxy := offer.NodeProxy; proxy.IsOn() {
-		exposure.Pods = []Endpoint{proxy.API()}
-		exposure.Tunnel = proxy.Tunnel()
-		exposure.Hosts = append(slices.Clone(hosts), proxy.Tunnel().Host) // the agents look for it in the certificate
-		return exposure
-	}
 	if advertised == "" {
 		exposure.Pods = offer.podCandidates(published)
 		exposure.PodsObstacle = offer.podsObstacle()
 	}
 	switch {
+	case offer.NodeProxy.IsOn():
+		exposure.Tunnel = offer.NodeProxy.Tunnel()
+		exposure.Hosts = append(slices.Clone(hosts), exposure.Tunnel.Host) // the agents look for it in the certificate
 	case offer.SharedTunnelPort != 0:
 		exposure.Tunnel = Endpoint{Host: offer.Endpoint.Host, Port: offer.SharedTunnelPort}
 	case offer.Shared && advertised == "" && len(offer.Direct) > 0:
 		exposure.Tunnel.Host = offer.Direct[0]
 	}
 	return exposure
+}
+
+// Through returns the exposure with the node proxy as the one backend of the kubernetes Service.
+func (e Exposure) Through(proxy NodeProxy) Exposure {
+	e.Pods = []Endpoint{proxy.API()}
+	e.PodsObstacle = Verdict{}
+	return e
 }
 
 // DependsOnDNS says whether the backends of the kubernetes Service can change without any object changing.

@@ -238,7 +238,7 @@ func (p *Plane) OrDefaultIssuer(issuers []string) []string {
 // Source names the part of the spec that decides the endpoint. A published endpoint moves only when this changes.
 func (p *Plane) Source() string {
 	if p.Routed.IsSet() {
-		return sourceHostname + p.Routed.String()
+		return "Hostname " + p.Routed.String()
 	}
 	return strings.TrimSpace(fmt.Sprintf("%s:%d %s", p.Spec.Network.ServiceType, p.APIPort, p.Spec.Network.ServiceAddress))
 }

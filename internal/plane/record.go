@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -24,9 +23,6 @@ const (
 	// SourceAdopted means that it came from the InfraCluster.
 	SourceAdopted = "InfraCluster"
 )
-
-// sourceHostname starts the Source of an endpoint that is the hostname of an Ingress or a Gateway.
-const sourceHostname = "Hostname "
 
 // An Encryption says whose configuration encrypts a cluster's Secrets.
 type Encryption string
@@ -163,14 +159,6 @@ func (r Record) Published(endpoint Endpoint) bool {
 
 // IsAllocated says whether Hangar chose the endpoint, which then follows the spec.
 func (r Record) IsAllocated() bool { return r.Source != SourceUser && r.Source != SourceAdopted }
-
-// MayBeRouted says whether the endpoint is a router's hostname, or a name that its owner can point at one.
-func (r Record) MayBeRouted() bool {
-	if r.IsAllocated() {
-		return strings.HasPrefix(r.Source, sourceHostname)
-	}
-	return IsName(r.Endpoint.Host)
-}
 
 // MovedTo returns the record with another endpoint.
 func (r Record) MovedTo(endpoint Endpoint, source string) Record {

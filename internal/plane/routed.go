@@ -17,14 +17,14 @@ func (p *Plane) AskedNames(record Record) RoutedNames {
 		return RoutedNames{}
 	}
 	var asked RoutedNames
-	asked.API = asked.withNew(asked.API, p.Routed.Host)
+	asked.add(&asked.API, p.Routed.Host)
 	// An endpoint that Hangar has put into the spec follows the hostname, so nobody asks for it.
 	isHangars := p.Stated == record.Endpoint && record.IsAllocated()
 	if !isHangars {
-		asked.API = asked.withNew(asked.API, p.Stated.Host)
+		asked.add(&asked.API, p.Stated.Host)
 	}
-	asked.Pods = asked.withNew(asked.Pods, p.NodeProxy.Name)
-	asked.Tunnel = asked.withNew(asked.Tunnel, p.NodeProxy.TunnelName)
+	asked.add(&asked.Pods, p.NodeProxy.Name)
+	asked.add(&asked.Tunnel, p.NodeProxy.TunnelName)
 	return asked
 }
 
@@ -35,26 +35,25 @@ func (p *Plane) UsedNames(record Record) RoutedNames {
 		return used
 	}
 	for _, endpoint := range append([]Endpoint{record.Endpoint}, record.Former...) {
-		used.API = used.withNew(used.API, endpoint.Host)
+		used.add(&used.API, endpoint.Host)
 	}
 	if p.NodeProxy.IsOn() {
-		used.Pods = used.withNew(used.Pods, record.NodeProxy.Names...)
+		used.add(&used.Pods, record.NodeProxy.Names...)
 	}
 	if p.NodeProxy.TunnelName != "" {
-		used.Tunnel = used.withNew(used.Tunnel, record.NodeProxy.TunnelNames...)
+		used.add(&used.Tunnel, record.NodeProxy.TunnelNames...)
 	}
 	return used
 }
 
-// withNew adds to one of the lists those hosts that are names, and are in none of the lists yet.
-func (n RoutedNames) withNew(list []string, hosts ...string) []string {
+// add puts hosts on one of the three lists. It leaves out IP addresses, and names that lead somewhere already.
+func (n *RoutedNames) add(list *[]string, hosts ...string) {
 	for _, host := range hosts {
 		name := strings.ToLower(host)
-		if IsName(name) && !slices.Contains(n.All(), name) && !slices.Contains(list, name) {
-			list = append(list, name)
+		if IsName(name) && !slices.Contains(n.All(), name) {
+			*list = append(*list, name)
 		}
 	}
-	return list
 }
 
 // All joins the lists.

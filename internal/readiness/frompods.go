@@ -22,14 +22,24 @@ func Backend(ctx context.Context, inside *tenant.Client, p *plane.Plane, backend
 	})
 }
 
-// NodeProxyRoute makes a pod's request through the router and the sidecar, as a worker's proxy would carry it.
+// NodeProxyRoute makes a pod's request through the router and the sidecar, as a worker's proxy would carry it. Like that, it tries the tunnel's name too.
 func NodeProxyRoute(ctx context.Context, inside *tenant.Client, p *plane.Plane) plane.Verdict {
 	return asPod(ctx, inside, p, p.Routed, func(ctx context.Context, network dial.Network, ca []byte) (net.Conn, error) {
-		toRouter, err := network.DialContext(ctx, "tcp", p.Routed.String())
-		if err != nil {
-			return nil, err
+		wrap := func(name string) (net.Conn, error) {
+			toRouter, err := network.DialContext(ctx, "tcp", p.Routed.String())
+			if err != nil {
+				return nil, err
+			}
+			return nodeproxy.Wrap(ctx, toRouter, name, ca)
 		}
-		return nodeproxy.Wrap(ctx, toRouter, p.NodeProxy.Name, ca)
+		if name := p.NodeProxy.TunnelName; name != "" {
+			tunnel, err := wrap(name)
+			if err != nil {
+				return nil, err
+			}
+			_ = tunnel.Close() // nothing is sent on it
+		}
+		return wrap(p.NodeProxy.Name)
 	})
 }
 

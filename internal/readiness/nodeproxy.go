@@ -1,6 +1,7 @@
 package readiness
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -24,8 +25,10 @@ const proxyStartTime = time.Minute
 
 // Proxies is how the workers' proxies stand. One is ready only while the API server shakes hands through it.
 type Proxies struct {
-	// Verdict is Unknown if there is no worker.
+	// Verdict is Unknown if AreNone.
 	Verdict plane.Verdict
+	// AreNone is true if no worker has joined.
+	AreNone bool
 	// Generation is the DaemonSet's, once no other proxy than its present one takes connections. Until then it is zero.
 	Generation int64
 }
@@ -35,8 +38,8 @@ var (
 	proxiesStarting = plane.Retry(v1alpha2.ReasonPodsStarting, "A worker's node proxy is starting.")
 )
 
-// NodeProxies reads their DaemonSet, and their pods only if that leaves a doubt.
-func NodeProxies(ctx context.Context, c *tenant.Client) Proxies {
+// NodeProxies reads their DaemonSet, and their pods only if that leaves a doubt. Those on the lost Nodes do not count.
+func NodeProxies(ctx context.Context, c *tenant.Client, lostNodes []string) Proxies {
 	h, err := c.Host()
 	if err != nil {
 		return Proxies{Verdict: plane.VerdictOf(err)}
@@ -53,7 +56,7 @@ func NodeProxies(ctx context.Context, c *tenant.Client) Proxies {
 	areCurrent := counts.ObservedGeneration == daemons.Generation && counts.UpdatedNumberScheduled == workers && counts.NumberReady == workers
 	switch {
 	case workers == 0:
-		return Proxies{Verdict: plane.Skip(v1alpha2.ReasonNoWorkers, ""), Generation: daemons.Generation}
+		return Proxies{AreNone: true, Generation: daemons.Generation}
 	case areCurrent:
 		return Proxies{Verdict: proxiesWork, Generation: daemons.Generation}
 	}
@@ -61,7 +64,9 @@ func NodeProxies(ctx context.Context, c *tenant.Client) Proxies {
 	if err != nil {
 		return Proxies{Verdict: plane.Retry(v1alpha2.ReasonRequestFailed, "The node proxy's pods cannot be listed: %v", err)}
 	}
-	found := Proxies{Verdict: judgeProxies(pods, int(workers), time.Now())}
+	missing := int(workers - counts.CurrentNumberScheduled)
+	maps.DeleteFunc(pods, func(worker string, _ []corev1.Pod) bool { return slices.Contains(lostNodes, worker) })
+	found := Proxies{Verdict: judgeProxies(pods, missing, time.Now())}
 	// The DaemonSet's own counts go by a former proxy for as long as that drains, and by the workers that have died.
 	if found.Verdict.IsDone() && !hasFormerProxy(pods, daemons.Annotations[appsv1.DeprecatedTemplateGeneration]) {
 		found.Generation = daemons.Generation
@@ -81,7 +86,8 @@ func hasFormerProxy(byWorker map[string][]corev1.Pod, template string) bool {
 	return false
 }
 
-// proxyPods lists them by their workers, without those that drain. It keeps little but their status, and stops at a number of pods that no real cluster has.
+// proxyPods lists them by their workers, without those that drain. One that has yet to be scheduled is under no name.
+// It keeps little but their status, and stops at a number of pods that no real cluster has.
 func proxyPods(ctx context.Context, h kube.Host) (map[string][]corev1.Pod, error) {
 	const pageSize, mostPages = 50, 200
 	byWorker := map[string][]corev1.Pod{}
@@ -93,7 +99,7 @@ func proxyPods(ctx context.Context, h kube.Host) (map[string][]corev1.Pod, error
 			return nil, err
 		}
 		for _, pod := range page.Items {
-			if worker := pod.Spec.NodeName; worker != "" && pod.DeletionTimestamp == nil {
+			if worker := pod.Spec.NodeName; pod.DeletionTimestamp == nil {
 				kept := metav1.ObjectMeta{Name: pod.Name, CreationTimestamp: pod.CreationTimestamp, Labels: map[string]string{templateLabel: pod.Labels[templateLabel]}}
 				byWorker[worker] = append(byWorker[worker], corev1.Pod{ObjectMeta: kept, Status: pod.Status})
 			}
@@ -107,10 +113,11 @@ func proxyPods(ctx context.Context, h kube.Host) (map[string][]corev1.Pod, error
 }
 
 // judgeProxies gives the worst that any worker has to say. A worker that has stopped reporting is not the proxy's fault, and does not count.
-func judgeProxies(byWorker map[string][]corev1.Pod, workers int, now time.Time) plane.Verdict {
+// missing is the number of workers for which no pod has been made.
+func judgeProxies(byWorker map[string][]corev1.Pod, missing int, now time.Time) plane.Verdict {
 	var served int
 	var stuckRollout string
-	isStarting := len(byWorker) < workers
+	var isStarting bool
 	for _, worker := range slices.Sorted(maps.Keys(byWorker)) {
 		pods := byWorker[worker]
 		failure, hasFailed := proxyFailure(pods, now)
@@ -121,16 +128,19 @@ func judgeProxies(byWorker map[string][]corev1.Pod, workers int, now time.Time) 
 				stuckRollout = fmt.Sprintf(" Its replacement on %s is stuck, and the former one serves on. %s", worker, failure)
 			}
 		case hasFailed:
-			return plane.Retry(v1alpha2.ReasonNodeProxyNotReady, "The pods on %s have no working node proxy. %s", worker, failure)
+			return plane.Retry(v1alpha2.ReasonNodeProxyNotReady, "The pods on %s have no working node proxy, and no Machine is remediated meanwhile. %s", cmp.Or(worker, "a worker"), failure)
 		case slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return isYoung(pod, now) }):
 			isStarting = true
 		}
 	}
 	switch {
+	case missing > 0:
+		return plane.Retry(v1alpha2.ReasonPodsStarting,
+			"%d of the workers have no pod of the node proxy yet. If that lasts, the events of DaemonSet %s in kube-system say why.", missing, plane.NodeProxyName)
 	case isStarting:
 		return proxiesStarting
 	case served == 0:
-		return plane.Retry(v1alpha2.ReasonNodeProxyNotReady, "No worker with a node proxy reports.")
+		return plane.Retry(v1alpha2.ReasonNoWorkers, "No worker with a node proxy reports.")
 	default:
 		verdict := proxiesWork
 		verdict.Message += stuckRollout

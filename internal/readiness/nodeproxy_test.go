@@ -30,13 +30,13 @@ func TestOneWorkerWithoutAProxyCountsUnlessItHasDied(t *testing.T) {
 		message string
 	}{
 		"a dead worker":        {workers{"a": {working}, "b": {dead}}, v1alpha2.ReasonAnswering, ""},
-		"only dead ones":       {workers{"a": {dead}, "b": {dead}}, v1alpha2.ReasonNodeProxyNotReady, "No worker"},
+		"only dead ones":       {workers{"a": {dead}, "b": {dead}}, v1alpha2.ReasonNoWorkers, "No worker"},
 		"a new worker":         {workers{"a": {working}, "b": {starting}}, v1alpha2.ReasonPodsStarting, ""},
-		"a pod yet to be made": {workers{"a": {working}}, v1alpha2.ReasonPodsStarting, ""},
+		"a pod yet to be made": {workers{"a": {working}}, v1alpha2.ReasonPodsStarting, "events of DaemonSet"},
 		"no way through":       {workers{"a": {starting}, "b": {cutOff}}, v1alpha2.ReasonNodeProxyNotReady, "The pods on b"},
 		"no image":             {workers{"a": {working}, "b": {unpulled}}, v1alpha2.ReasonNodeProxyNotReady, "imagePullSecrets"},
 		"a stuck replacement":  {workers{"a": {working}, "b": {unpulled, working}}, v1alpha2.ReasonAnswering, "on b is stuck"},
 	} {
-		NewWithT(t).Expect(judgeProxies(tt.pods, 2, now)).To(And(HaveField("Reason", tt.reason), HaveField("Message", ContainSubstring(tt.message))), name)
+		NewWithT(t).Expect(judgeProxies(tt.pods, 2-len(tt.pods), now)).To(And(HaveField("Reason", tt.reason), HaveField("Message", ContainSubstring(tt.message))), name)
 	}
 }

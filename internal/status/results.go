@@ -136,7 +136,7 @@ func (p Proof) IsAvailable() bool {
 // FromPods is the result of showing that the tenant's pods have a way to the API server.
 type FromPods struct {
 	Verdict plane.Verdict
-	// IsPolled is true while the node proxies are being replaced, of whose end no event tells.
+	// IsPolled is true while node proxies are being added or replaced, of which no event tells.
 	IsPolled bool
 }
 

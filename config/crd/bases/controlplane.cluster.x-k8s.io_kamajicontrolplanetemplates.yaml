@@ -551,9 +551,9 @@ spec:
                                 nullable: true
                                 type: string
                               imagePullSecrets:
-                                description: ImagePullSecrets are Secrets in this
-                                  namespace that pull the image. They are copied into
-                                  the cluster, whose administrator can read them.
+                                description: |-
+                                  ImagePullSecrets are Secrets in this namespace that pull the image. They are copied into the cluster, whose administrator can read them.
+                                  The control plane's pods get them too, as they do deployment.imagePullSecrets.
                                 items:
                                   description: |-
                                     LocalObjectReference contains enough information to let you locate the
@@ -5836,9 +5836,9 @@ spec:
                                 nullable: true
                                 type: string
                               imagePullSecrets:
-                                description: ImagePullSecrets are Secrets in this
-                                  namespace that pull the image. They are copied into
-                                  the cluster, whose administrator can read them.
+                                description: |-
+                                  ImagePullSecrets are Secrets in this namespace that pull the image. They are copied into the cluster, whose administrator can read them.
+                                  The control plane's pods get them too, as they do deployment.imagePullSecrets.
                                 items:
                                   description: |-
                                     LocalObjectReference contains enough information to let you locate the
