@@ -2,6 +2,9 @@ package release_test
 
 import (
 	"archive/tar"
+	"bytes"
+	"debug/elf"
+	"errors"
 	"io"
 	"log"
 	"net/http/httptest"
@@ -14,6 +17,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/crane"
 	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	. "github.com/onsi/gomega"
 
@@ -46,24 +50,44 @@ func TestOneVersionAndOneImageReachEveryFile(t *testing.T) {
 	image, err := crane.Pull(r.Image)
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(image.ConfigFile()).To(HaveField("Config.User", "65532:65532"))
-	sizes, program := map[string]int64{}, filepath.Join(t.TempDir(), "hangar")
-	for files := tar.NewReader(mutate.Extract(image)); ; {
-		header, err := files.Next()
-		if err != nil {
-			g.Expect(err).To(MatchError(io.EOF))
-			break
-		}
-		sizes[header.Name] = header.Size
-		if header.Name == "hangar" {
-			g.Expect(os.WriteFile(program, must(io.ReadAll(files)), 0o755)).To(Succeed())
-		}
-	}
+	files, program := filesOf(image), filepath.Join(t.TempDir(), "hangar")
+	g.Expect(os.WriteFile(program, files["hangar"], 0o755)).To(Succeed())
 	if release.ThisPlatform == (release.Platform{OS: "linux", Arch: r.Archs[0]}) {
 		g.Expect(toolbox.Output(exec.Command(program, "--version"))).To(Equal("v0.2.7\n"))
 	}
-	g.Expect(sizes["hangar"]).To(BeNumerically(">", 1<<20))
-	g.Expect(sizes["hangar-proxy"]).To(And(BeNumerically(">", 1<<20), BeNumerically("<", 16<<20)), "it links nothing of Kubernetes")
-	g.Expect(sizes["etc/ssl/certs/ca-certificates.crt"]).To(BeNumerically(">", 100<<10))
+	g.Expect(len(files["hangar"])).To(BeNumerically(">", 1<<20))
+	g.Expect(len(files["hangar-proxy"])).To(And(BeNumerically(">", 1<<20), BeNumerically("<", 16<<20)), "it links nothing of Kubernetes")
+	g.Expect(len(files["etc/ssl/certs/ca-certificates.crt"])).To(BeNumerically(">", 100<<10))
+}
+
+// This one compiles all of Hangar a second time.
+func TestLongEachProcessorPullsItsOwnPrograms(t *testing.T) {
+	g := NewWithT(t)
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer server.Close()
+	r := release.Of(checkout, "v0.2.7").WithImage(strings.TrimPrefix(server.URL, "http://") + "/hangar")
+	r.Dir, r.Archs = t.TempDir(), []string{"amd64", "arm64"}
+	g.Expect(r.Build(t.Context())).To(Succeed())
+	g.Expect(r.Push(t.Context())).To(Succeed())
+
+	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+		files := filesOf(must(crane.Pull(r.Image, crane.WithPlatform(&v1.Platform{OS: "linux", Architecture: arch}))))
+		for _, program := range []string{"hangar", "hangar-proxy"} {
+			g.Expect(must(elf.NewFile(bytes.NewReader(files[program]))).Machine).To(Equal(machine), program)
+		}
+	}
+}
+
+func filesOf(image v1.Image) map[string][]byte {
+	contents := map[string][]byte{}
+	for files := tar.NewReader(mutate.Extract(image)); ; {
+		header, err := files.Next()
+		if errors.Is(err, io.EOF) {
+			return contents
+		}
+		contents[must(header, err).Name] = must(io.ReadAll(files))
+	}
 }
 
 func TestTheVersionComesFromTheGitTag(t *testing.T) {
