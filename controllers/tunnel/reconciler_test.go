@@ -79,7 +79,7 @@ func TestNewPodTakesTrafficOnlyOnceTheAgentsHaveReachedIt(t *testing.T) {
 	s.Eventually(gateOf(next)).Should(Equal(v1alpha2.ReasonWaitingForAgents))
 	s.Expect(slices()).To(ConsistOf(And(
 		HaveField("Endpoints", ConsistOf(HaveField("Addresses", ConsistOf("10.8.0.2")))),
-		HaveField("Ports", ConsistOf(HaveField("Name", HaveValue(Equal(plane.TunnelPortName))))))))
+		HaveField("Ports", ConsistOf(HaveField("Name", HaveValue(Equal(plane.TunnelPortName))), HaveField("Name", HaveValue(Equal(plane.NodeProxyTunnelPortName))))))))
 	isSelected := func() bool {
 		return labels.SelectorFromSet(testenv.Await(s, "demo", &corev1.Service{}).Spec.Selector).Matches(labels.Set(testenv.Await(s, next.Name, &corev1.Pod{}).Labels))
 	}

@@ -83,7 +83,7 @@ func TestChartPassesItsValuesOn(t *testing.T) {
 				HaveKeyWithValue("argocd.argoproj.io/sync-options", "Prune=false,Delete=false")), "deleting %s would stop every API", name)
 		}
 	}
-	g.Expect(crds).To(Equal(5))
+	g.Expect(crds).To(Equal(6))
 }
 
 // installing is Helm against a cluster, which has the Prometheus operator's real CRDs.
