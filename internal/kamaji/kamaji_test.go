@@ -129,8 +129,8 @@ func TestKamajisSchemaKeepsEverythingThatIsWritten(t *testing.T) {
 	const component = `{extraArgs: [--v=2], containerImageName: own, resources: {limits: {cpu: "1"}}, extraVolumeMounts: [{name: a, mountPath: /a}], probes: {startup: {periodSeconds: 2}}}`
 	const metadata = `{labels: {a: b}, annotations: {c: d}}`
 	for i, route := range []string{
-		`ingress: {hostname: a.example, className: a, extraLabels: {a: b}, extraAnnotations: {c: d}}`,
-		`gateway: {hostname: "a.example:6443", name: a, namespace: a, sectionName: a, port: 443, extraLabels: {a: b}, extraAnnotations: {c: d}}`,
+		`ingress: {hostname: a0.example, className: a, extraLabels: {a: b}, extraAnnotations: {c: d}}`,
+		`gateway: {hostname: "a1.example:6443", name: a, namespace: a, sectionName: a, port: 443, extraLabels: {a: b}, extraAnnotations: {c: d}}`,
 	} {
 		tenant := draft(s, fmt.Sprint("demo", i))
 		s.Expect(yaml.UnmarshalStrict([]byte(`{engine: Kamaji, registry: own.example, admissionControllers: [PodSecurity],
@@ -154,8 +154,15 @@ func TestKamajisSchemaKeepsEverythingThatIsWritten(t *testing.T) {
 		// The server adds defaults to a parentRef, and a merge replaces a list whole.
 		sameLists := strings.NewReplacer(`"group":"gateway.networking.k8s.io","kind":"Gateway",`, "")
 		s.Expect(sameLists.Replace(string(must(jsonpatch.MergePatch(stored, written.Document.Spec))))).To(MatchJSON(sameLists.Replace(string(stored))))
-		s.Expect(string(stored)).To(And(ContainSubstring(`"kine":["--debug"]`), ContainSubstring(`"certSANs":["b.example","a.example"]`), ContainSubstring(`"periodSeconds":3`)))
+		s.Expect(string(stored)).To(And(ContainSubstring(`"kine":["--debug"]`), ContainSubstring(`"certSANs":["b.example","a%d.example"]`, i), ContainSubstring(`"periodSeconds":3`)))
 	}
+
+	t.Log("A name has one owner with this engine too.")
+	third := draft(s, "third")
+	third.Plane.Spec.Engine = v1alpha2.EngineKamaji
+	third.Plane.Spec.Network.Ingress = &v1alpha2.Ingress{Hostname: "a0.example"}
+	third.Apply().AwaitStall(v1alpha2.ReasonHostnameTaken)
+	s.Expect(s.Client.Get(t.Context(), s.Key("third"), tcp("", ""))).To(MatchError(ContainSubstring("not found")))
 }
 
 func TestWhatKamajiCannotServeIsRefusedByName(t *testing.T) {
