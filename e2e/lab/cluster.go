@@ -122,6 +122,24 @@ func (c Cluster) Start(ctx context.Context) error {
 	})
 }
 
+// awaitServices waits until pods reach the kubernetes Service, which CoreDNS has to before it is ready.
+// Rarely, kubeadm's kube-proxy starts with rules that refuse it, and logs no error. So its rules are shown, and it is started again.
+func (c Cluster) awaitServices(ctx context.Context) error {
+	inSystem := func(arguments ...string) error {
+		_, err := c.Run(ctx, append([]string{"kubectl", "--namespace", "kube-system"}, arguments...)...)
+		return err
+	}
+	awaitDNS := func() error {
+		return inSystem("wait", "deployment/coredns", "--for=condition=Available", "--timeout=1m")
+	}
+	if awaitDNS() == nil {
+		return nil
+	}
+	rules, err := c.Run(ctx, "nft", "list", "table", "ip", "kube-proxy")
+	_, _ = fmt.Fprintln(c.lab.Progress, "  CoreDNS is not ready, so kube-proxy is restarted. Its rules were:", rules, err)
+	return errors.Join(inSystem("rollout", "restart", "daemonset/kube-proxy"), awaitDNS())
+}
+
 // Stop removes the cluster and its cloud, and leaves the rest of the lab.
 func (c Cluster) Stop() error {
 	return errors.Join(c.lab.StopDaemon("cloud-"+c.Name), c.Remove())

@@ -80,7 +80,7 @@ func (l Lab) installTools(ctx context.Context, built hangar.Release) error {
 
 // Install runs clusterctl init for Cluster API's core, the kubeadm bootstrap provider and that build of Hangar.
 func (c Cluster) Install(ctx context.Context, built hangar.Release) error {
-	if err := errors.Join(c.Load(ctx, built.Archive()), c.lab.writeClusterctlConfig(ctx, built)); err != nil {
+	if err := errors.Join(c.Load(ctx, built.Archive()), c.lab.writeClusterctlConfig(ctx, built), c.awaitServices(ctx)); err != nil {
 		return err
 	}
 	return c.lab.Stage("clusterctl init --control-plane hangar", func() error {
