@@ -102,7 +102,7 @@ var _ = Describe("A cluster whose data moves", Ordered, Label("slow"), func() {
 			newNamespace(ctx, "routed")
 			domain = startOnePortGateway(ctx)
 			asOnTheInternet(ctx)
-			Expect(second.Load(ctx, must(theLab.Release()).Archive())).To(Succeed())
+			Expect(second.Load(ctx, managersArchive(ctx))).To(Succeed())
 		})
 		c := behindRouter(ctx, domain, hostedIn("routed"))
 		giveKubeconfig(ctx, c)

@@ -88,7 +88,7 @@ func asOnTheInternet(ctx context.Context) {
 	GinkgoHelper()
 	DeferCleanup(theLab.Unpublish)
 	DeferCleanup(management.ShowServices)
-	Expect(theLab.Publish(must(theLab.Release()).Archive())).To(Succeed())
+	Expect(theLab.Publish(managersArchive(ctx))).To(Succeed())
 	Expect(management.HideServices(ctx)).To(Succeed())
 }
 

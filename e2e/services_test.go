@@ -4,11 +4,13 @@ package e2e_test
 
 import (
 	"context"
+	"path/filepath"
 	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -96,6 +98,20 @@ func pidOn(ctx context.Context, node lab.Node, container corev1.ContainerStatus)
 	GinkgoHelper()
 	_, after, _ := strings.Cut(must(node.Run(ctx, "ctr", "--namespace=k8s.io", "tasks", "list")), strings.TrimPrefix(container.ContainerID, "containerd://"))
 	return strings.Fields(after)[0]
+}
+
+// managersImage is the one that the manager runs now. An earlier scenario may have installed another than the lab began with.
+func managersImage(ctx context.Context) string {
+	GinkgoHelper()
+	return get(ctx, must(theLab.Management().Client()), managerKey, &appsv1.Deployment{}).Spec.Template.Spec.Containers[0].Image
+}
+
+// managersArchive exports that image, for other nodes to load.
+func managersArchive(ctx context.Context) string {
+	GinkgoHelper()
+	archive := filepath.Join(theLab.Dir(), "manager.tar")
+	must(theLab.Management().Run(ctx, "ctr", "--namespace=k8s.io", "images", "export", archive, managersImage(ctx)))
+	return archive
 }
 
 // buildNext builds the same Hangar under another tag, and gives the management cluster its image.

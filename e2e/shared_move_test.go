@@ -65,7 +65,7 @@ var _ = Describe("A cluster with a load balancer and a strict health check", Ord
 		c.callAPIFromPod(ctx)
 
 		By("switching once it can")
-		Expect(theLab.LoadOnWorkers(ctx, c.tenant(ctx), must(theLab.Release()).Archive())).To(Succeed())
+		Expect(theLab.LoadOnWorkers(ctx, c.tenant(ctx), managersArchive(ctx))).To(Succeed())
 		c.awaitWayIn(ctx)
 		Expect(c.endpoints(ctx)).To(HaveEach(plane.Endpoint{Host: hostname, Port: 443}))
 		Expect(c.kubectl(ctx, "get", "endpointslice/kubernetes")).To(ContainSubstring("240.0.0.1"))
@@ -111,8 +111,8 @@ var _ = Describe("A new Hangar behind a shared address", Label("slow"), func() {
 		c.awaitLog(ctx, "watch", "watching from")
 
 		next := buildNext(ctx)
+		DeferCleanup(runManager, managersImage(ctx))
 		runManager(ctx, next.Image)
-		DeferCleanup(runManager, must(theLab.Release()).Image)
 		imageOf := func(pod corev1.Pod) string { return pod.Spec.Containers[0].Image }
 		isNew := func(pod corev1.Pod) bool { return imageOf(pod) == next.Image }
 

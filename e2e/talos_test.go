@@ -67,7 +67,7 @@ var _ = Describe("A cluster for Talos workers", Ordered, func() {
 	It("is not restarted by a manager with a new image", func(ctx context.Context) {
 		next := buildNext(ctx)
 		pod, deployment := c.pods(ctx)[0], get(ctx, admin, c.key(""), &appsv1.Deployment{})
-		DeferCleanup(runManager, must(theLab.Release()).Image)
+		DeferCleanup(runManager, managersImage(ctx))
 		runManager(ctx, next.Image)
 
 		// Scaling has the new manager render the Deployment, and shows when it has.
