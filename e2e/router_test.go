@@ -78,7 +78,8 @@ func startIngress(ctx context.Context) (domain string) {
 func throughIngress(kcp *v1alpha2.KamajiControlPlane) {
 	kcp.Spec.Network.Ingress = &v1alpha2.Ingress{
 		Hostname: kcp.Spec.Network.Gateway.Hostname, ClassName: passthroughClass,
-		ExtraAnnotations: map[string]string{"nginx.ingress.kubernetes.io/ssl-passthrough": "true"},
+		// Without the second, Traefik goes on sending connections to a pod that is stopping.
+		ExtraAnnotations: map[string]string{"nginx.ingress.kubernetes.io/ssl-passthrough": "true", "nginx.ingress.kubernetes.io/service-upstream": "true"},
 	}
 	kcp.Spec.Network.Gateway = nil
 }
