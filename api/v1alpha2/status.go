@@ -34,6 +34,8 @@ const (
 	BackedUpCondition = "BackedUp"
 	// RestoredCondition is present while spec.restore is, and true once the data has come from that backup, and from no later one.
 	RestoredCondition = "Restored"
+	// HibernatingCondition is present while the cluster sleeps or spec.hibernation is set. It says why it sleeps, or why not.
+	HibernatingCondition = "Hibernating"
 	// RemediationHeldCondition is present, and true, while health checks are held because most Nodes have lost the control plane.
 	RemediationHeldCondition = "RemediationHeld"
 	// RemediationGateOpenCondition is present while spec.remediationGate is.
@@ -62,6 +64,11 @@ const (
 	// RotateKeysAnnotation replaces the token key, the encryption key, the front proxy's CA and the datastore login, once for each new value.
 	RotateKeysAnnotation = "hangar.cluster.x-k8s.io/rotate-keys"
 
+	// SleepAnnotation puts the cluster to sleep until something wakes it, once for each new value.
+	SleepAnnotation = "hangar.cluster.x-k8s.io/sleep"
+	// WakeAnnotation wakes it, once for each new value. It then stays awake through the rest of a scheduled sleep.
+	WakeAnnotation = "hangar.cluster.x-k8s.io/wake"
+
 	// ReloadedAnnotation marks, with any value, a mounted Secret or ConfigMap whose changes replace no pod.
 	ReloadedAnnotation = "hangar.cluster.x-k8s.io/reloaded"
 
@@ -86,7 +93,7 @@ type KamajiControlPlaneStatus struct {
 	// ObservedGeneration is the generation of the spec that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// ObservedAnnotations are the values of retry and the rotate annotations that this status describes. A new value changes no generation.
+	// ObservedAnnotations are the values of retry, sleep, wake and the rotate annotations that this status describes. A new value changes no generation.
 	ObservedAnnotations map[string]string `json:"observedAnnotations,omitempty"`
 
 	// Reason sums the conditions up: it is that of the first one to look at, or Available.
@@ -173,7 +180,7 @@ type TransferStatus struct {
 	// Kind is Migration or Restore.
 	Kind TransferKind `json:"kind"`
 
-	// Phase is Pending, Verifying, Preparing, Stopping, Rechecking, Copying, Failed or Interrupted.
+	// Phase is Pending, Verifying, Preparing, Following, Stopping, Rechecking, Copying, Failed or Interrupted.
 	Phase TransferPhase `json:"phase"`
 
 	// DataStoreName is the DataStore that the data is going to.
@@ -208,6 +215,8 @@ const (
 	TransferVerifying TransferPhase = "Verifying"
 	// TransferPreparing waits for a turn, and makes the place that the data goes to.
 	TransferPreparing TransferPhase = "Preparing"
+	// TransferFollowing is a migration between etcds that copies the keys, and then the changes that were made meanwhile.
+	TransferFollowing TransferPhase = "Following"
 	// TransferFailed is a migration that was given up, or a restore that could not save the present data. It waits for the retry annotation.
 	TransferFailed TransferPhase = "Failed"
 )
@@ -218,7 +227,7 @@ const (
 	TransferStopping TransferPhase = "Stopping"
 	// TransferRechecking reads the backup once more, and saves the data in use, before a restore erases that. Nothing is lost yet.
 	TransferRechecking TransferPhase = "Rechecking"
-	// TransferCopying empties the target, writes the keys, and reads them back.
+	// TransferCopying empties the target, writes the keys, and reads them back. After Following, it copies only the last changes.
 	TransferCopying TransferPhase = "Copying"
 	// TransferInterrupted is a restore that was withdrawn after it had begun to replace the data. It waits for another.
 	TransferInterrupted TransferPhase = "Interrupted"

@@ -72,6 +72,8 @@ type Claims interface {
 
 	// Holds says whether the tenant has its place.
 	Holds(ctx context.Context, tenant Tenant) (bool, error)
+	// HoldsWholeCopy says whether the last Refill of a transfer's place has ended, and the store has not gone back in time since.
+	HoldsWholeCopy(ctx context.Context, place Place) (bool, error)
 	// Restores lists the backups that the tenant's place has been given, which keys that are themselves restored may not know. A fenced place lists none.
 	Restores(ctx context.Context, tenant Tenant) (Restores, error)
 	// NoteRestored adds another digest for the backup that the data has come from.

@@ -33,7 +33,7 @@ type Record struct {
 	TTL int64
 }
 
-// A Keyspace is one tenant's keys. It asks only what both etcd and kine serve: plain ranges, and writes of one key.
+// A Keyspace is one tenant's keys. This file asks only what both etcd and kine serve: plain ranges, and writes of one key.
 type Keyspace struct {
 	Client *clientv3.Client
 	// Prefix ends in a slash.
@@ -49,6 +49,8 @@ type Keyspace struct {
 	moved  atomic.Int64
 	mutex  sync.Mutex
 	leases map[int64]clientv3.LeaseID
+	// ttls are those of the leases that have been read, by their ids.
+	ttls map[int64]int64
 }
 
 // Moved counts the bytes of the keys that have been read or written so far.
@@ -67,7 +69,7 @@ func (k *Keyspace) Snapshot(ctx context.Context) (revision, keys int64, err erro
 // kine on MySQL would read every later value for each page of a plain listing.
 func (k *Keyspace) Scan(ctx context.Context, revision int64, visit func(Record) error) error {
 	from, end := k.Prefix, clientv3.GetPrefixRangeEnd(k.Prefix)
-	scan := scan{Keyspace: k, revision: revision, visit: visit, batch: 16, ttls: map[int64]int64{}}
+	scan := scan{Keyspace: k, revision: revision, visit: visit, batch: 16}
 	for {
 		page, err := k.get(ctx, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithKeysOnly(), clientv3.WithLimit(namesPerPage))
 		if err != nil {
@@ -106,7 +108,6 @@ type scan struct {
 	visit    func(Record) error
 	// batch is how many values the next request asks for.
 	batch int
-	ttls  map[int64]int64
 }
 
 func (s *scan) values(ctx context.Context, names []*mvccpb.KeyValue, end string) error {
@@ -128,35 +129,45 @@ func (s *scan) values(ctx context.Context, names []*mvccpb.KeyValue, end string)
 		}
 		size := 1
 		for _, entry := range reply.Kvs {
-			ttl, err := s.ttl(ctx, entry.Lease)
-			if err == nil {
-				err = s.visit(Record{Key: string(entry.Key[len(s.Prefix):]), Value: entry.Value, TTL: ttl})
-			}
-			size += len(entry.Value)
-			s.moved.Add(int64(entry.Size()))
+			record, err := s.RecordOf(ctx, entry)
 			if err != nil {
 				return err
 			}
+			if err := s.visit(record); err != nil {
+				return err
+			}
+			size += len(entry.Value)
 		}
 		names, s.batch = names[count:], max(1, min(2*s.batch, count*usualReply/size, namesPerPage))
 	}
 	return nil
 }
 
-func (s *scan) ttl(ctx context.Context, lease int64) (int64, error) {
-	if lease == 0 || s.IsKine {
+// RecordOf turns an entry that was read under the prefix into a Record. Only one goroutine may read at a time.
+func (k *Keyspace) RecordOf(ctx context.Context, entry *mvccpb.KeyValue) (Record, error) {
+	k.moved.Add(int64(entry.Size()))
+	ttl, err := k.ttl(ctx, entry.Lease)
+	return Record{Key: string(entry.Key[len(k.Prefix):]), Value: entry.Value, TTL: ttl}, err
+}
+
+func (k *Keyspace) ttl(ctx context.Context, lease int64) (int64, error) {
+	if lease == 0 || k.IsKine {
 		return lease, nil
 	}
-	if s.ttls[lease] == 0 {
-		reply, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
-			return s.Client.TimeToLive(ctx, clientv3.LeaseID(lease))
-		})
-		if err != nil {
-			return 0, fmt.Errorf("looking up a lease: %w", err)
-		}
-		s.ttls[lease] = max(reply.TTL, 1) // it may have run out since the revision
+	if ttl, isKnown := k.ttls[lease]; isKnown {
+		return ttl, nil
 	}
-	return s.ttls[lease], nil
+	reply, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
+		return k.Client.TimeToLive(ctx, clientv3.LeaseID(lease))
+	})
+	if err != nil {
+		return 0, fmt.Errorf("looking up a lease: %w", err)
+	}
+	if k.ttls == nil {
+		k.ttls = map[int64]int64{}
+	}
+	k.ttls[lease] = max(reply.TTL, 1) // it may have run out since the revision
+	return k.ttls[lease], nil
 }
 
 // Put writes one key. It is safe for concurrent use.

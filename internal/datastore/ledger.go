@@ -140,6 +140,16 @@ func (l *Ledger) Holds(ctx context.Context, tenant Tenant) (holds bool, err erro
 	return holds, err
 }
 
+// HoldsWholeCopy implements Claims.
+func (l *Ledger) HoldsWholeCopy(ctx context.Context, place Place) (holds bool, err error) {
+	err = l.with(ctx, place.Schema, func(_ context.Context, _ Entry, have claim) error {
+		isThatPlace := have.Stage == granted && have.Purpose == place.Purpose && have.belongsTo(place.Tenant)
+		holds = isThatPlace && !have.IsPartial && have.Floor == 0
+		return nil
+	})
+	return holds, err
+}
+
 // Restores implements Claims.
 func (l *Ledger) Restores(ctx context.Context, tenant Tenant) (restores Restores, err error) {
 	err = l.with(ctx, tenant.Schema, func(_ context.Context, _ Entry, have claim) error {

@@ -71,6 +71,11 @@ type Transfer struct {
 	SaveAt metav1.Time `json:"saveAt,omitzero"`
 	// Floor is the revision to be passed. It is zero if the user has accepted a lower one.
 	Floor int64 `json:"floor,omitempty"`
+	// IsLive is true for a migration that copies while the API serves. IsPrepared is set once that copy may begin.
+	IsLive     bool `json:"live,omitempty"`
+	IsPrepared bool `json:"prepared,omitempty"`
+	// Followed is the source's revision that such a copy had come to when the pods were told to stop.
+	Followed int64 `json:"followed,omitempty"`
 	// Stopping keeps the pods down.
 	Stopping bool `json:"stopping,omitempty"`
 }

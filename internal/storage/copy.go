@@ -3,18 +3,10 @@ package storage
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
-	"errors"
 	"fmt"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"golang.org/x/sync/errgroup"
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/archive"
 	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
@@ -23,9 +15,6 @@ import (
 )
 
 // This file has the work that a transfer's tasks do, outside any pass.
-
-// writers share the wait for the store's disk.
-const writers = 16
 
 // target is the store and the place that the transfer fills.
 func (s step) target(ctx context.Context) (catalog.Store, datastore.Place, error) {
@@ -58,12 +47,6 @@ func fence(ctx context.Context, verb func(context.Context, datastore.Place) (dat
 	return login, err
 }
 
-// empty deletes a fenced place's keys, and raises the store's revision past the floor.
-func empty(ctx context.Context, store catalog.Store, login datastore.Login, floor int64) error {
-	log.FromContext(ctx).Info("Emptying the target, and raising its revision", "dataStore", store.Name, "revision", floor)
-	return store.Empty(ctx, login, floor)
-}
-
 // prepareTarget shows that the pods could log in at the target. A migration also raises its revision now, which can take minutes.
 func (s step) prepareTarget(ctx context.Context) error {
 	if isInPlace(s.placement()) {
@@ -91,7 +74,7 @@ func (s step) prepareTarget(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return empty(ctx, store, login, transfer.Floor)
+	return destination{store: store, login: login}.empty(ctx, transfer.Floor)
 }
 
 // rereadBackup shows that the backup is still the one that was verified, and returns its size.
@@ -163,47 +146,74 @@ func (s step) copyFromBackup(ctx context.Context, from backup.Location, progress
 		return err
 	}
 	progress.Total.Store(header.Records)
-	return s.fillTarget(ctx, s.placement().Transfer.Floor, progress, func(visit func(datastore.Record) error) error {
+	records := func(visit func(datastore.Record) error) error {
 		return s.readVerified(ctx, from, s.withPresentKeys(header, visit))
+	}
+	return s.refillTarget(ctx, func(to destination) error {
+		return to.replaceKeys(ctx, s.placement().Transfer.Floor, progress, records)
 	})
 }
 
 // copyFromSource replaces the target's keys with those in the store in use, which it fences first.
 func (s step) copyFromSource(ctx context.Context, progress *task.Progress) error {
-	source, err := s.Stores.Ready(ctx, s.placement().Store)
-	if err != nil {
-		return err
-	}
-	login, err := fence(ctx, source.FenceToRead, s.tenant().Place(datastore.ForData))
-	if err != nil {
-		return err
-	}
-	from, err := source.Open(ctx, login)
+	from, err := s.openFencedSource(ctx)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	// Its pace is that of another store, which no tenant chooses. And a store that needs room is the one that tenants must be able to leave.
-	from.IsUnhurried.Store(true)
-	revision, total, err := from.Snapshot(ctx)
-	if err != nil {
+	return s.refillTarget(ctx, func(to destination) error {
+		_, err := s.copyAtOneRevision(ctx, from, to, progress)
 		return err
-	}
-	progress.Total.Store(total)
-	// The source has gone on since the plan. A floor of zero stays: the user has accepted a lower revision.
-	floor := s.placement().Transfer.Floor
-	if floor != 0 {
-		floor = revision
-	}
-	err = s.fillTarget(ctx, floor, progress, func(visit func(datastore.Record) error) error { return from.Scan(ctx, revision, visit) })
-	if copied := progress.Done.Load(); err == nil && copied != total {
-		return fmt.Errorf("the source counted %d keys, and gave %d", total, copied)
-	}
-	return err
+	})
 }
 
-// fillTarget empties the target, and gives it the records.
-func (s step) fillTarget(ctx context.Context, floor int64, progress *task.Progress, records archive.Source) error {
+// openFencedSource locks the pods out of the store in use, and opens their keys.
+func (s step) openFencedSource(ctx context.Context) (*datastore.Keyspace, error) {
+	source, err := s.Stores.Ready(ctx, s.placement().Store)
+	if err != nil {
+		return nil, err
+	}
+	login, err := fence(ctx, source.FenceToRead, s.tenant().Place(datastore.ForData))
+	if err != nil {
+		return nil, err
+	}
+	return openSource(ctx, source, login)
+}
+
+func openSource(ctx context.Context, source catalog.Store, login datastore.Login) (*datastore.Keyspace, error) {
+	from, err := source.Open(ctx, login)
+	if err != nil {
+		return nil, err
+	}
+	// Its pace is that of another store, which no tenant chooses. And a store that needs room is the one that tenants must be able to leave.
+	from.IsUnhurried.Store(true)
+	return from, nil
+}
+
+// copyAtOneRevision replaces the destination's keys with the source's as they are now, and returns the revision of that moment.
+func (s step) copyAtOneRevision(ctx context.Context, from *datastore.Keyspace, to destination, progress *task.Progress) (int64, error) {
+	revision, total, err := from.Snapshot(ctx)
+	if err != nil {
+		return 0, err
+	}
+	progress.Total.Store(total)
+	err = to.replaceKeys(ctx, s.floorFor(revision), progress, func(visit func(datastore.Record) error) error { return from.Scan(ctx, revision, visit) })
+	if copied := progress.Done.Load(); err == nil && copied != total {
+		return 0, fmt.Errorf("the source counted %d keys, and gave %d", total, copied)
+	}
+	return revision, err
+}
+
+// floorFor is the floor for a copy of that revision, since the source has gone on since the plan. A floor of zero stays: the user has accepted a lower revision.
+func (s step) floorFor(revision int64) int64 {
+	if s.placement().Transfer.Floor == 0 {
+		return 0
+	}
+	return revision
+}
+
+// refillTarget fences the target, and runs the work that changes its keys. Until that has succeeded, the place counts as having no data.
+func (s step) refillTarget(ctx context.Context, work func(destination) error) error {
 	store, place, err := s.target(ctx)
 	if err != nil {
 		return err
@@ -214,84 +224,6 @@ func (s step) fillTarget(ctx context.Context, floor int64, progress *task.Progre
 	}
 	transfer := s.placement().Transfer
 	return store.Refill(ctx, login, cmp.Or(transfer.Restore, transfer.EarlierRestore), func() error {
-		if err := empty(ctx, store, login, floor); err != nil {
-			return err
-		}
-		return fill(ctx, store, login, progress, records)
+		return work(destination{store: store, login: login})
 	})
-}
-
-// fill writes the records into an empty place, and reads them back.
-func fill(ctx context.Context, store catalog.Store, login datastore.Login, progress *task.Progress, records archive.Source) error {
-	into, err := store.Open(ctx, login)
-	if err != nil {
-		return err
-	}
-	defer into.Close()
-	log.FromContext(ctx).Info("Writing the keys", "dataStore", store.Name, "keys", progress.Total.Load())
-	written, err := writeAll(ctx, into, records, progress)
-	if errors.Is(err, rpctypes.ErrNoSpace) {
-		// Half of a copy is of no use, and would keep all the store's tenants from writing.
-		overflowed := plane.Stall(v1alpha2.ReasonDoesNotFit, "DataStore %s has filled up during the copy, which has been erased again. Give it room, and the annotation %s a new value.", store.Name, v1alpha2.RetryAnnotation)
-		return cmp.Or(store.Empty(ctx, login, 0), error(overflowed))
-	}
-	if err != nil {
-		return err
-	}
-	log.FromContext(ctx).Info("Reading the keys back", "dataStore", store.Name)
-	return readBack(ctx, into, written)
-}
-
-func writeAll(ctx context.Context, into *datastore.Keyspace, records archive.Source, progress *task.Progress) (tally, error) {
-	var written tally
-	group, writing := errgroup.WithContext(ctx)
-	group.SetLimit(writers)
-	if into.IsKine {
-		// When writes overlap, kine may fill the gap in its ids that one of them is about to take, and on MySQL that write then fails.
-		group.SetLimit(1)
-	}
-	readErr := records(func(record datastore.Record) error {
-		group.Go(func() error {
-			progress.Done.Add(1)
-			return into.Put(writing, record)
-		})
-		written.add(record)
-		return writing.Err()
-	})
-	if err := group.Wait(); err != nil {
-		return written, err
-	}
-	return written, readErr
-}
-
-func readBack(ctx context.Context, from *datastore.Keyspace, written tally) error {
-	revision, _, err := from.Snapshot(ctx)
-	if err != nil {
-		return err
-	}
-	var found tally
-	err = from.Scan(ctx, revision, func(record datastore.Record) error {
-		found.add(record)
-		return nil
-	})
-	if err == nil && found != written {
-		return fmt.Errorf("%d keys were written, and the %d that were read back differ from them", written.count, found.count)
-	}
-	return err
-}
-
-// A tally sums up records in any order, since stores sort differently. It leaves out those that may expire meanwhile.
-type tally struct {
-	count int64
-	sum   [sha256.Size]byte
-}
-
-func (t *tally) add(record datastore.Record) {
-	if record.TTL != 0 {
-		return
-	}
-	value := sha256.Sum256(record.Value)
-	both := sha256.Sum256(append(value[:], record.Key...))
-	subtle.XORBytes(t.sum[:], t.sum[:], both[:])
-	t.count++
 }

@@ -14,9 +14,10 @@ import (
 
 // The phases of a transfer are those of status.storage.transfer:
 //
-//	migration:  Pending   -> Preparing -> Stopping ->               Copying -> Settled
-//	restore:    Verifying -> Preparing -> Stopping -> Rechecking -> Copying -> Settled
+//	migration:  Pending   -> Preparing -> Following -> Stopping ->               Copying -> Settled
+//	restore:    Verifying -> Preparing ->              Stopping -> Rechecking -> Copying -> Settled
 //
+// Following is for a migration between etcds. If its copy can no longer be brought up to date, Copying goes back to it.
 // A migration that fails goes to Failed, and the source serves on. So does a restore that cannot save the present data.
 // Any other restore that fails is tried again in its phase. Rechecking is for one that has data to save, or to erase.
 // If one into the store in use is withdrawn while Copying, it goes to Interrupted.
@@ -31,6 +32,8 @@ const mostRestored = 1000
 func PhaseOf(p plane.Placement, r Request, arePodsGone bool) v1alpha2.TransferPhase {
 	if p.IsTransferring() {
 		switch {
+		case !p.Transfer.Stopping && p.Transfer.IsPrepared:
+			return v1alpha2.TransferFollowing
 		case !p.Transfer.Stopping:
 			return v1alpha2.TransferPreparing
 		case !arePodsGone:
@@ -71,7 +74,10 @@ type Facts struct {
 	HasSucceeded, HasFailed bool
 	// SafetyBackup is the Backup that Rechecking has taken, if there was anything to save.
 	SafetyBackup string
-	// Keys and TotalKeys are the progress of Copying.
+	// Followed is the revision that Following has come to. IsCopyOutdated is true if Copying cannot go on from there.
+	Followed       int64
+	IsCopyOutdated bool
+	// Keys and TotalKeys are the progress of Following or Copying.
 	Keys, TotalKeys int64
 
 	// IsUnused is true if the place in use has never been claimed, so that there is nothing to take along.
@@ -107,8 +113,16 @@ func nextInTransfer(p plane.Placement, r Request, f Facts) plane.Placement {
 		// The backup has gone, has changed or no longer fits, and the data is intact. So the cluster serves again while it is verified anew.
 		return abandoned(p, plane.Failure{})
 	case !f.HasSucceeded:
+	case phase == v1alpha2.TransferPreparing && p.Transfer.IsLive:
+		p.Transfer.IsPrepared = true
 	case phase == v1alpha2.TransferPreparing:
 		p.Transfer.Stopping = true
+	case phase == v1alpha2.TransferFollowing:
+		p.Transfer.Followed = f.Followed
+		p.Transfer.Stopping = true
+	case phase == v1alpha2.TransferCopying && f.IsCopyOutdated:
+		p.Transfer.Followed = 0
+		p.Transfer.Stopping = false
 	case phase == v1alpha2.TransferRechecking:
 		p.Damaged = isInPlace(p)
 		p.SafetyBackup = f.SafetyBackup

@@ -55,7 +55,12 @@ func (s step) planMigration(ctx context.Context) Facts {
 	if err != nil {
 		return Facts{Verdict: plane.VerdictOf(err)}
 	}
-	return s.plan(ctx, target, plane.Transfer{EarlierRestore: standing}, watermark{revision: max(revision, 1)})
+	source, err := s.Stores.Ready(ctx, s.placement().Store)
+	if err != nil {
+		return Facts{Verdict: plane.VerdictOf(err)}
+	}
+	transfer := plane.Transfer{EarlierRestore: standing, IsLive: source.Etcd != nil && target.Etcd != nil}
+	return s.plan(ctx, target, transfer, watermark{revision: max(revision, 1)})
 }
 
 // standingRestore is the digest of the last backup that was restored. It is empty if there is none, or if the data has since come from another, or gone back to before it.

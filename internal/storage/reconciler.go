@@ -33,6 +33,9 @@ type Outcome struct {
 	Verified VerifiedBackup
 	// SafetyBackup is the name of the Backup that Rechecking has taken.
 	SafetyBackup string
+	// Followed and IsCopyOutdated are as in Facts.
+	Followed       int64
+	IsCopyOutdated bool
 }
 
 // Inputs are what one pass knows of a control plane.
@@ -135,11 +138,16 @@ func (s step) work(ctx context.Context) Facts {
 	switch phase := PhaseOf(placement, request, s.arePodsGone()); phase {
 	case v1alpha2.TransferPreparing:
 		return s.prepare(ctx)
+	case v1alpha2.TransferFollowing:
+		return s.follow()
 	case v1alpha2.TransferStopping:
 		return s.awaitPods()
 	case v1alpha2.TransferRechecking:
 		return s.recheck(ctx)
 	case v1alpha2.TransferCopying:
+		if placement.Transfer.IsLive {
+			return s.finishLiveCopy()
+		}
 		return s.copy(ctx)
 	default:
 		return s.workAtRest(ctx, phase)

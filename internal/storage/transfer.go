@@ -29,7 +29,28 @@ func (s step) prepare(ctx context.Context) Facts {
 		}
 		return s.prepareTarget(ctx)
 	})
-	return s.factsOf(preparing, "The target is being prepared, or other transfers come first.")
+	progress := "The target is being prepared, or other transfers come first."
+	if transfer := s.placement().Transfer; transfer.Restore == "" && !transfer.IsLive {
+		progress += " The API will then be down for the whole copy, since only one between etcds can be made while it serves."
+	}
+	return s.factsOf(preparing, progress)
+}
+
+// follow is the work of Following.
+func (s step) follow() Facts {
+	following := s.Tasks.Run(s.Spec.Self(), s.taskOf(v1alpha2.TransferFollowing, "", s.copyWhileServing))
+	facts := s.factsOf(following, fmt.Sprintf("The API serves, and will stop only for the switch. Keys copied: %d.", following.Done))
+	facts.Keys, facts.TotalKeys = following.Done, following.Total
+	facts.Followed = following.Result.Followed
+	return facts
+}
+
+// finishLiveCopy is the work of Copying, after Following.
+func (s step) finishLiveCopy() Facts {
+	copying := s.Tasks.Run(s.Spec.Self(), s.taskOf(v1alpha2.TransferCopying, "", s.copyLastChanges))
+	facts := s.factsOf(copying, "The API is down. The last changes are being copied.")
+	facts.IsCopyOutdated = copying.Result.IsCopyOutdated
+	return facts
 }
 
 // awaitPods is the work of Stopping. The hold in the Result is what stops them. The task keeps the time, and the turn.

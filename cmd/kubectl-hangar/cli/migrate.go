@@ -18,7 +18,7 @@ func (a *app) migrateCommand() *cobra.Command {
 	cmd := a.controlPlaneCommand(&cobra.Command{
 		Use:   "migrate NAME --to STORE",
 		Short: "Move a cluster's data to another DataStore",
-		Long:  "Move a cluster's data to another DataStore, by setting spec.dataStoreName. Its API is down while the data is copied.",
+		Long:  "Move a cluster's data to another DataStore, by setting spec.dataStoreName. Between etcds its API is down only for the switch, and otherwise for the whole copy.",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return a.migrate(cmd.Context(), flags, names[0], store)
 		},
@@ -51,7 +51,7 @@ func (a *app) migrate(ctx context.Context, flags workFlags, name, store string) 
 		return err
 	}
 
-	question := fmt.Sprintf("Move the data of %s from DataStore %s to %s? Its API is down while that is copied.", nameOf(kcp), cmp.Or(from, "(none yet)"), store)
+	question := fmt.Sprintf("Move the data of %s from DataStore %s to %s? %s", nameOf(kcp), cmp.Or(from, "(none yet)"), store, a.outageBetween(ctx, from, store))
 	if staysPut {
 		question = fmt.Sprintf("Call off the transfer of %s, and keep its data in DataStore %s?", nameOf(kcp), store)
 	}
@@ -66,6 +66,21 @@ func (a *app) migrate(ctx context.Context, flags workFlags, name, store string) 
 			kcp.Name, kcp.Namespace, cmp.Or(from, "STORE")),
 		result: fmt.Sprintf("%s is in DataStore %s.", nameOf(kcp), store),
 	})
+}
+
+// outageBetween says for how long a migration between those stores takes the API down.
+func (a *app) outageBetween(ctx context.Context, names ...string) string {
+	outage := "Its API serves during the copy, and is down for some seconds at the switch."
+	for _, name := range names {
+		var store hangarv1.DataStore
+		switch err := a.get(ctx, name, &store); {
+		case err != nil:
+			outage = "Its API is down for some seconds if both are etcds, and otherwise for the whole copy."
+		case store.Spec.Driver == hangarv1.DriverPostgreSQL || store.Spec.Driver == hangarv1.DriverMySQL:
+			return "Its API is down for the whole copy, since " + name + " is no etcd."
+		}
+	}
+	return outage
 }
 
 func placeIn(kcp *controlPlane, store string) {
