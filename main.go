@@ -23,6 +23,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/talos/trustd"
 	"github.com/hangar-capi/hangar/internal/version"
+	"github.com/hangar-capi/hangar/internal/waker"
 )
 
 func main() {
@@ -40,6 +41,8 @@ func run(ctx context.Context) error {
 	switch arguments := os.Args[2:]; os.Args[1] {
 	case "trustd":
 		return runTrustd(ctx, arguments)
+	case waker.Command:
+		return runWaker(ctx, arguments)
 	case snapshot.KeepCommand:
 		return snapshot.RunKeeper(ctx, dial.System(), arguments)
 	case snapshot.FillCommand:
@@ -67,6 +70,25 @@ func runTrustd(ctx context.Context, arguments []string) error {
 		return err
 	}
 	return trustd.Serve(ctx, listener, os.DirFS(*dir), slog.Default())
+}
+
+// runWaker stands in for the API servers of sleeping clusters.
+func runWaker(ctx context.Context, arguments []string) error {
+	// A waker that is being replaced serves on until the manager has led each Service to the next.
+	const handOver = 15 * time.Second
+	flags := flag.NewFlagSet("hangar waker", flag.ExitOnError)
+	dir := flags.String("dir", "", "The folder with the certificates of the control port.")
+	if err := flags.Parse(arguments); err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", fmt.Sprint(":", waker.ControlPort))
+	if err != nil {
+		return err
+	}
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	context.AfterFunc(ctx, func() { time.AfterFunc(handOver, stop) })
+	return waker.Serve(serving, listener, "", os.DirFS(*dir), slog.Default())
 }
 
 func runManager(ctx context.Context) error {

@@ -37,7 +37,7 @@ func (o *Options) Flags(flags *flag.FlagSet) {
 	o.gates = newFeatureGates()
 	flags.Func("feature-gates", "Kamaji's provider's feature gates, as Name=true,Name=false.", o.gates.Set)
 	flags.String("dynamic-infrastructure-clusters", "", "Accepted for Kamaji's provider's sake. Every kind is served without it.")
-	flags.StringVar(&o.SidecarImage, "sidecar-image", "", "Hangar's image, for the trustd sidecar and the helpers of a managed etcd. The default is the image of the manager's own pod.")
+	flags.StringVar(&o.SidecarImage, "sidecar-image", "", "Hangar's image, for the sidecars, the waker and the helpers of a managed etcd. The default is the image of the manager's own pod.")
 	flags.Func("image-mirror", "A registry, with an optional path, that replaces the registry of every default image.", func(text string) error {
 		o.ImageMirror = strings.TrimSpace(text) // clusterctl's variables cannot default to nothing
 		return nil

@@ -2,14 +2,13 @@
 package controllers
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -44,8 +43,9 @@ import (
 	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/builtin"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
-	"github.com/hangar-capi/hangar/internal/datastore/managed"
 	"github.com/hangar-capi/hangar/internal/dial"
+	"github.com/hangar-capi/hangar/internal/doors"
+	"github.com/hangar-capi/hangar/internal/endpoints"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/hostname"
 	"github.com/hangar-capi/hangar/internal/infra"
@@ -60,7 +60,6 @@ import (
 	"github.com/hangar-capi/hangar/internal/scrape"
 	"github.com/hangar-capi/hangar/internal/storage"
 	"github.com/hangar-capi/hangar/internal/task"
-	"github.com/hangar-capi/hangar/internal/tunnel"
 )
 
 // Options configure a manager. Flags must be called, and sets all but OwnNamespace, Network and Now.
@@ -154,10 +153,11 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 		return err
 	}
 	host := kube.Host{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Network: options.Network}
-	image, err := ownImage(ctx, host, options)
+	self, err := readSelf(ctx, host, options)
 	if err != nil {
 		return err
 	}
+	image := self.image(options)
 	events := mgr.GetEventRecorder(kube.FieldManager)
 	mirror := plane.Mirror(options.ImageMirror)
 	rollouts := rollout.NewQueue(options.ConcurrentRollouts)
@@ -180,6 +180,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 			Rewrites:         task.NewRunner[builtin.Round](),
 			ConfigMapWatcher: kube.NewConfigMapWatcher(core.RESTClient()),
 			Rollouts:         rollouts,
+			Doors:            &doors.Doors{Host: host, Waker: self.waker(options)},
 			OwnImage:         image.Name,
 		},
 		Kamaji:        &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, SecretWatcher: secrets},
@@ -239,28 +240,6 @@ func controllerOptions(options Options) controller.Options {
 	}
 }
 
-// ownImage asks the manager's pod, so that it is right whichever tool has rewritten the manifest. Outside a pod, only the flag names it.
-func ownImage(ctx context.Context, host kube.Host, options Options) (managed.OwnImage, error) {
-	image := managed.OwnImage{Name: options.SidecarImage}
-	key := client.ObjectKey{Namespace: options.OwnNamespace, Name: os.Getenv("POD_NAME")}
-	if key.Name == "" {
-		return image, nil
-	}
-	var pod corev1.Pod
-	if err := host.Live.Get(ctx, key, &pod); err != nil {
-		return image, fmt.Errorf("reading the manager's own pod: %w", err)
-	}
-	for _, container := range pod.Spec.Containers {
-		if container.Name == "manager" {
-			image.Name = cmp.Or(image.Name, container.Image)
-		}
-	}
-	for _, secret := range pod.Spec.ImagePullSecrets {
-		image.PullSecrets = append(image.PullSecrets, client.ObjectKey{Namespace: key.Namespace, Name: secret.Name})
-	}
-	return image, nil
-}
-
 func cacheOptions(options Options) (cache.Options, error) {
 	byObject, err := kube.OwnObjectsOnly()
 	if err != nil {
@@ -271,7 +250,7 @@ func cacheOptions(options Options) (cache.Options, error) {
 	byObject[&corev1.Namespace{}] = cache.ByObject{Label: labels.SelectorFromSet(isolation.PrivilegedLabels)}
 	byObject[&schedulingv1.PriorityClass{}] = cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", podspec.StorePriorityClass)}
 	byObject[&clusterv1.Machine{}] = cache.ByObject{Transform: gate.Slim}
-	byObject[&discoveryv1.EndpointSlice{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{discoveryv1.LabelManagedBy: tunnel.SliceManager})}
+	byObject[&discoveryv1.EndpointSlice{}] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{discoveryv1.LabelManagedBy: endpoints.Manager})}
 	byObject[&coordinationv1.Lease{}] = cache.ByObject{
 		Field: fields.OneTermEqualSelector("metadata.name", kamaji.ProviderLease), Namespaces: map[string]cache.Config{options.KamajiProviderNamespace: {}},
 	}
@@ -281,15 +260,19 @@ func cacheOptions(options Options) (cache.Options, error) {
 	caches := cache.Options{ByObject: byObject, DefaultTransform: cache.TransformStripManagedFields()}
 	if options.Namespace != "" {
 		caches.DefaultNamespaces = map[string]cache.Config{options.Namespace: {}, hangarv1.StorageNamespace: {}}
-		cacheOwnSecretsToo(caches, options.OwnNamespace)
+		cacheOwnNamespaceToo(caches, options.OwnNamespace)
 	}
 	return caches, nil
 }
 
-// cacheOwnSecretsToo lets a manager that is kept to one namespace see the retained keys in its own, and no control plane there.
-func cacheOwnSecretsToo(caches cache.Options, ownNamespace string) {
+// cacheOwnNamespaceToo lets a manager that is kept to one namespace see the retained keys and the waker in its own, and no control plane there.
+func cacheOwnNamespaceToo(caches cache.Options, ownNamespace string) {
+	if ownNamespace == "" {
+		return
+	}
 	for kind, settings := range caches.ByObject {
-		if _, isSecret := kind.(*corev1.Secret); isSecret && ownNamespace != "" {
+		switch kind.(type) {
+		case *corev1.Secret, *corev1.Pod, *appsv1.Deployment:
 			settings.Namespaces = maps.Clone(caches.DefaultNamespaces)
 			settings.Namespaces[ownNamespace] = cache.Config{}
 			caches.ByObject[kind] = settings

@@ -4,22 +4,30 @@ package e2e_test
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"sync"
 	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// timed gives how long the work takes, and how far it raises a fresh manager's private memory at most.
-func timed(ctx context.Context, work func()) string {
+// A cost is how long some work takes, and how far it raises a fresh manager's private memory at most.
+type cost struct {
+	took      time.Duration
+	mebibytes float64
+}
+
+func (c cost) String() string { return fmt.Sprintf("%.1f s, +%.0f MiB", c.took.Seconds(), c.mebibytes) }
+
+func timed(ctx context.Context, work func()) cost {
 	pid := hangar.restartManager(ctx)
 	time.Sleep(2 * time.Second)
 	before, start, done, peak := usageOf(pid).privateMiB, time.Now(), make(chan struct{}), make(chan float64, 1)
@@ -37,41 +45,68 @@ func timed(ctx context.Context, work func()) string {
 		defer close(done)
 		work()
 	}()
-	return fmt.Sprintf("%.1f s, +%.0f MiB", time.Since(start).Seconds(), <-peak-before)
+	return cost{time.Since(start), <-peak - before}
 }
 
-// backupsAndRestores gives a sleeping cluster keys of 5,000 random bytes, which do not compress.
-func backupsAndRestores(ctx context.Context) {
-	objects := objectStore(ctx)
-	stores := []string{hangarv1.DefaultDataStore, sqlStore(ctx, hangarv1.DriverPostgreSQL).Name, sqlStore(ctx, hangarv1.DriverMySQL).Name}
-	for _, count := range []int{10_000, 100_000} {
-		c := draft(ctx, 0, nil).create(ctx)
+// backupsAndRestores gives a sleeping cluster that much ballast, and takes it through those stores.
+func backupsAndRestores(ctx context.Context, count int, stores ...string) {
+	objects, c := objectStore(ctx), draft(ctx, 0, nil).create(ctx)
+	c.awaitSettled(ctx)
+	patch(ctx, admin, c.plane(ctx), `{"spec": {"replicas": 0}}`)
+	Eventually(ctx, c.pods).Should(BeEmpty())
+	c.addBallast(ctx, "", count)
+	for _, name := range stores {
+		if name != hangarv1.DefaultDataStore {
+			note(hangar.name, "%d keys, migration to %s: %s", count, name, timed(ctx, func() { c.migrate(ctx, name) }))
+		}
+		var source hangarv1.Location
+		backup := timed(ctx, func() { source = c.backUp(ctx, objects) })
+		restore := timed(ctx, func() {
+			patch(ctx, admin, c.plane(ctx), fmt.Sprintf(`{"spec": {"restore": {"source": %s}}}`, must(json.Marshal(source))))
+			Eventually(ctx, func() []metav1.Condition { return c.plane(ctx).Status.Conditions }).WithTimeout(time.Hour).Should(ContainElement(And(
+				HaveField("Reason", string(v1alpha2.ReasonRestored)), HaveField("ObservedGeneration", c.plane(ctx).Generation))))
+		})
+		note(hangar.name, "%d keys in %s: backup %s; restore %s, %.1f times as long", count, name, backup, restore, restore.took.Seconds()/backup.took.Seconds())
+	}
+	c.delete(ctx)
+}
+
+// outageOfMigration takes a serving cluster to another etcd and back. The outage is the longest time between two acknowledged writes.
+func outageOfMigration(ctx context.Context) {
+	other := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: "other"}, Spec: loneEtcd(ctx)}
+	createForSpec(ctx, other)
+	for _, count := range []int{1000, 100_000} {
+		floor, c := measureFloor(ctx), draft(ctx, 0, nil).create(ctx)
 		c.awaitSettled(ctx)
-		patch(ctx, admin, c.plane(ctx), `{"spec": {"replicas": 0}}`)
-		Eventually(ctx, c.pods).Should(BeEmpty())
-		store, prefix := storeAs(ctx, nil), "/"+plane.GeneratedPrefix+string(get(ctx, admin, c.key("-hangar-keys"), &corev1.Secret{}).Data["storage-id"])
-		Expect(inParallel(count, 32, func(i int) error {
-			value := make([]byte, 5000)
-			rand.Read(value)
-			_, err := store.Put(ctx, fmt.Sprint(prefix, "/ballast/", i), string(value))
-			return err
-		})).To(Succeed())
-		for _, name := range stores {
-			migration := timed(ctx, func() {
-				patch(ctx, admin, c.plane(ctx), `{"spec": {"dataStoreName": "`+name+`"}}`)
-				Eventually(ctx, func() []string { return plane.DataStoresOf(c.plane(ctx)) }).WithTimeout(time.Hour).Should(ConsistOf(name))
-			})
-			var source hangarv1.Location
-			backup := timed(ctx, func() { source = c.backUp(ctx, objects) })
-			restore := timed(ctx, func() {
-				patch(ctx, admin, c.plane(ctx), fmt.Sprintf(`{"spec": {"restore": {"source": %s}}}`, must(json.Marshal(source))))
-				Eventually(ctx, func() []metav1.Condition { return c.plane(ctx).Status.Conditions }).WithTimeout(time.Hour).Should(ContainElement(And(
-					HaveField("Reason", string(v1alpha2.ReasonRestored)), HaveField("ObservedGeneration", c.plane(ctx).Generation))))
-			})
-			if note(hangar.name, "%d keys in %s: backup %s; restore %s", count, name, backup, restore); name != stores[0] {
-				note(hangar.name, "    migration there: %s", migration)
-			}
+		c.addBallast(ctx, "", count)
+		for _, store := range []string{other.Name, hangarv1.DefaultDataStore} {
+			start := time.Now()
+			outage := c.longestOutage(ctx, func() { c.migrate(ctx, store) })
+			note(hangar.name, "migration of %d keys to DataStore %s: an outage of %s, in %.0f s", count, store, floor.measure(outage), time.Since(start).Seconds())
 		}
 		c.delete(ctx)
 	}
+}
+
+func (c *cluster) longestOutage(ctx context.Context, action func()) (longest time.Duration) {
+	config := must(management.ConfigFrom(c.kubeconfig(ctx)))
+	config.QPS = -1
+	tenant := must(kubernetes.NewForConfig(config)).CoreV1().RESTClient()
+	writing, stop := context.WithCancel(ctx)
+	defer stop()
+	var group sync.WaitGroup
+	last := time.Now()
+	group.Go(func() {
+		wait.UntilWithContext(writing, func(ctx context.Context) {
+			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "numbered-"}}
+			if tenant.Post().Namespace("default").Resource("configmaps").Body(object).MaxRetries(0).Timeout(2*time.Second).Do(ctx).Error() == nil {
+				longest = max(longest, time.Since(last))
+				last = time.Now()
+			}
+		}, 50*time.Millisecond)
+	})
+	action()
+	stop()
+	group.Wait()
+	return max(longest, time.Since(last))
 }

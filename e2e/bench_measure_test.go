@@ -32,6 +32,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
+	"github.com/hangar-capi/hangar/internal/tunnel"
 )
 
 // figures are printed together, once all is measured. No figure fails a run.
@@ -109,6 +110,7 @@ const (
 	published = "address on the InfraCluster"
 	deployed  = "Deployment made"
 	running   = "API server running"
+	answering = "API server answering"
 	started   = "API server started"
 	podReady  = "pod ready"
 	ready     = "initialized"
@@ -152,6 +154,7 @@ func (b *batch) observe(object any) {
 		b.mark(object.Name, deployed, true)
 	case *corev1.Pod:
 		name := object.Labels[plane.PodLabel]
+		b.mark(name, answering, tunnel.IsFirst(object))
 		b.mark(name, podReady, kube.IsReady(*object))
 		for _, container := range slices.Concat(object.Status.InitContainerStatuses, object.Status.ContainerStatuses) {
 			b.mark(name, running, container.Name == "kube-apiserver" && container.State.Running != nil)

@@ -52,12 +52,12 @@ func (p product) oneAtATime(ctx context.Context) {
 		made, _ := requestsOf(p.managerNamespace, since)
 		writes = append(writes, len(made))
 		if last {
-			b.idle(ctx)
+			b.idle(ctx, "t4")
 		}
 	})
 	total := b.times(names, created, joinable)
 	note(p.name, "one control plane: %s, the median of %v", floor.measure(median(total)), total)
-	for _, stage := range []string{addressed, published, deployed, running, started, podReady, ready} {
+	for _, stage := range []string{addressed, published, deployed, running, answering, started, podReady, ready} {
 		if took := median(b.times(names, created, stage)); took > 0 {
 			note(p.name, "    %s at %.2f s", stage, took.Seconds())
 		}
@@ -68,8 +68,8 @@ func (p product) oneAtATime(ctx context.Context) {
 	}
 }
 
-// idle watches the batch's one control plane for a minute.
-func (b *batch) idle(ctx context.Context) {
+// idle watches the batch's one control plane for a minute, and then times some requests.
+func (b *batch) idle(ctx context.Context, name string) {
 	status, since := b.pods(ctx)[0].Status, time.Now()
 	pids, before := map[string]string{}, map[string]usage{}
 	containers := slices.Concat(status.InitContainerStatuses, status.ContainerStatuses)
@@ -80,10 +80,36 @@ func (b *batch) idle(ctx context.Context) {
 	time.Sleep(time.Minute)
 	writes, reads := requestsOf(b.managerNamespace, since)
 	note(b.name, "requests in an idle minute: %d", len(writes)+len(reads))
+	var total usage
 	for _, container := range containers {
 		now := usageOf(pids[container.Name])
-		note(b.name, "    idle %s: %.0f MiB, %d millicores", container.Name, now.privateMiB, (now.cpu-before[container.Name].cpu).Milliseconds()/60)
+		now.cpu -= before[container.Name].cpu
+		note(b.name, "    idle %s: %.0f MiB, %d millicores", container.Name, now.privateMiB, now.cpu.Milliseconds()/60)
+		total = usage{total.privateMiB + now.privateMiB, total.cpu + now.cpu}
 	}
+	note(b.name, "an idle control plane: %.0f MiB, %d millicores", total.privateMiB, total.cpu.Milliseconds()/60)
+
+	tenant := b.tenant(ctx, name)
+	b.noteLatency("a write", func() error {
+		_, err := tenant.CoreV1().ConfigMaps("default").Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "timed-"}}, metav1.CreateOptions{})
+		return err
+	})
+	b.noteLatency("a list of the cluster roles", func() error {
+		return tenant.RbacV1().RESTClient().Get().Resource("clusterroles").Do(ctx).Error()
+	})
+}
+
+// noteLatency makes a request again and again, one at a time.
+func (b *batch) noteLatency(what string, request func() error) {
+	const count = 1000
+	var times []time.Duration
+	for range count {
+		start := time.Now()
+		Expect(request()).To(Succeed())
+		times = append(times, time.Since(start).Round(10*time.Microsecond))
+	}
+	slices.Sort(times)
+	note(b.name, "    %s: %v at the median, %v at the 99th percentile", what, median(times), times[count*99/100])
 }
 
 func (p product) tenAtOnce(ctx context.Context) {
@@ -214,7 +240,14 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 		note(hangar.name, "    the manager: %s, and before they fell silent %s", managerCounts(ctx), before)
 	})
 
-	It("backs up and restores", backupsAndRestores)
+	It("wakes on request", wakes)
+	It("keeps forty asleep", memoryOfSleepers)
+	It("migrates while it serves", outageOfMigration)
+	DescribeTable("backs up and restores in etcd", func(ctx context.Context, count int) { backupsAndRestores(ctx, count, hangarv1.DefaultDataStore) },
+		EntryDescription("%d keys"), Entry(nil, 10_000), Entry(nil, 100_000))
+	DescribeTable("backs up and restores in SQL", func(ctx context.Context, count int) {
+		backupsAndRestores(ctx, count, sqlStore(ctx, hangarv1.DriverPostgreSQL).Name, sqlStore(ctx, hangarv1.DriverMySQL).Name)
+	}, EntryDescription("%d keys"), Entry(nil, 10_000), Entry(nil, 100_000))
 	It("rotates the keys of many Secrets", keyRotations)
 	It("sends a pod's requests through the node proxy", costOfNodeProxy)
 	It("counts the bytes of a thousand tenants", costOfCounting)

@@ -130,15 +130,32 @@ func (c *cluster) cutEndpoint(ctx context.Context, sources ...string) (mend func
 	return func() { each("--delete") }
 }
 
+func haveCondition(name string, status metav1.ConditionStatus) OmegaMatcher {
+	return HaveField("Status.Conditions", ContainElement(And(HaveField("Type", name), HaveField("Status", status))))
+}
+
+// strictHealthCheck gives a Node that is not ready only that long, and waits until the Machines have passed it.
+func (c *cluster) strictHealthCheck(ctx context.Context, timeout time.Duration) {
+	GinkgoHelper()
+	seconds := new(int32(timeout.Seconds()))
+	Expect(admin.Create(ctx, &clusterv1.MachineHealthCheck{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name}, Spec: clusterv1.MachineHealthCheckSpec{
+		ClusterName: c.Name, Selector: metav1.LabelSelector{MatchLabels: map[string]string{clusterv1.ClusterNameLabel: c.Name}},
+		Checks: clusterv1.MachineHealthCheckChecks{UnhealthyNodeConditions: []clusterv1.UnhealthyNodeCondition{
+			{Type: corev1.NodeReady, Status: corev1.ConditionFalse, TimeoutSeconds: seconds},
+			{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, TimeoutSeconds: seconds},
+		}},
+	}})).To(Succeed())
+	Eventually(ctx, func() []clusterv1.Machine {
+		return list(ctx, admin, &clusterv1.MachineList{}, client.InNamespace(c.Namespace)).Items
+	}).Should(HaveEach(haveCondition(clusterv1.MachineHealthCheckSucceededCondition, metav1.ConditionTrue)))
+}
+
 var _ = Describe("With a health check of ten seconds", Ordered, Label("slow"), func() {
 	const timeout = 10 * time.Second
 	var c *cluster
 	var workers []clusterv1.Machine
 	machines := func(ctx context.Context) []clusterv1.Machine {
 		return list(ctx, admin, &clusterv1.MachineList{}, client.InNamespace(c.Namespace)).Items
-	}
-	haveCondition := func(name string, status metav1.ConditionStatus) OmegaMatcher {
-		return HaveField("Status.Conditions", ContainElement(And(HaveField("Type", name), HaveField("Status", status))))
 	}
 	areUnmarked := func() OmegaMatcher {
 		return And(HaveLen(2), HaveEach(And(
@@ -165,15 +182,7 @@ var _ = Describe("With a health check of ten seconds", Ordered, Label("slow"), f
 			haveCondition(clusterv1.MachineNodeReadyCondition, metav1.ConditionTrue), HaveField("Status.NodeRef.Name", Not(BeEmpty()))))))
 		workers = machines(ctx)
 		c.await(ctx, v1alpha2.EndpointReachableCondition, metav1.ConditionTrue, "")
-		seconds := new(int32(timeout.Seconds()))
-		Expect(admin.Create(ctx, &clusterv1.MachineHealthCheck{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name}, Spec: clusterv1.MachineHealthCheckSpec{
-			ClusterName: c.Name, Selector: metav1.LabelSelector{MatchLabels: map[string]string{clusterv1.ClusterNameLabel: c.Name}},
-			Checks: clusterv1.MachineHealthCheckChecks{UnhealthyNodeConditions: []clusterv1.UnhealthyNodeCondition{
-				{Type: corev1.NodeReady, Status: corev1.ConditionFalse, TimeoutSeconds: seconds},
-				{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, TimeoutSeconds: seconds},
-			}},
-		}})).To(Succeed())
-		Eventually(ctx, machines).Should(HaveEach(haveCondition(clusterv1.MachineHealthCheckSucceededCondition, metav1.ConditionTrue)))
+		c.strictHealthCheck(ctx, timeout)
 	})
 
 	It("no Machine is marked while only the workers are cut off from the endpoint", func(ctx context.Context) {

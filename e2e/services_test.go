@@ -81,11 +81,12 @@ func (c *cluster) backUp(ctx context.Context, server *testenv.Server) hangarv1.L
 	return location
 }
 
-// managerPID is the process of a namespace's one pod, as its node numbers it.
+// managerPID is the process of a namespace's one pod beside the waker, as its node numbers it.
 func managerPID(ctx context.Context, namespace string) string {
 	GinkgoHelper()
 	var pod corev1.Pod
-	Eventually(ctx, func() []corev1.Pod { return list(ctx, admin, &corev1.PodList{}, client.InNamespace(namespace)).Items }).Should(ContainElement(Satisfy(kube.IsReady), &pod))
+	Eventually(ctx, func() []corev1.Pod { return list(ctx, admin, &corev1.PodList{}, client.InNamespace(namespace)).Items }).
+		Should(ContainElement(And(Satisfy(kube.IsReady), HaveField("Name", Not(HavePrefix(wakerKey.Name)))), &pod))
 	return pidOf(ctx, pod.Status.ContainerStatuses[0])
 }
 

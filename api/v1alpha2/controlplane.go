@@ -107,7 +107,7 @@ type Settings struct {
 	AdmissionControllers []string `json:"admissionControllers,omitempty"`
 
 	// DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
-	// A change migrates the data, and the API is down meanwhile.
+	// A change migrates the data. Between etcds the API is down only for the switch, and otherwise for the whole copy.
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreName string `json:"dataStoreName,omitempty"`
 
@@ -128,6 +128,10 @@ type Settings struct {
 
 	// Backup says where backups go, and when they are taken.
 	Backup *BackupSchedule `json:"backup,omitempty"`
+
+	// Hibernation says when the cluster sleeps, and what wakes it.
+	// +optional
+	Hibernation Hibernation `json:"hibernation,omitempty,omitzero"`
 
 	// Authentication lets people log in through OpenID Connect, or with other JSON Web Tokens.
 	// +optional

@@ -136,6 +136,20 @@ const (
 	ReasonEncryptionChanged Reason = "EncryptionChanged"
 )
 
+// Reasons of Hibernating. The first three are those of a cluster that sleeps.
+const (
+	ReasonAskedToSleep    Reason = "AskedToSleep"
+	ReasonScheduled       Reason = "Scheduled"
+	ReasonIdle            Reason = "Idle"
+	ReasonAwake           Reason = "Awake"
+	ReasonNotIdle         Reason = "NotIdle"
+	ReasonHasWorkers      Reason = "HasWorkers"
+	ReasonWorkUnderWay    Reason = "WorkUnderWay"
+	ReasonActivityUnknown Reason = "ActivityUnknown"
+	ReasonWaitingForWaker Reason = "WaitingForWaker"
+	ReasonWakerFails      Reason = "WakerFails"
+)
+
 // Reasons that only Stalled and Reconciling show.
 const (
 	ReasonAuditWebhookUnusable    Reason = "AuditWebhookUnusable"

@@ -159,7 +159,7 @@ func TestDrainMigrateAndRetryFollowTheData(t *testing.T) {
 	s.Expect(hangar(s, commandOf("external-datastores.md", "migrate", postgres.Name)+" --yes", tenant)).
 		To(fails("(?s)MigrationFailed.*To take it back: kubectl hangar migrate demo .* --to " + second.Name))
 	must(admin.Delete(t.Context(), unfit))
-	s.Expect(hangar(s, "retry demo", tenant)).To(fails("Its API is down while the data is copied"))
+	s.Expect(hangar(s, "retry demo", tenant)).To(fails("Its API may be down while the data is copied"))
 	s.Expect(hangar(s, "retry demo --yes", tenant)).To(succeeds("has settled"))
 	s.Expect(tenant.Current().Status.DataStoreName).To(Equal(postgres.Name))
 	s.Expect(hangar(s, "migrate demo --yes --to "+second.Name+" -o json", tenant)).To(succeeds(`"dataStore": "` + second.Name))

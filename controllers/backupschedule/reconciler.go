@@ -29,6 +29,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/lastgood"
 	"github.com/hangar-capi/hangar/internal/metrics"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/schedule"
 )
 
 // +kubebuilder:rbac:groups=hangar.cluster.x-k8s.io,resources=backups,verbs=list;watch;create;delete
@@ -108,8 +109,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 
-	schedule, _ := backup.ParseSchedule(wanted.Schedule) // a Coverage has been checked
-	due, next := schedule.Around(r.Now())
+	times, _ := schedule.Parse(wanted.Schedule) // a Coverage has been checked
+	due, next := times.Around(r.Now())
 	if history.Lacks(due) {
 		if err := r.create(ctx, kcp, history.Scheduled(key, due)); err != nil {
 			return reconcile.Result{}, err

@@ -11,6 +11,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/scale"
+	"github.com/hangar-capi/hangar/internal/schedule"
 	"github.com/hangar-capi/hangar/internal/status"
 	"github.com/hangar-capi/hangar/internal/storage"
 )
@@ -35,12 +36,13 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	published := s.publish(ctx, spec, offer, exposed, isPrepared)
 	keys := engine.OpenKeys(ctx, scope, s.record)
 	data := engine.PlaceData(ctx, scope, s.record, keys, observed.Pods)
+	door := engine.KeepDoor(ctx, scope, builtin.DoorInputs{Sleep: s.record.Sleep, Keys: keys, Exposure: published.Exposure, Pods: observed.Pods})
 	claim := engine.ClaimStorage(ctx, scope, builtin.ClaimInputs{
-		Keys: keys, Data: data, Replicas: scale.Decide(spec, data.Hold), Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
+		Keys: keys, Data: data, Replicas: scale.Decide(spec, door.Sleep, data.Hold), Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
 	})
 	data = engine.ConfirmRestore(ctx, scope, keys, data, claim)
 	used := engine.CheckQuota(ctx, scope, claim)
-	replicas := scale.Decide(spec, cmp.Or(data.Hold, claim.Hold))
+	replicas := scale.Decide(spec, door.Sleep, cmp.Or(data.Hold, claim.Hold))
 	webhook := engine.ReadAuditWebhook(ctx, scope)
 	issued := engine.IssueCertificates(ctx, scope, builtin.IssueInputs{Keys: keys, Exposure: published.Exposure, Claim: claim, AuditWebhook: webhook, Pods: observed.Pods})
 	policy := engine.ApplyNetworkPolicy(ctx, scope, observed.Pods, claim)
@@ -64,7 +66,9 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	trusted := engine.SyncTrust(session.ctx, s.record, session.client, keys, deployed)
 	reloaded := engine.ProveAuthentication(session.ctx, scope, session.client, issued, deployed)
 	rediscovered := engine.RediscoverAPIs(session.ctx, session.client, deployed, proof.Tunnel)
+	sleep := s.decideSleep(ctx, scope, session, door, data.Transfer)
 	found := builtinFindings(spec, keys, data, deployed, synced, proof)
+	found.Sleep = &sleep.Record
 	found.Routing = &fromPods.Routing
 	work := stageWork{
 		isRolledOut: found.RolledOut != nil, isSynced: synced.IsComplete,
@@ -78,9 +82,9 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 
 	return status.Results{
 		Resolve: resolved.Verdict, LastGood: savedSpec, Upgrade: upgrade, Expose: published.Allocated, Publish: published.Verdict,
-		Keys: keys.Verdict, Storage: data.Storage, Scale: replicas, Claim: claim.Verdict, Quota: used, AuditWebhook: webhook.Verdict, Issue: issued.Certificates,
+		Keys: keys.Verdict, Storage: data.Storage, Door: door.Door, Scale: replicas, Claim: claim.Verdict, Quota: used, AuditWebhook: webhook.Verdict, Issue: issued.Certificates,
 		Policy: policy, Deploy: deployed.Workload, Retire: retired, Rewrite: rewritten, Retain: retained, Sync: synced.Sync, Prove: proof, FromPods: fromPods.FromPods,
-		Trust: trusted, Reload: reloaded, Rediscover: rediscovered, Record: recorded, Backups: s.checkBackups(ctx),
+		Trust: trusted, Reload: reloaded, Rediscover: rediscovered, Sleep: status.Sleep{Verdict: sleep.Verdict, RecheckAt: sleep.RecheckAt}, Record: recorded, Backups: s.checkBackups(ctx),
 	}
 }
 
@@ -144,8 +148,8 @@ func (s *pass) checkBackups(ctx context.Context) status.Backups {
 	case s.record.Storage == "":
 		backups.Verdict = plane.Skip(v1alpha2.ReasonEarlierStage, "The cluster has to serve first.")
 	default:
-		schedule, _ := backup.ParseSchedule(coverage.Schedule) // a Coverage has been checked
-		backups.Verdict, backups.RecheckAt = history.Verdict(schedule, s.Now())
+		times, _ := schedule.Parse(coverage.Schedule) // a Coverage has been checked
+		backups.Verdict, backups.RecheckAt = history.Verdict(times, s.Now())
 	}
 	return backups
 }

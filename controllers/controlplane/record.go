@@ -22,7 +22,7 @@ import (
 )
 
 // This file is the one reader and the one writer of a pass's record. What goes into it is decided by the package lifecycle,
-// by infra.Decide for the endpoint, and by gate.Advance.
+// by infra.Decide for the endpoint, by gate.Advance, and by hibernation.Decide.
 
 // loadRecord reads the record. For a control plane that has none it chooses the engine, or takes the copy on the keys.
 func (s *pass) loadRecord(ctx context.Context) error {
@@ -95,6 +95,9 @@ func (s *pass) saveFindings(ctx context.Context, found lifecycle.Findings, proof
 	}
 	if stage := record.KeyRotation.Stage; stage != s.record.KeyRotation.Stage {
 		log.FromContext(ctx).Info("The keys' rotation has come to another stage", "formerStage", s.record.KeyRotation.Stage, "stage", stage)
+	}
+	if cause := record.Sleep.Cause; cause != s.record.Sleep.Cause {
+		log.FromContext(ctx).Info("The cluster's sleep has changed", "isAsleep", record.Sleep.IsAsleep(), "cause", cause)
 	}
 	recorded := s.saveWithGate(ctx, record, proof)
 	if !recorded.Verdict.IsUnmet() {

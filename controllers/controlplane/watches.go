@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -33,6 +34,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/doors"
 	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
@@ -67,7 +69,7 @@ const (
 	infraIndex = "infrastructure"
 	// controlPlaneIndex finds Clusters by the name of their control plane.
 	controlPlaneIndex = "controlPlane"
-	// dependencyIndex finds control planes by their namespace, their Gateway, and whether Kamaji may run them.
+	// dependencyIndex finds control planes by their namespace, their Gateway, whether Kamaji may run them, and whether they may need the waker.
 	dependencyIndex = "dependency"
 )
 
@@ -78,7 +80,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 	}
 	r.lanes = pacing.NewLanes(options.MaxConcurrentReconciles)
 	options.MaxConcurrentReconciles *= pacing.WorkersPerTurn
-	owned := handler.EnqueueRequestsFromMapFunc(byOwnerLabel)
+	owned := handler.EnqueueRequestsFromMapFunc(r.byOwnerLabel)
 	built, err := builder.ControllerManagedBy(mgr).Named("controlplane").WithOptions(options).
 		For(&v1alpha2.KamajiControlPlane{}, builder.WithPredicates(onUpdate(notOnlyStatus))).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(byControlPlaneRef), builder.WithPredicates(onUpdate(clusterChanged))).
@@ -88,6 +90,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.byNamespace)).
 		Watches(&hangarv1.HostnameClaim{}, handler.EnqueueRequestsFromMapFunc(r.byHostname)).
 		Watches(&corev1.Service{}, owned).
+		Watches(&discoveryv1.EndpointSlice{}, handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), &v1alpha2.KamajiControlPlane{})).
 		Watches(&networkingv1.Ingress{}, owned).
 		Watches(&networkingv1.NetworkPolicy{}, owned).
 		Watches(&corev1.Secret{}, owned).
@@ -102,6 +105,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		WatchesRawSource(source.Func(r.startWaking)).
 		WatchesRawSource(r.Builtin.Storage.Tasks).
 		WatchesRawSource(r.Builtin.Scans).
+		WatchesRawSource(r.Builtin.Doors).
 		WatchesRawSource(r.Builtin.Rewrites).
 		WatchesRawSource(r.Builtin.ConfigMapWatcher).
 		Build(r)
@@ -171,8 +175,12 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 			if gateway := kcp.Spec.Network.Gateway; gateway != nil {
 				dependencies = append(dependencies, "Gateway", "Gateway/"+gateway.Namespace+"/"+gateway.Name)
 			}
-			if record, _ := plane.ReadRecord(kcp.Annotations); record.Engine != v1alpha2.EngineBuiltin {
+			record, _ := plane.ReadRecord(kcp.Annotations)
+			if record.Engine != v1alpha2.EngineBuiltin {
 				dependencies = append(dependencies, "Kamaji")
+			}
+			if record.Sleep.IsAsleep() || kcp.Spec.Hibernation.WakeOnRequest {
+				dependencies = append(dependencies, "Waker")
 			}
 			return dependencies
 		}))
@@ -206,11 +214,11 @@ func backupChanged(before, after client.Object) bool {
 }
 
 // nodeChanged says whether a Machine's Node has come, or changed its readiness, which TunnelReady and RemediationHeld follow.
-// The NetworkPolicy follows its addresses.
+// The NetworkPolicy follows its addresses, and its deletion wakes a cluster.
 func nodeChanged(before, after client.Object) bool {
 	was, _ := before.(*clusterv1.Machine)
 	is, _ := after.(*clusterv1.Machine)
-	return was.Status.NodeRef != is.Status.NodeRef || nodeReadiness(was) != nodeReadiness(is) || !slices.Equal(was.Status.Addresses, is.Status.Addresses)
+	return was.Generation != is.Generation || was.Status.NodeRef != is.Status.NodeRef || nodeReadiness(was) != nodeReadiness(is) || !slices.Equal(was.Status.Addresses, is.Status.Addresses)
 }
 
 func nodeReadiness(machine *clusterv1.Machine) metav1.ConditionStatus {
@@ -242,7 +250,10 @@ func request(namespace, name string) []reconcile.Request {
 	return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: namespace, Name: name}}}
 }
 
-func byOwnerLabel(_ context.Context, object client.Object) []reconcile.Request {
+func (r *Reconciler) byOwnerLabel(ctx context.Context, object client.Object) []reconcile.Request {
+	if doors.IsWakers(object) {
+		return r.byDependency(ctx, "Waker")
+	}
 	owner := object.GetLabels()[plane.OwnerLabel]
 	if owner == "" || owner == keyring.RetainedOwner || object.GetNamespace() == hangarv1.StorageNamespace {
 		return nil

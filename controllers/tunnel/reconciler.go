@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -21,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/endpoints"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tunnel"
@@ -47,7 +49,10 @@ func (r *Reconciler) SetupWithManager(mgr manager.Manager, options controller.Op
 		pod, isPod := object.(*corev1.Pod)
 		return isPod && tunnel.HasGate(pod)
 	})
-	return builder.ControllerManagedBy(mgr).Named("tunnel").WithOptions(options).For(&corev1.Pod{}, builder.WithPredicates(hasGate)).Complete(r)
+	return builder.ControllerManagedBy(mgr).Named("tunnel").WithOptions(options).
+		For(&corev1.Pod{}, builder.WithPredicates(hasGate)).
+		Owns(&discoveryv1.EndpointSlice{}, builder.MatchEveryOwner).
+		Complete(r)
 }
 
 // Reconcile makes one pass.
@@ -61,6 +66,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	isAdmitted := gate.Status == corev1.ConditionTrue
 	hasStoppedRunning := gate.Status != "" && !isRunning
 	switch {
+	case tunnel.IsFirst(pod):
+		return r.followFirstPod(ctx, pod)
 	case pod.DeletionTimestamp != nil || hasStoppedRunning:
 		return reconcile.Result{}, r.removeSlices(ctx, pod)
 	case kube.IsReady(*pod):
@@ -90,6 +97,9 @@ func (r *Reconciler) awaitAgents(ctx context.Context, pod *corev1.Pod, gate core
 	facts, err := r.gather(ctx, pod, gate)
 	if err != nil {
 		return reconcile.Result{}, err
+	}
+	if !facts.HasServingPod && !isRunning {
+		return r.awaitFirstAnswer(ctx, pod)
 	}
 	verdict := tunnel.Admit(facts)
 	if verdict.IsDone() {
@@ -121,6 +131,7 @@ func (r *Reconciler) gather(ctx context.Context, pod *corev1.Pod, gate corev1.Po
 		return facts, err
 	}
 	for _, other := range all {
+		facts.HasServingPod = facts.HasServingPod || kube.IsReady(other)
 		if kube.IsReady(other) && tunnel.AcceptsTokensOf(pod, &other) {
 			facts.Serving = append(facts.Serving, tunnel.CountAgents(ctx, r.Host.Network, other.Status.PodIP))
 		}
@@ -134,12 +145,21 @@ func (r *Reconciler) gather(ctx context.Context, pod *corev1.Pod, gate corev1.Po
 
 // admit has the Service select the pod, and then lets it turn ready. In the other order, an old pod could go while nothing leads to this one.
 func (r *Reconciler) admit(ctx context.Context, pod *corev1.Pod, why plane.Verdict) error {
+	selected, err := r.label(ctx, pod)
+	if err != nil {
+		return ignoreOutdated(err)
+	}
+	return r.setGate(ctx, selected, corev1.ConditionTrue, why)
+}
+
+// label has the Service select the pod, and returns that as it then stands.
+func (r *Reconciler) label(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	selected := pod.DeepCopy()
 	metav1.SetMetaDataLabel(&selected.ObjectMeta, plane.StageLabel, plane.StageServing)
 	if err := r.Host.Client.Patch(ctx, selected, client.MergeFromWithOptions(pod, client.MergeFromWithOptimisticLock{})); err != nil {
-		return ignoreOutdated(fmt.Errorf("labelling the pod for its Service: %w", err))
+		return nil, fmt.Errorf("labelling the pod for its Service: %w", err)
 	}
-	return r.setGate(ctx, selected, corev1.ConditionTrue, why)
+	return selected, nil
 }
 
 // setGate writes the one condition, and leaves the kubelet's as they are. It writes nothing if the pod has changed since it was read.
@@ -167,10 +187,5 @@ func ignoreOutdated(err error) error {
 }
 
 func (r *Reconciler) removeSlices(ctx context.Context, pod *corev1.Pod) error {
-	for _, slice := range tunnel.Slices(pod) {
-		if err := kube.Prune(ctx, r.Host, slice); err != nil {
-			return err
-		}
-	}
-	return nil
+	return endpoints.Prune(ctx, r.Host, tunnel.SliceMeta(pod))
 }

@@ -372,8 +372,23 @@ var Topics = []Topic{
 		},
 		{
 			Reasons: reasons{v1alpha2.ReasonSleeping},
-			Text:    "`spec.replicas` is 0. Raise it to wake the cluster.",
-			Page:    "upgrades.md#scaling-and-sleeping",
+			Text:    "The cluster hibernates, and `kubectl hangar wake` ends that. Or `spec.replicas` is 0: raise it.",
+			Page:    "hibernation.md",
+		},
+		{
+			Reasons: reasons{v1alpha2.ReasonAwake, v1alpha2.ReasonNotIdle, v1alpha2.ReasonHasWorkers, v1alpha2.ReasonWorkUnderWay},
+			Text:    "Nothing is wrong. The message says what keeps the cluster awake.",
+			Page:    "hibernation.md",
+		},
+		{
+			Reasons: reasons{v1alpha2.ReasonActivityUnknown},
+			Text:    "The manager cannot read the API servers' metrics, so the cluster stays awake. Let it reach their pods at port 6443, and leave API priority and fairness on.",
+			Page:    "hibernation.md#when-a-cluster-is-idle",
+		},
+		{
+			Reasons: reasons{v1alpha2.ReasonWaitingForWaker, v1alpha2.ReasonWakerFails},
+			Text:    "Look at the Deployment `hangar-waker` beside the manager, and let the manager reach its pod. Meanwhile a cluster that is awake stays so, and no request wakes one that sleeps.",
+			Page:    "hibernation.md#waking-on-request",
 		},
 		{
 			Reasons: reasons{v1alpha2.ReasonMountMissing},

@@ -16,6 +16,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/schedule"
 )
 
 // ControlPlaneIndex finds cached Backups by their control plane's name.
@@ -114,8 +115,8 @@ func (h History) Surplus(retentionCount int, spared string) *hangarv1.Backup {
 }
 
 // Verdict says how the schedule stands, and when that can change with no event. It is that of the condition BackedUp.
-func (h History) Verdict(schedule Schedule, now time.Time) (verdict plane.Verdict, recheckAt time.Time) {
-	due, next := schedule.Around(now.Add(-overdueAfter))
+func (h History) Verdict(times schedule.Schedule, now time.Time) (verdict plane.Verdict, recheckAt time.Time) {
+	due, next := times.Around(now.Add(-overdueAfter))
 	recheckAt = next.Add(overdueAfter)
 	if len(h.scheduled) > 0 && h.Lacks(due) {
 		return plane.Wait(v1alpha2.ReasonBackupOverdue, "The Backup that is due has not been made yet. If none comes, read this control plane's events."), recheckAt

@@ -11,6 +11,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/schedule"
 )
 
 func TestHistoryOfADailySchedule(t *testing.T) {
@@ -46,10 +47,10 @@ func TestHistoryOfADailySchedule(t *testing.T) {
 					backups = append(backups, *one)
 				}
 			}
-			schedule, err := ParseSchedule("@daily")
+			times, err := schedule.Parse("@daily")
 			g.Expect(err).NotTo(HaveOccurred())
 			history, now := HistoryOf(backups, "present"), today.Add(tt.sinceDue)
-			verdict, recheckAt := history.Verdict(schedule, now)
+			verdict, recheckAt := history.Verdict(times, now)
 			g.Expect(verdict.Reason).To(Equal(tt.reason))
 			g.Expect(recheckAt).To(BeTemporally(">", now))
 			g.Expect(history.Lacks(today)).To(Equal(tt.lacks))

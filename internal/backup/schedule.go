@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
-	"time"
 
-	"github.com/robfig/cron/v3"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -15,6 +12,7 @@ import (
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/bucket"
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/schedule"
 )
 
 // DueLayout spells the time at which a backup was due, so that it sorts.
@@ -23,39 +21,13 @@ const DueLayout = "20060102T1504Z"
 // RetentionCount is how many scheduled backups are kept.
 func RetentionCount(spec v1alpha2.BackupSchedule) int { return int(cmp.Or(spec.Keep, 24)) }
 
-// A Schedule says when backups are due.
-type Schedule struct{ cron cron.Schedule }
-
-// ParseSchedule reads five cron fields, or a word such as @daily.
-func ParseSchedule(text string) (Schedule, error) {
-	// The library would panic on a time zone with nothing after it, and @every has no fixed times.
-	if !strings.Contains(text, "=") && !strings.HasPrefix(text, "@every") {
-		if parsed, err := cron.ParseStandard(text); err == nil && !parsed.Next(time.Unix(0, 0).UTC()).IsZero() {
-			return Schedule{parsed}, nil
-		}
-	}
-	return Schedule{}, errors.New("must be a cron expression of five fields that has a next time, with no time zone")
-}
-
-// Around gives the last time due, which may be now, and the next.
-func (s Schedule) Around(now time.Time) (last, next time.Time) {
-	now = now.UTC()
-	// The library looks only forward, so it starts from ever further back.
-	for back := time.Minute; last.IsZero() && back < 20*365*24*time.Hour; back *= 2 {
-		for due := s.cron.Next(now.Add(-back)); !due.IsZero() && !due.After(now); due = s.cron.Next(due) {
-			last = due
-		}
-	}
-	return last, s.cron.Next(now)
-}
-
 // CheckSchedule refuses a spec.backup that cannot be used. A URL is left out of the message, since it may hold a secret.
 func CheckSchedule(wanted *v1alpha2.BackupSchedule) (problems field.ErrorList) {
 	if wanted == nil {
 		return nil
 	}
 	path := field.NewPath("spec", "backup")
-	if _, err := ParseSchedule(wanted.Schedule); wanted.Schedule != "" && err != nil {
+	if _, err := schedule.Parse(wanted.Schedule); wanted.Schedule != "" && err != nil {
 		problems = append(problems, field.Invalid(path.Child("schedule"), wanted.Schedule, err.Error()))
 	}
 	if _, err := bucket.Parse(wanted.Destination.URL); err != nil {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
+	"github.com/hangar-capi/hangar/internal/doors"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/kube"
@@ -34,7 +35,9 @@ type Engine struct {
 	ConfigMapWatcher *kube.ConfigMapWatcher
 	// Rollouts paces the rollouts that no spec asked for.
 	Rollouts *rollout.Queue
-	// OwnImage is the manager's image, which holds trustd and the node proxy too.
+	// Doors has the waker.
+	Doors *doors.Doors
+	// OwnImage is the manager's image, which holds trustd, the node proxy and the waker too.
 	OwnImage string
 
 	// proven is a digest of the login that each control plane was last shown to have.
@@ -43,6 +46,8 @@ type Engine struct {
 	reloads sync.Map
 	// unpublished is the id of the token key that each control plane's published key set was last seen to lack.
 	unpublished sync.Map
+	// quiets has the hibernation.Quiet of each control plane that is waiting for one.
+	quiets sync.Map
 }
 
 // A Scope is what stays the same through one pass.
@@ -74,4 +79,6 @@ func (e *Engine) Forget(key types.NamespacedName) {
 	e.proven.Delete(key)
 	e.reloads.Delete(key)
 	e.unpublished.Delete(key)
+	e.quiets.Delete(key)
+	e.Doors.Forget(key)
 }

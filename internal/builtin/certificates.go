@@ -101,7 +101,7 @@ func applyContractKubeconfig(ctx context.Context, scope Scope, admins pki.Files)
 // issueMonitoring gives a scraper a certificate that may read /metrics and the health endpoints, and nothing else.
 func issueMonitoring(ctx context.Context, scope Scope, authorities keyring.Authorities) error {
 	management := scope.Targets.Management
-	leaves := map[string]pki.Leaf{"tls": {Issuer: authorities.ClientSigner, User: plane.NamePrefix + "monitoring", Groups: []string{"system:monitoring"}}}
+	leaves := map[string]pki.Leaf{"tls": {Issuer: authorities.ClientSigner, User: plane.NamePrefix + "monitoring", Groups: []string{plane.MonitoringGroup}}}
 	_, err := management.SyncCertificates(ctx, management.ID.MonitoringSecret(), corev1.SecretTypeTLS, scope.Spec.RotateCertificates, func(current pki.Files) (pki.Files, error) {
 		files, err := pki.Renew(current, leaves, scope.Now)
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/hibernation"
 	"github.com/hangar-capi/hangar/internal/hosting"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -30,6 +31,7 @@ func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 		plane.CheckStorage(p),
 		backup.CheckSchedule(spec.Backup),
 		backup.CheckRestore(p.Restore),
+		hibernation.Check(p),
 		e.Hosting.Check(p.Identity))
 	if policy := spec.NetworkPolicy; policy.Disabled && len(policy.ExtraEgress) > 0 {
 		problems = append(problems, field.Forbidden(path.Child("networkPolicy", "extraEgress"), "has no effect while the policy is disabled"))
@@ -39,6 +41,9 @@ func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 	}
 	if p.NodeProxy.IsOn() && e.OwnImage == "" {
 		problems = append(problems, field.Forbidden(plane.NodeProxyPath, noOwnImage))
+	}
+	if spec.Hibernation.WakeOnRequest && e.OwnImage == "" {
+		problems = append(problems, field.Forbidden(hibernation.Path.Child("wakeOnRequest"), noOwnImage))
 	}
 	if rotation := record.Rotation.Asked(p.RotateCA, record.Served); rotation.Stage != "" && spec.Addons.Talos != nil {
 		problems = append(problems, field.Forbidden(field.NewPath("metadata", "annotations").Key(v1alpha2.RotateCAAnnotation), "Talos workers hold the CA in their bundle, so it cannot be rotated"))

@@ -102,6 +102,9 @@ func summarize(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Pods {
 			seen.ReadySince = earlier(seen.ReadySince, readySince)
 		}
 		gate := tunnel.Condition(&pod, plane.AgentsGate)
+		if tunnel.IsFirst(&pod) && tunnel.MayServeEarly(&pod) {
+			seen.ServesEarly = true
+		}
 		if gate.Status == corev1.ConditionFalse {
 			seen.AwaitingAgents = pod.Name
 		}
@@ -121,7 +124,7 @@ func startedVersions(pods []corev1.Pod) map[string]int32 {
 	versions := map[string]int32{}
 	for _, pod := range pods {
 		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-			if container.Name == workload.APIServerContainer && ptr.Deref(container.Started, false) {
+			if container.Name == plane.APIServerContainer && ptr.Deref(container.Started, false) {
 				versions[pod.Annotations[workload.VersionAnnotation]]++
 			}
 		}

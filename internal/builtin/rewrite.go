@@ -12,6 +12,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/quota"
+	"github.com/hangar-capi/hangar/internal/scale"
 	"github.com/hangar-capi/hangar/internal/task"
 	"github.com/hangar-capi/hangar/internal/workload"
 )
@@ -62,7 +63,7 @@ func needsRewriting(spec *plane.Plane, in RewriteInputs) bool {
 		return false
 	}
 	// The database of a cluster that sleeps may be half loaded.
-	mayHaveGoneBack := len(in.Keys.RetiredEncryption) > 0 && spec.Replicas > 0
+	mayHaveGoneBack := len(in.Keys.RetiredEncryption) > 0 && !scale.IsAsleep(spec, in.Record.Sleep)
 	switch in.Record.KeyRotation.Stage {
 	case plane.Rewriting, plane.GracePeriod:
 		return true

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/hibernation"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/status"
@@ -58,6 +59,7 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 		FormerTalosTokenID: record.Talos.TokenID,
 		TokenKey:           record.TokenKey,
 		Quota:              in.Quota,
+		MayHibernate:       hibernation.IsSet(spec.Spec.Hibernation),
 		IsUpgrading:        record.Served && !runsSpecsVersion,
 		NodeProxy: tenant.NodeProxyInputs{
 			Image: spec.NodeProxyImage(e.OwnImage), Logins: logins, IsAwaited: isAwaitingProxies, Generation: record.NodeProxy.Generation,

@@ -26,6 +26,7 @@ func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 func checkAnnotations(p *plane.Plane) (problems field.ErrorList) {
 	for name, value := range map[string]string{
 		v1alpha2.RotateCAAnnotation: p.RotateCA, v1alpha2.RotateCertificatesAnnotation: p.RotateCertificates, v1alpha2.RotateKeysAnnotation: p.RotateKeys,
+		v1alpha2.SleepAnnotation: p.Sleep, v1alpha2.WakeAnnotation: p.Wake,
 	} {
 		if value != "" {
 			problems = append(problems, cannotServe(field.NewPath("metadata", "annotations").Key(name)))

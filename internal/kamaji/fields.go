@@ -46,6 +46,7 @@ var servedFields = whole("engine version replicas controlPlaneEndpoint deletionP
 	with("authentication", nothing).
 	with("serviceAccounts", nothing).
 	with("keyRotation", nothing).
+	with("hibernation", nothing).
 	with("networkPolicy", whole("disabled")). // Kamaji's pods have none
 	with("network", whole("serviceType endpointStrategy serviceAddress advertiseAddress serviceLabels serviceAnnotations additionalServicePorts certSANs dnsServiceIPs").
 		with("loadBalancerConfig", whole("loadBalancerSourceRanges loadBalancerClass")).

@@ -22,6 +22,8 @@ var keptAnnotations = []string{
 	v1alpha2.RotateCAAnnotation,
 	v1alpha2.RotateKeysAnnotation,
 	v1alpha2.RetryAnnotation,
+	v1alpha2.SleepAnnotation,
+	v1alpha2.WakeAnnotation,
 	v1alpha2.AcceptLowerRevisionAnnotation,
 	v1alpha2.TakeOverDataAnnotation,
 }

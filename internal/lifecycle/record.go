@@ -59,6 +59,7 @@ type Findings struct {
 	// RolledOut is nil unless every pod has the spec, the record's issuers and the keys of this pass, and the API server has answered.
 	RolledOut *RolledOut
 	Routing   *Routing
+	Sleep     *plane.SleepRecord
 	// Rotation and KeyRotation are what the present stages of the two rotations wait for.
 	Rotation, KeyRotation plane.RotationFacts
 }
@@ -92,6 +93,7 @@ func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record
 	}
 	record.Reached = cmp.Or(found.Reached, record.Reached)
 	record.Network = ptr.Deref(found.Network, record.Network)
+	record.Sleep = ptr.Deref(found.Sleep, record.Sleep)
 	if len(found.Stores) > 0 {
 		record.Stores = found.Stores
 	}

@@ -55,7 +55,7 @@ var (
 		clusterv1.AvailableCondition, v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, v1alpha2.BackedUpCondition,
 		v1alpha2.RolloutPendingCondition, v1alpha2.TunnelReadyCondition, v1alpha2.RemediationHeldCondition, v1alpha2.WithinQuotaCondition,
 		v1alpha2.EndpointReachableCondition, v1alpha2.ReachableFromPodsCondition, v1alpha2.RemediationGateOpenCondition,
-		v1alpha2.RotatingCACondition, v1alpha2.RotatingKeysCondition, clusterv1.PausedCondition, clusterv1.DeletingCondition,
+		v1alpha2.RotatingCACondition, v1alpha2.RotatingKeysCondition, v1alpha2.HibernatingCondition, clusterv1.PausedCondition, clusterv1.DeletingCondition,
 	}
 	storeConditions = []string{v1alpha2.StalledCondition, v1alpha2.ReconcilingCondition, hangarv1.MembersApartCondition, hangarv1.DrainedCondition}
 )

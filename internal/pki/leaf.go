@@ -27,6 +27,13 @@ type Leaf struct {
 // Issue makes a new key and certificate.
 func (l Leaf) Issue(now time.Time) (Pair, error) { return sign(l.template(now), &l.Issuer) }
 
+// IssueFor is Issue for a certificate that lasts only so long.
+func (l Leaf) IssueFor(life time.Duration, now time.Time) (Pair, error) {
+	template := l.template(now)
+	template.NotAfter = now.Add(life)
+	return sign(template, &l.Issuer)
+}
+
 func (l Leaf) template(now time.Time) *x509.Certificate {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: l.User, Organization: l.Groups},

@@ -41,6 +41,9 @@ const KonnectivityAudience = "system:konnectivity-server"
 // KonnectivityAgent names the agents' workload and service account.
 const KonnectivityAgent = "konnectivity-agent"
 
+// APIServerContainer is the name of the API server's container.
+const APIServerContainer = "kube-apiserver"
+
 // AgentsGate is the readiness gate that keeps a new pod out of the Service until the tunnel's agents have reached it.
 const AgentsGate corev1.PodConditionType = "hangar.cluster.x-k8s.io/agents-connected"
 
@@ -56,6 +59,9 @@ const (
 	Admin      = "kubernetes-admin"
 	SuperAdmin = "kubernetes-super-admin"
 )
+
+// MonitoringGroup may read an API server's metrics and health.
+const MonitoringGroup = "system:monitoring"
 
 // NamePrefix starts the name of each user and group that Hangar has brought to a tenant, and kubeadm does not have.
 const NamePrefix = "hangar:"
@@ -84,6 +90,8 @@ type Plane struct {
 	KubeconfigKey string
 	// RotateCertificates, RotateCA, RotateKeys and Retry are the values of the annotations that act once for each new value.
 	RotateCertificates, RotateCA, RotateKeys, Retry string
+	// Sleep and Wake are those of two more.
+	Sleep, Wake string
 	// TokenGrace is how long a token key that has been replaced is still accepted.
 	TokenGrace time.Duration
 	// AcceptLowerRevision names the DataStore that the user has accepted although its revision is too low.
@@ -115,6 +123,8 @@ func Resolve(kcp *v1alpha2.KamajiControlPlane, cluster *clusterv1.Cluster, mirro
 		RotateCertificates:  kcp.Annotations[v1alpha2.RotateCertificatesAnnotation],
 		RotateCA:            kcp.Annotations[v1alpha2.RotateCAAnnotation],
 		RotateKeys:          kcp.Annotations[v1alpha2.RotateKeysAnnotation],
+		Sleep:               kcp.Annotations[v1alpha2.SleepAnnotation],
+		Wake:                kcp.Annotations[v1alpha2.WakeAnnotation],
 		TokenGrace:          TokenGraceOf(kcp.Spec.Settings),
 		Retry:               kcp.Annotations[v1alpha2.RetryAnnotation],
 		AcceptLowerRevision: kcp.Annotations[v1alpha2.AcceptLowerRevisionAnnotation],

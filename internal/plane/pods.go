@@ -33,6 +33,8 @@ type Pods struct {
 	OldestCreated, NewestCreated time.Time
 	// Admitted is a digest of the names of the pods that take traffic, or have just been let in.
 	Admitted string
+	// ServesEarly is true while the Service leads to a pod whose API server answers, and that is not ready yet.
+	ServesEarly bool
 	// AwaitingAgents is the name of a pod that waits for the tunnel's agents, if one does.
 	AwaitingAgents string
 	// WithoutAgents is the name of a pod that was let in after waiting in vain, and still has no agent.

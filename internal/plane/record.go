@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// recordFormat is the one that is written. Format 1 lacks Network, Encryption, Reached, Chosen, Issuers, TokenKey, KeyRotation, RoutedSince and NodeProxy, and is read as it is.
+	// recordFormat is the one that is written. Format 1 lacks Network, Encryption, Reached, Chosen, Issuers, TokenKey, KeyRotation, RoutedSince, NodeProxy and Sleep, and is read as it is.
 	recordFormat = 2
 	// maxFormerEndpoints bounds the annotation and the certificate.
 	maxFormerEndpoints = 8
@@ -35,7 +35,7 @@ const (
 )
 
 // A Record holds the facts that must outlive a control plane's status, which a move or a restore loses.
-// The packages lifecycle, infra and gate each decide a part of it, and the control plane's controller alone writes it.
+// The packages lifecycle, infra, gate and hibernation each decide a part of it, and the control plane's controller alone writes it.
 type Record struct {
 	// Engine runs the control plane. It is empty only if there is no record.
 	Engine v1alpha2.Engine `json:"engine,omitempty"`
@@ -90,10 +90,33 @@ type Record struct {
 	TokenKey string `json:"tokenKey,omitempty"`
 
 	// Rotation is that of the CA, and KeyRotation that of the other keys.
-	Rotation    Rotation   `json:"rotation,omitzero"`
-	KeyRotation Rotation   `json:"keyRotation,omitzero"`
-	Gate        GateRecord `json:"gate,omitzero"`
+	Rotation    Rotation    `json:"rotation,omitzero"`
+	KeyRotation Rotation    `json:"keyRotation,omitzero"`
+	Gate        GateRecord  `json:"gate,omitzero"`
+	Sleep       SleepRecord `json:"sleep,omitzero"`
 }
+
+// A SleepRecord says whether the cluster hibernates, and why. The package hibernation decides it.
+type SleepRecord struct {
+	// Cause is the reason for which it sleeps. It is empty while the cluster is awake.
+	Cause v1alpha2.Reason `json:"cause,omitempty"`
+	// Since is when it last fell asleep, or woke.
+	Since time.Time `json:"since,omitzero"`
+	// Asked is a digest of what it fell asleep with, and a change of which wakes it: the version, and the annotation rotate-certificates.
+	Asked string `json:"asked,omitempty"`
+	// IsOnce is true if it was the annotation that asked for this sleep, or for one that has yet to begin.
+	IsOnce bool `json:"once,omitempty"`
+	// IsInterrupted is true if it was woken from a sleep that the spec still asks for, and that goes on after a quiet.
+	IsInterrupted bool `json:"interrupted,omitempty"`
+	// AskedToWake is when the annotation last asked for that. No scheduled sleep that began earlier goes on.
+	AskedToWake time.Time `json:"askedToWake,omitzero"`
+	// SleepValue and WakeValue are those of the two annotations that were last acted on.
+	SleepValue string `json:"sleepValue,omitempty"`
+	WakeValue  string `json:"wakeValue,omitempty"`
+}
+
+// IsAsleep says whether the pods are to be down.
+func (r SleepRecord) IsAsleep() bool { return r.Cause != "" }
 
 // A NodeProxyRecord says what the proxies on the workers may be using. It is empty without that add-on.
 type NodeProxyRecord struct {

@@ -153,9 +153,9 @@ func whyNotMovable(kcp *v1alpha2.KamajiControlPlane) string {
 	}
 }
 
-// isWell says whether a control plane serves, or has been scaled to zero.
+// isWell says whether a control plane serves, or sleeps.
 func isWell(kcp *v1alpha2.KamajiControlPlane) bool {
-	isAsleep := kcp.Status.Initialized && ptr.Deref(kcp.Spec.Replicas, 1) == 0
+	isAsleep := kcp.Status.Initialized && (ptr.Deref(kcp.Spec.Replicas, 1) == 0 || meta.IsStatusConditionTrue(kcp.Status.Conditions, v1alpha2.HibernatingCondition))
 	return kcp.Status.Ready || isAsleep
 }
 

@@ -22,7 +22,9 @@ func WhyNotAsk(access Access, workload status.Workload, replicas scale.Replicas)
 	switch pods := workload.Pods; {
 	case pods == nil:
 		return plane.Skip(workload.Verdict.Reason, "%s", workload.Verdict.Message), true
-	case pods.Ready > 0 && access.Admin != nil:
+	case replicas.IsAsleep && workload.Verdict.IsDone(): // a pod that still answers is on its way out
+		return replicas.Why, true
+	case (pods.Ready > 0 || pods.ServesEarly) && access.Admin != nil:
 		return plane.Verdict{}, false
 	case pods.Ready > 0:
 		return plane.Skip(v1alpha2.ReasonEarlierStage, "There is no administrator's kubeconfig to ask the API server with."), true

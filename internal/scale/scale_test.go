@@ -12,10 +12,12 @@ import (
 
 func TestDecide(t *testing.T) {
 	g, copying := NewWithT(t), plane.Retry(v1alpha2.ReasonMigrating, "Copying.")
-	g.Expect(scale.Decide(&plane.Plane{Replicas: 3}, plane.Verdict{})).To(Equal(scale.Replicas{Count: 3}))
+	awake, asleep := plane.SleepRecord{}, plane.SleepRecord{Cause: v1alpha2.ReasonIdle}
+	g.Expect(scale.Decide(&plane.Plane{Replicas: 3}, awake, plane.Verdict{})).To(Equal(scale.Replicas{Count: 3}))
 	for _, replicas := range []int32{0, 3} {
-		g.Expect(scale.Decide(&plane.Plane{Replicas: replicas}, copying)).To(Equal(scale.Replicas{Why: copying, IsForcedDown: true}))
+		g.Expect(scale.Decide(&plane.Plane{Replicas: replicas}, asleep, copying)).To(Equal(scale.Replicas{Why: copying, IsForcedDown: true}))
 	}
-	g.Expect(scale.Decide(&plane.Plane{}, plane.Verdict{})).To(And(
-		HaveField("Count", BeZero()), HaveField("IsAsleep", true), HaveField("IsForcedDown", false), HaveField("Why.Reason", v1alpha2.ReasonSleeping)))
+	sleeps := And(HaveField("Count", BeZero()), HaveField("IsAsleep", true), HaveField("IsForcedDown", false), HaveField("Why.Reason", v1alpha2.ReasonSleeping))
+	g.Expect(scale.Decide(&plane.Plane{}, awake, plane.Verdict{})).To(sleeps)
+	g.Expect(scale.Decide(&plane.Plane{Replicas: 3}, asleep, plane.Verdict{})).To(sleeps)
 }

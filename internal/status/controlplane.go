@@ -21,7 +21,10 @@ var formerProviders = []string{
 }
 
 // RequestAnnotations are those that ask for work, and that status.observedAnnotations repeats.
-var RequestAnnotations = []string{v1alpha2.RetryAnnotation, v1alpha2.RotateCertificatesAnnotation, v1alpha2.RotateCAAnnotation, v1alpha2.RotateKeysAnnotation}
+var RequestAnnotations = []string{
+	v1alpha2.RetryAnnotation, v1alpha2.RotateCertificatesAnnotation, v1alpha2.RotateCAAnnotation, v1alpha2.RotateKeysAnnotation,
+	v1alpha2.SleepAnnotation, v1alpha2.WakeAnnotation,
+}
 
 // OfControlPlane gives the status after a pass.
 func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.KamajiControlPlaneStatus {

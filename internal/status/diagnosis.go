@@ -28,7 +28,7 @@ const (
 	HealthProgressing Health = "Progressing"
 	// HealthPaused means that Hangar leaves it alone, so its other conditions may be out of date.
 	HealthPaused Health = "Paused"
-	// HealthSleeping means that it has no pods, since its spec asks for none.
+	// HealthSleeping means that it has no pods, since it hibernates or its spec asks for none.
 	HealthSleeping Health = "Sleeping"
 	HealthGood     Health = "Healthy"
 )
@@ -50,7 +50,7 @@ type Diagnosis struct {
 // sideConditions can fail, or be under way, while the control plane is settled. The most urgent is first.
 var sideConditions = []string{
 	v1alpha2.RemediationHeldCondition, v1alpha2.TunnelReadyCondition, v1alpha2.ReachableFromPodsCondition, v1alpha2.BackedUpCondition,
-	v1alpha2.RemediationGateOpenCondition, v1alpha2.RolloutPendingCondition,
+	v1alpha2.RemediationGateOpenCondition, v1alpha2.RolloutPendingCondition, v1alpha2.HibernatingCondition,
 }
 
 // Diagnose finds the first cause in a control plane's status.
@@ -88,11 +88,19 @@ func Diagnose(status v1alpha2.KamajiControlPlaneStatus) Diagnosis {
 	switch {
 	case Holds(available):
 		return Diagnosis{HealthGood, available}
-	case available.Reason == string(v1alpha2.ReasonSleeping):
+	case IsAsleep(status):
+		if hibernating := find(v1alpha2.HibernatingCondition); Holds(hibernating) {
+			available.Message = hibernating.Message
+		}
 		return Diagnosis{HealthSleeping, available}
 	default:
 		return Diagnosis{HealthProgressing, available}
 	}
+}
+
+// IsAsleep says whether a control plane is down only because the user wants that.
+func IsAsleep(status v1alpha2.KamajiControlPlaneStatus) bool {
+	return Find(status.Conditions, clusterv1.AvailableCondition).Reason == string(v1alpha2.ReasonSleeping)
 }
 
 // Find returns the condition of that type, or an empty one.

@@ -64,6 +64,8 @@ func isNews(was, now metav1.Condition) bool {
 		// That it works from the start is no news.
 		hadFailed := was.Reason != "" && was.Status == metav1.ConditionFalse
 		return isKnown && hasNewReason && (now.Status == metav1.ConditionFalse || hadFailed)
+	case v1alpha2.HibernatingCondition:
+		return now.Status != was.Status // its failures are told as such
 	case v1alpha2.BackedUpCondition:
 		// That a new cluster has no schedule is no news.
 		isUncoveredFromStart := now.Reason == string(v1alpha2.ReasonNoSchedule) && was.Status != metav1.ConditionTrue

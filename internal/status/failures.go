@@ -22,6 +22,8 @@ var ordinary = deliberate.Clone().Insert(
 	// A rollout.
 	v1alpha2.ReasonWaitingForAgents, v1alpha2.ReasonUpgradeUnderWay, v1alpha2.ReasonWaitingForTurn, v1alpha2.ReasonDataStoreRolling,
 	v1alpha2.ReasonRolloutsOff, v1alpha2.ReasonReloadingAuthentication, v1alpha2.ReasonRewriting,
+	// Staying awake.
+	v1alpha2.ReasonAwake, v1alpha2.ReasonNotIdle, v1alpha2.ReasonHasWorkers, v1alpha2.ReasonWorkUnderWay, v1alpha2.ReasonWaitingForWaker,
 	// Backups and stores.
 	v1alpha2.ReasonBackingUp, v1alpha2.ReasonNotServed, v1alpha2.ReasonNoSchedule, v1alpha2.ReasonRebuilding, v1alpha2.ReasonDraining, v1alpha2.ReasonInUse)
 

@@ -25,6 +25,7 @@ type Results struct {
 	Publish plane.Verdict
 	Keys    plane.Verdict
 	Storage Storage
+	Door    Door
 	Scale   scale.Replicas
 	Claim   plane.Verdict
 	Quota   Quota
@@ -48,6 +49,7 @@ type Results struct {
 	Reload Reload
 	// Rediscover is the outcome of pointing new API servers to the aggregated APIs. No condition shows it, since they find those within a minute.
 	Rediscover plane.Verdict
+	Sleep      Sleep
 	Record     Recorded
 	Backups    Backups
 	// Release is the outcome of giving up the names that are no longer routed.
@@ -68,6 +70,22 @@ type Storage struct {
 	SafetyBackup string
 	// Transfer is nil if none is asked for.
 	Transfer *v1alpha2.TransferStatus
+}
+
+// Door is the result of keeping the waker on the cluster's path, or off it.
+type Door struct {
+	// Verdict is Unknown if it is off, as it should be.
+	Verdict plane.Verdict
+	// RecheckAt is when the waker needs a new certificate. It is zero if it has none.
+	RecheckAt time.Time
+}
+
+// Sleep is the result of deciding whether the cluster sleeps.
+type Sleep struct {
+	// Verdict is Done if it does, and otherwise says why not.
+	Verdict plane.Verdict
+	// RecheckAt is when that can change with no event. It is zero if it cannot.
+	RecheckAt time.Time
 }
 
 // Quota is the result of asking the stores how much the cluster uses.
@@ -200,14 +218,14 @@ func (r Results) Required() []plane.Verdict {
 	return []plane.Verdict{
 		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, rewrite, r.Prove.APIServer, endpoint, r.Prove.Join,
 		// The cluster can be available without the rest.
-		r.Storage.Verdict, r.Storage.Restore, r.Quota.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback, r.Deploy.Mounts,
+		r.Storage.Verdict, r.Storage.Restore, r.Door.Verdict, r.Quota.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback, r.Deploy.Mounts,
 		r.AuditWebhook, r.Sync.PullSecrets, r.Trust, r.Reload.Verdict, r.Retire, r.Release, r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
 	}
 }
 
 // Optional are the verdicts that have a condition of their own, and may stay unmet for long in a sound cluster.
 func (r Results) Optional() []plane.Verdict {
-	return []plane.Verdict{r.Record.KeyRotation, r.Record.Rotation, r.Prove.Tunnel, r.Prove.Reachable, r.FromPods.Verdict, r.Backups.Verdict}
+	return []plane.Verdict{r.Record.KeyRotation, r.Record.Rotation, r.Prove.Tunnel, r.Prove.Reachable, r.FromPods.Verdict, r.Backups.Verdict, r.Sleep.Verdict}
 }
 
 // First returns the earliest of the verdicts that is in one of those states.

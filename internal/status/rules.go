@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -28,6 +29,7 @@ var controlPlaneConditions = []struct {
 	{v1alpha2.RotatingKeysCondition, rotatingKeys},
 	{v1alpha2.BackedUpCondition, backedUp},
 	{v1alpha2.RestoredCondition, restored},
+	{v1alpha2.HibernatingCondition, hibernating},
 	{v1alpha2.RemediationGateOpenCondition, remediationGateOpen},
 	{v1alpha2.RemediationHeldCondition, remediationHeld},
 	{v1alpha2.EndpointReachableCondition, endpointReachable},
@@ -92,6 +94,24 @@ func restored(s spec, r Results) value {
 		return trueIfDone(r.Storage.Restore)
 	default:
 		return trueIfDone(cmp.Or(r.Storage.Verdict, notYet("The spec and the keys have to be in order first.")))
+	}
+}
+
+func hibernating(s spec, r Results) value {
+	sleep, verdict := r.Record.Saved.Sleep, r.Sleep.Verdict
+	hasSettings := !equality.Semantic.DeepEqual(s.Hibernation, v1alpha2.Hibernation{})
+	isDecided := verdict.State != plane.Unknown && !r.Record.Verdict.IsUnmet()
+	switch {
+	case !hasSettings && !sleep.IsAsleep() && !sleep.IsOnce:
+		return absent
+	case !isDecided:
+		return unchanged
+	case sleep.IsAsleep() && r.Scale.Count > 0 && r.Door.Verdict.IsUnmet():
+		return trueIfDone(r.Door.Verdict)
+	case sleep.IsAsleep() && r.Scale.Count > 0:
+		return unchanged // the next pass acts
+	default:
+		return trueIfDone(verdict)
 	}
 }
 

@@ -114,7 +114,7 @@ func (s step) hasArrived(ctx context.Context) bool {
 	if pods := s.Pods; pods != nil && pods.Available > 0 && !pods.RollingOut && pods.Leaving == 0 {
 		return true
 	}
-	if !scale.IsAsleep(s.Spec) && s.request().hasData(s.placement()) {
+	if !scale.IsAsleep(s.Spec, s.Record.Sleep) && s.request().hasData(s.placement()) {
 		return false
 	}
 	store, err := s.Stores.Ready(ctx, s.placement().Store)

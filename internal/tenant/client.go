@@ -116,6 +116,7 @@ var builtinKinds = func() meta.RESTMapper {
 	add(meta.RESTScopeNamespace, "rbac.authorization.k8s.io", "Role", "RoleBinding")
 	add(meta.RESTScopeRoot, "rbac.authorization.k8s.io", "ClusterRole", "ClusterRoleBinding")
 	add(meta.RESTScopeRoot, "admissionregistration.k8s.io", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+	add(meta.RESTScopeRoot, "flowcontrol.apiserver.k8s.io", "FlowSchema")
 	add(meta.RESTScopeRoot, apiServiceKind.Group, apiServiceKind.Kind)
 	return mapper
 }()

@@ -29,6 +29,12 @@ func (c *Client) NodesNotAfter(ctx context.Context, moment time.Time) ([]string,
 	return c.findNodes(ctx, most, func(node corev1.Node) bool { return !node.CreationTimestamp.After(moment) })
 }
 
+// HasNodes says whether there is one.
+func (c *Client) HasNodes(ctx context.Context) (bool, error) {
+	names, err := c.findNodes(ctx, 1, func(corev1.Node) bool { return true })
+	return len(names) > 0, err
+}
+
 // findNodes names those that match, and stops when it has that many.
 func (c *Client) findNodes(ctx context.Context, most int, matches func(corev1.Node) bool) (names []string, err error) {
 	const pageSize = 10 // a reply's size is bounded

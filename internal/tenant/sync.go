@@ -48,6 +48,8 @@ type Inputs struct {
 	// Quota is unmet while the cluster is to take no new objects, and Unknown if that is not known.
 	Quota     plane.Verdict
 	NodeProxy NodeProxyInputs
+	// MayHibernate is true if people's requests have to be counted.
+	MayHibernate bool
 }
 
 // Render gives everything but the backends of the kubernetes Service.
@@ -66,6 +68,7 @@ func Render(p *plane.Plane, in Inputs) (Contents, error) {
 	}
 	contents.add(true, joinRights())
 	contents.add(true, accessRights())
+	contents.add(in.MayHibernate, backgroundSchema(p.Spec.Hibernation.IgnoredUsers))
 	if !in.IsUpgrading {
 		contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
 		contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))

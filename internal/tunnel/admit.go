@@ -28,6 +28,8 @@ const Uncounted = -1
 
 // Facts are what the decision on one pod depends on.
 type Facts struct {
+	// HasServingPod is true if any other pod takes traffic.
+	HasServingPod bool
 	// Serving has the number of agents at each other pod that takes traffic, and whose tokens this one accepts.
 	// Own is the number at this one.
 	Serving []int

@@ -106,3 +106,9 @@ func checkIssuerEgress(p *plane.Plane, minor uint, path *field.Path) (problems f
 	}
 	return problems
 }
+
+// TakesOthersTokens says whether the API server may accept a token that the cluster's own key has not signed.
+func TakesOthersTokens(p *plane.Plane) bool {
+	flags := []string{"oidc-issuer-url", "authentication-config", "authentication-token-webhook-config-file", "token-auth-file", "service-account-key-file"}
+	return HasAuthentication(p) || slices.ContainsFunc(flags, func(flag string) bool { return args.Value(p.Spec.APIServer.ExtraArgs, flag) != "" })
+}

@@ -16,9 +16,6 @@ import (
 	"github.com/hangar-capi/hangar/internal/podspec"
 )
 
-// APIServerContainer is the name of the API server's container.
-const APIServerContainer = "kube-apiserver"
-
 const (
 	trustdContainer    = "trustd"
 	nodeProxyContainer = "node-proxy"
@@ -26,7 +23,7 @@ const (
 )
 
 func apiServer(p *plane.Plane, in Inputs) corev1.Container {
-	c := program(p, APIServerContainer, p.Images.APIServer, apiServerFlags(p, in).With(p.Spec.APIServer.ExtraArgs))
+	c := program(p, plane.APIServerContainer, p.Images.APIServer, apiServerFlags(p, in).With(p.Spec.APIServer.ExtraArgs))
 	c.Resources = podspec.Resources(p.Spec.APIServer.Resources, "25m", "256Mi")
 	// The published program carries this capability as a file attribute, and cannot be executed without it.
 	c.SecurityContext = confined(p, "NET_BIND_SERVICE")
@@ -41,7 +38,7 @@ func apiServer(p *plane.Plane, in Inputs) corev1.Container {
 	} else {
 		c.VolumeMounts = append(c.VolumeMounts, readOnly(storageVolume, storageDir))
 	}
-	c.VolumeMounts = append(c.VolumeMounts, outputMounts(p, APIServerContainer)...)
+	c.VolumeMounts = append(c.VolumeMounts, outputMounts(p, plane.APIServerContainer)...)
 	// Ten minutes: restarting an API server that is merely short of CPU makes it worse.
 	c.StartupProbe = probe(corev1.URISchemeHTTPS, plane.APIServerPort, "/readyz", 1, 600)
 	// The kubelet runs this one as soon as the other has passed, so its period does not delay a start.

@@ -37,7 +37,7 @@ func DeployedEncryption(deployment *appsv1.Deployment) (plane.Encryption, []Entr
 	pod := deployment.Spec.Template.Spec
 	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
 		file := args.Value(container.Args, encryptionFlag)
-		if container.Name == APIServerContainer && file != pkiFile(encryptionFile) {
+		if container.Name == plane.APIServerContainer && file != pkiFile(encryptionFile) {
 			return plane.OwnEncryption, entriesOf(file, container.VolumeMounts, pod.Volumes)
 		}
 	}

@@ -185,7 +185,7 @@ func below(path *field.Path, problems field.ErrorList) field.ErrorList {
 // leafCertificates are the pods' own certificates, by the name that their .crt and .key files start with.
 func leafCertificates(p *plane.Plane, exposure plane.Exposure, keys keyring.Keys) map[string]pki.Leaf {
 	leaves := map[string]pki.Leaf{
-		servingPair:       {Issuer: keys.CA, User: "kube-apiserver", Hosts: servingHosts(p, exposure)},
+		servingPair:       {Issuer: keys.CA, User: "kube-apiserver", Hosts: ServingHosts(p, exposure)},
 		kubeletClientPair: {Issuer: keys.CA, User: plane.KubeletClient},
 		frontProxyPair:    {Issuer: keys.FrontProxy, User: frontProxyPair},
 		metricsPair:       {Issuer: keys.CA, User: metricsPair, Hosts: []string{"kube-controller-manager", "kube-scheduler"}},
@@ -263,7 +263,8 @@ func localKubeconfig(name string) func(ingredients) ([]byte, error) {
 	}
 }
 
-func servingHosts(p *plane.Plane, exposure plane.Exposure) []string {
+// ServingHosts are the names and addresses in the API server's certificate.
+func ServingHosts(p *plane.Plane, exposure plane.Exposure) []string {
 	service := p.ServiceEndpoint().Host
 	return slices.Concat(
 		[]string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + p.Network.Domain},

@@ -29,7 +29,7 @@ func outputs(p *plane.Plane) (all []output) {
 	api := p.Spec.APIServer
 	apiMounts := append([]corev1.VolumeMount{readOnly(apiServerPKIVolume, pkiDir)}, api.ExtraVolumeMounts...)
 	for _, o := range []output{{flag: "audit-log-path", volume: "hangar-audit-log"}, {flag: "debug-socket-path", volume: "hangar-debug-socket"}} {
-		o.container, o.mounts, o.field = APIServerContainer, apiMounts, apiServerArgsPath
+		o.container, o.mounts, o.field = plane.APIServerContainer, apiMounts, apiServerArgsPath
 		o.file = args.Value(api.ExtraArgs, o.flag)
 		all = append(all, o)
 	}

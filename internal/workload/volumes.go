@@ -74,7 +74,7 @@ func volumes(p *plane.Plane, in Inputs) []corev1.Volume {
 	if p.RunsTrustd() {
 		all = append(all, corev1.Volume{Name: trustdVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: p.TrustdSecret()}}})
 	}
-	for _, mount := range slices.Concat(outputMounts(p, APIServerContainer), outputMounts(p, tunnelContainer)) {
+	for _, mount := range slices.Concat(outputMounts(p, plane.APIServerContainer), outputMounts(p, tunnelContainer)) {
 		all = append(all, corev1.Volume{Name: mount.Name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
 	}
 	if needsToken(p) {

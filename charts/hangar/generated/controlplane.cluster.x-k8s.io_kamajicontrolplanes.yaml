@@ -1358,7 +1358,7 @@ spec:
               dataStoreName:
                 description: |-
                   DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
-                  A change migrates the data, and the API is down meanwhile.
+                  A change migrates the data. Between etcds the API is down only for the switch, and otherwise for the whole copy.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -4517,6 +4517,72 @@ spec:
                 - Builtin
                 - Kamaji
                 type: string
+              hibernation:
+                description: Hibernation says when the cluster sleeps, and what wakes
+                  it.
+                nullable: true
+                properties:
+                  asleep:
+                    description: Asleep keeps it asleep for as long as nothing needs
+                      it.
+                    nullable: true
+                    type: boolean
+                  idleSeconds:
+                    description: |-
+                      IdleSeconds has it sleep when no person has called for this long, and it has no Machine and no Node. Unset means never.
+                      It is also the quiet after which a sleep that was interrupted goes on, for which unset means 600.
+                    format: int32
+                    minimum: 30
+                    nullable: true
+                    type: integer
+                  ignoredUsers:
+                    description: IgnoredUsers are programs that call all the time,
+                      such as system:serviceaccount:argocd:manager. They neither keep
+                      it awake nor wake it.
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  schedules:
+                    description: Schedules have it sleep while any of them says so.
+                    items:
+                      description: HibernationSchedule is a sleep that recurs.
+                      properties:
+                        sleep:
+                          description: Sleep is when it begins, as five cron fields,
+                            such as "0 20 * * 1-5".
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        timeZone:
+                          description: TimeZone is that of both, such as Europe/Berlin.
+                            Unset means UTC.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                        wake:
+                          description: Wake is when it ends, likewise.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      required:
+                      - sleep
+                      - wake
+                      type: object
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  wakeOnRequest:
+                    description: WakeOnRequest wakes it when a person calls, whose
+                      request is then answered a little later.
+                    nullable: true
+                    type: boolean
+                type: object
               keyRotation:
                 description: KeyRotation configures what the annotation hangar.cluster.x-k8s.io/rotate-keys
                   does.
@@ -5527,8 +5593,9 @@ spec:
               observedAnnotations:
                 additionalProperties:
                   type: string
-                description: ObservedAnnotations are the values of retry and the rotate
-                  annotations that this status describes. A new value changes no generation.
+                description: ObservedAnnotations are the values of retry, sleep, wake
+                  and the rotate annotations that this status describes. A new value
+                  changes no generation.
                 type: object
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
@@ -5629,8 +5696,8 @@ spec:
                         description: Kind is Migration or Restore.
                         type: string
                       phase:
-                        description: Phase is Pending, Verifying, Preparing, Stopping,
-                          Rechecking, Copying, Failed or Interrupted.
+                        description: Phase is Pending, Verifying, Preparing, Following,
+                          Stopping, Rechecking, Copying, Failed or Interrupted.
                         type: string
                       totalKeys:
                         description: TotalKeys counts those to copy, once that is
@@ -7028,7 +7095,7 @@ spec:
               dataStoreName:
                 description: |-
                   DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
-                  A change migrates the data, and the API is down meanwhile.
+                  A change migrates the data. Between etcds the API is down only for the switch, and otherwise for the whole copy.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -10187,6 +10254,72 @@ spec:
                 - Builtin
                 - Kamaji
                 type: string
+              hibernation:
+                description: Hibernation says when the cluster sleeps, and what wakes
+                  it.
+                nullable: true
+                properties:
+                  asleep:
+                    description: Asleep keeps it asleep for as long as nothing needs
+                      it.
+                    nullable: true
+                    type: boolean
+                  idleSeconds:
+                    description: |-
+                      IdleSeconds has it sleep when no person has called for this long, and it has no Machine and no Node. Unset means never.
+                      It is also the quiet after which a sleep that was interrupted goes on, for which unset means 600.
+                    format: int32
+                    minimum: 30
+                    nullable: true
+                    type: integer
+                  ignoredUsers:
+                    description: IgnoredUsers are programs that call all the time,
+                      such as system:serviceaccount:argocd:manager. They neither keep
+                      it awake nor wake it.
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  schedules:
+                    description: Schedules have it sleep while any of them says so.
+                    items:
+                      description: HibernationSchedule is a sleep that recurs.
+                      properties:
+                        sleep:
+                          description: Sleep is when it begins, as five cron fields,
+                            such as "0 20 * * 1-5".
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        timeZone:
+                          description: TimeZone is that of both, such as Europe/Berlin.
+                            Unset means UTC.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                        wake:
+                          description: Wake is when it ends, likewise.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      required:
+                      - sleep
+                      - wake
+                      type: object
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  wakeOnRequest:
+                    description: WakeOnRequest wakes it when a person calls, whose
+                      request is then answered a little later.
+                    nullable: true
+                    type: boolean
+                type: object
               keyRotation:
                 description: KeyRotation configures what the annotation hangar.cluster.x-k8s.io/rotate-keys
                   does.
@@ -11197,8 +11330,9 @@ spec:
               observedAnnotations:
                 additionalProperties:
                   type: string
-                description: ObservedAnnotations are the values of retry and the rotate
-                  annotations that this status describes. A new value changes no generation.
+                description: ObservedAnnotations are the values of retry, sleep, wake
+                  and the rotate annotations that this status describes. A new value
+                  changes no generation.
                 type: object
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
@@ -11299,8 +11433,8 @@ spec:
                         description: Kind is Migration or Restore.
                         type: string
                       phase:
-                        description: Phase is Pending, Verifying, Preparing, Stopping,
-                          Rechecking, Copying, Failed or Interrupted.
+                        description: Phase is Pending, Verifying, Preparing, Following,
+                          Stopping, Rechecking, Copying, Failed or Interrupted.
                         type: string
                       totalKeys:
                         description: TotalKeys counts those to copy, once that is

@@ -21,7 +21,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/hangar-capi/hangar/internal/kube"
-	"github.com/hangar-capi/hangar/internal/workload"
+	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 const (
@@ -46,7 +46,7 @@ func (a *app) logsCommand() *cobra.Command {
 		Example: "  kubectl hangar logs demo --tail 20\n  kubectl hangar logs demo --component scheduler --follow",
 		RunE:    func(cmd *cobra.Command, names []string) error { return a.logs(cmd.Context(), flags, names[0]) },
 	})
-	cmd.Flags().StringVarP(&flags.component, "component", "c", workload.APIServerContainer, "A container of the pods, with or without kube-, or all.")
+	cmd.Flags().StringVarP(&flags.component, "component", "c", plane.APIServerContainer, "A container of the pods, with or without kube-, or all.")
 	completeFlag(cmd, "component", cobra.FixedCompletions(
 		[]string{"apiserver", "controller-manager", "scheduler", "konnectivity-server", "kine", "trustd", allComponents}, cobra.ShellCompDirectiveNoFileComp))
 	cmd.Flags().BoolVarP(&flags.follows, "follow", "f", false, "Go on printing, from new pods too, until interrupted.")
@@ -81,7 +81,7 @@ func (a *app) logs(ctx context.Context, flags logFlags, name string) error {
 	}
 	if hosting := kcp.Spec.Deployment.ExternalClusterReference; hosting != nil {
 		return fmt.Errorf("the pods of %s run in another cluster. There, run: kubectl logs --namespace %s --selector %s --container %s --prefix",
-			nameOf(kcp), hosting.DeploymentNamespace, kcp.Status.Selector, workload.APIServerContainer)
+			nameOf(kcp), hosting.DeploymentNamespace, kcp.Status.Selector, plane.APIServerContainer)
 	}
 	if kcp.Status.Selector == "" {
 		return fmt.Errorf("%s has no pods. kubectl hangar status %s says why", nameOf(kcp), name)

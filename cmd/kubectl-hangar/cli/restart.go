@@ -30,6 +30,9 @@ func (a *app) restart(ctx context.Context, flags workFlags, name string) error {
 		return err
 	}
 	oldest := kcp.Status.OldestPodCreatedAt
+	if isHibernating(kcp) {
+		return fmt.Errorf("%s sleeps, and gets new pods when it wakes", nameOf(kcp))
+	}
 	if oldest == nil {
 		return fmt.Errorf("%s has no pods. kubectl hangar status %s says why", nameOf(kcp), name)
 	}

@@ -33,7 +33,7 @@ func (a *app) retry(ctx context.Context, flags workFlags, name string) error {
 	}
 	var question string
 	if transfer := kcp.Status.Storage.Transfer; transfer != nil {
-		question = fmt.Sprintf("Try the %s of %s again? Its API is down while the data is copied.", transfer.Kind, nameOf(kcp))
+		question = fmt.Sprintf("Try the %s of %s again? Its API may be down while the data is copied.", transfer.Kind, nameOf(kcp))
 	}
 	return a.run(ctx, flags, kcp, job{
 		edit: func(kcp *controlPlane) {

@@ -30,6 +30,8 @@ type job struct {
 	isDone func(*controlPlane) bool
 	// refusal, if set, finds a condition that ends the job although Stalled has an earlier cause.
 	refusal func(*controlPlane) *metav1.Condition
+	// follows, if set, names the condition that tells the job's progress while it is false.
+	follows string
 	// endsAtAnyStall is true for a job that has failed if a stall from before it remains.
 	endsAtAnyStall bool
 	// ifStalled is added to the error of a job that has stalled.
@@ -77,6 +79,9 @@ func (j job) look(before, asked, now *controlPlane) progress {
 		}
 	}
 	stall, earlier := conditionOf(now, v1alpha2.StalledCondition), conditionOf(before, v1alpha2.StalledCondition)
+	if followed := conditionOf(now, j.follows); followed.Status == metav1.ConditionFalse && !status.Holds(stall) {
+		return progressOf(followed)
+	}
 	if !status.Holds(stall) {
 		return awaited(now)
 	}
@@ -148,6 +153,9 @@ func isTransferring(kcp *controlPlane) bool {
 // hasAllPods says whether the pods that the spec asks for are there, new and available, and no others.
 func hasAllPods(kcp *controlPlane) bool {
 	wanted, s := ptr.Deref(kcp.Spec.Replicas, 0), kcp.Status
+	if isHibernating(kcp) {
+		wanted = 0
+	}
 	return ptr.Deref(s.Replicas, 0) == wanted && ptr.Deref(s.UpToDateReplicas, 0) == wanted && ptr.Deref(s.AvailableReplicas, 0) == wanted
 }
 
@@ -156,7 +164,13 @@ func isAtRest(kcp *controlPlane) bool {
 	return kcp.Status.Storage.Transfer == nil && hasAllPods(kcp) && (kcp.Status.Ready || isAsleep(kcp))
 }
 
-func isAsleep(kcp *controlPlane) bool { return ptr.Deref(kcp.Spec.Replicas, 1) == 0 }
+func isAsleep(kcp *controlPlane) bool { return isScaledToZero(kcp) || isHibernating(kcp) }
+
+func isScaledToZero(kcp *controlPlane) bool { return ptr.Deref(kcp.Spec.Replicas, 1) == 0 }
+
+func isHibernating(kcp *controlPlane) bool {
+	return status.Holds(conditionOf(kcp, v1alpha2.HibernatingCondition))
+}
 
 func conditionOf(kcp *controlPlane, name string) metav1.Condition {
 	return status.Find(kcp.Status.Conditions, name)
@@ -201,7 +215,7 @@ func checkValid(kcp *controlPlane, replaced string) error {
 
 // checkCanRoll fails unless the control plane has pods that Hangar would replace.
 func checkCanRoll(kcp *controlPlane) error {
-	if isAsleep(kcp) {
+	if isScaledToZero(kcp) {
 		return fmt.Errorf("%s sleeps, and this needs pods. Raise its spec.replicas first", nameOf(kcp))
 	}
 	return cmp.Or(checkAttended(kcp), checkBuiltin(kcp), checkValid(kcp, ""))

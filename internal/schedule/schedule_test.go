@@ -1,4 +1,4 @@
-package backup_test
+package schedule_test
 
 import (
 	"fmt"
@@ -8,7 +8,7 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"github.com/hangar-capi/hangar/internal/backup"
+	"github.com/hangar-capi/hangar/internal/schedule"
 )
 
 func TestNothingIsDueBetweenTheLastAndTheNext(t *testing.T) {
@@ -18,23 +18,23 @@ func TestNothingIsDueBetweenTheLastAndTheNext(t *testing.T) {
 	}
 	for range 300 {
 		text := fmt.Sprint(pick(0, 59), " ", pick(0, 23), " ", pick(1, 28), " ", pick(1, 12), " ", pick(0, 6))
-		schedule, err := backup.ParseSchedule(text)
+		times, err := schedule.Parse(text)
 		g.Expect(err).NotTo(HaveOccurred(), text)
 		now := time.Unix(1_800_000_000+random.Int64N(1e8), 0).In(time.FixedZone("elsewhere", 5400))
-		last, next := schedule.Around(now)
+		last, next := times.Around(now)
 		g.Expect(!last.After(now) && next.After(now)).To(BeTrue(), text)
-		same, following := schedule.Around(last)
+		same, following := times.Around(last)
 		g.Expect([]time.Time{same, following}).To(Equal([]time.Time{last, next}), text)
 	}
 }
 
-func FuzzParseSchedule(f *testing.F) {
+func FuzzParse(f *testing.F) {
 	for _, seed := range []string{"0 * * * *", "@daily", "TZ=", "0 0 30 2 *", "@every 1s"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if schedule, err := backup.ParseSchedule(text); err == nil {
-			if last, next := schedule.Around(time.Unix(1_800_000_000, 0)); last.IsZero() || next.Sub(last) < time.Minute {
+		if times, err := schedule.Parse(text); err == nil {
+			if last, next := times.Around(time.Unix(1_800_000_000, 0)); last.IsZero() || next.Sub(last) < time.Minute {
 				t.Fatalf("%q is due at %s, and then at %s", text, last, next)
 			}
 		}
