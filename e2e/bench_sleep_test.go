@@ -16,6 +16,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
 // sleepers is a batch of control planes that wake on request.
@@ -40,28 +41,27 @@ func (b *batch) tenant(ctx context.Context, name string) kubernetes.Interface {
 	return must(kubernetes.NewForConfig(config))
 }
 
-// wakes times one request of client-go's to a cluster that sleeps.
+// wakes times one request of client-go's to a cluster that sleeps. Going on until a token is signed gives the start of a tenant that has all its objects.
 func wakes(ctx context.Context) {
 	const name = "t0"
 	floor, b := measureFloor(ctx), sleepers(ctx)
 	Expect(b.start(ctx, name)).To(Succeed())
-	var answered, started []time.Duration
+	Expect(testenv.DropSignature(ctx, b.tenant(ctx, name))).To(Succeed())
+	var answered, signed []time.Duration
 	for range 5 {
 		time.Sleep(10 * time.Second)
 		Expect(b.askToSleep(ctx, name)).To(Succeed())
 		Eventually(ctx, b.pods).Should(BeEmpty())
 		time.Sleep(3 * time.Second)
-		tenant := b.tenant(ctx, name)
-		b.seen.Clear()
-		b.mark(name, created, true)
+		tenant, start := b.tenant(ctx, name), time.Now()
 		Expect(listPods(ctx, tenant)).To(Succeed())
-		b.mark(name, joinable, true)
-		answered = append(answered, b.times([]string{name}, created, joinable)...)
-		Expect(b.await(ctx, name, podReady)).To(Succeed())
-		started = append(started, b.times([]string{name}, running, answering)...)
+		answered = append(answered, time.Since(start).Round(time.Millisecond))
+		Expect(testenv.AwaitSignature(ctx, tenant, tenant)).To(Succeed())
+		signed = append(signed, time.Since(start).Round(time.Millisecond))
+		Expect(testenv.DropSignature(ctx, tenant)).To(Succeed())
 	}
 	note(hangar.name, "from a request to a sleeping cluster until its answer: %s, the median of %v", floor.measure(median(answered)), answered)
-	note(hangar.name, "    of that, from %s to %s: %v", running, answering, median(started))
+	note(hangar.name, "    until a new token is signed: %s, the median of %v", floor.measure(median(signed)), signed)
 }
 
 // memoryOfSleepers starts clusters a few at a time, and puts each to sleep. The first is there before the count begins, with the waker.

@@ -3,6 +3,7 @@ package controlplane_test
 import (
 	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/test/planetest"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
@@ -122,6 +124,90 @@ func TestLongMigrationThroughEveryDriverLosesNoWrite(t *testing.T) {
 	lease := must(lastAdmin.Get(t.Context(), prefix+"events/default/leased")).Kvs[0].Lease
 	s.Expect(must(lastAdmin.TimeToLive(t.Context(), clientv3.LeaseID(lease))).TTL).To(BeNumerically("~", 3600, 400))
 	s.Expect(countKeys(s, firstAdmin, prefix)).To(BeZero(), "the source is erased once the target serves")
+}
+
+// everyKeyOf gives the values under a prefix, and their revisions.
+func everyKeyOf(s *testenv.Site, admin *clientv3.Client, prefix string) (values map[string]string, revisions map[string]int64) {
+	values, revisions = map[string]string{}, map[string]int64{}
+	for _, entry := range must(admin.Get(s.T.Context(), prefix, clientv3.WithPrefix())).Kvs {
+		values[string(entry.Key)], revisions[string(entry.Key)] = string(entry.Value), entry.ModRevision
+	}
+	return values, revisions
+}
+
+// churn rewrites and deletes keys that no API server reads, until it is stopped.
+func churn(s *testenv.Site, admin *clientv3.Client, prefix string) (stop func()) {
+	ctx, cancel := context.WithCancel(s.T.Context())
+	var group sync.WaitGroup
+	group.Go(func() {
+		for random := planetest.Random(); ctx.Err() == nil; time.Sleep(time.Millisecond) {
+			key := fmt.Sprint(prefix, "ballast/", random.IntN(3000))
+			must(admin.Do(s.T.Context(), planetest.Pick(random, clientv3.OpPut(key, fmt.Sprint(random.Int())), clientv3.OpDelete(key))))
+		}
+	})
+	stop = func() {
+		cancel()
+		group.Wait()
+	}
+	s.T.Cleanup(stop)
+	return stop
+}
+
+func TestAMigrationBetweenEtcdsServesUntilTheSwitch(t *testing.T) {
+	s := env.NewSite(t)
+	source, sourceAdmin := testenv.ExternalEtcd(s, &testenv.Server{})
+	target, targetAdmin := testenv.ExternalEtcd(s, &testenv.Server{})
+	tenant := testenv.DraftOn(s, "demo", source).Apply().Serve()
+	prefix := dataPrefix(tenant)
+	putMany(s, sourceAdmin, 3000, func(i int) string { return fmt.Sprint(prefix, "ballast/", i) })
+	informed, stopWriting, stopChurning := watchConfigMaps(tenant), keepWriting(tenant), churn(s, sourceAdmin, prefix)
+
+	t.Log("The keys are in the target before the pods are told to stop.")
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+target.Name+`"}}`)
+	tenant.AwaitReplicas(0)
+	s.Expect(countKeys(s, targetAdmin, prefix+"clusterroles/")).To(Equal(countKeys(s, sourceAdmin, prefix+"clusterroles/")))
+
+	t.Log("What is written until they have gone follows, although the manager is away.")
+	s.StopManager()
+	s.Expect(tenant.Admin().Create(t.Context(), configMap("late"))).To(Succeed())
+	s.Expect(tenant.Admin().Create(t.Context(), &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "leased"}})).To(Succeed())
+	putMany(s, sourceAdmin, 20_000, func(int) string { return "another tenant's" })
+	stopChurning()
+	tenant.StopPod()
+	early := must(targetAdmin.Get(t.Context(), prefix+"clusterroles/view")).Kvs[0].ModRevision
+	s.StartManager()
+	tenant.AwaitReplicas(1)
+	values, revisions := everyKeyOf(s, sourceAdmin, prefix)
+	copies, copiesRevisions := everyKeyOf(s, targetAdmin, prefix)
+	s.Expect(copies).To(Equal(values))
+	for key, revision := range revisions {
+		s.Expect(copiesRevisions[key]).To(BeNumerically(">", revision), "the resourceVersion of %s", key)
+	}
+	s.Expect(copiesRevisions[prefix+"clusterroles/view"]).To(Equal(early), "only the changes are copied with the API down")
+	s.Expect(must(targetAdmin.Get(t.Context(), prefix+"events/default/leased")).Kvs[0].Lease).NotTo(BeZero())
+
+	tenant.RunPod()
+	awaitSettledOn(tenant, target)
+	s.Expect(tenant.Admin().Create(t.Context(), configMap("afterwards"))).To(Succeed())
+	acknowledged := stopWriting()
+	s.Expect(acknowledged).NotTo(BeEmpty())
+	for _, name := range append(acknowledged, "late", "afterwards") {
+		s.Eventually(informed).Should(ContainElement("default/" + name))
+	}
+
+	t.Log("If the changes have been compacted meanwhile, the source is asked to serve for another copy.")
+	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "`+source.Name+`"}}`)
+	tenant.AwaitReplicas(0)
+	s.StopManager()
+	s.Expect(tenant.Admin().Create(t.Context(), configMap("compacted"))).To(Succeed())
+	putMany(s, targetAdmin, 2, func(int) string { return "another tenant's" })
+	must(targetAdmin.Compact(t.Context(), must(targetAdmin.Get(t.Context(), "any")).Header.Revision))
+	tenant.StopPod()
+	stopped := tenant.Deployment().Generation
+	s.StartManager()
+	s.Eventually(func() string { return tenant.Current().Status.DataStoreName }).Should(Equal(source.Name))
+	s.Eventually(tenant.Deployment).Should(HaveField("Generation", stopped+3), "it is scaled up, down and up")
+	s.Expect(countKeys(s, sourceAdmin, prefix+"configmaps/default/compacted")).To(BeEquivalentTo(1))
 }
 
 func TestAFailedMigrationLeavesTheSourceServing(t *testing.T) {

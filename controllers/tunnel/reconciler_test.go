@@ -188,3 +188,35 @@ func TestTunnelReadyNamesAnAgentThatDoesNotRun(t *testing.T) {
 	}).Should(ContainSubstring("cannot pull the image absent"))
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
 }
+
+func TestTheServiceLeadsToAFirstPodAsSoonAsItAnswers(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Serve()
+	// The API server that runs answers for the new pods too.
+	setPodStatus(s, tenant.GivePodAnAddress(tenant.Port()), `"conditions": [{"type": "Ready", "status": "False"}]`)
+	start := func(ip string) *corev1.Pod {
+		template := tenant.Deployment().Spec.Template
+		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+		pod.Namespace, pod.GenerateName, pod.Spec.NodeName = s.Namespace, "demo-", "node"
+		s.Create(pod)
+		setPodStatus(s, pod, fmt.Sprintf(`"podIP": %q, "podIPs": [{"ip": %[1]q}], "startTime": %q, "initContainerStatuses": [{"name": "kube-apiserver"}]`, ip, time.Now().Format(time.RFC3339)))
+		s.Consistently(tenant.Slices, 300*time.Millisecond).Should(BeEmpty())
+		s.Network.Route(ip+":6443", tenant.Port())
+		s.Eventually(tenant.Slices).Should(ConsistOf(And(
+			HaveField("Endpoints", ConsistOf(HaveField("Addresses", ConsistOf(ip)))),
+			HaveField("Ports", ContainElement(HaveField("Name", HaveValue(Equal(plane.APIPortName))))))))
+		s.Eventually(func() bool { return tunnel.IsFirst(testenv.Await(s, pod.Name, pod)) }).Should(BeTrue())
+		return pod
+	}
+
+	t.Log("One whose other containers fail is taken out again.")
+	setPodStatus(s, start("10.9.0.1"), `"containerStatuses": [{"name": "kube-scheduler", "state": {"waiting": {"reason": "ErrImagePull"}}}]`)
+	s.Eventually(tenant.Slices).Should(BeEmpty())
+
+	t.Log("The Service selects a sound one once it is ready, and not before.")
+	pod := start("10.9.0.2")
+	s.Expect(tunnel.IsSelected(pod)).To(BeFalse())
+	setPodStatus(s, pod, fmt.Sprintf(`"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": %q}]`, time.Now().Format(time.RFC3339)))
+	s.Eventually(tenant.Slices).Should(BeEmpty())
+	s.Expect(tunnel.IsSelected(testenv.Await(s, pod.Name, pod))).To(BeTrue())
+}

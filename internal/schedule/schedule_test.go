@@ -3,6 +3,7 @@ package schedule_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -39,4 +40,27 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestATimeThatTheClocksSkipOrRepeatIsDueOnce(t *testing.T) {
+	g := NewWithT(t)
+	berlin, err := schedule.ParseZone(" Europe/Berlin\n")
+	g.Expect(err).NotTo(HaveOccurred())
+	nightly, err := schedule.Parse("30 2 * * *")
+	g.Expect(err).NotTo(HaveOccurred())
+	for _, changeOfClocks := range []time.Time{time.Date(2027, 3, 28, 1, 0, 0, 0, time.UTC), time.Date(2027, 10, 31, 1, 0, 0, 0, time.UTC)} {
+		var due []time.Time
+		for now := changeOfClocks.Add(-12 * time.Hour); now.Before(changeOfClocks.Add(12 * time.Hour)); now = now.Add(5 * time.Minute) {
+			last, next := nightly.In(berlin).Around(now)
+			g.Expect(!last.After(now) && next.After(now)).To(BeTrue(), "at %s", now)
+			due = append(due, last.UTC())
+		}
+		g.Expect(slices.Compact(due)).To(HaveExactElements(BeTemporally("<", changeOfClocks.Add(-20*time.Hour)), BeTemporally("~", changeOfClocks, time.Hour)))
+	}
+}
+
+func TestOnlyANamedZoneIsTaken(t *testing.T) {
+	for _, name := range []string{"Local", "CEST", "Europe/Nowhere", "../etc/passwd"} {
+		NewWithT(t).Expect(schedule.ParseZone(name)).Error().To(MatchError(ContainSubstring("Europe/Berlin")), name)
+	}
 }

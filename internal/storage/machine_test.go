@@ -40,6 +40,8 @@ func TestTransitions(t *testing.T) {
 		transfer.Stopping = true
 		return transfer
 	}
+	live, following := plane.Transfer{ID: "1", To: "b", IsLive: true}, plane.Transfer{ID: "1", To: "b", IsLive: true, IsPrepared: true}
+	followed := plane.Transfer{ID: "1", To: "b", IsLive: true, IsPrepared: true, Followed: 7, Stopping: true}
 	succeeded, failed := Facts{ArePodsGone: true, HasSucceeded: true}, Facts{ArePodsGone: true, HasFailed: true, Verdict: plane.Retry("Cause", "Why.")}
 	halfFilled := []plane.Leftover{{Store: "b", Purpose: "1"}}
 	givenUp := with(func(p *plane.Placement) {
@@ -63,6 +65,11 @@ func TestTransitions(t *testing.T) {
 		"until it is asked for again": {givenUp, Request{Store: "b", HasServed: true, Retry: "1"}, Facts{}, givenUp, v1alpha2.TransferPending},
 		"or no longer":                {givenUp, stay, Facts{Erased: halfFilled}, onA, Settled},
 		"a withdrawn one is too":      {during(stopping(migration), false), stay, succeeded, with(func(p *plane.Placement) { p.Leftovers = halfFilled }), Settled},
+
+		"a live one copies while it serves": {during(live, false), migrate, Facts{HasSucceeded: true}, during(following, false), v1alpha2.TransferFollowing},
+		"and only then stops the pods":      {during(following, false), migrate, Facts{HasSucceeded: true, Followed: 7}, during(followed, false), v1alpha2.TransferStopping},
+		"an outdated copy is made again": {during(followed, false), migrate, Facts{ArePodsGone: true, HasSucceeded: true, IsCopyOutdated: true},
+			during(following, false), v1alpha2.TransferFollowing},
 
 		"a restore is verified first":       {onA, restore, Facts{}, onA, v1alpha2.TransferVerifying},
 		"stopped pods damage nothing":       {during(stopping(restoration), false), restore, Facts{ArePodsGone: true}, during(stopping(restoration), false), v1alpha2.TransferRechecking},
@@ -121,15 +128,17 @@ func TestNoOrderOfEditsAndOutcomesLosesTrackOfData(t *testing.T) {
 			switch phase {
 			case v1alpha2.TransferPending, v1alpha2.TransferVerifying:
 				facts.Plan = plane.Transfer{ID: fmt.Sprint(i), To: request.Store, Restore: request.pendingRestore(placement)}
-			case v1alpha2.TransferPreparing, v1alpha2.TransferRechecking, v1alpha2.TransferCopying:
+				facts.Plan.IsLive = phase == v1alpha2.TransferPending && random.IntN(2) == 0
+			case v1alpha2.TransferPreparing, v1alpha2.TransferFollowing, v1alpha2.TransferRechecking, v1alpha2.TransferCopying:
 				facts.HasSucceeded = random.IntN(4) > 0
 				facts.HasFailed = !facts.HasSucceeded
+				facts.IsCopyOutdated = placement.Transfer.IsLive && random.IntN(4) == 0
 			}
 			before := encode(placement)
 			next := Next(placement, request, facts)
 			g.Expect(encode(placement)).To(Equal(before), "Next changes only its copy")
 
-			hasCopied := phase == v1alpha2.TransferCopying && facts.HasSucceeded
+			hasCopied := phase == v1alpha2.TransferCopying && facts.HasSucceeded && !facts.IsCopyOutdated
 			g.Expect(next.Store == placement.Store || hasCopied).To(BeTrue(), "the store changes only with a whole copy")
 			g.Expect(next.Damaged || !placement.Damaged || hasCopied).To(BeTrue(), "and only that mends damaged data")
 			g.Expect(!next.Damaged || placement.Damaged || (phase == v1alpha2.TransferRechecking && facts.HasSucceeded)).To(BeTrue(), "data is damaged only after a recheck")
@@ -137,7 +146,7 @@ func TestNoOrderOfEditsAndOutcomesLosesTrackOfData(t *testing.T) {
 			placement = next
 		}
 	}
-	g.Expect(seen).To(HaveLen(9), "every phase was reached")
+	g.Expect(seen).To(HaveLen(10), "every phase was reached")
 }
 
 func TestProgressSaysWhyNoKeyIsCopiedYet(t *testing.T) {

@@ -105,12 +105,13 @@ func floorFiles(dir string, port int) (*kubernetes.Clientset, error) {
 	return kubernetes.NewForConfig(config)
 }
 
+const tokenID = "bench0"
+
 // AwaitSignature makes a bootstrap token, and returns once the reader finds it signed in cluster-info.
 func AwaitSignature(ctx context.Context, admin, reader kubernetes.Interface) error {
-	const id = "bench0"
 	token := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: "bootstrap-token-" + id}, Type: corev1.SecretTypeBootstrapToken,
-		StringData: map[string]string{"token-id": id, "token-secret": strings.ToLower(rand.Text()[:16]), "usage-bootstrap-signing": "true"},
+		ObjectMeta: metav1.ObjectMeta{Name: "bootstrap-token-" + tokenID}, Type: corev1.SecretTypeBootstrapToken,
+		StringData: map[string]string{"token-id": tokenID, "token-secret": strings.ToLower(rand.Text()[:16]), "usage-bootstrap-signing": "true"},
 	}
 	if err := poll(ctx, func(ctx context.Context) error {
 		_, err := admin.CoreV1().Secrets(metav1.NamespaceSystem).Create(ctx, token, metav1.CreateOptions{})
@@ -120,8 +121,22 @@ func AwaitSignature(ctx context.Context, admin, reader kubernetes.Interface) err
 	}
 	return poll(ctx, func(ctx context.Context) error {
 		info, err := reader.CoreV1().ConfigMaps(metav1.NamespacePublic).Get(ctx, "cluster-info", metav1.GetOptions{})
-		if err == nil && info.Data["jws-kubeconfig-"+id] == "" {
+		if err == nil && info.Data["jws-kubeconfig-"+tokenID] == "" {
 			return errors.New("the token is not signed")
+		}
+		return err
+	})
+}
+
+// DropSignature undoes AwaitSignature.
+func DropSignature(ctx context.Context, admin kubernetes.Interface) error {
+	if err := admin.CoreV1().Secrets(metav1.NamespaceSystem).Delete(ctx, "bootstrap-token-"+tokenID, metav1.DeleteOptions{}); err != nil {
+		return err
+	}
+	return poll(ctx, func(ctx context.Context) error {
+		info, err := admin.CoreV1().ConfigMaps(metav1.NamespacePublic).Get(ctx, "cluster-info", metav1.GetOptions{})
+		if err == nil && info.Data["jws-kubeconfig-"+tokenID] != "" {
+			return errors.New("the token is still signed")
 		}
 		return err
 	})

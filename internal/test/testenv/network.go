@@ -12,11 +12,15 @@ import (
 // A Loopback is a network in which only the addresses that a test has routed exist, and each leads to this machine.
 type Loopback struct {
 	routes sync.Map
+	hosts  sync.Map
 	names  sync.Map
 }
 
 // Route sends connections for host:port to a port on the loopback interface.
 func (l *Loopback) Route(address string, port int) { l.routes.Store(address, port) }
+
+// RouteHost sends the connections for each of a host's ports that has no route to the same port on the loopback interface.
+func (l *Loopback) RouteHost(host string) { l.hosts.Store(host, true) }
 
 // Unroute makes an address refuse connections again.
 func (l *Loopback) Unroute(address string) { l.routes.Delete(address) }
@@ -29,7 +33,11 @@ func (l *Loopback) DialContext(ctx context.Context, network, address string) (ne
 	if port, ok := l.routes.Load(address); ok {
 		return new(net.Dialer).DialContext(ctx, network, fmt.Sprint("127.0.0.1:", port))
 	}
-	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil {
+	host, port, _ := net.SplitHostPort(address)
+	if _, ok := l.hosts.Load(host); ok {
+		return new(net.Dialer).DialContext(ctx, network, "127.0.0.1:"+port)
+	}
+	if net.ParseIP(host) == nil {
 		if _, err := l.LookupNetIP(ctx, "ip", host); err != nil {
 			return nil, err
 		}
