@@ -54,7 +54,7 @@ func backupsAndRestores(ctx context.Context, count int, stores ...string) {
 	c.awaitSettled(ctx)
 	patch(ctx, admin, c.plane(ctx), `{"spec": {"replicas": 0}}`)
 	Eventually(ctx, c.pods).Should(BeEmpty())
-	c.addBallast(ctx, "", count)
+	c.addBallast(ctx, storeAs(ctx, nil), "", count)
 	for _, name := range stores {
 		if name != hangarv1.DefaultDataStore {
 			note(hangar.name, "%d keys, migration to %s: %s", count, name, timed(ctx, func() { c.migrate(ctx, name) }))
@@ -71,19 +71,21 @@ func backupsAndRestores(ctx context.Context, count int, stores ...string) {
 	c.delete(ctx)
 }
 
-// outageOfMigration takes a serving cluster to another etcd and back. The outage is the longest time between two acknowledged writes.
+// outageOfMigration takes a serving cluster from the default store to another managed etcd, which is newer and so has the higher revision. The outage is the longest time between two acknowledged writes.
 func outageOfMigration(ctx context.Context) {
-	other := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: "other"}, Spec: loneEtcd(ctx)}
-	createForSpec(ctx, other)
+	other := sync.OnceValue(func() string {
+		store := managedStore(ctx, "other", hangarv1.ManagedEtcd{})
+		awaitStore(ctx, store.Name, hangarv1.ReadyCondition, v1alpha2.ReasonServing)
+		return store.Name
+	})
 	for _, count := range []int{1000, 100_000} {
 		floor, c := measureFloor(ctx), draft(ctx, 0, nil).create(ctx)
 		c.awaitSettled(ctx)
-		c.addBallast(ctx, "", count)
-		for _, store := range []string{other.Name, hangarv1.DefaultDataStore} {
-			start := time.Now()
-			outage := c.longestOutage(ctx, func() { c.migrate(ctx, store) })
-			note(hangar.name, "migration of %d keys to DataStore %s: an outage of %s, in %.0f s", count, store, floor.measure(outage), time.Since(start).Seconds())
-		}
+		target := other()
+		c.addBallast(ctx, storeAs(ctx, nil), "", count)
+		start := time.Now()
+		outage := c.longestOutage(ctx, func() { c.migrate(ctx, target) })
+		note(hangar.name, "migration of %d keys: an outage of %s, in %.0f s", count, floor.measure(outage), time.Since(start).Seconds())
 		c.delete(ctx)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -102,13 +103,18 @@ func (fromNode) DialContext(ctx context.Context, network, address string) (net.C
 
 // loneEtcd starts one member, outside the cluster, that never waits for its disk.
 func loneEtcd(ctx context.Context) hangarv1.DataStoreSpec {
+	spec, _ := loneEtcdWithRoot(ctx)
+	return spec
+}
+
+func loneEtcdWithRoot(ctx context.Context) (hangarv1.DataStoreSpec, *clientv3.Client) {
 	server := outside()
 	spec := must(server.StartDatabase(ctx, hangarv1.DriverEtcd))
 	root := must(pki.Leaf{Issuer: server.CA, User: etcd.RootUser}.Issue(time.Now()))
 	store := must(etcd.Dial(fromNode{}, []string{server.Address.URL()}, pki.Credential{CA: server.CA.Bundle(), Client: root}))
 	Expect(etcd.EnableAuth(ctx, store)).To(Succeed())
-	Expect(store.Close()).To(Succeed())
-	return spec
+	DeferCleanup(store.Close)
+	return spec, store
 }
 
 func installKamaji(ctx context.Context) {

@@ -19,10 +19,10 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// addBallast gives a cluster in the default store that many keys of 5,000 random bytes, which do not compress, and which its API server does not read.
-func (c *cluster) addBallast(ctx context.Context, series string, count int) {
+// addBallast gives a cluster that many keys of 5,000 random bytes, which do not compress, and which its API server does not read.
+func (c *cluster) addBallast(ctx context.Context, store *clientv3.Client, series string, count int) {
 	GinkgoHelper()
-	store, prefix := storeAs(ctx, nil), c.ballastPrefix(ctx)
+	prefix := c.ballastPrefix(ctx)
 	Expect(inParallel(count, 32, func(i int) error {
 		value := make([]byte, 5000)
 		rand.Read(value)
@@ -45,11 +45,15 @@ func (c *cluster) migrate(ctx context.Context, store string) {
 var _ = It("A migration between etcds loses no write, though the manager is killed in each phase", Label("slow"), func(ctx context.Context) {
 	needsLab()
 	const keys = 10_000
-	target := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: "other"}, Spec: loneEtcd(ctx)}
+	source, target := &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: "source"}}, &hangarv1.DataStore{ObjectMeta: metav1.ObjectMeta{Name: "target"}}
+	var inSource, inTarget *clientv3.Client
+	source.Spec, inSource = loneEtcdWithRoot(ctx)
+	target.Spec, inTarget = loneEtcdWithRoot(ctx)
+	createForSpec(ctx, source)
 	DeferCleanup(func(ctx context.Context) error { return admin.Delete(ctx, target) })
-	c := draft(ctx, 1, nil).create(ctx)
+	c := draft(ctx, 1, func(kcp *v1alpha2.KamajiControlPlane) { kcp.Spec.DataStoreName = source.Name }).create(ctx)
 	c.awaitWorker(ctx)
-	c.addBallast(ctx, "early-", keys) // this also puts the target's revision behind, which makes Preparing last
+	c.addBallast(ctx, inSource, "early-", keys) // this also puts the target's revision behind, which makes Preparing last
 
 	killIn := func(phase v1alpha2.TransferPhase, whileDead func()) {
 		By("killing the manager in the phase " + string(phase))
@@ -69,15 +73,12 @@ var _ = It("A migration between etcds loses no write, though the manager is kill
 		killIn(v1alpha2.TransferFollowing, func() {
 			Expect(tenant.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: markerKey.Namespace, Name: markerKey.Name}})).To(Succeed())
 		})
-		killIn(v1alpha2.TransferStopping, func() { c.addBallast(ctx, "late-", keys) })
+		killIn(v1alpha2.TransferStopping, func() { c.addBallast(ctx, inSource, "late-", keys) })
 		killIn(v1alpha2.TransferCopying, func() {})
 		c.migrate(ctx, target.Name)
 		c.awaitSettled(ctx)
 	})
 	c.readMarker(ctx, c.kubeconfig(ctx))
 	c.runPod(ctx)
-
-	By("going back, to count the keys")
-	c.migrate(ctx, hangarv1.DefaultDataStore)
-	Expect(must(storeAs(ctx, nil).Get(ctx, c.ballastPrefix(ctx), clientv3.WithPrefix(), clientv3.WithCountOnly())).Count).To(BeEquivalentTo(2 * keys))
+	Expect(must(inTarget.Get(ctx, c.ballastPrefix(ctx), clientv3.WithPrefix(), clientv3.WithCountOnly())).Count).To(BeEquivalentTo(2 * keys))
 })
