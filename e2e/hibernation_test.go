@@ -136,7 +136,7 @@ var _ = Describe("A cluster that hibernates", func() {
 		})
 		Expect(managerWrites(c.Namespace, since)).To(BeEmpty())
 		Expect(management.Run(ctx, "kubectl", "--namespace=capi-system", "logs", "deployment/capi-controller-manager", "--since=5m")).
-			To(MatchRegexp(`the cluster is asleep.*`+c.Name), "Cluster API has gone on calling")
+			To(MatchRegexp(`unable to handle the request.*`+c.Name), "Cluster API has gone on calling, and got 503")
 		c.listsAtOnce(ctx)
 
 		By("replacing the waker and the manager while it sleeps again")

@@ -18,12 +18,17 @@ type Hibernation struct {
 	// WakeOnRequest wakes it when a person calls, whose request is then answered a little later.
 	WakeOnRequest bool `json:"wakeOnRequest,omitempty"`
 
-	// IgnoredUsers are programs that call all the time, such as system:serviceaccount:argocd:manager. They neither keep it awake nor wake it.
+	// IgnoredUsers are programs that call all the time, such as system:serviceaccount:kube-system:argocd-manager. They neither keep it awake nor wake it.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MinLength=1
 	// +kubebuilder:validation:items:MaxLength=512
 	// +listType=atomic
 	IgnoredUsers []string `json:"ignoredUsers,omitempty"`
+}
+
+// IsSet says whether it asks for anything.
+func (h Hibernation) IsSet() bool {
+	return h.Asleep || len(h.Schedules) > 0 || h.IdleSeconds > 0 || h.WakeOnRequest
 }
 
 // HibernationSchedule is a sleep that recurs.

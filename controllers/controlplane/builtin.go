@@ -38,11 +38,11 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	data := engine.PlaceData(ctx, scope, s.record, keys, observed.Pods)
 	door := engine.KeepDoor(ctx, scope, builtin.DoorInputs{Sleep: s.record.Sleep, Keys: keys, Exposure: published.Exposure, Pods: observed.Pods})
 	claim := engine.ClaimStorage(ctx, scope, builtin.ClaimInputs{
-		Keys: keys, Data: data, Replicas: scale.Decide(spec, door.Sleep, data.Hold), Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
+		Keys: keys, Data: data, Replicas: scale.Decide(spec, door.LetsPodsStop, data.Hold), Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
 	})
 	data = engine.ConfirmRestore(ctx, scope, keys, data, claim)
 	used := engine.CheckQuota(ctx, scope, claim)
-	replicas := scale.Decide(spec, door.Sleep, cmp.Or(data.Hold, claim.Hold))
+	replicas := scale.Decide(spec, door.LetsPodsStop, cmp.Or(data.Hold, claim.Hold))
 	webhook := engine.ReadAuditWebhook(ctx, scope)
 	issued := engine.IssueCertificates(ctx, scope, builtin.IssueInputs{Keys: keys, Exposure: published.Exposure, Claim: claim, AuditWebhook: webhook, Pods: observed.Pods})
 	policy := engine.ApplyNetworkPolicy(ctx, scope, observed.Pods, claim)
@@ -50,6 +50,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 		Record: s.record, Observed: observed, Keys: keys, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim,
 		Issued: issued, AuditWebhook: webhook.Verdict, Policy: policy, Quota: used,
 	})
+	engine.Seed(ctx, scope, data, claim, deployed)
 	retired := engine.RetireFormerLogins(ctx, claim, deployed)
 	rewritten := engine.RewriteSecrets(ctx, scope, builtin.RewriteInputs{Record: s.record, Keys: keys, Claim: claim, Pods: observed.Pods})
 	retained := engine.RetainKeys(ctx, spec.Identity, s.record, claim.IsGranted)
@@ -66,7 +67,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	trusted := engine.SyncTrust(session.ctx, s.record, session.client, keys, deployed)
 	reloaded := engine.ProveAuthentication(session.ctx, scope, session.client, issued, deployed)
 	rediscovered := engine.RediscoverAPIs(session.ctx, session.client, deployed, proof.Tunnel)
-	sleep := s.decideSleep(ctx, scope, session, door, data.Transfer)
+	sleep := s.decideSleep(ctx, scope, session, door, data.Transfer, observed.Pods)
 	found := builtinFindings(spec, keys, data, deployed, synced, proof)
 	found.Sleep = &sleep.Record
 	found.Routing = &fromPods.Routing

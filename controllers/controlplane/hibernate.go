@@ -2,7 +2,6 @@ package controlplane
 
 import (
 	"context"
-	"time"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/builtin"
@@ -14,18 +13,18 @@ import (
 // This file gathers what sleeping and waking depend on. The package hibernation decides, the record keeps it, and the next pass acts.
 
 // decideSleep gives the sleep that the record is to have.
-func (s *pass) decideSleep(ctx context.Context, scope builtin.Scope, session session, door builtin.Door, transfer *v1alpha2.TransferStatus) hibernation.Decision {
+func (s *pass) decideSleep(ctx context.Context, scope builtin.Scope, session session, door builtin.Door, transfer *v1alpha2.TransferStatus, pods *plane.Pods) hibernation.Decision {
 	machines, _ := gate.MachinesOf(ctx, s.Host, s.id.Key(s.id.Cluster)) // the cache does not fail
 	facts := hibernation.Facts{IsCalled: door.IsCalled, HasWorkers: len(machines) > 0}
 	facts.Work = hibernation.WorkOf(hibernation.WorkFacts{
-		Version: scope.Spec.Version, Record: s.record, Transfer: transfer, Machines: machines, IsClusterDeleted: s.cluster.DeletionTimestamp != nil,
+		Version: scope.Spec.Version, Record: s.record, Pods: pods, Transfer: transfer, Machines: machines, IsClusterDeleted: s.cluster.DeletionTimestamp != nil,
 	})
 	facts = s.withQuiet(scope, session, facts)
 	if !facts.Quiet.IsKnown() {
 		s.Builtin.EndQuiet(scope)
 	}
 	decision := hibernation.Decide(scope.Spec, s.record.Sleep, facts, scope.Now)
-	decision.RecheckAt = earliest(decision.RecheckAt, facts.Quiet.NextSampleAt(hibernation.QuietPeriod(scope.Spec)), door.RecheckAt)
+	decision.RecheckAt = plane.Earliest(decision.RecheckAt, facts.Quiet.NextSampleAt(hibernation.QuietPeriod(scope.Spec)), door.RecheckAt)
 	return decision
 }
 
@@ -47,14 +46,4 @@ func (s *pass) withQuiet(scope builtin.Scope, session session, facts hibernation
 	}
 	facts.Unknown = plane.VerdictOf(err)
 	return facts
-}
-
-// earliest leaves out the times that are zero.
-func earliest(times ...time.Time) (first time.Time) {
-	for _, one := range times {
-		if first.IsZero() || !one.IsZero() && one.Before(first) {
-			first = one
-		}
-	}
-	return first
 }

@@ -24,7 +24,7 @@ func (s *pass) reconcileKamaji(ctx context.Context, asked *plane.Plane) status.R
 	if upgrade.IsUnmet() && before.Verdict.State == plane.Retrying { // the hold may be at an older version than Kamaji has been given
 		return status.Blocked(before.Verdict, s.record)
 	}
-	replicas := scale.Decide(spec, plane.SleepRecord{}, plane.Verdict{})
+	replicas := scale.Decide(spec, false, plane.Verdict{})
 
 	offer, exposed := engine.Apply(ctx, spec, s.record)
 	published := s.publish(ctx, spec, offer, exposed, true)

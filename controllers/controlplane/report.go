@@ -36,13 +36,13 @@ func (r *Reconciler) report(ctx context.Context, kcp *v1alpha2.KamajiControlPlan
 		return reconcile.Result{}, err
 	}
 	pause := r.pauseFor(client.ObjectKeyFromObject(kcp), nextPass(results, policy, r.Resync))
-	for _, deadline := range []time.Time{results.Backups.RecheckAt, results.Record.RecheckAt, results.Reload.RecheckAt, results.Sleep.RecheckAt, ptr.Deref(kcp.Spec.Rollout.After, metav1.Time{}).Time} {
+	for _, deadline := range []time.Time{results.Backups.RecheckAt, results.Record.RecheckAt, results.Reload.RecheckAt, ptr.Deref(kcp.Spec.Rollout.After, metav1.Time{}).Time} {
 		if left := deadline.Sub(r.Now()); left > 0 {
 			pause = min(pause, left)
 		}
 	}
-	if due := results.Sleep.RecheckAt; !due.IsZero() && !due.After(r.Now()) { // it has come during this pass
-		pause = time.Millisecond
+	if due := results.Sleep.RecheckAt; !due.IsZero() { // this one counts even if it has come during the pass
+		pause = min(pause, max(due.Sub(r.Now()), time.Millisecond))
 	}
 	return reconcile.Result{RequeueAfter: pause}, nil
 }

@@ -34,7 +34,6 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/doors"
 	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
@@ -251,7 +250,7 @@ func request(namespace, name string) []reconcile.Request {
 }
 
 func (r *Reconciler) byOwnerLabel(ctx context.Context, object client.Object) []reconcile.Request {
-	if doors.IsWakers(object) {
+	if r.Builtin.Doors.Waker.Has(object) {
 		return r.byDependency(ctx, "Waker")
 	}
 	owner := object.GetLabels()[plane.OwnerLabel]

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/scrape"
 	"github.com/hangar-capi/hangar/internal/tunnel"
 )
@@ -21,6 +22,8 @@ const (
 	shortestAskPause = 50 * time.Millisecond
 	longestAsking    = 30 * time.Second
 	askTimeout       = time.Second
+	// longestLead is how long it serves without being ready.
+	longestLead = 30 * time.Second
 	// overlap is how long Hangar's slices stay beside the Service's own.
 	overlap = 3 * time.Second
 )
@@ -61,9 +64,13 @@ func (r *Reconciler) followFirstPod(ctx context.Context, pod *corev1.Pod) (recon
 		return reconcile.Result{}, ignoreOutdated(err)
 	case isReady && time.Since(readySince).Abs() < overlap:
 		return reconcile.Result{RequeueAfter: overlap}, nil
-	case !isReady && tunnel.MayServeEarly(pod):
-		return reconcile.Result{}, nil
-	default:
+	case tunnel.IsSelected(pod) || pod.DeletionTimestamp != nil:
 		return reconcile.Result{}, r.removeSlices(ctx, pod)
 	}
+	left := longestLead - r.Now().Sub(tunnel.Condition(pod, plane.AgentsGate).LastTransitionTime.Time)
+	if left > 0 && tunnel.MayServeEarly(pod) {
+		return reconcile.Result{RequeueAfter: left}, nil
+	}
+	// From here on it is a pod like any other, which takes traffic when the kubelet says so.
+	return reconcile.Result{}, r.admit(ctx, pod, tunnel.Admit(tunnel.Facts{}))
 }

@@ -1,4 +1,4 @@
-// Package tunnel opens the readiness gate of each control plane's pods, once the tunnel's agents have reached the pod.
+// Package tunnel opens the readiness gate of each control plane's pods, once the tunnel's agents have reached the pod, or while no pod serves, once its API server answers.
 // It works on paused and stalled control planes too, since Kubernetes goes on replacing their pods.
 package tunnel
 

@@ -55,7 +55,7 @@ func (e *Engine) IssueCertificates(ctx context.Context, scope Scope, in IssueInp
 	issued, err := issue(ctx, scope, workload.FileInputs{Exposure: in.Exposure, Keys: in.Keys.Keys, AuditWebhook: in.AuditWebhook.Kubeconfig, Pods: in.Pods})
 	issued.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonIssued, "The certificates and kubeconfigs are up to date."))
 	if err == nil && in.Claim.IsGranted {
-		issued.Expiry = earlier(issued.PodFiles.Expiry(), in.Claim.Connection.Files.Expiry())
+		issued.Expiry = plane.Earliest(issued.PodFiles.Expiry(), in.Claim.Connection.Files.Expiry())
 	}
 	return issued
 }

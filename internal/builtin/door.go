@@ -27,15 +27,15 @@ type DoorInputs struct {
 // Door is the result of KeepDoor.
 type Door struct {
 	status.Door
-	// Sleep is the record's, but that pods which run stay until the waker can take their requests.
-	Sleep plane.SleepRecord
+	// LetsPodsStop is true if the record says sleep, and no pod has to stay until the waker can take its requests.
+	LetsPodsStop bool
 	// IsCalled is true if a person has called in this sleep.
 	IsCalled bool
 }
 
 // KeepDoor has the waker on the cluster's path from before its pods stop until one answers again, and at no other time.
 func (e *Engine) KeepDoor(ctx context.Context, scope Scope, in DoorInputs) Door {
-	spec, door := scope.Spec, Door{Sleep: in.Sleep}
+	spec, door := scope.Spec, Door{LetsPodsStop: in.Sleep.IsAsleep()}
 	if in.Pods == nil {
 		return door
 	}
@@ -53,7 +53,7 @@ func (e *Engine) KeepDoor(ctx context.Context, scope Scope, in DoorInputs) Door 
 	door.IsCalled, door.Verdict = e.openDoor(ctx, spec, in)
 	door.RecheckAt = scope.Now.Add(doorLife / 3)
 	if !door.Verdict.IsDone() && in.Pods.Wanted > 0 {
-		door.Sleep = plane.SleepRecord{}
+		door.LetsPodsStop = false
 	}
 	return door
 }
@@ -71,7 +71,7 @@ func (e *Engine) openDoor(ctx context.Context, spec *plane.Plane, in DoorInputs)
 		HasOtherTokens: workload.TakesOthersTokens(spec), IgnoredUsers: spec.Spec.Hibernation.IgnoredUsers,
 	}
 	if in.Sleep.IsAsleep() {
-		settings.Sleep = in.Sleep.Since.Format(time.RFC3339Nano)
+		settings.SleepID = in.Sleep.Since.Format(time.RFC3339Nano)
 	}
 	isCalled, err = e.Doors.Open(ctx, spec.Identity, settings)
 	return isCalled, plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, ""))

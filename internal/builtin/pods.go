@@ -92,17 +92,18 @@ func summarize(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Pods {
 		seen.Stores = append(seen.Stores, workload.StoresOf(pod.ObjectMeta)...)
 		if pod.DeletionTimestamp != nil {
 			seen.Leaving++
-			seen.LeavingUntil = later(seen.LeavingUntil, pod.DeletionTimestamp.Time)
+			seen.LeavingUntil = plane.Later(seen.LeavingUntil, pod.DeletionTimestamp.Time)
 			continue
 		}
-		seen.OldestCreated = earlier(seen.OldestCreated, pod.CreationTimestamp.Time)
-		seen.NewestCreated = later(seen.NewestCreated, pod.CreationTimestamp.Time)
+		seen.RunsAPIServer = seen.RunsAPIServer || kube.StatusOf(pod, plane.APIServerContainer).State.Running != nil
+		seen.OldestCreated = plane.Earliest(seen.OldestCreated, pod.CreationTimestamp.Time)
+		seen.NewestCreated = plane.Later(seen.NewestCreated, pod.CreationTimestamp.Time)
 		readySince, isReady := kube.ReadySince(pod)
 		if isReady {
-			seen.ReadySince = earlier(seen.ReadySince, readySince)
+			seen.ReadySince = plane.Earliest(seen.ReadySince, readySince)
 		}
 		gate := tunnel.Condition(&pod, plane.AgentsGate)
-		if tunnel.IsFirst(&pod) && tunnel.MayServeEarly(&pod) {
+		if tunnel.IsFirst(&pod) && (isReady || tunnel.MayServeEarly(&pod)) {
 			seen.ServesEarly = true
 		}
 		if gate.Status == corev1.ConditionFalse {
@@ -145,19 +146,4 @@ func troubleOf(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Verdict {
 			"Use an emptyDir or a volume claim, or set spec.deployment.podSecurityContext.runAsUser to that owner.", podspec.NonRootUser)
 	}
 	return trouble
-}
-
-// earlier returns the earlier of two times. A zero one stands for none.
-func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
-		return b
-	}
-	return a
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

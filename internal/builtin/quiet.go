@@ -25,8 +25,8 @@ func (e *Engine) MeasureQuiet(ctx context.Context, scope Scope, hasWorkers bool)
 		return quiet, nil
 	}
 	sample, err := sampleActivity(ctx, scope, hasWorkers)
-	if err != nil {
-		e.EndQuiet(scope)
+	lacksReadyPod := len(sample) == 0 && !scope.Targets.Pods.ID.IsRemote
+	if err != nil || lacksReadyPod {
 		return hibernation.Quiet{}, err
 	}
 	quiet = quiet.After(sample, scope.Now)

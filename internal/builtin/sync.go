@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/hibernation"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/status"
@@ -59,7 +58,7 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 		FormerTalosTokenID: record.Talos.TokenID,
 		TokenKey:           record.TokenKey,
 		Quota:              in.Quota,
-		MayHibernate:       hibernation.IsSet(spec.Spec.Hibernation),
+		MayHibernate:       spec.Spec.Hibernation.IsSet(),
 		IsUpgrading:        record.Served && !runsSpecsVersion,
 		NodeProxy: tenant.NodeProxyInputs{
 			Image: spec.NodeProxyImage(e.OwnImage), Logins: logins, IsAwaited: isAwaitingProxies, Generation: record.NodeProxy.Generation,

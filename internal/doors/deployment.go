@@ -48,10 +48,9 @@ func (w Waker) labels() map[string]string {
 	return map[string]string{plane.OwnerLabel: w.Name, appLabel: app}
 }
 
-// IsWakers says whether an object that has the owner label is a waker's, and not a control plane's.
-func IsWakers(object metav1.Object) bool {
-	labels := object.GetLabels()
-	return labels[appLabel] == app && labels[plane.PodLabel] == ""
+// Has says whether the object is one of the waker's.
+func (w Waker) Has(object metav1.Object) bool {
+	return object.GetNamespace() == w.Namespace && object.GetLabels()[plane.OwnerLabel] == w.Name
 }
 
 // apply keeps the waker's Secret and Deployment, and returns the manager's login at it.

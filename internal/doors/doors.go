@@ -73,18 +73,31 @@ func (d *Doors) Open(ctx context.Context, id plane.Identity, settings waker.Sett
 		return false, err
 	}
 	state, err := current.put(ctx, id.Self(), settings)
-	if err == nil {
-		err = prove(ctx, d.Host.Network, plane.Endpoint{Host: pod.Status.PodIP, Port: state.Port}, settings.ClientCA)
-	}
 	if err != nil {
-		return false, plane.Retry(v1alpha2.ReasonWakerFails, "The waker's pod %s/%s cannot take the cluster's requests: %v", pod.Namespace, pod.Name, err)
+		return false, cannotTakeRequests(pod, err)
 	}
-	for _, slice := range endpoints.To(sliceMeta(id), id.Name, pod, endpoints.Port(plane.APIPortName, state.Port)) {
+	return state.IsCalled, d.lead(ctx, id, pod, state.Port, settings.ClientCA)
+}
+
+// lead points the Service to a door, once that has answered. One that it leads to already is not asked, since callers may have filled it.
+func (d *Doors) lead(ctx context.Context, id plane.Identity, pod *corev1.Pod, port int32, ca []byte) error {
+	for _, slice := range endpoints.To(sliceMeta(id), id.Name, pod, endpoints.Port(plane.APIPortName, port)) {
+		current, _ := kube.GetCached[discoveryv1.EndpointSlice](ctx, d.Host, id.Key(slice.Name)) // the cache does not fail
+		if current != nil && kube.IsUpToDate(d.Host, current, slice) {
+			continue
+		}
+		if err := prove(ctx, d.Host.Network, plane.Endpoint{Host: pod.Status.PodIP, Port: port}, ca); err != nil {
+			return cannotTakeRequests(pod, err)
+		}
 		if _, err := kube.Apply(ctx, d.Host, slice); err != nil {
-			return state.IsCalled, err
+			return err
 		}
 	}
-	return state.IsCalled, nil
+	return nil
+}
+
+func cannotTakeRequests(pod *corev1.Pod, cause error) plane.Verdict {
+	return plane.Retry(v1alpha2.ReasonWakerFails, "The waker's pod %s/%s cannot take the cluster's requests: %v", pod.Namespace, pod.Name, cause)
 }
 
 func sliceMeta(id plane.Identity) metav1.ObjectMeta { return id.Meta(id.Name + "-waker") }

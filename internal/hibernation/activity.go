@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/tenant"
 )
 
@@ -91,7 +92,7 @@ func (q Quiet) NextSampleAt(period time.Duration) time.Time {
 	if q.HasLasted(period) {
 		return next
 	}
-	return earlier(next, q.Since.Add(period))
+	return plane.Earliest(next, q.Since.Add(period))
 }
 
 // After gives the quiet after a sample, which has each API server by a name that no other run of it has.

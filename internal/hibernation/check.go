@@ -13,18 +13,13 @@ import (
 // Path is that of the settings.
 var Path = field.NewPath("spec", "hibernation")
 
-// IsSet says whether the settings ask for anything.
-func IsSet(settings v1alpha2.Hibernation) bool {
-	return settings.Asleep || len(settings.Schedules) > 0 || settings.IdleSeconds > 0 || settings.WakeOnRequest
-}
-
 // Check refuses the settings that could not take effect.
 func Check(p *plane.Plane) (problems field.ErrorList) {
 	settings := p.Spec.Hibernation
 	for i, one := range settings.Schedules {
 		problems = append(problems, checkSchedule(one, Path.Child("schedules").Index(i))...)
 	}
-	if len(settings.IgnoredUsers) > 0 && !IsSet(settings) {
+	if len(settings.IgnoredUsers) > 0 && !settings.IsSet() {
 		problems = append(problems, field.Forbidden(Path.Child("ignoredUsers"), "has no effect alone"))
 	}
 	if settings.IdleSeconds > 0 && p.Hosting != nil {

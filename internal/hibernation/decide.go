@@ -61,11 +61,11 @@ func Decide(spec *plane.Plane, record plane.SleepRecord, facts Facts, now time.T
 func (s situation) withRequests(record plane.SleepRecord) (_ plane.SleepRecord, isAskedToWake bool) {
 	if value := s.spec.Sleep; value != "" && value != record.SleepValue {
 		record.SleepValue = value
-		record.IsOnce = true
+		record.IsByAnnotation = true
 	}
 	if value := s.spec.Wake; value != "" && value != record.WakeValue {
 		record.WakeValue = value
-		record.IsOnce = false
+		record.IsByAnnotation = false
 		record.AskedToWake = s.now
 		return record, true
 	}
@@ -86,7 +86,7 @@ func (s situation) standingCause(record plane.SleepRecord) v1alpha2.Reason {
 
 func (s situation) whileAsleep(record plane.SleepRecord, isAskedToWake bool) plane.SleepRecord {
 	standing := s.standingCause(record)
-	isNeeded := s.Work != "" || s.IsCalled || isAskedToWake || s.asked() != record.Asked
+	isNeeded := s.Work != "" || s.IsCalled || isAskedToWake || s.specDigest() != record.SpecDigest
 	switch {
 	case isNeeded:
 		return s.woken(record)
@@ -94,7 +94,7 @@ func (s situation) whileAsleep(record plane.SleepRecord, isAskedToWake bool) pla
 		record.Cause = standing
 	case s.night.ended.After(record.Since): // a schedule's wake ends a sleep of any other cause too
 		return s.woken(record)
-	case record.IsOnce:
+	case record.IsByAnnotation:
 		record.Cause = v1alpha2.ReasonAskedToSleep
 	case record.Cause != v1alpha2.ReasonIdle || !s.isStillIdle():
 		return s.woken(record)
@@ -116,7 +116,7 @@ func (s situation) whileAwake(record plane.SleepRecord) plane.SleepRecord {
 	switch {
 	case s.Work != "":
 		return record
-	case record.IsOnce:
+	case record.IsByAnnotation:
 		return s.asleep(record, v1alpha2.ReasonAskedToSleep)
 	case standing != "" && (!record.IsInterrupted || isQuiet):
 		return s.asleep(record, standing)
@@ -130,20 +130,20 @@ func (s situation) whileAwake(record plane.SleepRecord) plane.SleepRecord {
 func (s situation) asleep(record plane.SleepRecord, cause v1alpha2.Reason) plane.SleepRecord {
 	record.Cause = cause
 	record.Since = s.now
-	record.Asked = s.asked()
+	record.SpecDigest = s.specDigest()
 	record.IsInterrupted = false
 	return record
 }
 
-func (s situation) asked() string {
+func (s situation) specDigest() string {
 	return kube.Digest([]byte(s.spec.Version.Text), []byte(s.spec.RotateCertificates))
 }
 
 func (s situation) woken(record plane.SleepRecord) plane.SleepRecord {
 	record.Cause = ""
 	record.Since = s.now
-	record.Asked = ""
-	record.IsOnce = false
+	record.SpecDigest = ""
+	record.IsByAnnotation = false
 	record.IsInterrupted = s.standingCause(record) != ""
 	return record
 }

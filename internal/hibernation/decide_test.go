@@ -164,7 +164,7 @@ func TestNoOrderOfEventsHasItSleepUnaskedOrFlap(t *testing.T) {
 			settings, isAsleep := l.spec.Spec.Hibernation, l.record.IsAsleep()
 			l.Expect(isAsleep && (l.facts.Work != "" || isCalled)).To(BeFalse(), "it is awake when it is needed")
 			l.Expect(reason == v1alpha2.ReasonIdle && (l.facts.HasWorkers || settings.IdleSeconds == 0)).To(BeFalse())
-			l.Expect(isAsleep && !hibernation.IsSet(settings) && !l.record.IsOnce).To(BeFalse(), "nothing has asked for this sleep")
+			l.Expect(isAsleep && !settings.IsSet() && !l.record.IsByAnnotation).To(BeFalse(), "nothing has asked for this sleep")
 			l.after(0)
 			l.Expect(l.record.IsAsleep()).To(Equal(isAsleep), "the next pass leaves it so")
 		}
@@ -178,9 +178,12 @@ func TestWhatNeedsTheAPIServer(t *testing.T) {
 	for want, change := range map[string]func(*hibernation.WorkFacts){
 		"serve first": func(f *hibernation.WorkFacts) { f.Record.Served = false },
 		"upgrade to":  func(f *hibernation.WorkFacts) { f.Record.Ran = "v1.34.1" },
-		"The CA":      func(f *hibernation.WorkFacts) { f.Record.Rotation.Stage = plane.TrustingBoth },
-		"The keys":    func(f *hibernation.WorkFacts) { f.Record.KeyRotation.Stage = plane.GracePeriod },
-		"A restore":   func(f *hibernation.WorkFacts) { f.Transfer = &v1alpha2.TransferStatus{Kind: v1alpha2.TransferRestore} },
+		"v1.34.3 is under": func(f *hibernation.WorkFacts) {
+			f.Pods = &plane.Pods{Versions: map[string]int32{"v1.34.1": 1, "v1.34.3": 1}}
+		},
+		"The CA":    func(f *hibernation.WorkFacts) { f.Record.Rotation.Stage = plane.TrustingBoth },
+		"The keys":  func(f *hibernation.WorkFacts) { f.Record.KeyRotation.Stage = plane.GracePeriod },
+		"A restore": func(f *hibernation.WorkFacts) { f.Transfer = &v1alpha2.TransferStatus{Kind: v1alpha2.TransferRestore} },
 		"b has yet to": func(f *hibernation.WorkFacts) {
 			f.Machines = append(f.Machines, clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Name: "b"}})
 		},

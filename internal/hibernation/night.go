@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/schedule"
 )
 
@@ -30,26 +31,12 @@ func nightAt(schedules []v1alpha2.HibernationSchedule, now time.Time) (n night) 
 		lastSleep, nextSleep := sleeps.In(zone).Around(now)
 		lastWake, nextWake := wakes.In(zone).Around(now)
 		if lastSleep.After(lastWake) {
-			n.began = later(n.began, lastSleep)
-			n.endsAt = later(n.endsAt, nextWake)
+			n.began = plane.Later(n.began, lastSleep)
+			n.endsAt = plane.Later(n.endsAt, nextWake)
 		}
-		n.ended = later(n.ended, lastWake)
-		n.nextBegins = earlier(n.nextBegins, nextSleep)
-		n.changesAt = earlier(n.changesAt, earlier(nextSleep, nextWake))
+		n.ended = plane.Later(n.ended, lastWake)
+		n.nextBegins = plane.Earliest(n.nextBegins, nextSleep)
+		n.changesAt = plane.Earliest(n.changesAt, nextSleep, nextWake)
 	}
 	return n
-}
-
-func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

@@ -16,6 +16,8 @@ type WorkFacts struct {
 	// Version is the one that may run now.
 	Version plane.Version
 	Record  plane.Record
+	// Pods is nil if they could not be looked at.
+	Pods *plane.Pods
 	// Transfer is nil if there is none.
 	Transfer *v1alpha2.TransferStatus
 	Machines []clusterv1.Machine
@@ -27,11 +29,11 @@ type WorkFacts struct {
 func WorkOf(f WorkFacts) string {
 	isRestoring := f.Transfer != nil && f.Transfer.Kind == v1alpha2.TransferRestore && f.Transfer.Phase != v1alpha2.TransferFailed
 	switch {
-	case !f.Record.Served:
+	case !f.Record.Served || f.Record.Ran == "":
 		return "The cluster has to serve first."
 	case isRestoring:
 		return "A restore is under way."
-	case plane.CompareVersions(f.Version.Text, f.Record.Ran) > 0:
+	case plane.CompareVersions(f.Version.Text, f.Record.Ran) > 0 || f.Pods != nil && len(f.Pods.Versions) > 1:
 		return fmt.Sprintf("The upgrade to %s is under way.", f.Version.Text)
 	case f.Record.Rotation.Stage != "":
 		return "The CA is being rotated."

@@ -69,7 +69,7 @@ func renderDeployment(p *plane.Plane) deployment {
 	s, wanted := p.Spec, p.Spec.Deployment
 	api, manager, scheduler := s.APIServer, s.ControllerManager, s.Scheduler
 	return deployment{
-		Replicas:               scale.Decide(p, plane.SleepRecord{}, plane.Verdict{}).Count,
+		Replicas:               scale.Decide(p, false, plane.Verdict{}).Count,
 		RegistrySettings:       registrySettings{p.Images.Registry, api.ContainerImageName, manager.ContainerImageName, scheduler.ContainerImageName},
 		ExtraArgs:              byComponent[[]string]{api.ExtraArgs, manager.ExtraArgs, scheduler.ExtraArgs, s.Kine.ExtraArgs},
 		Resources:              byComponent[corev1.ResourceRequirements]{api.Resources, manager.Resources, scheduler.Resources, s.Kine.Resources},

@@ -76,6 +76,8 @@ type Transfer struct {
 	IsPrepared bool `json:"prepared,omitempty"`
 	// Followed is the source's revision that such a copy had come to when the pods were told to stop.
 	Followed int64 `json:"followed,omitempty"`
+	// IsSecondCopy is true once such a copy has turned out too old to be brought up to date.
+	IsSecondCopy bool `json:"secondCopy,omitempty"`
 	// Stopping keeps the pods down.
 	Stopping bool `json:"stopping,omitempty"`
 }

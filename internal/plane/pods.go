@@ -33,7 +33,9 @@ type Pods struct {
 	OldestCreated, NewestCreated time.Time
 	// Admitted is a digest of the names of the pods that take traffic, or have just been let in.
 	Admitted string
-	// ServesEarly is true while the Service leads to a pod whose API server answers, and that is not ready yet.
+	// RunsAPIServer is true if that container runs in a pod which is not shutting down. It may not answer yet.
+	RunsAPIServer bool
+	// ServesEarly is true if the Service leads to a first pod whose API server has answered. Ready may not count that one yet.
 	ServesEarly bool
 	// AwaitingAgents is the name of a pod that waits for the tunnel's agents, if one does.
 	AwaitingAgents string

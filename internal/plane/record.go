@@ -102,10 +102,10 @@ type SleepRecord struct {
 	Cause v1alpha2.Reason `json:"cause,omitempty"`
 	// Since is when it last fell asleep, or woke.
 	Since time.Time `json:"since,omitzero"`
-	// Asked is a digest of what it fell asleep with, and a change of which wakes it: the version, and the annotation rotate-certificates.
-	Asked string `json:"asked,omitempty"`
-	// IsOnce is true if it was the annotation that asked for this sleep, or for one that has yet to begin.
-	IsOnce bool `json:"once,omitempty"`
+	// SpecDigest covers what it fell asleep with, and a change of which wakes it: the version, and the annotation rotate-certificates.
+	SpecDigest string `json:"specDigest,omitempty"`
+	// IsByAnnotation is true if it was the annotation that asked for this sleep, or for one that has yet to begin.
+	IsByAnnotation bool `json:"byAnnotation,omitempty"`
 	// IsInterrupted is true if it was woken from a sleep that the spec still asks for, and that goes on after a quiet.
 	IsInterrupted bool `json:"interrupted,omitempty"`
 	// AskedToWake is when the annotation last asked for that. No scheduled sleep that began earlier goes on.

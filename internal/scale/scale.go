@@ -18,13 +18,13 @@ type Replicas struct {
 }
 
 // Decide gives the number of pods. The hold is the storage's or the claim's, and its state is Unknown if there is none.
-func Decide(spec *plane.Plane, sleep plane.SleepRecord, hold plane.Verdict) Replicas {
+func Decide(spec *plane.Plane, isHibernating bool, hold plane.Verdict) Replicas {
 	switch {
 	case hold.State != plane.Unknown:
 		return Replicas{Why: hold, IsForcedDown: true}
 	case spec.Replicas == 0:
 		return Replicas{Why: plane.Wait(v1alpha2.ReasonSleeping, "spec.replicas is 0. The data is kept."), IsAsleep: true}
-	case sleep.IsAsleep():
+	case isHibernating:
 		return Replicas{Why: plane.Wait(v1alpha2.ReasonSleeping, "The cluster hibernates, and the condition Hibernating says why. The data is kept."), IsAsleep: true}
 	default:
 		return Replicas{Count: spec.Replicas}
@@ -33,5 +33,5 @@ func Decide(spec *plane.Plane, sleep plane.SleepRecord, hold plane.Verdict) Repl
 
 // IsAsleep says whether the user wants no pod to run. The storage asks it too, before Decide has its hold.
 func IsAsleep(spec *plane.Plane, sleep plane.SleepRecord) bool {
-	return Decide(spec, sleep, plane.Verdict{}).IsAsleep
+	return Decide(spec, sleep.IsAsleep(), plane.Verdict{}).IsAsleep
 }

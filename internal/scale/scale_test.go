@@ -12,7 +12,7 @@ import (
 
 func TestDecide(t *testing.T) {
 	g, copying := NewWithT(t), plane.Retry(v1alpha2.ReasonMigrating, "Copying.")
-	awake, asleep := plane.SleepRecord{}, plane.SleepRecord{Cause: v1alpha2.ReasonIdle}
+	const awake, asleep = false, true
 	g.Expect(scale.Decide(&plane.Plane{Replicas: 3}, awake, plane.Verdict{})).To(Equal(scale.Replicas{Count: 3}))
 	for _, replicas := range []int32{0, 3} {
 		g.Expect(scale.Decide(&plane.Plane{Replicas: replicas}, asleep, copying)).To(Equal(scale.Replicas{Why: copying, IsForcedDown: true}))

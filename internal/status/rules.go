@@ -3,7 +3,6 @@ package status
 import (
 	"cmp"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -99,17 +98,19 @@ func restored(s spec, r Results) value {
 
 func hibernating(s spec, r Results) value {
 	sleep, verdict := r.Record.Saved.Sleep, r.Sleep.Verdict
-	hasSettings := !equality.Semantic.DeepEqual(s.Hibernation, v1alpha2.Hibernation{})
+	hasPods := r.Deploy.Pods == nil || r.Deploy.Pods.Wanted > 0
 	isDecided := verdict.State != plane.Unknown && !r.Record.Verdict.IsUnmet()
 	switch {
-	case !hasSettings && !sleep.IsAsleep() && !sleep.IsOnce:
+	case !s.Hibernation.IsSet() && !sleep.IsAsleep() && !sleep.IsByAnnotation:
 		return absent
 	case !isDecided:
 		return unchanged
-	case sleep.IsAsleep() && r.Scale.Count > 0 && r.Door.Verdict.IsUnmet():
+	case sleep.IsAsleep() && hasPods && r.Door.Verdict.IsUnmet():
 		return trueIfDone(r.Door.Verdict)
-	case sleep.IsAsleep() && r.Scale.Count > 0:
-		return unchanged // the next pass acts
+	case sleep.IsAsleep() && hasPods:
+		return unchanged // a later pass stops them
+	case sleep.IsAsleep() && r.Door.Verdict.IsUnmet():
+		return isTrue(verdict.Reason, "It sleeps, and no request can wake it now. "+r.Door.Verdict.Message)
 	default:
 		return trueIfDone(verdict)
 	}

@@ -37,6 +37,7 @@ func (s step) copyWhileServing(ctx context.Context, progress *task.Progress) (ou
 	defer from.Close()
 	err = s.refillTarget(ctx, func(to destination) error {
 		outcome.Followed, err = s.copyAtOneRevision(ctx, from, to, progress)
+		from.IsUnhurried.Store(false) // from here on, it is the tenant that sets the pace
 		for round := 0; err == nil && round < mostRounds; round++ {
 			start := time.Now()
 			outcome.Followed, err = s.copyChanges(ctx, from, to, outcome.Followed)

@@ -17,13 +17,15 @@ import (
 //	migration:  Pending   -> Preparing -> Following -> Stopping ->               Copying -> Settled
 //	restore:    Verifying -> Preparing ->              Stopping -> Rechecking -> Copying -> Settled
 //
-// Following is for a migration between etcds. If its copy can no longer be brought up to date, Copying goes back to it.
+// Following is for a migration between etcds. If its copy can no longer be brought up to date, Copying goes back to it, once.
 // A migration that fails goes to Failed, and the source serves on. So does a restore that cannot save the present data.
 // Any other restore that fails is tried again in its phase. Rechecking is for one that has data to save, or to erase.
 // If one into the store in use is withdrawn while Copying, it goes to Interrupted.
 
 // Settled is the phase in which no transfer is asked for. Leftovers may remain to be erased.
 const Settled v1alpha2.TransferPhase = ""
+
+const outdatedTwice = "Twice, the copy could not be brought up to date. The source was compacted, the target went back in time, or the manager was stopped."
 
 // mostRestored bounds the URLs that are remembered, at about 30 bytes each.
 const mostRestored = 1000
@@ -120,7 +122,10 @@ func nextInTransfer(p plane.Placement, r Request, f Facts) plane.Placement {
 	case phase == v1alpha2.TransferFollowing:
 		p.Transfer.Followed = f.Followed
 		p.Transfer.Stopping = true
+	case phase == v1alpha2.TransferCopying && f.IsCopyOutdated && p.Transfer.IsSecondCopy: // each try stops the API
+		return abandoned(p, plane.Failure{Asked: r.attemptKey(p), Message: outdatedTwice})
 	case phase == v1alpha2.TransferCopying && f.IsCopyOutdated:
+		p.Transfer.IsSecondCopy = true
 		p.Transfer.Followed = 0
 		p.Transfer.Stopping = false
 	case phase == v1alpha2.TransferRechecking:

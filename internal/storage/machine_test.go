@@ -69,7 +69,12 @@ func TestTransitions(t *testing.T) {
 		"a live one copies while it serves": {during(live, false), migrate, Facts{HasSucceeded: true}, during(following, false), v1alpha2.TransferFollowing},
 		"and only then stops the pods":      {during(following, false), migrate, Facts{HasSucceeded: true, Followed: 7}, during(followed, false), v1alpha2.TransferStopping},
 		"an outdated copy is made again": {during(followed, false), migrate, Facts{ArePodsGone: true, HasSucceeded: true, IsCopyOutdated: true},
-			during(following, false), v1alpha2.TransferFollowing},
+			during(plane.Transfer{ID: "1", To: "b", IsLive: true, IsPrepared: true, IsSecondCopy: true}, false), v1alpha2.TransferFollowing},
+		"but only once": {during(plane.Transfer{ID: "1", To: "b", IsLive: true, IsSecondCopy: true, Stopping: true}, false), migrate,
+			Facts{ArePodsGone: true, HasSucceeded: true, IsCopyOutdated: true},
+			with(func(p *plane.Placement) {
+				p.Leftovers, p.Failed = halfFilled, plane.Failure{Asked: migrate.attemptKey(onA), Message: outdatedTwice}
+			}), v1alpha2.TransferFailed},
 
 		"a restore is verified first":       {onA, restore, Facts{}, onA, v1alpha2.TransferVerifying},
 		"stopped pods damage nothing":       {during(stopping(restoration), false), restore, Facts{ArePodsGone: true}, during(stopping(restoration), false), v1alpha2.TransferRechecking},

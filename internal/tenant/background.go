@@ -30,6 +30,7 @@ func backgroundSchema(ignoredUsers []string) []client.Object {
 		programs.Subjects = append(programs.Subjects, byUser(name))
 	}
 	// Cluster API has the kubeconfig that people get too, so only the shape of its requests tells them apart.
+	// Its probe asks for "/", which a FlowSchema takes for every path that is no resource's.
 	clusterAPI := flowcontrolv1.PolicyRulesWithSubjects{
 		Subjects:         []flowcontrolv1.Subject{byUser(plane.Admin)},
 		ResourceRules:    []flowcontrolv1.ResourcePolicyRule{{Verbs: []string{"watch"}, APIGroups: []string{""}, Resources: []string{"nodes"}, ClusterScope: true}},

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -26,15 +27,18 @@ const (
 
 	// These bound what one cluster's callers can take from the others'.
 	mostConnections = 64
-	readTimeout     = 5 * time.Second
-	largestHeader   = 32 << 10
-	largestBody     = 4 << 20
+	// Past mostConnectionsInAll, which fit into the waker's memory, each door gets only sureConnections.
+	mostConnectionsInAll = 3000
+	sureConnections      = 2
+	readTimeout          = 5 * time.Second
+	largestHeader        = 32 << 10
+	largestBody          = 4 << 20
 )
 
 // Settings are all that the waker knows of one cluster. The only secret among them is the key of a certificate that soon expires.
 type Settings struct {
-	// Sleep tells one sleep from the next. It is empty once the cluster is waking.
-	Sleep string `json:"sleep"`
+	// SleepID tells one sleep from the next. It is empty once the cluster is waking.
+	SleepID string `json:"sleepID"`
 	// Certificate and Key serve under the API server's names. The door closes when they expire.
 	Certificate []byte `json:"certificate"`
 	Key         []byte `json:"key"`
@@ -73,8 +77,8 @@ type door struct {
 	wokenAt time.Time
 }
 
-// listen opens a door on a free port. It has no settings yet.
-func listen(host string) (*door, net.Listener, error) {
+// listen opens a door on a free port. It has no settings yet. inAll counts the connections of all doors.
+func listen(host string, inAll *atomic.Int64) (*door, net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
 		return nil, nil, err
@@ -84,6 +88,14 @@ func listen(host string) (*door, net.Listener, error) {
 	d.server = &http.Server{
 		Handler: d, ReadTimeout: readTimeout, WriteTimeout: longestHold + 2*readTimeout, MaxHeaderBytes: largestHeader,
 		ErrorLog: log.New(io.Discard, "", 0), // it would quote what clients have sent
+	}
+	var own atomic.Int64
+	d.server.ConnState = func(connection net.Conn, state http.ConnState) {
+		change := map[http.ConnState]int64{http.StateNew: 1, http.StateClosed: -1}[state]
+		isPastOwnShare, isPastAll := own.Add(change) > sureConnections, inAll.Add(change) > mostConnectionsInAll
+		if state == http.StateNew && isPastOwnShare && isPastAll {
+			_ = connection.Close() // its client tries again
+		}
 	}
 	// Each request ends its connection, so that the client's next try is routed anew. That is also why there is no HTTP/2.
 	d.server.SetKeepAlivesEnabled(false)

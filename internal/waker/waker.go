@@ -15,6 +15,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -46,9 +47,10 @@ const (
 // A waker has the doors, by their clusters' namespace/name.
 type waker struct {
 	// host is the address that they listen on. It is empty for all.
-	host  string
-	log   *slog.Logger
-	wakes *rate.Limiter
+	host        string
+	log         *slog.Logger
+	wakes       *rate.Limiter
+	connections atomic.Int64
 
 	mutex sync.Mutex
 	doors map[string]*door
@@ -113,10 +115,10 @@ func (w *waker) open(cluster string, settings Settings) (State, error) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if d := w.doors[cluster]; d != nil {
-		d.configure(settings.Sleep, certificate, known)
+		d.configure(settings.SleepID, certificate, known)
 		return d.state(), nil
 	}
-	d, listener, err := listen(w.host)
+	d, listener, err := listen(w.host, &w.connections)
 	if err != nil {
 		return State{}, fmt.Errorf("opening a port: %w", err)
 	}
@@ -124,7 +126,7 @@ func (w *waker) open(cluster string, settings Settings) (State, error) {
 	d.onCall = func(sleep string) {
 		time.AfterFunc(w.wakes.Reserve().Delay(), func() { w.announce(cluster, d, sleep) })
 	}
-	d.configure(settings.Sleep, certificate, known)
+	d.configure(settings.SleepID, certificate, known)
 	w.doors[cluster] = d
 	go func() { _ = d.server.Serve(listener) }() // it ends when the door is removed
 	return d.state(), nil

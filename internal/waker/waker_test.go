@@ -86,7 +86,7 @@ func (s *scene) newSleep() waker.Settings {
 	s.sleeps++
 	pair := must(pki.Leaf{Issuer: s.ca, User: "waker", Hosts: []string{"kubernetes"}}.IssueFor(time.Hour, time.Now()))
 	return waker.Settings{
-		Sleep: fmt.Sprint(s.sleeps), Certificate: pair.Cert, Key: pair.Key, ClientCA: s.ca.Bundle(), TokenKeys: s.tokenKey.Cert,
+		SleepID: fmt.Sprint(s.sleeps), Certificate: pair.Cert, Key: pair.Key, ClientCA: s.ca.Bundle(), TokenKeys: s.tokenKey.Cert,
 		IgnoredUsers: []string{"argo", "system:serviceaccount:default:argo"},
 	}
 }

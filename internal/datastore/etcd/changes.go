@@ -26,7 +26,6 @@ const (
 var ErrHistoryGone = errors.New("the store no longer has all the changes since the copy")
 
 // Changes visits, in their order, those of the keys after one revision, up to and including another.
-// It uses the plain gRPC call, since etcd's client would keep in memory all that the visitor has yet to take.
 func Changes(ctx context.Context, keys *datastore.Keyspace, after, until int64, visit func(datastore.Change) error) error {
 	if until <= after {
 		return nil
@@ -39,7 +38,7 @@ func Changes(ctx context.Context, keys *datastore.Keyspace, after, until int64, 
 	if err != nil {
 		return fmt.Errorf("watching the changes: %w", err)
 	}
-	for {
+	for isCreated := false; ; {
 		reply, err := stream.Recv()
 		switch {
 		case err != nil:
@@ -49,7 +48,9 @@ func Changes(ctx context.Context, keys *datastore.Keyspace, after, until int64, 
 		case reply.Canceled:
 			return fmt.Errorf("the store has ended the watch of the changes: %s", reply.CancelReason)
 		}
-		isProgress := !reply.Created && len(reply.Events) == 0
+		// etcd holds events back until it has confirmed the watch, and lets a report of progress overtake those.
+		isProgress := isCreated && len(reply.Events) == 0
+		isCreated = isCreated || reply.Created
 		if isProgress && reply.Header.Revision >= until {
 			return nil
 		}
@@ -71,13 +72,9 @@ func Changes(ctx context.Context, keys *datastore.Keyspace, after, until int64, 
 
 // watchFrom begins a watch, and keeps asking for its progress until the context ends.
 func watchFrom(ctx context.Context, keys *datastore.Keyspace, revision int64) (etcdserverpb.Watch_WatchClient, error) {
-	stream, err := etcdserverpb.NewWatchClient(keys.Client.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(largestEvent))
-	if err != nil {
-		return nil, err
-	}
-	err = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: &etcdserverpb.WatchCreateRequest{
+	stream, err := watch(ctx, keys.Client, &etcdserverpb.WatchCreateRequest{
 		Key: []byte(keys.Prefix), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(keys.Prefix)), StartRevision: revision, Fragment: true,
-	}}})
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -86,4 +83,13 @@ func watchFrom(ctx context.Context, keys *datastore.Keyspace, revision int64) (e
 		_ = stream.Send(progress) // the reader learns of a stream that has failed
 	}, progressEvery)
 	return stream, nil
+}
+
+// watch uses the plain gRPC call. etcd's client would keep in memory all that has yet to be read, and one reply can hold the whole store.
+func watch(ctx context.Context, client *clientv3.Client, request *etcdserverpb.WatchCreateRequest) (etcdserverpb.Watch_WatchClient, error) {
+	stream, err := etcdserverpb.NewWatchClient(client.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(largestEvent))
+	if err != nil {
+		return nil, err
+	}
+	return stream, stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: request}})
 }

@@ -11,7 +11,6 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/time/rate"
-	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -69,19 +68,14 @@ func (s *Store) keepFollowing(ctx context.Context, client *clientv3.Client, coun
 }
 
 // follow counts the store's writes from where the meter stands, until the watch fails, or is better begun again.
-// It uses the plain gRPC call, since etcd's client would join a large reply's fragments in memory, and one reply can hold the whole store.
 func (s *Store) follow(ctx context.Context, client *clientv3.Client, counted *meter, writes *writeRate) error {
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
-	stream, err := etcdserverpb.NewWatchClient(client.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(largestEvent))
-	if err != nil {
-		return fmt.Errorf("watching the store: %w", err)
-	}
 	start := counted.revision // only this goroutine changes it
 	// The one range holds the tenants' keys and the claims, so each claim comes before its keys.
-	err = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: &etcdserverpb.WatchCreateRequest{
+	stream, err := watch(ctx, client, &etcdserverpb.WatchCreateRequest{
 		Key: []byte("/"), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(claimPrefix)), StartRevision: start + 1, PrevKv: true, Fragment: true,
-	}}})
+	})
 	for isInFragment := false; err == nil; {
 		var reply *etcdserverpb.WatchResponse
 		reply, err = stream.Recv()

@@ -25,8 +25,21 @@ import (
 
 // Floor is the time that a bare API server and controller manager take until a bootstrap token is signed,
 // with their keys and an empty etcd at hand, and no pod around them. No provider can start a control plane faster.
-func Floor(ctx context.Context) (took time.Duration, err error) {
-	programs, err := toolbox.Kubernetes(ctx, toolbox.KubernetesVersion)
+func Floor(ctx context.Context) (time.Duration, error) {
+	nothing := func(kubernetes.Interface) {}
+	return Bare{Version: toolbox.KubernetesVersion, OnceReady: nothing, OnceSigned: nothing}.Run(ctx)
+}
+
+// Bare is such a start.
+type Bare struct {
+	Version string
+	// OnceReady is called before the controller manager starts, and OnceSigned at the end.
+	OnceReady, OnceSigned func(admin kubernetes.Interface)
+}
+
+// Run returns how long it has taken.
+func (b Bare) Run(ctx context.Context) (took time.Duration, err error) {
+	programs, err := toolbox.Kubernetes(ctx, b.Version)
 	etcd, etcdErr := toolbox.Etcd.Path(ctx)
 	dir, dirErr := os.MkdirTemp("", "hangar-floor-")
 	port, store := FreePort(), fmt.Sprint("http://127.0.0.1:", FreePort())
@@ -67,6 +80,9 @@ func Floor(ctx context.Context) (took time.Duration, err error) {
 			return admin.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 		})
 	}
+	if err == nil {
+		b.OnceReady(admin)
+	}
 	run(filepath.Join(programs, "kube-controller-manager"), "--kubeconfig=kubeconfig", "--secure-port=0", "--controllers=*,bootstrapsigner,tokencleaner", "--kube-api-qps=200",
 		"--use-service-account-credentials", "--service-account-private-key-file=token.key", "--root-ca-file=ca.crt", "--flex-volume-plugin-dir=.",
 		"--cluster-signing-cert-file=ca.crt", "--cluster-signing-key-file=ca.key")
@@ -76,6 +92,9 @@ func Floor(ctx context.Context) (took time.Duration, err error) {
 	}
 	if err == nil {
 		err = AwaitSignature(ctx, admin, admin)
+	}
+	if err == nil {
+		b.OnceSigned(admin)
 	}
 	return time.Since(start), err
 }
