@@ -125,15 +125,8 @@ func trustd(p *plane.Plane, image string) corev1.Container {
 	return c
 }
 
-// smallHeap has Go collect garbage when the heap has grown by half, and not doubled. Most of an idle program's heap is that allowance.
-var smallHeap = corev1.EnvVar{Name: "GOGC", Value: "50"}
-
 // customize adds the user's mounts, and lays the component's probe timings over the Deployment's, and those over ours.
-// A component that the user has sized is expected to be busy, and keeps Go's own trade of memory for CPU time.
 func customize(c corev1.Container, p *plane.Plane, component v1alpha2.Component) corev1.Container {
-	if !podspec.HasResources(component.Resources) {
-		c.Env = append(c.Env, smallHeap)
-	}
 	c.VolumeMounts = append(c.VolumeMounts, component.ExtraVolumeMounts...)
 	for _, timings := range []*v1alpha2.Probes{p.Spec.Deployment.Probes, component.Probes} {
 		if timings != nil {

@@ -76,9 +76,6 @@ spec:
         - --node-cidr-mask-size-ipv4=24
         command:
         - kube-controller-manager
-        env:
-        - name: GOGC
-          value: "50"
         image: registry.k8s.io/kube-controller-manager:v1.34.3
         livenessProbe:
           failureThreshold: 12
@@ -127,9 +124,6 @@ spec:
         - --leader-elect-retry-period=5s
         command:
         - kube-scheduler
-        env:
-        - name: GOGC
-          value: "50"
         image: registry.k8s.io/kube-scheduler:v1.34.3
         livenessProbe:
           failureThreshold: 12
@@ -261,8 +255,6 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: status.podIP
-        - name: GOGC
-          value: "50"
         image: registry.k8s.io/kube-apiserver:v1.34.3
         livenessProbe:
           failureThreshold: 12
