@@ -36,7 +36,8 @@ func find[T client.Object](contents tenant.Contents, name string) T {
 func TestContentsAreAsReleased(t *testing.T) {
 	contents := render(t, `{version: v1.31.4, addons: {coreDNS: {}, kubeProxy: {}, konnectivity: {}}}`, "")
 	ofNodeProxy := HaveField("GetName()", plane.NodeProxyName)
-	NewWithT(t).Expect(contents.Unwanted).To(ConsistOf(BeAssignableToTypeOf(&appsv1.Deployment{}), ofNodeProxy, ofNodeProxy), "the agents' other mode, and an add-on that is off")
+	NewWithT(t).Expect(contents.Unwanted).To(ConsistOf(BeAssignableToTypeOf(&appsv1.Deployment{}), ofNodeProxy, ofNodeProxy, HaveField("GetName()", tenant.BackgroundSchema)),
+		"the agents' other mode, an add-on that is off, and what only hibernation needs")
 	planetest.Golden(t, "contents", contents.Wanted)
 }
 

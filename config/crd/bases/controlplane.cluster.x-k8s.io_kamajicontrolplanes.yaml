@@ -4537,8 +4537,8 @@ spec:
                     type: integer
                   ignoredUsers:
                     description: IgnoredUsers are programs that call all the time,
-                      such as system:serviceaccount:argocd:manager. They neither keep
-                      it awake nor wake it.
+                      such as system:serviceaccount:kube-system:argocd-manager. They
+                      neither keep it awake nor wake it.
                     items:
                       maxLength: 512
                       minLength: 1
@@ -10274,8 +10274,8 @@ spec:
                     type: integer
                   ignoredUsers:
                     description: IgnoredUsers are programs that call all the time,
-                      such as system:serviceaccount:argocd:manager. They neither keep
-                      it awake nor wake it.
+                      such as system:serviceaccount:kube-system:argocd-manager. They
+                      neither keep it awake nor wake it.
                     items:
                       maxLength: 512
                       minLength: 1

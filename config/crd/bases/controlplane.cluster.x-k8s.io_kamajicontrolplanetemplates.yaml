@@ -4510,7 +4510,7 @@ spec:
                             type: integer
                           ignoredUsers:
                             description: IgnoredUsers are programs that call all the
-                              time, such as system:serviceaccount:argocd:manager.
+                              time, such as system:serviceaccount:kube-system:argocd-manager.
                               They neither keep it awake nor wake it.
                             items:
                               maxLength: 512
@@ -9862,7 +9862,7 @@ spec:
                             type: integer
                           ignoredUsers:
                             description: IgnoredUsers are programs that call all the
-                              time, such as system:serviceaccount:argocd:manager.
+                              time, such as system:serviceaccount:kube-system:argocd-manager.
                               They neither keep it awake nor wake it.
                             items:
                               maxLength: 512
