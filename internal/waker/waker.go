@@ -25,23 +25,26 @@ import (
 const (
 	// Command is the argument that makes Hangar's program the waker.
 	Command = "waker"
-	// ControlPort is where it takes the manager's orders, and ServerName what its certificate there is for.
+	// ControlPort is where it takes the manager's orders.
 	ControlPort = 9443
-	ServerName  = "waker"
+	// ServerName is what its certificate there is for.
+	ServerName = "waker"
 
 	// DoorsPath is followed by a cluster's namespace and name. PUT takes Settings and gives a State. DELETE says that the cluster has woken.
 	DoorsPath = "/doors/"
 	// CallsPath gives a line with the namespace and name of each cluster whose State turns called, or already is. It never ends.
 	CallsPath = "/calls"
 
-	// The files in the waker's folder.
-	CAFile   = "ca.crt"
-	CertFile = "waker.crt"
-	KeyFile  = "waker.key"
-
 	// After wakesAtOnce, wakes are wakeEvery apart. A start takes far more of a node than a cluster that runs.
 	wakesAtOnce = 10
 	wakeEvery   = 2 * time.Second
+)
+
+// The files in the waker's folder.
+const (
+	CAFile   = "ca.crt"
+	CertFile = "waker.crt"
+	KeyFile  = "waker.key"
 )
 
 // A waker has the doors, by their clusters' namespace/name.

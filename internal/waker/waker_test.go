@@ -94,7 +94,9 @@ func (s *scene) newSleep() waker.Settings {
 // An answer is a reply that has been read.
 type answer struct {
 	header http.Header
-	text   string
+	// summary has the protocol, the status, and whether the connection was closed.
+	summary string
+	body    []byte
 }
 
 func (s *scene) send(client *http.Client, method, url string, header http.Header, body []byte) (answer, error) {
@@ -107,13 +109,13 @@ func (s *scene) send(client *http.Client, method, url string, header http.Header
 		return answer{}, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	text, err := io.ReadAll(response.Body)
-	return answer{response.Header, fmt.Sprint(response.Proto, " ", response.StatusCode, " ", response.Close, " ", string(text))}, err
+	content, err := io.ReadAll(response.Body)
+	return answer{response.Header, fmt.Sprint(response.Proto, " ", response.StatusCode, " ", response.Close), content}, err
 }
 
 func (s *scene) put(cluster string, settings waker.Settings) (state waker.State) {
 	reply := must(s.send(s.manager, http.MethodPut, s.address+waker.DoorsPath+cluster, nil, must(json.Marshal(settings))))
-	s.Expect(json.Unmarshal([]byte(reply.text[strings.Index(reply.text, "{"):]), &state)).To(Succeed())
+	s.Expect(json.Unmarshal(reply.body, &state)).To(Succeed())
 	return state
 }
 
@@ -179,7 +181,7 @@ func TestOnlyAPersonWakesACluster(t *testing.T) {
 			s.release("team/demo")
 		}
 		reply := <-answered
-		s.Expect(reply.text).To(HavePrefix("HTTP/1.1 503 true "), name)
+		s.Expect(reply.summary).To(Equal("HTTP/1.1 503 true"), name)
 		s.Expect(reply.header.Get("Retry-After") != "").To(Equal(tt.wakes), name)
 		s.Expect(s.put("team/demo", settings).IsCalled).To(BeFalse(), name)
 	}
@@ -195,7 +197,8 @@ func TestWakesPastTheFirstTenTakeTurns(t *testing.T) {
 			s.call(door, kubectl)
 		}
 	}
-	response := must(s.manager.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, s.address+waker.CallsPath, nil))))
+	response, err := s.manager.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, s.address+waker.CallsPath, nil)))
+	s.Expect(err).NotTo(HaveOccurred())
 	defer func() { _ = response.Body.Close() }()
 	called := map[string]bool{}
 	for lines := bufio.NewScanner(response.Body); len(called) < 11 && lines.Scan(); {
