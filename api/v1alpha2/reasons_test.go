@@ -16,7 +16,7 @@ func TestEveryReasonThatIsNotASuccessIsInTheManual(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	manual, err := os.ReadFile("../../docs/reasons.md")
 	g.Expect(err).NotTo(HaveOccurred())
-	successes := strings.Fields("Settled NotStalled Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady UpToKamaji NotRotating Complete Restored UpToDate AgentsConnected NoAgentsToAwait OnOwnNodes WithinQuota Drained")
+	successes := strings.Fields("Settled NotStalled Allocated Published Issued Claimed Serving Answering JoinProven BackendsKnown PodsReady UpToKamaji NotRotating Complete Restored UpToDate AgentsConnected NoAgentsToAwait OnOwnNodes WithinQuota Drained AskedToSleep Scheduled Idle")
 	reasons := regexp.MustCompile(`Reason = "(\w+)"`).FindAllStringSubmatch(string(source), -1)
 	g.Expect(reasons).NotTo(BeEmpty())
 	for _, reason := range reasons {

@@ -93,6 +93,7 @@ func TestEndpointThatResolvesLateHoldsNothingBackAndIsNoticed(t *testing.T) {
 	s.Expect(fluxSees(tenant)).To(Equal(kstatus.InProgressStatus))
 	tenant.StopPod()
 	tenant.AwaitCondition(clusterv1.AvailableCondition, isFalse, v1alpha2.ReasonSleeping)
+	tenant.AwaitCondition(v1alpha2.ReconcilingCondition, isFalse, v1alpha2.ReasonSettled)
 	s.Expect(fluxSees(tenant)).To(Equal(kstatus.CurrentStatus))
 }
 

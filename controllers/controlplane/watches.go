@@ -34,6 +34,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/doors"
 	"github.com/hangar-capi/hangar/internal/expose"
 	"github.com/hangar-capi/hangar/internal/gate"
 	"github.com/hangar-capi/hangar/internal/infra"
@@ -254,7 +255,7 @@ func (r *Reconciler) byOwnerLabel(ctx context.Context, object client.Object) []r
 		return r.byDependency(ctx, "Waker")
 	}
 	owner := object.GetLabels()[plane.OwnerLabel]
-	if owner == "" || owner == keyring.RetainedOwner || object.GetNamespace() == hangarv1.StorageNamespace {
+	if owner == "" || owner == keyring.RetainedOwner || doors.IsOfAWaker(object) || object.GetNamespace() == hangarv1.StorageNamespace {
 		return nil
 	}
 	return request(object.GetNamespace(), owner)

@@ -372,7 +372,7 @@ var Topics = []Topic{
 		},
 		{
 			Reasons: reasons{v1alpha2.ReasonSleeping},
-			Text:    "The cluster hibernates, and `kubectl hangar wake` ends that. Or `spec.replicas` is 0: raise it.",
+			Text:    "`spec.replicas` is 0: raise it. Or the cluster hibernates: run `kubectl hangar wake`.",
 			Page:    "hibernation.md",
 		},
 		{

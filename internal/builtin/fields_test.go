@@ -96,6 +96,7 @@ var samples = map[string]string{
 	"tolerations": "[{key: a}]", "topologySpreadConstraints": "[{topologyKey: a}]", "additionalServicePorts": "[{name: a, port: 7}]",
 	"extraEgress": "[{}]", "dataStoreSelector": "{}", "issuer": "https://a.example", "level": "Request", "policy": "{rules: [{level: None}]}", "exemptNamespaces": "[a]",
 	"jwt":              `[{issuer: {url: "https://a.example", audiences: [a]}, claimMappings: {username: {claim: sub, prefix: ""}}}]`,
+	"schedules":        `[{sleep: "0 20 * * *", wake: "0 7 * * *"}]`,
 	"imagePullSecrets": "[{name: a}]", "address": "240.0.0.7", "loadBalancerIP": "192.0.2.3",
 	"extraVolumeMounts": "[{name: a}]", "extraVolumes": "[{name: a}]", "extraContainers": "[{name: a}]", "extraInitContainers": "[{name: a}]",
 }

@@ -48,7 +48,13 @@ func (w Waker) labels() map[string]string {
 	return map[string]string{plane.OwnerLabel: w.Name, appLabel: app}
 }
 
-// Has says whether the object is one of the waker's.
+// IsOfAWaker says whether an object that has the owner label belongs to a waker, of any manager, and not to a control plane.
+func IsOfAWaker(object metav1.Object) bool {
+	labels := object.GetLabels()
+	return labels[appLabel] == app && labels[plane.PodLabel] == ""
+}
+
+// Has says whether the object belongs to this waker.
 func (w Waker) Has(object metav1.Object) bool {
 	return object.GetNamespace() == w.Namespace && object.GetLabels()[plane.OwnerLabel] == w.Name
 }

@@ -154,6 +154,9 @@ func isWrite(request *http.Request) bool {
 	if !isEtcd {
 		return request.Method != http.MethodGet && !strings.Contains(request.URL.Path, "/events")
 	}
+	if call == "Watch" { // its request never ends
+		return false
+	}
 	body, _ := io.ReadAll(request.Body) // a short one is then passed on
 	request.Body = io.NopCloser(bytes.NewReader(body))
 	isRead := call == "Range" || strings.HasSuffix(call, "Get") || strings.HasSuffix(call, "Status")
