@@ -199,10 +199,12 @@ GRANT %s ON *.* TO '%[1]s' WITH GRANT OPTION;
 		return err
 	}
 	data := "--datadir=" + s.path("data")
-	if err := s.setUp(ctx, "mariadb-install-db", "--no-defaults", data, "--skip-test-db"); err != nil {
+	// A server that starts deletes all temporary tables in its folder for those, and another that is using one then crashes.
+	temporary := "--tmpdir=" + s.dir
+	if err := s.setUp(ctx, "mariadb-install-db", "--no-defaults", data, temporary, "--skip-test-db"); err != nil {
 		return err
 	}
-	return s.start(s.unprivileged(program, "--no-defaults", data, "--bind-address="+s.Address.Host, fmt.Sprint("--port=", s.Address.Port), "--socket="+s.path("socket"),
+	return s.start(s.unprivileged(program, "--no-defaults", data, temporary, "--bind-address="+s.Address.Host, fmt.Sprint("--port=", s.Address.Port), "--socket="+s.path("socket"),
 		"--skip-name-resolve", "--innodb-force-primary-key", "--innodb-flush-log-at-trx-commit=0", "--init-file="+s.path("init.sql"),
 		"--require-secure-transport=ON", "--ssl-cert="+s.path("server.crt"), "--ssl-key="+s.path("server.key"))...)
 }
