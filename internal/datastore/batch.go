@@ -8,7 +8,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// This file has what a Keyspace asks of etcd alone: transactions of several keys.
+// This file has what a Keyspace asks of etcd alone, which is mostly transactions of several keys.
 
 // The bounds of a Batch are well within etcd's defaults, which are 128 operations and 1.5 MiB, and keep it from delaying other tenants' writes.
 const (
@@ -22,28 +22,45 @@ type Change struct {
 	IsDeletion bool
 }
 
-// A Batch is changes that fit into one transaction. It has the last one for each key. The zero value is empty.
+// A Batch is changes that fit into one transaction. It has the last one for each key.
 type Batch struct {
 	changes map[string]Change
 	bytes   int
 }
 
-// Len counts the keys.
-func (b *Batch) Len() int { return len(b.changes) }
+// A Batcher packs changes into batches.
+type Batcher struct {
+	// Send takes each batch that is complete, in the order of the changes.
+	Send func(Batch) error
 
-// HasRoomFor says whether the record can be added. An empty batch takes any.
-func (b *Batch) HasRoomFor(record Record) bool {
-	isSmallEnough := b.bytes+len(record.Key)+len(record.Value) <= mostBatchBytes
-	return b.Len() == 0 || b.Len() < mostBatchKeys && isSmallEnough
+	open Batch
 }
 
-// Add adds a change, in place of an earlier one of its key.
-func (b *Batch) Add(change Change) {
-	if b.changes == nil {
-		b.changes = map[string]Change{}
+// Add adds a change, in place of an earlier one of its key. It sends the open batch first if that has no room. An empty one takes any.
+func (b *Batcher) Add(change Change) error {
+	size := len(change.Key) + len(change.Value)
+	hasRoom := len(b.open.changes) < mostBatchKeys && b.open.bytes+size <= mostBatchBytes
+	if !hasRoom {
+		if err := b.Flush(); err != nil {
+			return err
+		}
 	}
-	b.changes[change.Key] = change
-	b.bytes += len(change.Key) + len(change.Value)
+	if b.open.changes == nil {
+		b.open.changes = map[string]Change{}
+	}
+	b.open.changes[change.Key] = change
+	b.open.bytes += size
+	return nil
+}
+
+// Flush sends the open batch, unless that is empty.
+func (b *Batcher) Flush() error {
+	batch := b.open
+	if len(batch.changes) == 0 {
+		return nil
+	}
+	b.open = Batch{}
+	return b.Send(batch)
 }
 
 // Write makes all of the changes, or none. It is safe for concurrent use.
@@ -62,7 +79,7 @@ func (k *Keyspace) Write(ctx context.Context, batch Batch) error {
 		operations = append(operations, clientv3.OpPut(k.Prefix+key, string(change.Value), clientv3.WithLease(lease)))
 	}
 	if _, err := k.commit(ctx, operations...); err != nil {
-		return fmt.Errorf("writing %d keys: %w", batch.Len(), err)
+		return fmt.Errorf("writing %d keys: %w", len(batch.changes), err)
 	}
 	return nil
 }
@@ -89,6 +106,15 @@ func (k *Keyspace) Verify(ctx context.Context, batch Batch) error {
 		}
 	}
 	return nil
+}
+
+// Revision gives the store's present revision. Unlike Snapshot, it takes no longer for many keys.
+func (k *Keyspace) Revision(ctx context.Context) (int64, error) {
+	reply, err := k.get(ctx, k.Prefix, clientv3.WithCountOnly())
+	if err != nil {
+		return 0, fmt.Errorf("reading the revision: %w", err)
+	}
+	return reply.Header.Revision, nil
 }
 
 // CountLasting counts the keys without the events, which each store lets expire in its own time.

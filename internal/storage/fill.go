@@ -81,21 +81,13 @@ func (d destination) eraseIfFull(ctx context.Context, failure error) error {
 func writeInBatches(ctx context.Context, into *datastore.Keyspace, records archive.Source) error {
 	group, writing := errgroup.WithContext(ctx)
 	group.SetLimit(batchesAtOnce)
-	var batch datastore.Batch
-	send := func() {
-		full := batch
-		batch = datastore.Batch{}
-		group.Go(func() error { return into.Write(writing, full) })
-	}
-	readErr := records(func(record datastore.Record) error {
-		if !batch.HasRoomFor(record) {
-			send()
-		}
-		batch.Add(datastore.Change{Record: record})
+	batches := datastore.Batcher{Send: func(batch datastore.Batch) error {
+		group.Go(func() error { return into.Write(writing, batch) })
 		return writing.Err()
-	})
+	}}
+	readErr := records(func(record datastore.Record) error { return batches.Add(datastore.Change{Record: record}) })
 	if readErr == nil {
-		send()
+		readErr = batches.Flush()
 	}
 	return cmp.Or(group.Wait(), readErr)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
@@ -37,17 +38,31 @@ func (s step) copyWhileServing(ctx context.Context, progress *task.Progress) (ou
 	defer from.Close()
 	err = s.refillTarget(ctx, func(to destination) error {
 		outcome.Followed, err = s.copyAtOneRevision(ctx, from, to, progress)
-		from.IsUnhurried.Store(false) // from here on, it is the tenant that sets the pace
-		for round := 0; err == nil && round < mostRounds; round++ {
-			start := time.Now()
-			outcome.Followed, err = s.copyChanges(ctx, from, to, outcome.Followed)
-			if time.Since(start) < shortRound {
-				break
-			}
+		if err != nil {
+			return err
 		}
+		from.IsUnhurried.Store(false) // from here on, it is the tenant that sets the pace
+		outcome.Followed, err = s.catchUp(ctx, from, to, outcome.Followed)
 		return err
 	})
 	return outcome, err
+}
+
+// catchUp makes rounds until one is short. It returns the revision that the copy then has.
+func (s step) catchUp(ctx context.Context, from *datastore.Keyspace, to destination, copied int64) (int64, error) {
+	into, err := to.store.Open(ctx, to.login)
+	if err != nil {
+		return 0, err
+	}
+	defer into.Close()
+	for range mostRounds {
+		start := time.Now()
+		copied, err = s.copyChanges(ctx, from, to, into, copied)
+		if err != nil || time.Since(start) < shortRound {
+			break
+		}
+	}
+	return copied, err
 }
 
 // copyLastChanges is the task of Copying. The manager may have been away for long since Following, or have been stopped in the middle of this.
@@ -66,10 +81,15 @@ func (s step) copyLastChanges(ctx context.Context, _ *task.Progress) (Outcome, e
 	}
 	defer from.Close()
 	err = s.refillTarget(ctx, func(to destination) error {
-		if _, err := s.copyChanges(ctx, from, to, s.placement().Transfer.Followed); err != nil {
+		into, err := to.store.Open(ctx, to.login)
+		if err != nil {
 			return err
 		}
-		return to.compareCount(ctx, from)
+		defer into.Close()
+		if _, err := s.copyChanges(ctx, from, to, into, s.placement().Transfer.Followed); err != nil {
+			return err
+		}
+		return compareCount(ctx, from, into)
 	})
 	if errors.Is(err, etcd.ErrHistoryGone) {
 		return Outcome{IsCopyOutdated: true}, nil
@@ -78,8 +98,9 @@ func (s step) copyLastChanges(ctx context.Context, _ *task.Progress) (Outcome, e
 }
 
 // copyChanges is one round: it brings a copy of that revision up to the present one, which it returns. It is safe to repeat.
-func (s step) copyChanges(ctx context.Context, from *datastore.Keyspace, to destination, copied int64) (int64, error) {
-	present, _, err := from.Snapshot(ctx)
+// into has the destination's keys.
+func (s step) copyChanges(ctx context.Context, from *datastore.Keyspace, to destination, into *datastore.Keyspace, copied int64) (int64, error) {
+	present, err := from.Revision(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -88,46 +109,31 @@ func (s step) copyChanges(ctx context.Context, from *datastore.Keyspace, to dest
 	if err := to.store.Etcd.Raise(ctx, s.floorFor(present)); err != nil {
 		return 0, err
 	}
-	into, err := to.store.Open(ctx, to.login)
-	if err != nil {
-		return 0, err
-	}
-	defer into.Close()
-
-	var batch datastore.Batch
-	send := func() error {
-		full := batch
-		batch = datastore.Batch{}
-		if err := into.Write(ctx, full); err != nil {
+	batches := datastore.Batcher{Send: func(batch datastore.Batch) error {
+		if err := into.Write(ctx, batch); err != nil {
 			return to.eraseIfFull(ctx, err)
 		}
-		return into.Verify(ctx, full)
-	}
-	err = etcd.Changes(ctx, from, copied, present, func(change datastore.Change) error {
-		if !batch.HasRoomFor(change.Record) {
-			if err := send(); err != nil {
-				return err
-			}
-		}
-		batch.Add(change)
-		return nil
-	})
-	if err != nil {
+		return into.Verify(ctx, batch)
+	}}
+	if err := etcd.Changes(ctx, from, copied, present, batches.Add); err != nil {
 		return 0, err
 	}
-	return present, send()
+	return present, batches.Flush()
 }
 
-// compareCount fails unless the place has as many keys as the fenced source.
-func (d destination) compareCount(ctx context.Context, from *datastore.Keyspace) error {
-	into, err := d.store.Open(ctx, d.login)
-	if err != nil {
+// compareCount fails unless the copy has as many keys as the fenced source. The API is down meanwhile, so both stores count at once.
+func compareCount(ctx context.Context, from, into *datastore.Keyspace) error {
+	var wanted, found int64
+	var counting errgroup.Group
+	counting.Go(func() (err error) {
+		wanted, err = from.CountLasting(ctx)
 		return err
-	}
-	defer into.Close()
-	wanted, sourceErr := from.CountLasting(ctx)
-	found, targetErr := into.CountLasting(ctx)
-	if err := errors.Join(sourceErr, targetErr); err != nil {
+	})
+	counting.Go(func() (err error) {
+		found, err = into.CountLasting(ctx)
+		return err
+	})
+	if err := counting.Wait(); err != nil {
 		return err
 	}
 	if found != wanted {
