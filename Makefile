@@ -31,7 +31,7 @@ test: ## Run the unit tests, and the integration tests on a real kube-apiserver 
 
 # TestEveryProvidersSchema has one goroutine, and would take the detector minutes.
 test-race: ## Run the concurrent code under the race detector. Needs a C compiler.
-	CGO_ENABLED=1 $(TEST) -race -skip TestEveryProvidersSchema $(addprefix ./internal/,backup datastore/catalog datastore/etcd dial infra keyring nodeproxy pacing rollout storage task tenant)
+	CGO_ENABLED=1 $(TEST) -race -skip TestEveryProvidersSchema $(addprefix ./internal/,backup datastore/catalog datastore/etcd dial infra keyring nodeproxy pacing rollout storage task tenant waker)
 	CGO_ENABLED=1 $(TEST) -race -timeout 30m -run '^Test(RolloutsThat|NewPodTakes|DependentsShare|RestoreOfOne|AFailedMigration|LeadershipIs|GateHolds|ARestoreOutlasts)' ./controllers/... ./internal/kube
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.

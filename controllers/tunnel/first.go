@@ -33,7 +33,7 @@ func (r *Reconciler) awaitFirstAnswer(ctx context.Context, pod *corev1.Pod) (rec
 	if pod.Status.PodIP == "" || pod.Status.StartTime == nil || !tunnel.MayServeEarly(pod) {
 		return reconcile.Result{}, r.removeSlices(ctx, pod)
 	}
-	age := time.Since(pod.Status.StartTime.Time)
+	age := r.Now().Sub(pod.Status.StartTime.Time)
 	if age > longestAsking {
 		return reconcile.Result{}, r.removeSlices(ctx, pod)
 	}
@@ -62,7 +62,7 @@ func (r *Reconciler) followFirstPod(ctx context.Context, pod *corev1.Pod) (recon
 	case isReady && !tunnel.IsSelected(pod):
 		_, err := r.label(ctx, pod)
 		return reconcile.Result{}, ignoreOutdated(err)
-	case isReady && time.Since(readySince).Abs() < overlap:
+	case isReady && r.Now().Sub(readySince).Abs() < overlap:
 		return reconcile.Result{RequeueAfter: overlap}, nil
 	case tunnel.IsSelected(pod) || pod.DeletionTimestamp != nil:
 		return reconcile.Result{}, r.removeSlices(ctx, pod)

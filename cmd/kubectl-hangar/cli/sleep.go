@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -28,7 +27,7 @@ func (a *app) sleep(ctx context.Context, flags workFlags, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(checkAttended(kcp), checkBuiltin(kcp), checkValid(kcp, "")); err != nil {
+	if err := checkTakesOrders(kcp); err != nil {
 		return err
 	}
 	if isAsleep(kcp) {

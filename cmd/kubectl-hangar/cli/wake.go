@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -32,7 +31,7 @@ func (a *app) wake(ctx context.Context, flags workFlags, name string) error {
 	if isScaledToZero(kcp) {
 		return fmt.Errorf("%s has no pods because its spec.replicas is 0. Raise that", nameOf(kcp))
 	}
-	if err := cmp.Or(checkAttended(kcp), checkBuiltin(kcp), checkValid(kcp, "")); err != nil {
+	if err := checkTakesOrders(kcp); err != nil {
 		return err
 	}
 	return a.run(ctx, flags, kcp, job{

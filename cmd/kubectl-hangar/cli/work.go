@@ -213,10 +213,15 @@ func checkValid(kcp *controlPlane, replaced string) error {
 	return nil
 }
 
+// checkTakesOrders fails unless the built-in engine would act on an edit of the control plane.
+func checkTakesOrders(kcp *controlPlane) error {
+	return cmp.Or(checkAttended(kcp), checkBuiltin(kcp), checkValid(kcp, ""))
+}
+
 // checkCanRoll fails unless the control plane has pods that Hangar would replace.
 func checkCanRoll(kcp *controlPlane) error {
 	if isScaledToZero(kcp) {
 		return fmt.Errorf("%s sleeps, and this needs pods. Raise its spec.replicas first", nameOf(kcp))
 	}
-	return cmp.Or(checkAttended(kcp), checkBuiltin(kcp), checkValid(kcp, ""))
+	return checkTakesOrders(kcp)
 }
