@@ -41,7 +41,6 @@ func (s step) copyWhileServing(ctx context.Context, progress *task.Progress) (ou
 		if err != nil {
 			return err
 		}
-		from.IsUnhurried.Store(false) // from here on, it is the tenant that sets the pace
 		outcome.Followed, err = s.catchUp(ctx, from, to, outcome.Followed)
 		return err
 	})
@@ -59,10 +58,13 @@ func (s step) catchUp(ctx context.Context, from *datastore.Keyspace, to destinat
 		start := time.Now()
 		copied, err = s.copyChanges(ctx, from, to, into, copied)
 		if err != nil || time.Since(start) < shortRound {
-			break
+			return copied, err
 		}
+		// The first round needs the history since the copy began. From here on, it is the tenant that sets the pace.
+		from.IsUnhurried.Store(false)
 	}
-	return copied, err
+	log.FromContext(ctx).Info("The source changes as fast as it is followed, so the API stops for as long as a round takes", "rounds", mostRounds)
+	return copied, nil
 }
 
 // copyLastChanges is the task of Copying. The manager may have been away for long since Following, or have been stopped in the middle of this.
@@ -72,8 +74,11 @@ func (s step) copyLastChanges(ctx context.Context, _ *task.Progress) (Outcome, e
 		return Outcome{}, err
 	}
 	isWhole, err := target.HoldsWholeCopy(ctx, place)
+	if err != nil {
+		return Outcome{}, err
+	}
 	if !isWhole {
-		return Outcome{IsCopyOutdated: true}, err
+		return Outcome{IsCopyOutdated: true}, nil
 	}
 	from, err := s.openFencedSource(ctx)
 	if err != nil {
