@@ -14,7 +14,8 @@ import (
 // It has no result: without a seed, the start only takes longer.
 func (e *Engine) Seed(ctx context.Context, scope Scope, data storage.Result, claim Claim, deployed Deployed) {
 	pods := deployed.Pods
-	isAboutToStart := deployed.IsApplied && pods != nil && pods.RunsAPIServer && !pods.RollingOut && len(pods.Versions) == 0
+	hasTheSpec := deployed.IsApplied && deployed.Verdict.IsDone() // not an earlier one, in place of one that was refused
+	isAboutToStart := hasTheSpec && pods != nil && pods.RunsAPIServer && !pods.RollingOut && len(pods.Versions) == 0
 	if !isAboutToStart || data.HasData || claim.stores[0].Etcd == nil {
 		return
 	}
