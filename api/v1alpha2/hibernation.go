@@ -18,7 +18,8 @@ type Hibernation struct {
 	// WakeOnRequest wakes it when a person calls, whose request is then answered a little later.
 	WakeOnRequest bool `json:"wakeOnRequest,omitempty"`
 
-	// IgnoredUsers are programs that call all the time, such as system:serviceaccount:kube-system:argocd-manager. They neither keep it awake nor wake it.
+	// IgnoredUsers are programs that call all the time, such as system:serviceaccount:kube-system:argocd-manager. Their requests do not keep it awake.
+	// Nor do they wake it, if they have a certificate or a service account's token.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MinLength=1
 	// +kubebuilder:validation:items:MaxLength=512

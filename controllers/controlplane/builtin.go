@@ -36,7 +36,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 	published := s.publish(ctx, spec, offer, exposed, isPrepared)
 	keys := engine.OpenKeys(ctx, scope, s.record)
 	data := engine.PlaceData(ctx, scope, s.record, keys, observed.Pods)
-	door := engine.KeepDoor(ctx, scope, builtin.DoorInputs{Sleep: s.record.Sleep, Keys: keys, Exposure: published.Exposure, Pods: observed.Pods})
+	door := engine.OpenDoor(ctx, scope, builtin.DoorInputs{Sleep: s.record.Sleep, Keys: keys, Exposure: published.Exposure, Pods: observed.Pods})
 	claim := engine.ClaimStorage(ctx, scope, builtin.ClaimInputs{
 		Keys: keys, Data: data, Replicas: scale.Decide(spec, door.LetsPodsStop, data.Hold), Pods: observed.Pods, HasServed: s.record.Served, Attempts: s.resumeAttempts(),
 	})
@@ -50,6 +50,7 @@ func (s *pass) reconcileBuiltin(ctx context.Context, resolved resolvedSpec) stat
 		Record: s.record, Observed: observed, Keys: keys, Exposure: published.Exposure, Data: data, Replicas: replicas, Claim: claim,
 		Issued: issued, AuditWebhook: webhook.Verdict, Policy: policy, Quota: used,
 	})
+	door = engine.LeadToDoor(ctx, scope, door, deployed.Pods)
 	engine.Seed(ctx, scope, data, claim, deployed)
 	retired := engine.RetireFormerLogins(ctx, claim, deployed)
 	rewritten := engine.RewriteSecrets(ctx, scope, builtin.RewriteInputs{Record: s.record, Keys: keys, Claim: claim, Pods: observed.Pods})

@@ -15,7 +15,7 @@ import (
 // decideSleep gives the sleep that the record is to have.
 func (s *pass) decideSleep(ctx context.Context, scope builtin.Scope, session session, door builtin.Door, transfer *v1alpha2.TransferStatus, pods *plane.Pods) hibernation.Decision {
 	machines, _ := gate.MachinesOf(ctx, s.Host, s.id.Key(s.id.Cluster)) // the cache does not fail
-	facts := hibernation.Facts{IsCalled: door.IsCalled, HasWorkers: len(machines) > 0}
+	facts := hibernation.Facts{IsCalled: door.IsCalled(), HasWorkers: len(machines) > 0}
 	facts.Work = hibernation.WorkOf(hibernation.WorkFacts{
 		Version: scope.Spec.Version, Record: s.record, Pods: pods, Transfer: transfer, Machines: machines, IsClusterDeleted: s.cluster.DeletionTimestamp != nil,
 	})

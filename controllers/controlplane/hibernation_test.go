@@ -78,10 +78,12 @@ func TestAnIdleClusterSleepsAndAPersonsRequestIsAnswered(t *testing.T) {
 	cluster.AwaitCondition(v1alpha2.HibernatingCondition, isFalse, v1alpha2.ReasonHasWorkers)
 	s.Expect(cluster.Admin().Delete(t.Context(), node)).To(Succeed())
 
-	t.Log("Cluster API, strangers and ignored users do not. Its pods stay until the waker is on the path.")
+	t.Log("Cluster API, strangers and ignored users do not. Its pods stay until the waker answers.")
 	cluster.Reconcile(2)
 	s.Expect(probe()).To(Succeed())
 	must(person.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{})).Stop()
+	must(person.CoreV1().Secrets("kube-system").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "bootstrap-token-abcdef"}}, metav1.CreateOptions{}))
+	must(person.CoreV1().Secrets("kube-system").Get(t.Context(), "bootstrap-token-abcdef", metav1.GetOptions{}))
 	s.Expect(callAs(poller)).To(Succeed())
 	s.Expect(callAs(anyone)).NotTo(Succeed())
 	passTime(cluster, time.Hour)
@@ -117,6 +119,19 @@ func TestAnIdleClusterSleepsAndAPersonsRequestIsAnswered(t *testing.T) {
 	s.Expect(<-answered).To(Succeed())
 	s.Expect(cluster.Slices()).To(BeEmpty())
 	cluster.AwaitCondition(clusterv1.AvailableCondition, isTrue, clusterv1.AvailableReason)
+
+	t.Log("Pods that could not be started again are not stopped, and share no request with the waker.")
+	s.Patch(store, `{"spec": {"allowedNamespaces": ["other"]}}`)
+	cluster.AwaitStall(v1alpha2.ReasonNamespaceNotAllowed)
+	s.Patch(cluster.Plane, `{"metadata": {"annotations": {"`+v1alpha2.SleepAnnotation+`": "1"}}}`)
+	s.Eventually(func() bool { return sleepOf(cluster).IsAsleep() }).Should(BeTrue())
+	cluster.Reconcile(2)
+	s.Expect(cluster.Slices()).To(BeEmpty())
+	s.Expect(cluster.AwaitCondition(v1alpha2.HibernatingCondition, isFalse, v1alpha2.ReasonEarlierStage)).To(ContainSubstring(store.Name))
+	s.Expect(*cluster.Deployment().Spec.Replicas).To(BeEquivalentTo(1))
+	s.Patch(store, `{"spec": {"allowedNamespaces": ["*"]}}`)
+	cluster.AwaitCondition(v1alpha2.HibernatingCondition, isTrue, v1alpha2.ReasonAskedToSleep)
+	s.Expect(cluster.Slices()).NotTo(BeEmpty())
 }
 
 func TestASleepingClusterIsLookedAfterAndWakesForWork(t *testing.T) {

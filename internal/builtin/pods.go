@@ -104,7 +104,7 @@ func summarize(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Pods {
 		}
 		gate := tunnel.Condition(&pod, plane.AgentsGate)
 		if tunnel.IsFirst(&pod) && (isReady || tunnel.MayServeEarly(&pod)) {
-			seen.ServesEarly = true
+			seen.FirstPodAnswers = true
 		}
 		if gate.Status == corev1.ConditionFalse {
 			seen.AwaitingAgents = pod.Name

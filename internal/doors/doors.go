@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -53,42 +54,61 @@ func (d *Doors) Start(ctx context.Context, queue workqueue.TypedRateLimitingInte
 	return nil
 }
 
-// Open gives the cluster a door, shows that it answers, and leads the Service there. It says whether a person has called.
-func (d *Doors) Open(ctx context.Context, id plane.Identity, settings waker.Settings) (isCalled bool, err error) {
+// An Opening is a door that answers.
+type Opening struct {
+	// IsCalled is true if a person has called there in this sleep.
+	IsCalled bool
+	// slices would lead the Service there.
+	slices []*discoveryv1.EndpointSlice
+}
+
+// Open gives the cluster a door, and shows that it answers. It leads nothing there yet.
+func (d *Doors) Open(ctx context.Context, id plane.Identity, settings waker.Settings) (*Opening, error) {
 	if d.Waker.Namespace == "" {
-		return false, plane.Stall(v1alpha2.ReasonWakerFails, "spec.hibernation.wakeOnRequest needs a manager that knows its namespace: set its variable POD_NAMESPACE.")
+		return nil, plane.Stall(v1alpha2.ReasonWakerFails, "spec.hibernation.wakeOnRequest needs a manager that knows its namespace: set its variable POD_NAMESPACE.")
 	}
 	d.applying.Lock()
 	login, err := d.Waker.apply(ctx, d.Host)
 	d.applying.Unlock()
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	pod, err := d.readyPod(ctx, login)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	current, err := d.linkTo(pod, login, id.Self())
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	state, err := current.put(ctx, id.Self(), settings)
 	if err != nil {
-		return false, cannotTakeRequests(pod, err)
+		return nil, cannotTakeRequests(pod, err)
 	}
-	return state.IsCalled, d.lead(ctx, id, pod, state.Port, settings.ClientCA)
+	opening := &Opening{IsCalled: state.IsCalled, slices: endpoints.To(sliceMeta(id), id.Name, pod, endpoints.Port(plane.APIPortName, state.Port))}
+	// A door that the Service leads to already is not asked, since callers may have filled it.
+	if d.leadsTo(ctx, opening) {
+		return opening, nil
+	}
+	if err := prove(ctx, d.Host.Network, plane.Endpoint{Host: pod.Status.PodIP, Port: state.Port}, settings.ClientCA); err != nil {
+		return nil, cannotTakeRequests(pod, err)
+	}
+	return opening, nil
 }
 
-// lead points the Service to a door, once that has answered. One that it leads to already is not asked, since callers may have filled it.
-func (d *Doors) lead(ctx context.Context, id plane.Identity, pod *corev1.Pod, port int32, ca []byte) error {
-	for _, slice := range endpoints.To(sliceMeta(id), id.Name, pod, endpoints.Port(plane.APIPortName, port)) {
-		current, _ := kube.GetCached[discoveryv1.EndpointSlice](ctx, d.Host, id.Key(slice.Name)) // the cache does not fail
-		if current != nil && kube.IsUpToDate(d.Host, current, slice) {
-			continue
+func (d *Doors) leadsTo(ctx context.Context, opening *Opening) bool {
+	for _, slice := range opening.slices {
+		current, _ := kube.GetCached[discoveryv1.EndpointSlice](ctx, d.Host, client.ObjectKeyFromObject(slice)) // the cache does not fail
+		if current == nil || !kube.IsUpToDate(d.Host, current, slice) {
+			return false
 		}
-		if err := prove(ctx, d.Host.Network, plane.Endpoint{Host: pod.Status.PodIP, Port: port}, ca); err != nil {
-			return cannotTakeRequests(pod, err)
-		}
+	}
+	return true
+}
+
+// Lead puts a door on its cluster's path.
+func (d *Doors) Lead(ctx context.Context, opening *Opening) error {
+	for _, slice := range opening.slices {
 		if _, err := kube.Apply(ctx, d.Host, slice); err != nil {
 			return err
 		}
@@ -186,8 +206,8 @@ func prove(ctx context.Context, network dial.Network, door plane.Endpoint, ca []
 	return nil
 }
 
-// IsOpen says whether the cluster's Service leads to a waker. It asks the cache.
-func (d *Doors) IsOpen(ctx context.Context, id plane.Identity) bool {
+// IsOnPath says whether the cluster's Service leads to a waker. It asks the cache.
+func (d *Doors) IsOnPath(ctx context.Context, id plane.Identity) bool {
 	for _, name := range endpoints.Names(sliceMeta(id).Name) {
 		if slice, _ := kube.GetCached[discoveryv1.EndpointSlice](ctx, d.Host, id.Key(name)); slice != nil { // the cache does not fail
 			return true

@@ -11,8 +11,15 @@ import (
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
-// defaultQuiet is how long a cluster stays awake after an interruption, unless idleSeconds says.
-const defaultQuiet = 10 * time.Minute
+const (
+	// defaultQuiet is how long a cluster stays awake after an interruption, unless idleSeconds says.
+	defaultQuiet = 10 * time.Minute
+	// promptly is how long the annotation may stop the pods under people who call. After that, whoever set it is no longer expecting it.
+	promptly = time.Minute
+	// longestWithWorkers interrupts the sleep of a cluster with workers. A kubelet renews its certificate through the API,
+	// in the last tenth of its year at the latest. One that has expired never reports again, and its Machine is then deleted.
+	longestWithWorkers = 7 * 24 * time.Hour
+)
 
 // Facts are what a pass has seen of a cluster.
 type Facts struct {
@@ -54,18 +61,26 @@ func Decide(spec *plane.Plane, record plane.SleepRecord, facts Facts, now time.T
 	} else {
 		record = s.whileAwake(record)
 	}
-	return Decision{Record: record, Verdict: s.explain(record), RecheckAt: s.night.changesAt}
+	return Decision{Record: record, Verdict: s.explain(record), RecheckAt: plane.Earliest(s.night.changesAt, s.wakeForWorkersAt(record))}
+}
+
+// wakeForWorkersAt is when the kubelets next need the API. It is zero if the cluster is awake, or has none.
+func (s situation) wakeForWorkersAt(record plane.SleepRecord) time.Time {
+	if !record.IsAsleep() || !s.HasWorkers {
+		return time.Time{}
+	}
+	return record.Since.Add(longestWithWorkers)
 }
 
 // withRequests acts on new values of the two annotations. Beside each other, waking wins.
 func (s situation) withRequests(record plane.SleepRecord) (_ plane.SleepRecord, isAskedToWake bool) {
 	if value := s.spec.Sleep; value != "" && value != record.SleepValue {
 		record.SleepValue = value
-		record.IsByAnnotation = true
+		record.AskedToSleep = s.now
 	}
 	if value := s.spec.Wake; value != "" && value != record.WakeValue {
 		record.WakeValue = value
-		record.IsByAnnotation = false
+		record.AskedToSleep = time.Time{}
 		record.AskedToWake = s.now
 		return record, true
 	}
@@ -87,14 +102,19 @@ func (s situation) standingCause(record plane.SleepRecord) v1alpha2.Reason {
 func (s situation) whileAsleep(record plane.SleepRecord, isAskedToWake bool) plane.SleepRecord {
 	standing := s.standingCause(record)
 	isNeeded := s.Work != "" || s.IsCalled || isAskedToWake || s.specDigest() != record.SpecDigest
+	workersAt := s.wakeForWorkersAt(record)
 	switch {
 	case isNeeded:
 		return s.woken(record)
+	case !workersAt.IsZero() && !s.now.Before(workersAt):
+		interrupted := s.woken(record)
+		interrupted.AskedToSleep = record.AskedToSleep
+		return s.whileAwake(interrupted)
 	case standing != "":
 		record.Cause = standing
 	case s.night.ended.After(record.Since): // a schedule's wake ends a sleep of any other cause too
 		return s.woken(record)
-	case record.IsByAnnotation:
+	case record.IsByAnnotation():
 		record.Cause = v1alpha2.ReasonAskedToSleep
 	case record.Cause != v1alpha2.ReasonIdle || !s.isStillIdle():
 		return s.woken(record)
@@ -110,13 +130,17 @@ func (s situation) isStillIdle() bool {
 
 func (s situation) whileAwake(record plane.SleepRecord) plane.SleepRecord {
 	standing := s.standingCause(record)
+	if s.night.ended.After(record.AskedToSleep) {
+		record.AskedToSleep = time.Time{}
+	}
+	isPutOff := record.IsByAnnotation() && s.now.Sub(record.AskedToSleep) > promptly
 	// Work is followed by a quiet too: a Node that has just joined has yet to get its pods.
-	record.IsInterrupted = standing != "" && (record.IsInterrupted || s.Work != "")
+	record.IsInterrupted = isPutOff || standing != "" && (record.IsInterrupted || s.Work != "")
 	isQuiet := s.Quiet.HasLasted(QuietPeriod(s.spec))
 	switch {
 	case s.Work != "":
 		return record
-	case record.IsByAnnotation:
+	case record.IsByAnnotation() && (!isPutOff || isQuiet):
 		return s.asleep(record, v1alpha2.ReasonAskedToSleep)
 	case standing != "" && (!record.IsInterrupted || isQuiet):
 		return s.asleep(record, standing)
@@ -143,7 +167,7 @@ func (s situation) woken(record plane.SleepRecord) plane.SleepRecord {
 	record.Cause = ""
 	record.Since = s.now
 	record.SpecDigest = ""
-	record.IsByAnnotation = false
+	record.AskedToSleep = time.Time{}
 	record.IsInterrupted = s.standingCause(record) != ""
 	return record
 }

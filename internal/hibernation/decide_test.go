@@ -113,6 +113,42 @@ func TestTheAnnotationsActOnceForEachValue(t *testing.T) {
 	l.Expect(l.after(0)).To(Equal(v1alpha2.ReasonScheduled), "a value that Git puts back is no new one")
 }
 
+func TestAnAnnotationThatWorkHasPutOffWaitsForAQuiet(t *testing.T) {
+	l := live(t, weeknights)
+	askDuringWork := func(value string, lasting time.Duration) v1alpha2.Reason {
+		l.spec.Sleep = value
+		l.facts.Work = "Machine a has yet to join."
+		l.Expect(l.after(0)).To(Equal(v1alpha2.ReasonWorkUnderWay))
+		l.facts.Work = ""
+		return l.after(lasting)
+	}
+	l.Expect(askDuringWork("1", time.Second)).To(Equal(v1alpha2.ReasonAskedToSleep))
+	l.Expect(l.afterCall()).To(Equal(v1alpha2.ReasonAwake))
+
+	l.Expect(askDuringWork("2", 5*time.Minute)).To(Equal(v1alpha2.ReasonNotIdle))
+	l.Expect(l.afterQuiet(10 * time.Minute)).To(Equal(v1alpha2.ReasonAskedToSleep))
+	l.Expect(l.afterCall()).To(Equal(v1alpha2.ReasonAwake))
+
+	l.Expect(askDuringWork("3", 24*time.Hour)).To(Equal(v1alpha2.ReasonAwake), "the morning has ended it")
+}
+
+func TestKubeletsGetTheAPIOnceAWeek(t *testing.T) {
+	const week = 7 * 24 * time.Hour
+	byField, byAnnotation := live(t, "asleep: true"), live(t, "")
+	byAnnotation.spec.Sleep = "1"
+	for _, l := range []*life{byField, byAnnotation} {
+		l.facts.HasWorkers = true
+		l.Expect(l.after(0)).To(Equal(v1alpha2.ReasonAskedToSleep))
+		l.Expect(hibernation.Decide(l.spec, l.record, l.facts, l.now).RecheckAt).To(BeTemporally("==", l.now.Add(week)))
+		l.Expect(l.after(week - time.Second)).To(Equal(v1alpha2.ReasonAskedToSleep))
+		l.Expect(l.after(time.Second)).To(Equal(v1alpha2.ReasonNotIdle))
+		l.Expect(l.after(time.Second)).To(Equal(v1alpha2.ReasonNotIdle))
+		l.Expect(l.afterQuiet(10 * time.Minute)).To(Equal(v1alpha2.ReasonAskedToSleep))
+		l.facts.HasWorkers = false
+		l.Expect(l.after(50 * week)).To(Equal(v1alpha2.ReasonAskedToSleep))
+	}
+}
+
 func TestOnlyAClusterWithoutWorkersIsIdle(t *testing.T) {
 	l := live(t, "idleSeconds: 7200")
 	l.Expect(l.afterQuiet(2*time.Hour - time.Second)).To(Equal(v1alpha2.ReasonNotIdle))
@@ -164,7 +200,7 @@ func TestNoOrderOfEventsHasItSleepUnaskedOrFlap(t *testing.T) {
 			settings, isAsleep := l.spec.Spec.Hibernation, l.record.IsAsleep()
 			l.Expect(isAsleep && (l.facts.Work != "" || isCalled)).To(BeFalse(), "it is awake when it is needed")
 			l.Expect(reason == v1alpha2.ReasonIdle && (l.facts.HasWorkers || settings.IdleSeconds == 0)).To(BeFalse())
-			l.Expect(isAsleep && !settings.IsSet() && !l.record.IsByAnnotation).To(BeFalse(), "nothing has asked for this sleep")
+			l.Expect(isAsleep && !settings.IsSet() && !l.record.IsByAnnotation()).To(BeFalse(), "nothing has asked for this sleep")
 			l.after(0)
 			l.Expect(l.record.IsAsleep()).To(Equal(isAsleep), "the next pass leaves it so")
 		}

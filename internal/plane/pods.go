@@ -35,8 +35,8 @@ type Pods struct {
 	Admitted string
 	// RunsAPIServer is true if that container runs in a pod which is not shutting down. It may not answer yet.
 	RunsAPIServer bool
-	// ServesEarly is true if the Service leads to a first pod whose API server has answered. Ready may not count that one yet.
-	ServesEarly bool
+	// FirstPodAnswers is true if the Service leads to a first pod whose API server has answered. Ready may not count that one yet.
+	FirstPodAnswers bool
 	// AwaitingAgents is the name of a pod that waits for the tunnel's agents, if one does.
 	AwaitingAgents string
 	// WithoutAgents is the name of a pod that was let in after waiting in vain, and still has no agent.

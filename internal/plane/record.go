@@ -104,9 +104,9 @@ type SleepRecord struct {
 	Since time.Time `json:"since,omitzero"`
 	// SpecDigest covers what it fell asleep with, and a change of which wakes it: the version, and the annotation rotate-certificates.
 	SpecDigest string `json:"specDigest,omitempty"`
-	// IsByAnnotation is true if it was the annotation that asked for this sleep, or for one that has yet to begin.
-	IsByAnnotation bool `json:"byAnnotation,omitempty"`
-	// IsInterrupted is true if it was woken from a sleep that the spec still asks for, and that goes on after a quiet.
+	// AskedToSleep is when the annotation asked for this sleep, or for one that has yet to begin. It is zero if it has not.
+	AskedToSleep time.Time `json:"askedToSleep,omitzero"`
+	// IsInterrupted is true if it is awake in a sleep that is still asked for, and that goes on after a quiet.
 	IsInterrupted bool `json:"interrupted,omitempty"`
 	// AskedToWake is when the annotation last asked for that. No scheduled sleep that began earlier goes on.
 	AskedToWake time.Time `json:"askedToWake,omitzero"`
@@ -117,6 +117,9 @@ type SleepRecord struct {
 
 // IsAsleep says whether the pods are to be down.
 func (r SleepRecord) IsAsleep() bool { return r.Cause != "" }
+
+// IsByAnnotation says whether the annotation has asked for a sleep that has yet to end.
+func (r SleepRecord) IsByAnnotation() bool { return !r.AskedToSleep.IsZero() }
 
 // A NodeProxyRecord says what the proxies on the workers may be using. It is empty without that add-on.
 type NodeProxyRecord struct {

@@ -24,7 +24,7 @@ func WhyNotAsk(access Access, workload status.Workload, replicas scale.Replicas)
 		return plane.Skip(workload.Verdict.Reason, "%s", workload.Verdict.Message), true
 	case replicas.IsAsleep && workload.Verdict.IsDone(): // a pod that still answers is on its way out
 		return replicas.Why, true
-	case (pods.Ready > 0 || pods.ServesEarly) && access.Admin != nil:
+	case (pods.Ready > 0 || pods.FirstPodAnswers) && access.Admin != nil:
 		return plane.Verdict{}, false
 	case pods.Ready > 0:
 		return plane.Skip(v1alpha2.ReasonEarlierStage, "There is no administrator's kubeconfig to ask the API server with."), true

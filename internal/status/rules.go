@@ -100,13 +100,16 @@ func hibernating(s spec, r Results) value {
 	sleep, verdict := r.Record.Saved.Sleep, r.Sleep.Verdict
 	hasPods := r.Deploy.Pods == nil || r.Deploy.Pods.Wanted > 0
 	isDecided := verdict.State != plane.Unknown && !r.Record.Verdict.IsUnmet()
+	keepsPods := plane.Worst(r.Keys, r.Claim, r.Issue.Verdict, r.Deploy.Verdict)
 	switch {
-	case !s.Hibernation.IsSet() && !sleep.IsAsleep() && !sleep.IsByAnnotation:
+	case !s.Hibernation.IsSet() && !sleep.IsAsleep() && !sleep.IsByAnnotation():
 		return absent
 	case !isDecided:
 		return unchanged
 	case sleep.IsAsleep() && hasPods && r.Door.Verdict.IsUnmet():
 		return trueIfDone(r.Door.Verdict)
+	case sleep.IsAsleep() && hasPods && keepsPods.IsUnmet():
+		return trueIfDone(plane.Wait(v1alpha2.ReasonEarlierStage, "It is to sleep, and its pods stay until Hangar could start them again. %s", keepsPods.Message))
 	case sleep.IsAsleep() && hasPods:
 		return unchanged // a later pass stops them
 	case sleep.IsAsleep() && r.Door.Verdict.IsUnmet():

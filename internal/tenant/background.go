@@ -2,6 +2,7 @@ package tenant
 
 import (
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -32,8 +33,12 @@ func backgroundSchema(ignoredUsers []string) []client.Object {
 	// Cluster API has the kubeconfig that people get too, so only the shape of its requests tells them apart.
 	// Its probe asks for "/", which a FlowSchema takes for every path that is no resource's.
 	clusterAPI := flowcontrolv1.PolicyRulesWithSubjects{
-		Subjects:         []flowcontrolv1.Subject{byUser(plane.Admin)},
-		ResourceRules:    []flowcontrolv1.ResourcePolicyRule{{Verbs: []string{"watch"}, APIGroups: []string{""}, Resources: []string{"nodes"}, ClusterScope: true}},
+		Subjects: []flowcontrolv1.Subject{byUser(plane.Admin)},
+		ResourceRules: []flowcontrolv1.ResourcePolicyRule{
+			{Verbs: []string{"watch"}, APIGroups: []string{""}, Resources: []string{"nodes"}, ClusterScope: true},
+			// It looks at a MachinePool's bootstrap token every few minutes, and replaces that.
+			{Verbs: []string{"get", "create", "update"}, APIGroups: []string{""}, Resources: []string{"secrets"}, Namespaces: []string{metav1.NamespaceSystem}},
+		},
 		NonResourceRules: []flowcontrolv1.NonResourcePolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{"/"}}},
 	}
 	return []client.Object{&flowcontrolv1.FlowSchema{ObjectMeta: named("", BackgroundSchema), Spec: flowcontrolv1.FlowSchemaSpec{

@@ -22,6 +22,8 @@ const (
 	longestHold = 20 * time.Second
 	// shortestHold is the first of the pauses between a client's tries while the Service still leads here.
 	shortestHold = 50 * time.Millisecond
+	// longestWake is how long a cluster may be starting before its callers are told so, in place of being held.
+	longestWake = 2 * time.Minute
 	// linger is how long a door stays after its cluster has woken. Routers take seconds to drop an address.
 	linger = time.Minute
 
@@ -70,6 +72,8 @@ type door struct {
 	certificate tls.Certificate
 	callers     callers
 	sleep       string
+	// wakingSince is when the manager said that the sleep has ended. It is zero during one.
+	wakingSince time.Time
 	// hasKnocked is true once onCall has been run for this sleep, and isCalled once that has had its turn.
 	hasKnocked, isCalled bool
 	// woken is closed at wokenAt, when the API server answers.
@@ -91,10 +95,16 @@ func listen(host string, inAll *atomic.Int64) (*door, net.Listener, error) {
 	}
 	var own atomic.Int64
 	d.server.ConnState = func(connection net.Conn, state http.ConnState) {
-		change := map[http.ConnState]int64{http.StateNew: 1, http.StateClosed: -1}[state]
-		isPastOwnShare, isPastAll := own.Add(change) > sureConnections, inAll.Add(change) > mostConnectionsInAll
-		if state == http.StateNew && isPastOwnShare && isPastAll {
-			_ = connection.Close() // its client tries again
+		switch state {
+		case http.StateNew:
+			ownCount, count := own.Add(1), inAll.Add(1)
+			if ownCount > sureConnections && count > mostConnectionsInAll {
+				_ = connection.Close() // its client tries again
+			}
+		case http.StateClosed:
+			own.Add(-1)
+			inAll.Add(-1)
+		default:
 		}
 	}
 	// Each request ends its connection, so that the client's next try is routed anew. That is also why there is no HTTP/2.
@@ -127,6 +137,11 @@ func (d *door) configure(sleep string, certificate tls.Certificate, known caller
 		d.hasKnocked = false
 		d.isCalled = false
 	}
+	if sleep != "" {
+		d.wakingSince = time.Time{}
+	} else if d.wakingSince.IsZero() {
+		d.wakingSince = time.Now()
+	}
 	if !d.wokenAt.IsZero() {
 		d.woken = make(chan struct{})
 		d.wokenAt = time.Time{}
@@ -155,6 +170,7 @@ func (d *door) release() {
 		close(d.woken)
 	}
 	d.sleep = ""
+	d.wakingSince = time.Time{}
 	d.isCalled = false
 	d.expiry.Reset(linger)
 }
@@ -165,7 +181,12 @@ func (d *door) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	_, _ = io.Copy(io.Discard, io.LimitReader(request.Body, largestBody))
 	d.mutex.Lock()
 	known := d.callers
+	isOverdue := !d.wakingSince.IsZero() && time.Since(d.wakingSince) > longestWake
 	d.mutex.Unlock()
+	if isOverdue {
+		refuse(w, "the cluster has been woken, and its API server does not start: the conditions of its KamajiControlPlane say why")
+		return
+	}
 	if !known.isPerson(request, time.Now()) {
 		refuse(w, "the cluster is asleep, and only a request with a person's valid credentials wakes it")
 		return

@@ -1,10 +1,15 @@
 package waker
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	. "github.com/onsi/gomega"
 )
@@ -43,4 +48,25 @@ func TestOtherDoorsCallersLeaveEachDoorItsShare(t *testing.T) {
 	inAll.Add(-mostConnectionsInAll)
 	g.Expect(isTaken()).To(BeTrue(), "the others have gone")
 	g.Expect(inAll.Load()).To(BeEquivalentTo(sureConnections + 1))
+}
+
+func TestAWakeThatFailsIsNoLongerWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewWithT(t)
+		d := &door{woken: make(chan struct{}), expiry: time.NewTimer(linger), onCall: func(string) {}}
+		certificate := tls.Certificate{Leaf: &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}}
+		callIn := func(sleep string) *httptest.ResponseRecorder {
+			d.configure(sleep, certificate, callers{hasOtherTokens: true})
+			request, reply := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://kubernetes/api", nil), httptest.NewRecorder()
+			request.Header.Set("Authorization", "Bearer opaque")
+			d.ServeHTTP(reply, request)
+			return reply
+		}
+		g.Expect(callIn("").Header()).To(HaveKey("Retry-After"))
+		time.Sleep(longestWake)
+		reply := callIn("")
+		g.Expect(reply.Header()).NotTo(HaveKey("Retry-After"))
+		g.Expect(reply.Body.String()).To(ContainSubstring("does not start"))
+		g.Expect(callIn("the next").Header()).To(HaveKey("Retry-After"))
+	})
 }

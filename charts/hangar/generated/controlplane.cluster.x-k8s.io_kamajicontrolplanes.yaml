@@ -4536,9 +4536,9 @@ spec:
                     nullable: true
                     type: integer
                   ignoredUsers:
-                    description: IgnoredUsers are programs that call all the time,
-                      such as system:serviceaccount:kube-system:argocd-manager. They
-                      neither keep it awake nor wake it.
+                    description: |-
+                      IgnoredUsers are programs that call all the time, such as system:serviceaccount:kube-system:argocd-manager. Their requests do not keep it awake.
+                      Nor do they wake it, if they have a certificate or a service account's token.
                     items:
                       maxLength: 512
                       minLength: 1
@@ -10273,9 +10273,9 @@ spec:
                     nullable: true
                     type: integer
                   ignoredUsers:
-                    description: IgnoredUsers are programs that call all the time,
-                      such as system:serviceaccount:kube-system:argocd-manager. They
-                      neither keep it awake nor wake it.
+                    description: |-
+                      IgnoredUsers are programs that call all the time, such as system:serviceaccount:kube-system:argocd-manager. Their requests do not keep it awake.
+                      Nor do they wake it, if they have a certificate or a service account's token.
                     items:
                       maxLength: 512
                       minLength: 1

@@ -40,7 +40,7 @@ func (a *app) sleep(ctx context.Context, flags workFlags, name string) error {
 		question: fmt.Sprintf("Put %s to sleep? Its API is down until it wakes, also for the pods on its workers.", nameOf(kcp)),
 		isDone:   func(kcp *controlPlane) bool { return isHibernating(kcp) && hasAllPods(kcp) },
 		refusal: func(kcp *controlPlane) *metav1.Condition {
-			if record := recordOf(kcp).Sleep; record.IsAsleep() || record.IsByAnnotation {
+			if record := recordOf(kcp).Sleep; record.IsAsleep() || record.IsByAnnotation() {
 				return nil
 			}
 			return &metav1.Condition{Reason: string(v1alpha2.ReasonAwake), Message: "Something has woken it again at once."}
