@@ -32,7 +32,7 @@ func (s *pass) decideSleep(ctx context.Context, scope builtin.Scope, session ses
 func (s *pass) withQuiet(scope builtin.Scope, session session, facts hibernation.Facts) hibernation.Facts {
 	isWaitingForQuiet := func() bool {
 		mayIdle := scope.Spec.Spec.Hibernation.IdleSeconds > 0 && !facts.HasWorkers
-		return facts.Work == "" && (mayIdle || s.record.Sleep.IsInterrupted)
+		return facts.Work == "" && (mayIdle || s.record.Sleep.AwaitsQuiet())
 	}
 	if session.client == nil || !isWaitingForQuiet() {
 		return facts

@@ -8,6 +8,7 @@ import (
 	. "github.com/onsi/gomega"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -78,7 +79,7 @@ func TestAnIdleClusterSleepsAndAPersonsRequestIsAnswered(t *testing.T) {
 	cluster.AwaitCondition(v1alpha2.HibernatingCondition, isFalse, v1alpha2.ReasonHasWorkers)
 	s.Expect(cluster.Admin().Delete(t.Context(), node)).To(Succeed())
 
-	t.Log("Cluster API, strangers and ignored users do not. Its pods stay until the waker answers.")
+	t.Log("Cluster API, strangers and ignored users do not. Its pods stay until the waker answers, and can be put on the path.")
 	cluster.Reconcile(2)
 	s.Expect(probe()).To(Succeed())
 	must(person.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{})).Stop()
@@ -89,7 +90,13 @@ func TestAnIdleClusterSleepsAndAPersonsRequestIsAnswered(t *testing.T) {
 	passTime(cluster, time.Hour)
 	cluster.AwaitCondition(v1alpha2.HibernatingCondition, isFalse, v1alpha2.ReasonWaitingForWaker)
 	s.Expect(*cluster.Deployment().Spec.Replicas).To(BeEquivalentTo(1))
+	strangers := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "demo-waker-ipv4"}, AddressType: discoveryv1.AddressTypeIPv4}
+	s.Create(strangers)
 	waker := s.RunWaker()
+	cluster.AwaitCondition(v1alpha2.HibernatingCondition, isFalse, v1alpha2.ReasonNameTaken)
+	s.Expect(*cluster.Deployment().Spec.Replicas).To(BeEquivalentTo(1))
+	s.Delete(strangers)
+	cluster.Reconcile(1)
 	cluster.AwaitCondition(v1alpha2.HibernatingCondition, isTrue, v1alpha2.ReasonIdle)
 	cluster.AwaitReplicas(0)
 	cluster.StopPod()

@@ -93,6 +93,12 @@ func (d *Doors) Open(ctx context.Context, id plane.Identity, settings waker.Sett
 	if err := prove(ctx, d.Host.Network, plane.Endpoint{Host: pod.Status.PodIP, Port: state.Port}, settings.ClientCA); err != nil {
 		return nil, cannotTakeRequests(pod, err)
 	}
+	// The pods stop before the slices are written, so a refusal of those must show now.
+	trial := d.Host
+	trial.Client = client.NewDryRunClient(d.Host.Client)
+	if err := opening.applySlices(ctx, trial); err != nil {
+		return nil, err
+	}
 	return opening, nil
 }
 
@@ -108,8 +114,12 @@ func (d *Doors) leadsTo(ctx context.Context, opening *Opening) bool {
 
 // Lead puts a door on its cluster's path.
 func (d *Doors) Lead(ctx context.Context, opening *Opening) error {
-	for _, slice := range opening.slices {
-		if _, err := kube.Apply(ctx, d.Host, slice); err != nil {
+	return opening.applySlices(ctx, d.Host)
+}
+
+func (o *Opening) applySlices(ctx context.Context, host kube.Host) error {
+	for _, slice := range o.slices {
+		if _, err := kube.Apply(ctx, host, slice.DeepCopy()); err != nil {
 			return err
 		}
 	}

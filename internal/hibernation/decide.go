@@ -27,7 +27,7 @@ type Facts struct {
 	Work string
 	// IsCalled is true if the waker has had a person's request during this sleep.
 	IsCalled bool
-	// HasWorkers is true if there is a Machine or a Node.
+	// HasWorkers is true if there is a Machine or a Node. Nodes are seen only while the API server answers.
 	HasWorkers bool
 	// Quiet is how long no person has called. It is zero unless the API server has been asked.
 	Quiet Quiet
@@ -135,8 +135,10 @@ func (s situation) whileAwake(record plane.SleepRecord) plane.SleepRecord {
 	}
 	isPutOff := record.IsByAnnotation() && s.now.Sub(record.AskedToSleep) > promptly
 	// Work is followed by a quiet too: a Node that has just joined has yet to get its pods.
-	record.IsInterrupted = isPutOff || standing != "" && (record.IsInterrupted || s.Work != "")
-	isQuiet := s.Quiet.HasLasted(QuietPeriod(s.spec))
+	record.IsInterrupted = standing != "" && (record.IsInterrupted || s.Work != "")
+	// Kubelets call seldom after a long outage, and their requests end no quiet.
+	isTooSoonForKubelets := s.HasWorkers && s.now.Sub(record.Since) < defaultQuiet
+	isQuiet := s.Quiet.HasLasted(QuietPeriod(s.spec)) && !isTooSoonForKubelets
 	switch {
 	case s.Work != "":
 		return record
@@ -186,9 +188,9 @@ func (s situation) explain(record plane.SleepRecord) plane.Verdict {
 	switch {
 	case s.Work != "":
 		return plane.Wait(v1alpha2.ReasonWorkUnderWay, "%s", s.Work)
-	case !record.IsInterrupted && settings.IdleSeconds == 0:
+	case !record.AwaitsQuiet() && settings.IdleSeconds == 0:
 		return plane.Wait(v1alpha2.ReasonAwake, "Nothing asks it to sleep now.%s", s.nextNight())
-	case !record.IsInterrupted && s.HasWorkers:
+	case !record.AwaitsQuiet() && s.HasWorkers:
 		return plane.Wait(v1alpha2.ReasonHasWorkers, "A cluster with a Machine or a Node is never idle, since its pods need the API.%s", s.nextNight())
 	case s.Unknown.IsUnmet():
 		return plane.Retry(v1alpha2.ReasonActivityUnknown, "It stays awake while Hangar cannot tell whether people call. %s", s.Unknown.Message)

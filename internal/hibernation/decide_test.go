@@ -130,11 +130,13 @@ func TestAnAnnotationThatWorkHasPutOffWaitsForAQuiet(t *testing.T) {
 	l.Expect(l.afterCall()).To(Equal(v1alpha2.ReasonAwake))
 
 	l.Expect(askDuringWork("3", 24*time.Hour)).To(Equal(v1alpha2.ReasonAwake), "the morning has ended it")
+	l.Expect(askDuringWork("4", time.Hour)).To(Equal(v1alpha2.ReasonNotIdle))
+	l.Expect(l.after(8*time.Hour)).To(Equal(v1alpha2.ReasonScheduled), "a schedule waits for no quiet")
 }
 
 func TestKubeletsGetTheAPIOnceAWeek(t *testing.T) {
 	const week = 7 * 24 * time.Hour
-	byField, byAnnotation := live(t, "asleep: true"), live(t, "")
+	byField, byAnnotation := live(t, "asleep: true, idleSeconds: 30"), live(t, "")
 	byAnnotation.spec.Sleep = "1"
 	for _, l := range []*life{byField, byAnnotation} {
 		l.facts.HasWorkers = true
@@ -142,7 +144,7 @@ func TestKubeletsGetTheAPIOnceAWeek(t *testing.T) {
 		l.Expect(hibernation.Decide(l.spec, l.record, l.facts, l.now).RecheckAt).To(BeTemporally("==", l.now.Add(week)))
 		l.Expect(l.after(week - time.Second)).To(Equal(v1alpha2.ReasonAskedToSleep))
 		l.Expect(l.after(time.Second)).To(Equal(v1alpha2.ReasonNotIdle))
-		l.Expect(l.after(time.Second)).To(Equal(v1alpha2.ReasonNotIdle))
+		l.Expect(l.afterQuiet(time.Minute)).To(Equal(v1alpha2.ReasonNotIdle))
 		l.Expect(l.afterQuiet(10 * time.Minute)).To(Equal(v1alpha2.ReasonAskedToSleep))
 		l.facts.HasWorkers = false
 		l.Expect(l.after(50 * week)).To(Equal(v1alpha2.ReasonAskedToSleep))

@@ -106,7 +106,7 @@ type SleepRecord struct {
 	SpecDigest string `json:"specDigest,omitempty"`
 	// AskedToSleep is when the annotation asked for this sleep, or for one that has yet to begin. It is zero if it has not.
 	AskedToSleep time.Time `json:"askedToSleep,omitzero"`
-	// IsInterrupted is true if it is awake in a sleep that is still asked for, and that goes on after a quiet.
+	// IsInterrupted is true if it was woken from a sleep that the spec still asks for, and that goes on after a quiet.
 	IsInterrupted bool `json:"interrupted,omitempty"`
 	// AskedToWake is when the annotation last asked for that. No scheduled sleep that began earlier goes on.
 	AskedToWake time.Time `json:"askedToWake,omitzero"`
@@ -120,6 +120,11 @@ func (r SleepRecord) IsAsleep() bool { return r.Cause != "" }
 
 // IsByAnnotation says whether the annotation has asked for a sleep that has yet to end.
 func (r SleepRecord) IsByAnnotation() bool { return !r.AskedToSleep.IsZero() }
+
+// AwaitsQuiet says whether a sleep is asked for, and begins once no person has called for a while.
+func (r SleepRecord) AwaitsQuiet() bool {
+	return !r.IsAsleep() && (r.IsInterrupted || r.IsByAnnotation())
+}
 
 // A NodeProxyRecord says what the proxies on the workers may be using. It is empty without that add-on.
 type NodeProxyRecord struct {
