@@ -42,6 +42,7 @@ import (
 	tunnelcontroller "github.com/hangar-capi/hangar/controllers/tunnel"
 	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/builtin"
+	"github.com/hangar-capi/hangar/internal/conversion"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/dial"
 	"github.com/hangar-capi/hangar/internal/doors"
@@ -168,6 +169,9 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 	stores := catalog.New(host, kube.NewSecretWatcher(core.RESTClient()), mirror)
 	hosts := &hosting.Clusters{Host: host, SecretWatcher: secrets, Allow: options.gates.Enabled(gateHosting), AllowForeignSecret: options.gates.Enabled(gateForeignSecret)}
 
+	transfers := &storage.Reconciler{Keyring: keys, Stores: stores, Tasks: task.NewRunner[storage.Outcome](), Now: options.Now}
+	kamajiEngine := &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, SecretWatcher: secrets}
+
 	controlPlanes := &controlplane.Reconciler{
 		Host: host,
 		Builtin: &builtin.Engine{
@@ -175,7 +179,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 			Kinds:            kinds,
 			Keyring:          keys,
 			Stores:           stores,
-			Storage:          &storage.Reconciler{Keyring: keys, Stores: stores, Tasks: task.NewRunner[storage.Outcome](), Now: options.Now},
+			Storage:          transfers,
 			Scans:            task.NewRunner[string](),
 			Rewrites:         task.NewRunner[builtin.Round](),
 			ConfigMapWatcher: kube.NewConfigMapWatcher(core.RESTClient()),
@@ -183,7 +187,8 @@ func addControllers(ctx context.Context, mgr manager.Manager, options Options) e
 			Doors:            &doors.Doors{Host: host, Waker: self.waker(options)},
 			OwnImage:         image.Name,
 		},
-		Kamaji:        &kamaji.Engine{Host: host, Hosting: hosts, Kinds: kinds, SecretWatcher: secrets},
+		Kamaji:        kamajiEngine,
+		Conversions:   &conversion.Reconciler{Host: host, Kamaji: kamajiEngine, Storage: transfers, Tasks: task.NewRunner[conversion.Outcome](), Now: options.Now},
 		DefaultEngine: v1alpha2.Engine(options.DefaultEngine),
 		Publisher:     infra.NewPublisher(host, kinds, options.gates.Enabled(gateSkipInfra)),
 		Hostnames:     hostname.Registry{Host: host},

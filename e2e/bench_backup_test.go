@@ -17,6 +17,7 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/hack/toolbox"
 )
 
 // A cost is how long some work takes, and how far it raises a fresh manager's private memory at most.
@@ -88,6 +89,26 @@ func outageOfMigration(ctx context.Context) {
 		note(hangar.name, "migration of %d keys: an outage of %s, in %.0f s", count, floor.measure(outage), time.Since(start).Seconds())
 		c.delete(ctx)
 	}
+}
+
+// outageOfConversion takes a serving cluster from Kamaji's etcd to the default store.
+func outageOfConversion(ctx context.Context) {
+	const count = 10_000
+	spec, root := loneEtcdWithRoot(ctx)
+	createKamajisStore(ctx, "converted", spec)
+	first := draft(ctx, 0, nil).create(ctx) // it makes the default store, which is no part of the figure
+	first.awaitSettled(ctx)
+	first.delete(ctx)
+	floor, c := measureFloor(ctx), draftForKamaji(ctx, 0, toolbox.KubernetesVersion, "converted").create(ctx)
+	c.awaitSettled(ctx)
+	addBallast(ctx, root, "/"+string(get(ctx, admin, c.key("-datastore-config"), &corev1.Secret{}).Data["DB_SCHEMA"])+"/ballast/", count)
+	start := time.Now()
+	outage := c.longestOutage(ctx, func() {
+		must(c.hangar(ctx, "convert", "--to=default", "--yes"))
+		c.awaitSettled(ctx)
+	})
+	note(hangar.name, "conversion of %d keys from Kamaji: an outage of %s, in %.0f s", count, floor.measure(outage), time.Since(start).Seconds())
+	c.delete(ctx)
 }
 
 func (c *cluster) longestOutage(ctx context.Context, action func()) (longest time.Duration) {

@@ -4,10 +4,8 @@ package e2e_test
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net"
-	"os"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -67,7 +65,7 @@ spec:
 
 // The peer starts from a TenantControlPlane, so it is spared Cluster API.
 var kamaji = product{
-	name: "Kamaji", managerNamespace: "kamaji-system", kubeconfigSuffix: "-admin-kubeconfig", kubeconfigIn: "admin.conf", install: installKamaji,
+	name: "Kamaji", managerNamespace: "kamaji-system", kubeconfigSuffix: "-admin-kubeconfig", kubeconfigIn: "admin.conf", install: installPeer,
 	watched: fixtures.Object("kamaji.clastix.io/v1alpha1", "TenantControlPlane", "", ""),
 	isReady: func(object *unstructured.Unstructured) bool {
 		status, _, _ := unstructured.NestedString(object.Object, "status", "kubernetesResources", "version", "status")
@@ -117,17 +115,7 @@ func loneEtcdWithRoot(ctx context.Context) (hangarv1.DataStoreSpec, *clientv3.Cl
 	return spec, store
 }
 
-func installKamaji(ctx context.Context) {
-	program, chart := os.Getenv("KAMAJI"), os.Getenv("KAMAJI_CHART")
-	if program == "" || chart == "" {
-		skip("To measure the peer, set KAMAJI to its program, and KAMAJI_CHART to its chart's folder.")
-	}
-	DeferCleanup(must(management.ServeImages(ctx)).Close)
-	Expect(management.InstallKamaji(ctx, program, chart)).To(Succeed())
-	DeferCleanup(func(ctx context.Context) {
-		must(management.Run(ctx, "kubectl", "--namespace=kamaji-system", "scale", "deployments", "--all", "--replicas=0"))
-	})
-	// The two kinds of DataStore have the same fields.
-	object := must(fixtures.Parse(fmt.Appendf(nil, `{"apiVersion": "kamaji.clastix.io/v1alpha1", "kind": "DataStore", "metadata": {"name": "default"}, "spec": %s}`, must(json.Marshal(loneEtcd(ctx))))))[0]
-	Eventually(ctx, func() error { return admin.Create(ctx, object) }).Should(Succeed())
+func installPeer(ctx context.Context) {
+	installKamaji(ctx, toolbox.KubernetesVersion)
+	createKamajisStore(ctx, "default", loneEtcd(ctx))
 }

@@ -211,6 +211,9 @@ var _ = Describe("The benchmark", Label("bench"), Ordered, ContinueOnFailure, fu
 			It("starts one at a time", p.oneAtATime)
 			It("starts ten at once", p.tenAtOnce)
 			It("renders a hundred", func(ctx context.Context) { p.fleet(ctx, 100) })
+			if p.name == kamaji.name {
+				It("hands a cluster over to the built-in engine", outageOfConversion)
+			}
 		})
 	}
 

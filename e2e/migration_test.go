@@ -22,11 +22,15 @@ import (
 // addBallast gives a cluster that many keys of 5,000 random bytes, which do not compress, and which its API server does not read.
 func (c *cluster) addBallast(ctx context.Context, store *clientv3.Client, series string, count int) {
 	GinkgoHelper()
-	prefix := c.ballastPrefix(ctx)
+	addBallast(ctx, store, c.ballastPrefix(ctx)+series, count)
+}
+
+func addBallast(ctx context.Context, store *clientv3.Client, prefix string, count int) {
+	GinkgoHelper()
 	Expect(inParallel(count, 32, func(i int) error {
 		value := make([]byte, 5000)
 		rand.Read(value)
-		_, err := store.Put(ctx, fmt.Sprint(prefix, series, i), string(value))
+		_, err := store.Put(ctx, fmt.Sprint(prefix, i), string(value))
 		return err
 	})).To(Succeed())
 }

@@ -89,7 +89,7 @@ type APIEndpoint struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.dataStoreSelector) || !has(self.dataStoreName) || size(self.dataStoreName) == 0 || oldSelf.?dataStoreSelector.hasValue() && oldSelf.?dataStoreName.hasValue()",optionalOldSelf=true,message="cannot be set beside dataStoreName",fieldPath=".dataStoreSelector"
 type Settings struct {
 	// Engine is what runs the control plane: Hangar itself, or an installed Kamaji. Unset means Kamaji if the control
-	// plane already has a TenantControlPlane, and otherwise the manager's default. It cannot be changed.
+	// plane already has a TenantControlPlane, and otherwise the manager's default. Builtin converts a cluster that Kamaji runs, for good.
 	Engine Engine `json:"engine,omitempty"`
 
 	// DeletionPolicy says whether the cluster's data goes with it. Retain keeps the data, and the keys that open it. Unset means Delete.

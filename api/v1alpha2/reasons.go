@@ -232,3 +232,11 @@ const (
 	// ReasonOtherProvider is only ever in an event, since the status is then the other provider's to write.
 	ReasonOtherProvider Reason = "KamajiProviderRunning"
 )
+
+// Reasons of a conversion from the Kamaji engine to the built-in one.
+const (
+	ReasonConverting          Reason = "Converting"
+	ReasonConversionRefused   Reason = "ConversionRefused"
+	ReasonConversionFailed    Reason = "ConversionFailed"
+	ReasonConversionWithdrawn Reason = "ConversionWithdrawn"
+)

@@ -175,12 +175,12 @@ type StorageStatus struct {
 	SafetyBackupName string `json:"safetyBackupName,omitempty"`
 }
 
-// TransferStatus is how far a migration or a restore has come.
+// TransferStatus is how far a migration, a restore or a conversion has come.
 type TransferStatus struct {
-	// Kind is Migration or Restore.
+	// Kind is Migration, Restore or Conversion.
 	Kind TransferKind `json:"kind"`
 
-	// Phase is Pending, Verifying, Preparing, Following, Stopping, Rechecking, Copying, Failed or Interrupted.
+	// Phase is Pending, Verifying, Preparing, Following, Stopping, Rechecking, Copying, Switching, Failed or Interrupted.
 	Phase TransferPhase `json:"phase"`
 
 	// DataStoreName is the DataStore that the data is going to.
@@ -191,6 +191,10 @@ type TransferStatus struct {
 
 	// TotalKeys counts those to copy, once that is known.
 	TotalKeys int64 `json:"totalKeys,omitempty"`
+
+	// Findings of a conversion are what it refuses, and what the built-in engine will do differently. Each starts with Refused or Note.
+	// +listType=atomic
+	Findings []string `json:"findings,omitempty"`
 }
 
 // A TransferKind says where a transfer's data comes from.
@@ -202,14 +206,16 @@ const (
 	TransferMigration TransferKind = "Migration"
 	// TransferRestore copies it from a backup.
 	TransferRestore TransferKind = "Restore"
+	// TransferConversion copies it from Kamaji's store, and then has the built-in engine serve.
+	TransferConversion TransferKind = "Conversion"
 )
 
-// A TransferPhase is one state of a migration or a restore.
+// A TransferPhase is one state of a transfer.
 type TransferPhase string
 
 // The phases in which the API serves.
 const (
-	// TransferPending is a migration whose source and target are being checked.
+	// TransferPending is a migration or a conversion whose source and target are being checked.
 	TransferPending TransferPhase = "Pending"
 	// TransferVerifying is a restore whose backup is being read to its end.
 	TransferVerifying TransferPhase = "Verifying"
@@ -217,7 +223,7 @@ const (
 	TransferPreparing TransferPhase = "Preparing"
 	// TransferFollowing is a migration between etcds that copies the keys, and then the changes that were made meanwhile.
 	TransferFollowing TransferPhase = "Following"
-	// TransferFailed is a migration that was given up, or a restore that could not save the present data. It waits for the retry annotation.
+	// TransferFailed is a migration or a conversion that was given up, or a restore that could not save the present data. It waits for the retry annotation.
 	TransferFailed TransferPhase = "Failed"
 )
 
@@ -229,6 +235,8 @@ const (
 	TransferRechecking TransferPhase = "Rechecking"
 	// TransferCopying empties the target, writes the keys, and reads them back. After Following, it copies only the last changes.
 	TransferCopying TransferPhase = "Copying"
+	// TransferSwitching is a conversion that can no longer be taken back. Kamaji's objects are being taken over.
+	TransferSwitching TransferPhase = "Switching"
 	// TransferInterrupted is a restore that was withdrawn after it had begun to replace the data. It waits for another.
 	TransferInterrupted TransferPhase = "Interrupted"
 )

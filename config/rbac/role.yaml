@@ -88,6 +88,16 @@ rules:
   - apps
   resources:
   - deployments
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - apps
+  resources:
   - statefulsets
   verbs:
   - create
@@ -107,6 +117,12 @@ rules:
   - subjectaccessreviews
   verbs:
   - create
+- apiGroups:
+  - batch
+  resources:
+  - cronjobs
+  verbs:
+  - list
 - apiGroups:
   - cluster.x-k8s.io
   resources:
@@ -253,9 +269,16 @@ rules:
 - apiGroups:
   - kamaji.clastix.io
   resources:
+  - datastores
+  verbs:
+  - get
+- apiGroups:
+  - kamaji.clastix.io
+  resources:
   - tenantcontrolplanes
   verbs:
   - create
+  - delete
   - get
   - list
   - patch

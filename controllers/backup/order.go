@@ -25,13 +25,15 @@ func (r *Reconciler) orderFor(ctx context.Context, wanted *hangarv1.Backup, kcp 
 	if err != nil {
 		return order, err
 	}
-	if order.Record.Engine == v1alpha2.EngineKamaji {
-		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.controlPlaneName names a control plane of the Kamaji engine, which Hangar cannot back up.")
+	if order.Record.Engine == v1alpha2.EngineKamaji && order.Record.Remote {
+		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.controlPlaneName names a control plane that Kamaji runs in a hosting cluster, which Hangar cannot back up.")
 	}
 	order.Destination, order.Keep, err = r.locate(ctx, wanted, kcp)
 	switch {
 	case err != nil:
 		return order, err
+	case order.Record.Served && order.Record.Storage == "" && order.Record.Engine == v1alpha2.EngineKamaji:
+		return order, plane.Wait(v1alpha2.ReasonBackingUp, "Waiting for Hangar to copy the cluster's keys from Kamaji. If it does not, the control plane's conditions say why.")
 	// The id becomes part of a path, in a bucket that other namespaces may share.
 	case !keyring.IsStorageID(order.Record.Storage) || order.ID.Cluster == "":
 		return order, plane.Wait(v1alpha2.ReasonNotServed, "The control plane has to serve first.")

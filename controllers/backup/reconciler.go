@@ -114,7 +114,7 @@ func (r *Reconciler) take(ctx context.Context, wanted *hangarv1.Backup, kcp *v1a
 		taking = r.tasks.Run(key, task.Task[backup.Note]{
 			Name: "take a backup",
 			// A task has the control plane as it was, so it starts again if that changes in what a backup records.
-			ID:      fmt.Sprint(wanted.UID, kcp.UID, order.ID.Cluster, order.Destination.URL, record.CA, record.Ran, record.Talos),
+			ID:      fmt.Sprint(wanted.UID, kcp.UID, order.ID.Cluster, order.Destination.URL, record.Engine, record.CA, record.Ran, record.Talos),
 			Inputs:  order.Destination.SecretVersions,
 			Retries: true,
 			Work:    order.Take,

@@ -132,9 +132,6 @@ func builtinFindings(spec *plane.Plane, keys builtin.Keys, data storage.Result, 
 
 // checkBackups says how the schedule stands. The backupschedule controller makes the Backups.
 func (s *pass) checkBackups(ctx context.Context) status.Backups {
-	if s.record.Engine == v1alpha2.EngineKamaji {
-		return status.Backups{Verdict: plane.Wait(v1alpha2.ReasonNoSchedule, "Hangar does not back up a cluster that Kamaji runs.")}
-	}
 	coverage, err := lastgood.BackupCoverage(ctx, s.Host, s.kcp)
 	if err != nil {
 		return status.Backups{Verdict: plane.VerdictOf(err)}
@@ -145,6 +142,8 @@ func (s *pass) checkBackups(ctx context.Context) status.Backups {
 	}
 	backups := status.Backups{Last: history.Last}
 	switch {
+	case coverage == nil && s.record.Engine == v1alpha2.EngineKamaji:
+		backups.Verdict = plane.Wait(v1alpha2.ReasonNoSchedule, "No schedule backs this cluster up. Set spec.backup.schedule.")
 	case coverage == nil:
 		backups.Verdict = plane.Wait(v1alpha2.ReasonNoSchedule, "No schedule backs this cluster up. Set spec.backup.schedule, or its DataStore's spec.backup.")
 	case s.record.Storage == "":

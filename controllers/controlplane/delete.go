@@ -54,6 +54,12 @@ func (r *Reconciler) disposeOfData(ctx context.Context, kcp *v1alpha2.KamajiCont
 	if record.Engine == "" && engine == v1alpha2.EngineBuiltin {
 		record, _, _ = r.Keyring.ReadRecordCopy(ctx, id) // without that either, the spec still names most stores
 	}
+	if engine == v1alpha2.EngineBuiltin {
+		isKamajis, err := r.endConversion(ctx, id, record)
+		if isKamajis || err != nil {
+			return err
+		}
+	}
 	clusterLivesOn, err := r.clusterLivesOn(ctx, id)
 	if err != nil {
 		return err
@@ -67,6 +73,20 @@ func (r *Reconciler) disposeOfData(ctx context.Context, kcp *v1alpha2.KamajiCont
 		return r.Builtin.Delete(ctx, id, record, disposal, clusterLivesOn)
 	}
 	return r.Kamaji.Delete(ctx, id, record, disposal, clusterLivesOn)
+}
+
+// endConversion takes back one that has not switched, and finishes one that has. It reports true if the data is still Kamaji's.
+func (r *Reconciler) endConversion(ctx context.Context, id plane.Identity, record plane.Record) (isKamajis bool, err error) {
+	if record.Engine == v1alpha2.EngineKamaji {
+		return true, r.Conversions.Abandon(ctx, id, record)
+	}
+	if record.Conversion.Stage != plane.SwitchingEngine {
+		return false, nil
+	}
+	if _, result := r.Conversions.Finish(ctx, id, record); result.Verdict.IsUnmet() {
+		return false, result.Verdict
+	}
+	return false, nil
 }
 
 // clusterLivesOn says whether the Cluster and its namespace exist, and are not being deleted.

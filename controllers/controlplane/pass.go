@@ -29,8 +29,7 @@ type pass struct {
 	record plane.Record
 }
 
-// reconcileNormal settles the record and the spec that the steps act on, and hands over to the engine's steps.
-// It returns what it saw, whatever failed.
+// reconcileNormal settles the record and the engine, and hands over to that engine's steps. It returns what it saw, whatever failed.
 func (s *pass) reconcileNormal(ctx context.Context) status.Results {
 	if err := s.loadRecord(ctx); err != nil {
 		return status.Blocked(plane.VerdictOf(err), s.record)
@@ -38,6 +37,20 @@ func (s *pass) reconcileNormal(ctx context.Context) status.Results {
 	if s.cluster == nil {
 		return status.Blocked(plane.Wait(v1alpha2.ReasonWaitingForCluster, "Waiting for a Cluster whose spec.controlPlaneRef names this control plane."), s.record)
 	}
+	keys, converted := s.convert(ctx)
+	var results status.Results
+	if converted.IsDown || lifecycle.AsksConversion(s.kcp.Spec.Engine, s.record) {
+		results = s.observeConversion(ctx, converted)
+	} else {
+		results = s.reconcileSpec(ctx)
+	}
+	results.Conversion = converted
+	results.Mirror = keys
+	return results
+}
+
+// reconcileSpec resolves the spec, and has the record's engine act on it.
+func (s *pass) reconcileSpec(ctx context.Context) status.Results {
 	spec := s.resolve(ctx)
 	if spec.Plane == nil {
 		results := s.observeOnly(ctx, spec.Verdict)

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"context"
+	"slices"
 
 	"k8s.io/client-go/util/retry"
 
@@ -47,7 +48,7 @@ func (s *pass) publish(ctx context.Context, spec *plane.Plane, offer plane.Offer
 	return publication{
 		Allocated:   infra.Allocation(own, exposed),
 		Verdict:     plane.VerdictOr(err, decision.Verdict),
-		Exposure:    plane.NewExposure(s.record.Endpoint, decision.Hosts, offer, spec.Spec.Network.AdvertiseAddress),
+		Exposure:    plane.NewExposure(s.record.Endpoint, slices.Concat(decision.Hosts, s.record.Conversion.Hosts), offer, spec.Spec.Network.AdvertiseAddress),
 		IsOnCluster: isOnCluster,
 	}
 }

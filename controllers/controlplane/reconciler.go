@@ -20,6 +20,7 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/builtin"
+	"github.com/hangar-capi/hangar/internal/conversion"
 	"github.com/hangar-capi/hangar/internal/hostname"
 	"github.com/hangar-capi/hangar/internal/infra"
 	"github.com/hangar-capi/hangar/internal/kamaji"
@@ -41,9 +42,10 @@ const (
 
 // Reconciler reconciles control planes.
 type Reconciler struct {
-	Host    kube.Host
-	Builtin *builtin.Engine
-	Kamaji  *kamaji.Engine
+	Host        kube.Host
+	Builtin     *builtin.Engine
+	Kamaji      *kamaji.Engine
+	Conversions *conversion.Reconciler
 	// DefaultEngine runs a new control plane that names none.
 	DefaultEngine v1alpha2.Engine
 	Publisher     *infra.Publisher
@@ -101,6 +103,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	// Pause outranks deletion: a move deletes paused objects, and their data must survive.
 	if isPaused(kcp, cluster) {
 		r.Builtin.StopTasks(key)
+		r.Conversions.Tasks.Stop(key)
 		r.Rollouts.Leave(key) // pausing is how a failed rollout is set aside
 		return reconcile.Result{}, r.writeStatus(ctx, kcp, status.Paused(kcp))
 	}
@@ -137,6 +140,7 @@ func (r *Reconciler) forget(key types.NamespacedName) {
 	r.pace.Forget(key)
 	r.SecretWatcher.Forget(key)
 	r.Builtin.Forget(key)
+	r.Conversions.Tasks.Stop(key)
 	metrics.ForgetControlPlane(key.Namespace, key.Name)
 }
 

@@ -22,7 +22,7 @@ import (
 )
 
 // This file is the one reader and the one writer of a pass's record. What goes into it is decided by the package lifecycle,
-// by infra.Decide for the endpoint, by gate.Advance, and by hibernation.Decide.
+// by infra.Decide for the endpoint, by gate.Advance, by hibernation.Decide, and by conversion.Next.
 
 // loadRecord reads the record. For a control plane that has none it chooses the engine, or takes the copy on the keys.
 func (s *pass) loadRecord(ctx context.Context) error {
@@ -38,6 +38,12 @@ func (s *pass) loadRecord(ctx context.Context) error {
 	isClusterInitialized := ptr.Deref(s.cluster.Status.Initialization.ControlPlaneInitialized, false)
 	record.Served = record.Served || isClusterInitialized
 	s.record = record
+	// A control plane that is put back from before its conversion must not undo that.
+	if record.Engine == v1alpha2.EngineKamaji && record.Storage != "" {
+		if copied := s.Keyring.CachedRecordCopy(ctx, s.id); copied.Storage == record.Storage && copied.Conversion.HasSwitched() {
+			s.record = copied
+		}
+	}
 	if record.Engine != "" {
 		return nil
 	}
@@ -144,9 +150,7 @@ func (s *pass) write(ctx context.Context, record plane.Record, endpoint plane.En
 	written, err := s.patch(ctx, s.kcp, func(kcp *v1alpha2.KamajiControlPlane) {
 		metav1.SetMetaDataAnnotation(&kcp.ObjectMeta, v1alpha2.RecordAnnotation, encoded)
 		kcp.Spec.ControlPlaneEndpoint = v1alpha2.APIEndpoint(endpoint)
-		if finalizer := finalizerOf(record); finalizer != "" {
-			controllerutil.AddFinalizer(kcp, finalizer)
-		}
+		setFinalizers(kcp, record)
 		blocked, isBlocked := kcp.Annotations[clusterctlv1.BlockMoveAnnotation]
 		switch {
 		case isBlocked && !lifecycle.IsOwnMoveBlock(blocked): // a user's own block stays
@@ -163,24 +167,27 @@ func (s *pass) write(ctx context.Context, record plane.Record, endpoint plane.En
 	return nil
 }
 
-// saveRecordCopy brings the copy on the keys' Secret up to date. Only the built-in engine has one.
+// saveRecordCopy brings the copy on the keys' Secret up to date. A cluster that Kamaji runs has one only once its keys are mirrored.
 func (s *pass) saveRecordCopy(ctx context.Context) plane.Verdict {
-	if s.record.Engine != v1alpha2.EngineBuiltin {
+	if s.record.Engine != v1alpha2.EngineBuiltin && s.record.Storage == "" {
 		return plane.Verdict{}
 	}
 	return plane.VerdictOf(s.Keyring.SaveRecordCopy(ctx, s.id, s.record))
 }
 
-// finalizerOf is what holds a deleted control plane until its data has been dealt with.
-// It is empty for a TenantControlPlane in this cluster, which goes by its owner reference.
-func finalizerOf(record plane.Record) string {
+// setFinalizers has a deleted control plane held until its data has been dealt with.
+// A TenantControlPlane in this cluster needs none, since it goes by its owner reference, unless a conversion has begun.
+func setFinalizers(kcp *v1alpha2.KamajiControlPlane, record plane.Record) {
 	switch {
 	case record.Engine == v1alpha2.EngineBuiltin:
-		return v1alpha2.Finalizer
+		controllerutil.AddFinalizer(kcp, v1alpha2.Finalizer)
+		controllerutil.RemoveFinalizer(kcp, kamaji.RemoteFinalizer)
 	case record.Remote:
-		return kamaji.RemoteFinalizer
+		controllerutil.AddFinalizer(kcp, kamaji.RemoteFinalizer)
+	case len(record.Stores) > 0:
+		controllerutil.AddFinalizer(kcp, v1alpha2.Finalizer)
 	default:
-		return ""
+		controllerutil.RemoveFinalizer(kcp, v1alpha2.Finalizer)
 	}
 }
 

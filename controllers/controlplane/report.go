@@ -114,7 +114,8 @@ func nextPass(results status.Results, policy plane.Policy, resync time.Duration)
 		return requeue{retried: retrying.Reason, longest: min(resync, max(policy.Interval, optionalPause))}
 	}
 	_, isStalled := status.First(results.Required(), plane.Stalled)
-	if isStalled || isRemote || results.Sync.DependsOnDNS || results.Quota.IsPolled || results.FromPods.IsPolled {
+	isPolled := results.Sync.DependsOnDNS || results.Sync.IsDeferred || results.Quota.IsPolled || results.FromPods.IsPolled
+	if isStalled || isRemote || isPolled {
 		return requeue{longest: min(resync, unwatchedPause)}
 	}
 	return requeue{longest: resync}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -140,7 +139,7 @@ func (s *pass) resolveObjects(ctx context.Context, kcp *v1alpha2.KamajiControlPl
 // isPrivileged says whether the namespace has isolation.PrivilegedLabels. The cache holds no other.
 func (s *pass) isPrivileged(ctx context.Context) bool {
 	namespace, _ := kube.GetCached[corev1.Namespace](ctx, s.Host, types.NamespacedName{Name: s.id.Namespace}) // the cache does not fail
-	return namespace != nil && labels.SelectorFromSet(isolation.PrivilegedLabels).Matches(labels.Set(namespace.Labels))
+	return namespace != nil && isolation.IsPrivileged(namespace)
 }
 
 // checkPodRange refuses a pod range that leaves out a Node's part, since the controller manager would not start. It asks the tenant only about a narrower range.

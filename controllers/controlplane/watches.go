@@ -104,6 +104,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager, 
 		WatchesRawSource(source.Func(r.startRollouts)).
 		WatchesRawSource(source.Func(r.startWaking)).
 		WatchesRawSource(r.Builtin.Storage.Tasks).
+		WatchesRawSource(r.Conversions.Tasks).
 		WatchesRawSource(r.Builtin.Scans).
 		WatchesRawSource(r.Builtin.Doors).
 		WatchesRawSource(r.Builtin.Rewrites).

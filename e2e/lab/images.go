@@ -44,7 +44,7 @@ type recipe struct {
 	command  []string
 	programs map[string]string
 	links    map[string]string
-	// texts are files with that content.
+	// texts are files with that content. A script among them can be run.
 	texts map[string]string
 }
 
@@ -74,7 +74,7 @@ func (r recipe) archive(ctx context.Context) (string, error) {
 			files[link] = image.File{LinkTo: target}
 		}
 		for target, text := range r.texts {
-			files[target] = image.File{Content: []byte(text)}
+			files[target] = image.File{Content: []byte(text), Executable: strings.HasPrefix(text, "#!")}
 		}
 		config := v1.Config{Entrypoint: r.entrypoint, Cmd: r.command, Env: []string{"PATH=/usr/local/bin:/usr/sbin:/bin"}}
 		return image.Spec{Arch: "amd64", Config: config, Files: files}.Write(filepath.Join(dir, "image.tar"), r.tag)
@@ -114,23 +114,28 @@ func release(ctx context.Context, version string) (bin string, images plane.Imag
 	return bin, plane.DefaultImages(parsed), err
 }
 
-// WorkerImages are what every node of that version runs.
-func WorkerImages(ctx context.Context, version string) ([]string, error) {
-	bin, images, err := release(ctx, version)
-	busybox, busyboxErr := exec.LookPath("busybox")
-	extensions, globErr := filepath.Glob("/usr/lib/x86_64-linux-gnu/xtables/*.so")
-	s := shelf{err: errors.Join(err, busyboxErr, globErr)}
-
-	s.add(ctx, recipe{tag: pauseImage, entrypoint: []string{"/sleep", "2147483647"}, programs: map[string]string{"/sleep": busybox}})
+func kubeProxyRecipe(tag, bin string) (recipe, error) {
+	extensions, err := filepath.Glob("/usr/lib/x86_64-linux-gnu/xtables/*.so")
 	const tables = "/usr/sbin/xtables-nft-multi"
 	proxy := recipe{
-		tag:      images.KubeProxy,
+		tag:      tag,
 		programs: map[string]string{"/usr/local/bin/kube-proxy": bin + "/kube-proxy", tables: tables, "/usr/sbin/nft": "/usr/sbin/nft", "/usr/sbin/conntrack": "/usr/sbin/conntrack"},
 		links:    map[string]string{"/usr/sbin/iptables": tables, "/usr/sbin/iptables-save": tables, "/usr/sbin/iptables-restore": tables},
 	}
 	for _, extension := range extensions {
 		proxy.programs[extension] = extension
 	}
+	return proxy, err
+}
+
+// WorkerImages are what every node of that version runs.
+func WorkerImages(ctx context.Context, version string) ([]string, error) {
+	bin, images, err := release(ctx, version)
+	busybox, busyboxErr := exec.LookPath("busybox")
+	proxy, proxyErr := kubeProxyRecipe(images.KubeProxy, bin)
+	s := shelf{err: errors.Join(err, busyboxErr, proxyErr)}
+
+	s.add(ctx, recipe{tag: pauseImage, entrypoint: []string{"/sleep", "2147483647"}, programs: map[string]string{"/sleep": busybox}})
 	s.add(ctx, proxy)
 	s.addBuilt(ctx, images.CoreDNS, toolbox.CoreDNS, "/coredns")
 	s.addBuilt(ctx, images.KonnectivityAgent, toolbox.KonnectivityAgent, "/proxy-agent")

@@ -26,15 +26,17 @@ import (
 // NodeRegistry is where ServeImages serves. containerd speaks plain HTTP to its own host.
 const NodeRegistry = "127.0.0.1:5000"
 
-// ServeImages offers the control plane's images to pods that always pull, as Kamaji's do, until it is closed.
-func (n Node) ServeImages(ctx context.Context) (io.Closer, error) {
+// KamajisKubeProxyRepository has a kube-proxy for each version that KamajisKubeProxy has been called with.
+const KamajisKubeProxyRepository = "localhost"
+
+// ServeImages offers those archives to pods that always pull, as Kamaji's do, until it is closed.
+func (n Node) ServeImages(ctx context.Context, archives ...string) (io.Closer, error) {
 	listener, err := n.Listen(NodeRegistry)
 	if err != nil {
 		return nil, err
 	}
 	server := &http.Server{Handler: registry.New(registry.Logger(log.New(io.Discard, "", 0))), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }() // it ends when it is closed
-	archives, err := ControlPlaneImages(ctx, toolbox.KubernetesVersion)
 	for _, archive := range archives {
 		err = errors.Join(err, n.push(ctx, archive))
 	}
@@ -56,6 +58,45 @@ func (n Node) push(ctx context.Context, archive string) error {
 	return remote.Write(target, image, remote.WithContext(ctx), remote.WithTransport(&http.Transport{DialContext: n.Dial}))
 }
 
+const kamajisKine = "/kine:peer"
+
+// KamajisKine is the image for Kamaji's pods on SQL. They prepare their certificates with a shell in it.
+func KamajisKine(ctx context.Context) (string, error) {
+	kine, err := toolbox.Kine.Path(ctx)
+	busybox, busyboxErr := exec.LookPath("busybox")
+	if err := errors.Join(err, busyboxErr); err != nil {
+		return "", err
+	}
+	return recipe{
+		tag: "localhost" + kamajisKine, programs: map[string]string{"/bin/kine": kine, "/bin/busybox": busybox},
+		links: map[string]string{"/bin/sh": "busybox", "/bin/cp": "busybox", "/bin/chmod": "busybox"},
+	}.archive(ctx)
+}
+
+// KamajisKubeProxy is a kube-proxy that turns conntrack.maxPerCore off in its configuration. The lab's nodes need that, and Kamaji has no field for it.
+func KamajisKubeProxy(ctx context.Context, version string) (string, error) {
+	const usual, script = "/usr/local/bin/kube-proxy", `#!/bin/busybox sh
+/bin/busybox sed 's/maxPerCore: .*/maxPerCore: 0/' /var/lib/kube-proxy/config.conf > /config.conf
+/bin/busybox grep -q 'maxPerCore: 0' /config.conf && exec /kube-proxy "$@" --config=/config.conf
+`
+	bin, _, err := release(ctx, version)
+	busybox, busyboxErr := exec.LookPath("busybox")
+	proxy, proxyErr := kubeProxyRecipe(KamajisKubeProxyRepository+"/kube-proxy:"+version, bin)
+	if err := errors.Join(err, busyboxErr, proxyErr); err != nil {
+		return "", err
+	}
+	proxy.programs["/kube-proxy"], proxy.programs["/bin/busybox"] = proxy.programs[usual], busybox
+	delete(proxy.programs, usual)
+	proxy.texts = map[string]string{usual: script}
+	return proxy.archive(ctx)
+}
+
+// UninstallKamaji removes all that InstallKamaji has made, the CRDs included.
+func (c Cluster) UninstallKamaji(ctx context.Context) error {
+	_, err := c.Run(ctx, "sh", "-c", "kubectl delete datastores.kamaji.clastix.io --all && kubectl delete --filename /etc/kamaji.yaml && kubectl delete namespace kamaji-system")
+	return err
+}
+
 // InstallKamaji installs a Kamaji that the user has built, with no resource limits, no telemetry and no datastore.
 func (c Cluster) InstallKamaji(ctx context.Context, program, chart string) error {
 	const tag = "localhost/kamaji:peer"
@@ -68,7 +109,8 @@ func (c Cluster) InstallKamaji(ctx context.Context, program, chart string) error
 		return err
 	}
 	manifests, err := toolbox.Output(exec.CommandContext(ctx, filepath.Join(tools, "helm"), "template", "kamaji", copied, "--namespace=kamaji-system", "--include-crds",
-		"--set=telemetry.disabled=true,resources=null,image.repository=localhost/kamaji,image.tag=peer,image.pullPolicy=IfNotPresent,podSecurityContext.runAsUser=65532"))
+		"--set=telemetry.disabled=true,resources=null,image.repository=localhost/kamaji,image.tag=peer,image.pullPolicy=IfNotPresent,podSecurityContext.runAsUser=65532",
+		"--set=extraArgs={--kine-image="+NodeRegistry+kamajisKine+"}"))
 	err = errors.Join(err, c.Load(ctx, archive), c.WriteFile("/etc/kamaji.yaml", []byte(manifests)))
 	if err != nil {
 		return err

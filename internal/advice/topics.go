@@ -482,6 +482,26 @@ var Topics = []Topic{
 			Page:    "kamaji.md",
 		},
 		{
+			Reasons: reasons{v1alpha2.ReasonConverting},
+			Text:    "The cluster is on its way to the built-in engine. The API is down from the phase Stopping on.",
+			Page:    "kamaji.md#2-convert-each-cluster",
+		},
+		{
+			Reasons: reasons{v1alpha2.ReasonConversionRefused},
+			Text:    "Kamaji serves on, and is given no change. Mend what the message names, or set `spec.engine` back.",
+			Page:    "kamaji.md#what-is-refused",
+		},
+		{
+			Reasons: reasons{v1alpha2.ReasonConversionFailed},
+			Text:    "Kamaji serves again. Mend the cause, and run `kubectl hangar retry`.",
+			Page:    "kamaji.md#taking-it-back",
+		},
+		{
+			Reasons: reasons{v1alpha2.ReasonConversionWithdrawn},
+			Text:    "The spec still names Hangar's store, and Kamaji would migrate to one of that name. Put back the fields that the message names.",
+			Page:    "kamaji.md#taking-it-back",
+		},
+		{
 			Reasons: reasons{v1alpha2.ReasonOtherProvider},
 			Text:    "Kamaji's own provider is running, so Hangar does nothing. This is only ever in an event.",
 			Page:    "kamaji.md",

@@ -4,6 +4,7 @@ package atrest
 import (
 	"bytes"
 	"crypto/rand"
+	"strings"
 
 	"golang.org/x/crypto/nacl/secretbox"
 
@@ -73,6 +74,20 @@ func (r Rewriter) Rewrite(value []byte) (rewritten []byte, isChanged bool) {
 		}
 	}
 	return value, false
+}
+
+// Protect is Rewrite for the value of that key, and also encrypts a Secret that is stored plain, as Kamaji's are.
+func (r Rewriter) Protect(key string, value []byte) []byte {
+	if strings.HasPrefix(key, SecretsPrefix) && !bytes.HasPrefix(value, []byte(EncryptedPrefix)) {
+		return r.seal(value)
+	}
+	rewritten, _ := r.Rewrite(value)
+	return rewritten
+}
+
+// IsBoundToKey says whether a value is encrypted in a way that makes it unreadable under another key in the store, and so under another prefix.
+func IsBoundToKey(value []byte) bool {
+	return bytes.HasPrefix(value, []byte(EncryptedPrefix+"aesgcm:")) || bytes.HasPrefix(value, []byte(EncryptedPrefix+"kms:"))
 }
 
 func (r Rewriter) seal(plain []byte) []byte {

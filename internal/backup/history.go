@@ -40,6 +40,9 @@ type History struct {
 	// Last is the newest complete one, scheduled or not. It is nil if there is none.
 	Last *v1alpha2.LastBackup
 
+	// IsEmpty is true if no Backup names the control plane, complete or not.
+	IsEmpty bool
+
 	clusterID string
 	// others are the names of those that are of an earlier cluster of the same name.
 	others []string
@@ -56,7 +59,7 @@ func ReadHistory(ctx context.Context, h kube.Host, controlPlane types.Namespaced
 
 // HistoryOf sums up those of a control plane's Backups that are of the cluster with that lasting id.
 func HistoryOf(backups []hangarv1.Backup, clusterID string) History {
-	history := History{clusterID: clusterID}
+	history := History{clusterID: clusterID, IsEmpty: len(backups) == 0}
 	for _, one := range backups {
 		if IsOfAnother(one, clusterID) {
 			history.others = append(history.others, one.Name)

@@ -40,6 +40,8 @@ type Note struct {
 	Revision int64       `json:"revision"`
 	Size     int64       `json:"size"`
 	Checksum string      `json:"checksum"`
+	// DataSize is zero if it is not known.
+	DataSize int64 `json:"dataSize,omitempty"`
 }
 
 func noteOn(file Location, summary archive.Summary, size int64, clusterID string) Note {
@@ -85,10 +87,17 @@ func (n Note) WriteTo(one *hangarv1.Backup) error {
 
 // Figures are the part of the status that follows from the note.
 func (n Note) Figures() hangarv1.BackupStatus {
-	return hangarv1.BackupStatus{
-		URL: n.Location.URL, Keys: n.Keys, TotalKeys: n.Keys, Revision: n.Revision, Checksum: n.Checksum, TakenAt: &n.TakenAt,
-		Size: resource.NewQuantity((n.Size+1023)/1024*1024, resource.BinarySI),
+	figures := hangarv1.BackupStatus{
+		URL: n.Location.URL, Keys: n.Keys, TotalKeys: n.Keys, Revision: n.Revision, Checksum: n.Checksum, TakenAt: &n.TakenAt, Size: kibibytes(n.Size),
 	}
+	if n.DataSize > 0 {
+		figures.DataSize = kibibytes(n.DataSize)
+	}
+	return figures
+}
+
+func kibibytes(bytes int64) *resource.Quantity {
+	return resource.NewQuantity((bytes+1023)/1024*1024, resource.BinarySI)
 }
 
 // Verdict is that of Complete. A script that makes a Backup again under its old name expects today's data, and must not be told that it has that.

@@ -48,10 +48,13 @@ func (o Order) Take(ctx context.Context, progress *task.Progress) (note Note, er
 	if err != nil {
 		return Note{}, err
 	}
-	if file == nil {
-		note, err = o.write(ctx, progress)
-	} else {
+	switch {
+	case file != nil:
 		note, err = o.read(ctx, *file)
+	case o.Record.Engine == v1alpha2.EngineKamaji:
+		note, err = o.writeFromKamaji(ctx, progress)
+	default:
+		note, err = o.write(ctx, progress)
 	}
 	if err != nil {
 		return Note{}, err
@@ -82,11 +85,15 @@ func (o Order) existingFile(ctx context.Context) (*Location, error) {
 }
 
 func (o Order) read(ctx context.Context, file Location) (Note, error) {
-	summary, err := file.Read(ctx, func(datastore.Record) error { return nil })
+	var dataSize int64
+	summary, err := file.Read(ctx, func(record datastore.Record) error {
+		dataSize += datastore.SizeOf(record.Key, record.Value)
+		return nil
+	})
 	if err != nil {
 		return Note{}, err
 	}
-	note, err := o.noteOn(ctx, file, summary)
+	note, err := o.noteOn(ctx, file, summary, dataSize)
 	note.IsEarlier = file.URL != o.ownFile().URL
 	return note, err
 }
@@ -108,7 +115,11 @@ func (o Order) write(ctx context.Context, progress *task.Progress) (Note, error)
 	if err != nil {
 		return Note{}, mendable(err)
 	}
-	from := Origin{Store: store, Login: tenant.Login(), Keys: keys, At: o.Now()}
+	from, err := OpenOrigin(ctx, store, tenant.Login(), keys, o.Now())
+	if err != nil {
+		return Note{}, err
+	}
+	defer from.Close()
 	return o.Write(ctx, o.ownFile(), from, progress, func() error { return o.checkUnreplaced(ctx, keys.Placement) })
 }
 

@@ -7,6 +7,8 @@ import (
 	"io"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/archive"
 	"github.com/hangar-capi/hangar/internal/args"
@@ -30,27 +32,24 @@ type Subject struct {
 // ErrNoData comes with the verdict on a place that holds no key.
 var ErrNoData = errors.New("there is nothing to back up")
 
-// Write backs up what the login reaches. The file is made only if the last check passes too.
+// Write backs up the origin's keys. The file is made only if the last check passes too.
 func (s Subject) Write(ctx context.Context, file Location, from Origin, progress *task.Progress, lastCheck func() error) (Note, error) {
 	header, err := s.header(ctx, from)
 	if err != nil {
 		return Note{}, mendable(err)
 	}
-	keys, err := from.Store.Open(ctx, from.Login)
-	if err != nil {
-		return Note{}, mendable(err)
-	}
-	defer keys.Close()
-	header.Revision, header.Records, err = keys.Snapshot(ctx)
+	header.Revision, header.Records, err = from.Data.Snapshot(ctx)
 	if err != nil {
 		return Note{}, inStore(err)
 	}
 	if header.Records == 0 { // it would push a good one out
-		return Note{}, errors.Join(plane.Retry(v1alpha2.ReasonDataMissing, "DataStore %s holds no keys of this cluster.", from.Store.Name), ErrNoData)
+		return Note{}, errors.Join(plane.Retry(v1alpha2.ReasonDataMissing, "DataStore %s holds no keys of this cluster.", from.Store), ErrNoData)
 	}
 	progress.Total.Store(header.Records)
+	var dataSize int64
 	records := func(visit func(datastore.Record) error) error {
-		return inStore(keys.Scan(ctx, header.Revision, func(record datastore.Record) error {
+		return inStore(from.Data.Scan(ctx, header.Revision, func(record datastore.Record) error {
+			dataSize += datastore.SizeOf(record.Key, record.Value)
 			progress.Done.Add(1)
 			return visit(record)
 		}))
@@ -69,41 +68,58 @@ func (s Subject) Write(ctx context.Context, file Location, from Origin, progress
 	if err != nil {
 		return Note{}, err
 	}
-	return s.noteOn(ctx, file, summary)
+	return s.noteOn(ctx, file, summary, dataSize)
 }
 
 // An Origin is the data that a backup reads.
 type Origin struct {
-	Store catalog.Store
-	Login datastore.Login
-	Keys  keyring.LiveKeys
+	Data datastore.Reader
+	// Close gives back what was opened for it.
+	Close func()
+	// Store names the DataStore. StoreUID is empty for one of Kamaji's.
+	Store    string
+	StoreUID types.UID
+	// Prefix is the one that the API server writes under.
+	Prefix string
+	Keys   keyring.LiveKeys
 	// At is the moment that it stands for.
 	At time.Time
+}
+
+// OpenOrigin opens what the login reaches in one of Hangar's stores.
+func OpenOrigin(ctx context.Context, store catalog.Store, login datastore.Login, keys keyring.LiveKeys, at time.Time) (Origin, error) {
+	data, err := store.Open(ctx, login)
+	if err != nil {
+		return Origin{}, mendable(err)
+	}
+	return Origin{Data: data, Close: data.Close, Store: store.Name, StoreUID: store.UID, Prefix: login.Prefix(), Keys: keys, At: at}, nil
 }
 
 func (s Subject) header(ctx context.Context, from Origin) (archive.Header, error) {
 	secrets, err := s.Keyring.Export(ctx, s.ID, s.Record, from.Keys)
 	return archive.Header{
 		Taken:         from.At.UTC(),
-		ControlPlane:  from.Login.Name,
+		ControlPlane:  s.ID.Self().String(),
 		Version:       s.Record.Ran,
 		ClusterID:     from.Keys.StorageID,
 		Endpoint:      s.Record.Endpoint,
 		Network:       s.Record.Network,
-		Prefix:        from.Login.Prefix(),
+		Prefix:        from.Prefix,
 		OwnEncryption: s.HasOwnEncryption,
-		DataStore:     from.Store.UID,
+		DataStore:     from.StoreUID,
 		Secrets:       secrets,
 	}, err
 }
 
-func (s Subject) noteOn(ctx context.Context, file Location, summary archive.Summary) (Note, error) {
+func (s Subject) noteOn(ctx context.Context, file Location, summary archive.Summary, dataSize int64) (Note, error) {
 	var size int64
 	err := file.withBucket(ctx, func(opened *bucket.Bucket) (err error) {
 		size, err = opened.Size(ctx, file.url.Path)
 		return err
 	})
-	return noteOn(file, summary, size, cmp.Or(summary.ClusterID, s.Record.Storage)), err
+	note := noteOn(file, summary, size, cmp.Or(summary.ClusterID, s.Record.Storage))
+	note.DataSize = dataSize
+	return note, err
 }
 
 // mendable keeps a failure from being final, since it can be mended without a change to the Backup.

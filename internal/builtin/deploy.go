@@ -3,11 +3,8 @@ package builtin
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -113,9 +110,7 @@ func scaleTo(ctx context.Context, target hosting.Target, pods *plane.Pods, count
 		return nil
 	}
 	log.FromContext(ctx).Info("Scaling the pods for the sake of the data", "replicas", count)
-	deployment := &appsv1.Deployment{ObjectMeta: target.ID.Meta(target.ID.Name)}
-	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, count))
-	return kube.WriteError(target.Host.Client.Patch(ctx, deployment, patch), deployment)
+	return kube.Scale(ctx, target.Host, &appsv1.Deployment{ObjectMeta: target.ID.Meta(target.ID.Name)}, count)
 }
 
 // A decision is what becomes of the Deployment.

@@ -66,10 +66,7 @@ func podsOf(ctx context.Context, target hosting.Target, deployment *appsv1.Deplo
 }
 
 func summarize(deployment *appsv1.Deployment, pods []corev1.Pod) plane.Pods {
-	// A pod that was evicted, or whose node was shut down, stays as an object long after it has been replaced.
-	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
-		return pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
-	})
+	pods = slices.DeleteFunc(pods, kube.HasEnded)
 	counts := deployment.Status
 	seen := plane.Pods{
 		IsDeployed:     true,

@@ -22,9 +22,6 @@ import (
 	"github.com/hangar-capi/hangar/internal/workload"
 )
 
-// leaderLeases are the keys of the leases that stopped pods leave behind. A new leader would wait a whole lease duration for them.
-var leaderLeases = []string{"leases/kube-system/kube-controller-manager", "leases/kube-system/kube-scheduler"}
-
 // PlaceData brings the data a step nearer to where the spec wants it: see the package storage.
 func (e *Engine) PlaceData(ctx context.Context, scope Scope, record plane.Record, keys Keys, pods *plane.Pods) storage.Result {
 	if !keys.Verdict.IsDone() {
@@ -160,7 +157,7 @@ func (e *Engine) claim(ctx context.Context, scope Scope, in ClaimInputs) (Claim,
 		if !isElsewhere {
 			leaseStore = store
 		}
-		if err := leaseStore.Delete(ctx, tenant, leaderLeases); err != nil {
+		if err := leaseStore.Delete(ctx, tenant, storage.LeaderLeases); err != nil {
 			log.FromContext(ctx).Error(err, "Cannot delete the old leader leases, so the controllers will wait until those run out")
 		}
 	}

@@ -71,7 +71,10 @@ func (e *Engine) SyncTenant(ctx context.Context, scope Scope, record plane.Recor
 	if err == nil {
 		contents.Wanted = append(contents.Wanted, synced.Backends.Objects()...)
 		contents.HoldsPods = !in.Deployed.HasPresentDefaults
-		err = in.Client.Sync(ctx, contents)
+		if pods != nil && !pods.ReadySince.IsZero() {
+			contents.ReadyFor = scope.Now.Sub(pods.ReadySince)
+		}
+		synced.IsDeferred, err = in.Client.Sync(ctx, contents)
 	}
 	synced.Verdict = plane.VerdictOr(err, plane.Succeed(v1alpha2.ReasonServing, ""))
 	synced.IsComplete = err == nil && !wanted.IsUpgrading

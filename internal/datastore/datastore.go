@@ -84,6 +84,8 @@ type Claims interface {
 	NoteEncryptedWith(ctx context.Context, tenant Tenant, keyName string) error
 	// Drop erases the place that the tenant no longer uses, or that its transfer had begun to fill.
 	Drop(ctx context.Context, place Place) error
+	// DropImports erases the places that the owner has for the purpose ForImport. It needs no key.
+	DropImports(ctx context.Context, owner types.UID) error
 	// Release erases the data and the login of every claim that the owner holds, but for those that it has only inherited.
 	// It says whether it has erased the data that a cluster served from.
 	Release(ctx context.Context, owner types.UID) (hasErased bool, err error)
@@ -161,6 +163,8 @@ const (
 	ForData = ""
 	// ForOverride is the place of a resource that spec.dataStoreOverrides keeps apart.
 	ForOverride = "override"
+	// ForImport is a place that is being filled from a store which is not Hangar's.
+	ForImport = "import"
 )
 
 // A Place is a tenant's room in one store.
@@ -225,6 +229,8 @@ type Access struct {
 	User, Password string
 	// IsPlainText and VerifiesCAOnly are as in the DataStore's spec.sql.
 	IsPlainText, VerifiesCAOnly bool
+	// IsTLSOptional uses TLS if the server has it, and verifies nothing. It is for reading what a kine without a CA has written in the same way.
+	IsTLSOptional bool
 }
 
 // Files are what a tenant needs for TLS. The current ones are kept for as long as they fit.

@@ -21,9 +21,19 @@ func (l *Ledger) Drop(ctx context.Context, place Place) error {
 	})
 }
 
+// DropImports implements Claims.
+func (l *Ledger) DropImports(ctx context.Context, owner types.UID) error {
+	_, err := l.eraseWhere(ctx, func(held claim) bool { return held.Owner == owner && held.Purpose == ForImport })
+	return err
+}
+
 // Release implements Claims.
 func (l *Ledger) Release(ctx context.Context, owner types.UID) (hasErased bool, err error) {
-	isDue := func(held claim) bool { return held.Owner == owner && !held.IsInherited }
+	return l.eraseWhere(ctx, func(held claim) bool { return held.Owner == owner && !held.IsInherited })
+}
+
+// eraseWhere says whether it has erased the data that a cluster served from.
+func (l *Ledger) eraseWhere(ctx context.Context, isDue func(claim) bool) (hasErased bool, err error) {
 	due, err := l.claimsWhere(ctx, isDue)
 	if err != nil {
 		return false, err

@@ -33,6 +33,16 @@ type Record struct {
 	TTL int64
 }
 
+// A Reader gives one tenant's keys as they were at one moment.
+type Reader interface {
+	// Snapshot gives the present revision, and the number of keys at it.
+	Snapshot(ctx context.Context) (revision, keys int64, err error)
+	// Scan visits every key as it was at the revision that Snapshot has given.
+	Scan(ctx context.Context, revision int64, visit func(Record) error) error
+	// IsWrittenAfter says whether a key has been written since that revision.
+	IsWrittenAfter(ctx context.Context, revision int64) (bool, error)
+}
+
 // A Keyspace is one tenant's keys. This file asks only what both etcd and kine serve: plain ranges, and writes of one key.
 type Keyspace struct {
 	Client *clientv3.Client
@@ -63,6 +73,15 @@ func (k *Keyspace) Snapshot(ctx context.Context) (revision, keys int64, err erro
 		return 0, 0, fmt.Errorf("counting the keys: %w", err)
 	}
 	return reply.Header.Revision, reply.Count, nil
+}
+
+// IsWrittenAfter implements Reader, for an etcd.
+func (k *Keyspace) IsWrittenAfter(ctx context.Context, revision int64) (bool, error) {
+	reply, err := k.get(ctx, k.Prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithMinModRev(revision+1), clientv3.WithLimit(1))
+	if err != nil {
+		return false, fmt.Errorf("looking for later writes: %w", err)
+	}
+	return len(reply.Kvs) > 0, nil
 }
 
 // Scan visits every key as it was at the revision. It lists the names first, and then reads the values between two of them:

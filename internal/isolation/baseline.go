@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	security "k8s.io/pod-security-admission/api"
@@ -81,4 +82,9 @@ func usersParts(p *plane.Plane) []part {
 
 func containerPart(path *field.Path, container corev1.Container) part {
 	return part{path: path, spec: corev1.PodSpec{Containers: []corev1.Container{container}}}
+}
+
+// IsPrivileged says whether a namespace has the PrivilegedLabels.
+func IsPrivileged(namespace *corev1.Namespace) bool {
+	return labels.SelectorFromSet(PrivilegedLabels).Matches(labels.Set(namespace.Labels))
 }

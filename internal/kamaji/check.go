@@ -16,6 +16,9 @@ func (e *Engine) Check(p *plane.Plane, record plane.Record) field.ErrorList {
 	if p.Retain {
 		problems = append(problems, cannotServe(field.NewPath("spec", "deletionPolicy")))
 	}
+	if p.Hosting != nil && p.Spec.Backup != nil {
+		problems = append(problems, field.Forbidden(field.NewPath("spec", "backup"), "Hangar cannot back up a cluster that Kamaji runs in a hosting cluster"))
+	}
 	if !record.Served { // one that has served has shown that its addresses work
 		problems = append(problems, checkAddresses(p)...)
 	}

@@ -34,7 +34,7 @@ var (
 )
 
 // servedFields are those that render passes on, or that Hangar acts on with either engine. Any other is refused, so that a new one is never ignored.
-var servedFields = whole("engine version replicas controlPlaneEndpoint deletionPolicy registry admissionControllers dataStoreName dataStoreSchema dataStoreUsername dataStoreOverrides").
+var servedFields = whole("engine version replicas controlPlaneEndpoint deletionPolicy backup registry admissionControllers dataStoreName dataStoreSchema dataStoreUsername dataStoreOverrides").
 	with("apiServer", componentFields).
 	with("controllerManager", componentFields).
 	with("scheduler", componentFields).

@@ -27,14 +27,12 @@ var neverDefaulted = []string{
 // checkTakeover stalls if the TenantControlPlane is not what the control plane asks for. That may be a change which Kamaji's provider
 // had yet to pass on, or an edit by hand, and only a person knows which should win.
 func (h home) checkTakeover(object *unstructured.Unstructured, wanted spec, p *plane.Plane) error {
-	var running struct {
-		Spec spec `json:"spec"`
+	running, err := tenantOf(object)
+	if err != nil {
+		return err
 	}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &running); err != nil {
-		return fmt.Errorf("reading TenantControlPlane %s: %w", h.key, err)
-	}
-	asked, askedErr := runtime.DefaultUnstructuredConverter.ToUnstructured(new(asProviderWrites(wanted, running.Spec, p)))
-	has, hasErr := runtime.DefaultUnstructuredConverter.ToUnstructured(&running.Spec)
+	asked, askedErr := runtime.DefaultUnstructuredConverter.ToUnstructured(new(asProviderWrites(wanted, running.spec, p)))
+	has, hasErr := runtime.DefaultUnstructuredConverter.ToUnstructured(&running.spec)
 	if err := errors.Join(askedErr, hasErr); err != nil {
 		return fmt.Errorf("comparing TenantControlPlanes: %w", err)
 	}

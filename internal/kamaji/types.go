@@ -139,16 +139,23 @@ type observed struct {
 		ObservedGeneration   int64  `json:"observedGeneration"`
 		ControlPlaneEndpoint string `json:"controlPlaneEndpoint"`
 		Certificates         struct {
-			CA secretRef `json:"ca"`
+			CA           secretRef `json:"ca"`
+			FrontProxyCA secretRef `json:"frontProxyCA"`
+			TokenKey     secretRef `json:"sa"`
+			APIServer    secretRef `json:"apiServer"`
 		} `json:"certificates"`
 		Kubeconfig struct {
 			Admin secretRef `json:"admin"`
 		} `json:"kubeconfig"`
 		Storage struct {
 			DataStoreName string `json:"dataStoreName"`
+			Driver        string `json:"driver"`
 			Setup         struct {
 				Schema string `json:"schema"`
+				User   string `json:"user"`
 			} `json:"setup"`
+			Config      secretRef `json:"config"`
+			Certificate secretRef `json:"certificate"`
 		} `json:"storage"`
 		KubernetesResources struct {
 			Deployment appsv1.DeploymentStatus `json:"deployment"`

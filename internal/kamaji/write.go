@@ -106,19 +106,19 @@ func (h home) next(object *unstructured.Unstructured, p *plane.Plane, record pla
 		return nil, err
 	}
 	now := documentOf(p, record, seen.endpoint().Host)
-	last := rendered{Format: renderedFormat, Document: now}
-	if text, ok := seen.Annotations[renderedAnnotation]; ok {
-		last = rendered{}
-		if json.Unmarshal([]byte(text), &last) != nil || last.Format != renderedFormat {
-			return nil, plane.Stall(v1alpha2.ReasonUnreadableRecord, "The annotation %s of TenantControlPlane %s cannot be read. Remove it.", renderedAnnotation, h.key)
-		}
+	last, err := lastRendered(object, now)
+	if err != nil {
+		return nil, err
+	}
+	if record.Conversion.HoldsStoreFields {
+		now.Spec = now.Spec.withStoreFieldsOf(last.Spec)
 	}
 	// These cannot be unset.
-	now.Spec.DataStore = cmp.Or(now.Spec.DataStore, last.Document.Spec.DataStore)
-	now.Spec.DataStoreSchema = cmp.Or(now.Spec.DataStoreSchema, last.Document.Spec.DataStoreSchema)
-	now.Spec.DataStoreUsername = cmp.Or(now.Spec.DataStoreUsername, last.Document.Spec.DataStoreUsername)
+	now.Spec.DataStore = cmp.Or(now.Spec.DataStore, last.Spec.DataStore)
+	now.Spec.DataStoreSchema = cmp.Or(now.Spec.DataStoreSchema, last.Spec.DataStoreSchema)
+	now.Spec.DataStoreUsername = cmp.Or(now.Spec.DataStoreUsername, last.Spec.DataStoreUsername)
 
-	before, beforeErr := json.Marshal(last.Document)
+	before, beforeErr := json.Marshal(last)
 	after, afterErr := json.Marshal(now)
 	changes, err := jsonpatch.CreateMergePatch(before, after)
 	err = errors.Join(beforeErr, afterErr, err)
@@ -135,6 +135,27 @@ func (h home) next(object *unstructured.Unstructured, p *plane.Plane, record pla
 		return nil, nil
 	}
 	return h.patched(object, changes, now, p)
+}
+
+// lastRendered is what the control plane's spec last came to. For an object that Hangar has not taken over yet, it is the fallback.
+func lastRendered(object *unstructured.Unstructured, fallback document) (document, error) {
+	text, isThere := object.GetAnnotations()[renderedAnnotation]
+	if !isThere {
+		return fallback, nil
+	}
+	var last rendered
+	if json.Unmarshal([]byte(text), &last) != nil || last.Format != renderedFormat {
+		return document{}, plane.Stall(v1alpha2.ReasonUnreadableRecord, "The annotation %s of TenantControlPlane %s cannot be read. Remove it.", renderedAnnotation, client.ObjectKeyFromObject(object))
+	}
+	return last.Document, nil
+}
+
+func (s spec) withStoreFieldsOf(other spec) spec {
+	s.DataStore = other.DataStore
+	s.DataStoreSchema = other.DataStoreSchema
+	s.DataStoreUsername = other.DataStoreUsername
+	s.DataStoreOverrides = other.DataStoreOverrides
+	return s
 }
 
 // patched returns a copy of the object with the changes, the note of what was rendered, and its owner.

@@ -112,7 +112,7 @@ type Salvage struct {
 // Import makes those of a backup's Secrets that are absent, without what a rotation has revoked since. It changes none that exists.
 func (k Keyring) Import(ctx context.Context, p *plane.Plane, record plane.Record, salvage Salvage, now time.Time) error {
 	parts := salvage.Parts
-	files, err := withIdentity(parts[keysPart], p, record)
+	files, err := withIdentity(parts[keysPart], p.WantedPlacement, record)
 	if err != nil {
 		return err
 	}

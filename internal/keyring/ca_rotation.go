@@ -16,6 +16,9 @@ import (
 // nextPair is where the CA's Secret holds the new CA, until that takes the old one's place. One write moves both keys.
 const nextPair = "next"
 
+// kamajisPair is where Kamaji has the same CA a second time. In a converted cluster's Secret, that goes with the CA.
+const kamajisPair = "ca"
+
 // rotateCA brings the CA's Secret to the recorded stage.
 func (k Keyring) rotateCA(ctx context.Context, id plane.Identity, record plane.Record, secret *corev1.Secret, now time.Time) (*corev1.Secret, error) {
 	return k.update(ctx, id, secret, func(current *corev1.Secret) (pki.Files, error) { return atStage(current, record, now) })
@@ -49,6 +52,7 @@ func atStage(secret *corev1.Secret, record plane.Record, now time.Time) (pki.Fil
 		next.Trusted = []*x509.Certificate{next.Trusted[0], ca.Trusted[0]}
 		files.SetPair("tls", next.Pair())
 		files.DeletePair(nextPair)
+		files.DeletePair(kamajisPair)
 	}
 	return files, nil
 }

@@ -34,7 +34,7 @@ func TestKeyRotationKeepsItsOrder(t *testing.T) {
 	sets := []pki.Files{must(newKeyFiles(now)), must(newKeyFiles(now)), must(newKeyFiles(now))}
 	for seed := range uint64(40) {
 		g, random := NewWithT(t), rand.New(rand.NewPCG(seed, 0))
-		files := must(withIdentity(sets[0], &plane.Plane{Identity: plane.Identity{DataStore: "default"}}, plane.Record{}))
+		files := must(withIdentity(sets[0], unusedPlacement, plane.Record{}))
 		first, ownsEncryption := must(parseKeyFiles(files)), seed%5 == 0
 		var rotation plane.Rotation
 		for round, next := range sets[1:] {

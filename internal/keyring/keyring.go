@@ -122,7 +122,7 @@ func (k Keyring) update(ctx context.Context, id plane.Identity, secret *corev1.S
 	}
 	changed := secret.DeepCopy()
 	changed.Data = files
-	log.FromContext(ctx).Info("Bringing a Secret to a stage of its rotation", "secret", secret.Name)
+	log.FromContext(ctx).Info("Changing the keys in a Secret", "secret", secret.Name)
 	return changed, kube.WriteError(k.Host.Client.Patch(ctx, changed, client.MergeFromWithOptions(secret, client.MergeFromWithOptimisticLock{})), changed)
 }
 
@@ -137,7 +137,7 @@ func (k Keyring) generateKeys(ctx context.Context, p *plane.Plane, record plane.
 		return nil, err
 	}
 	maps.Copy(generated, brought)
-	return withIdentity(generated, p, record)
+	return withIdentity(generated, p.WantedPlacement, record)
 }
 
 const caName = "kubernetes"

@@ -109,9 +109,9 @@ func newKeyFiles(now time.Time) (pki.Files, error) {
 }
 
 // withIdentity returns the keys with a new storage identity. A control plane that has served keeps its storage id, so that its place is found.
-func withIdentity(keys pki.Files, p *plane.Plane, record plane.Record) (pki.Files, error) {
+func withIdentity(keys pki.Files, placeFor func(storageID string) plane.Placement, record plane.Record) (pki.Files, error) {
 	id := cmp.Or(record.Storage, strings.ToLower(rand.Text()[:storageIDLength]))
-	placement, err := json.Marshal(p.WantedPlacement(id))
+	placement, err := json.Marshal(placeFor(id))
 	if err != nil {
 		return nil, fmt.Errorf("encoding the placement: %w", err)
 	}

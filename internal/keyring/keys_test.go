@@ -15,7 +15,7 @@ func TestEveryEntryIsNeededAndNamedWhenDamaged(t *testing.T) {
 	g := NewWithT(t)
 	files, err := newKeyFiles(time.Now())
 	g.Expect(err).NotTo(HaveOccurred())
-	files, err = withIdentity(files, &plane.Plane{Identity: plane.Identity{DataStore: "default"}}, plane.Record{})
+	files, err = withIdentity(files, unusedPlacement, plane.Record{})
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(parseKeyFiles(files)).To(HaveField("Encryption", ConsistOf(HaveLen(32))))
 	for name := range files {

@@ -27,6 +27,16 @@ func (k Keyring) ReadRecordCopy(ctx context.Context, id plane.Identity) (record 
 	return record, true, err
 }
 
+// CachedRecordCopy is ReadRecordCopy from the cache. It is empty if there is none that can be read.
+func (k Keyring) CachedRecordCopy(ctx context.Context, id plane.Identity) plane.Record {
+	secret, _ := kube.GetCached[corev1.Secret](ctx, k.Host, id.Key(id.KeysSecret())) // the cache does not fail
+	if secret == nil {
+		return plane.Record{}
+	}
+	record, _ := plane.ReadRecord(secret.Annotations)
+	return record
+}
+
 // SaveRecordCopy keeps a copy of the record on the keys' Secret, once the cluster has served. kubectl replace drops the control plane's.
 // Without a copy, the same manifest would repeat what its annotations once asked for, and could name an older version than has run.
 func (k Keyring) SaveRecordCopy(ctx context.Context, id plane.Identity, record plane.Record) error {

@@ -49,8 +49,8 @@ func Sync[P client.Object](ctx context.Context, h Host, like P, render func(curr
 			}
 		}
 	}
-	current := blank(like)
-	if _, err := read(ctx, h.liveReader(), key, current); err != nil {
+	current, err := GetLiveLike(ctx, h, like)
+	if err != nil {
 		return none, err
 	}
 	want, err := render(current)

@@ -26,6 +26,9 @@ func SyncCertificates(ctx context.Context, h Host, meta metav1.ObjectMeta, kind 
 		}
 		files, err := renew(toKeep)
 		wanted := &corev1.Secret{ObjectMeta: meta, Type: kind, Data: files}
+		if kind != "" && current.UID != "" {
+			wanted.Type = current.Type // it cannot be changed, and one that Kamaji has made is Opaque
+		}
 		if asked != "" {
 			wanted.Annotations = map[string]string{annotation: asked}
 		}

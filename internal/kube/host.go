@@ -9,6 +9,7 @@ import (
 	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,6 +21,11 @@ import (
 
 // FieldManager is the name under which Hangar writes.
 const FieldManager = "hangar"
+
+// IsKamajis says whether Kamaji has written those fields of an object.
+func IsKamajis(fields metav1.ManagedFieldsEntry) bool {
+	return fields.Manager == "kamaji" && fields.Subresource == ""
+}
 
 // A Host is a cluster that Hangar keeps objects in.
 type Host struct {
@@ -65,6 +71,13 @@ func GetCachedOrLive[T any, P Object[T]](ctx context.Context, h Host, key types.
 // GetLive returns the object as the API server has it, or nil.
 func GetLive[T any, P Object[T]](ctx context.Context, h Host, key types.NamespacedName) (P, error) {
 	return get[T, P](ctx, h.liveReader(), key)
+}
+
+// GetLiveLike returns the object of that type and name as the API server has it. It is blank if there is none.
+func GetLiveLike[P client.Object](ctx context.Context, h Host, like P) (P, error) {
+	current := blank(like)
+	_, err := read(ctx, h.liveReader(), client.ObjectKeyFromObject(like), current)
+	return current, err
 }
 
 func get[T any, P Object[T]](ctx context.Context, reader client.Reader, key types.NamespacedName) (P, error) {

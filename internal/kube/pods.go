@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -81,6 +83,17 @@ func containerTrouble(pod string, container corev1.ContainerStatus) (plane.Verdi
 func lastLine(text string) string {
 	text = strings.TrimSpace(text)
 	return text[strings.LastIndexByte(text, '\n')+1:]
+}
+
+// HasEnded says whether nothing runs in a pod any more. One that was evicted, or whose node was shut down, stays as an object long after that.
+func HasEnded(pod corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
+}
+
+// Scale changes the number of a Deployment's pods, and leaves the rest of it as it is.
+func Scale(ctx context.Context, h Host, deployment *appsv1.Deployment, replicas int32) error {
+	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, replicas))
+	return WriteError(h.Client.Patch(ctx, deployment, patch), deployment)
 }
 
 // IsReady says whether a pod is ready and not on its way out.

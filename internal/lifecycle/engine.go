@@ -30,22 +30,25 @@ type EngineFacts struct {
 	// IsKamajiHosted is true if its finalizer says that it has one in a hosting cluster.
 	IsKamajiHosted bool
 
-	// HasKeys is true if the built-in engine's Secret exists. Copy is the record on it, and is empty if there is none.
+	// HasKeys is true if the keys' Secret exists. Copy is the record on it, and is empty if there is none.
 	HasKeys bool
 	Copy    plane.Record
 }
 
-// ChooseEngine gives the record of a control plane that has none, because it is new or has lost it. Once recorded, the engine never changes.
+// ChooseEngine gives the record of a control plane that has none, because it is new or has lost it. Once recorded, only a conversion changes the engine.
 func ChooseEngine(f EngineFacts) (plane.Record, error) {
 	record := plane.Record{Served: f.IsClusterInitialized}
+	hasTenant := f.TenantControlPlane != "" || f.IsKamajiHosted
+	// The TenantControlPlane of a cluster that has been converted has stale data.
+	copyOutranksTenant := f.Copy.Engine == v1alpha2.EngineKamaji || f.Copy.Conversion.HasSwitched()
 	switch {
-	case f.TenantControlPlane != "" || f.IsKamajiHosted:
-		record.Engine = v1alpha2.EngineKamaji
-		record.Tenant = f.TenantControlPlane
-	case f.isCopyOurs():
+	case f.isCopyOurs() && (!hasTenant || copyOutranksTenant):
 		record = f.Copy
 		record.Served = record.Served || f.IsClusterInitialized
 		return record, nil
+	case hasTenant:
+		record.Engine = v1alpha2.EngineKamaji
+		record.Tenant = f.TenantControlPlane
 	case !f.IsClusterInitialized || f.Asked == v1alpha2.EngineKamaji:
 		record.Engine = cmp.Or(f.Asked, f.Default)
 	case f.HasKeys:
@@ -69,18 +72,23 @@ func ChooseEngine(f EngineFacts) (plane.Record, error) {
 
 // isCopyOurs tells the record of this cluster from one that came with keys which a user has brought to a new one.
 func (f EngineFacts) isCopyOurs() bool {
-	if f.Copy.Engine != v1alpha2.EngineBuiltin {
+	if f.Copy.Engine == "" {
 		return false
 	}
 	hasSameEndpoint := f.ClusterEndpoint.IsSet() && f.Copy.Published(f.ClusterEndpoint)
 	return f.IsClusterInitialized || f.WasInitialized || hasSameEndpoint
 }
 
-// CheckEngine refuses a spec that names another engine or another hosting cluster than the record has.
+// AsksConversion says whether spec.engine wants a cluster that Kamaji runs on the built-in engine.
+func AsksConversion(asked v1alpha2.Engine, record plane.Record) bool {
+	return record.Engine == v1alpha2.EngineKamaji && asked == v1alpha2.EngineBuiltin
+}
+
+// CheckEngine refuses a spec that asks for Kamaji in place of the built-in engine, or for another hosting cluster than the record has.
 func CheckEngine(asked v1alpha2.Engine, hosting *v1alpha2.ExternalClusterReference, record plane.Record) (problems field.ErrorList) {
-	if asked != "" && asked != record.Engine {
+	if asked == v1alpha2.EngineKamaji && record.Engine == v1alpha2.EngineBuiltin {
 		problems = append(problems, field.Invalid(field.NewPath("spec", "engine"), asked,
-			"the cluster runs on "+string(record.Engine)+", which cannot be changed, because the cluster's data would stay behind"))
+			"the cluster runs on Builtin, which cannot be changed, because the cluster's data would stay behind"))
 	}
 	isHosted := hosting != nil
 	hasOtherNamespace := isHosted && record.HostNamespace != "" && record.HostNamespace != hosting.DeploymentNamespace

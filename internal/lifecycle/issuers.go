@@ -16,7 +16,7 @@ const mostIssuers = 8
 
 // IssuersOf gives the record's issuers, with the spec's own among those that are accepted.
 func IssuersOf(record plane.Record, spec *plane.Plane) []string {
-	wanted, issuers := wantedIssuer(spec), spec.OrDefaultIssuer(record.Issuers)
+	wanted, issuers := wantedIssuer(record, spec), spec.OrDefaultIssuer(record.Issuers)
 	switch {
 	case !record.Served && wanted == spec.DefaultIssuer():
 		return nil
@@ -31,18 +31,19 @@ func IssuersOf(record plane.Record, spec *plane.Plane) []string {
 }
 
 // issuersAfterRollout puts the spec's issuer first.
-func issuersAfterRollout(issuers []string, spec *plane.Plane) []string {
+func issuersAfterRollout(record plane.Record, spec *plane.Plane) []string {
 	// These replace the record's. Now that they have been seen to work they are recorded, so that their tokens stay valid when the flags go.
 	if given := workload.IssuersByFlags(spec); len(given) > 0 {
 		return given
 	}
-	at := slices.Index(issuers, wantedIssuer(spec))
+	issuers := record.Issuers
+	at := slices.Index(issuers, wantedIssuer(record, spec))
 	if at <= 0 {
 		return issuers
 	}
 	return slices.Concat(issuers[at:at+1], issuers[:at], issuers[at+1:])
 }
 
-func wantedIssuer(spec *plane.Plane) string {
-	return cmp.Or(spec.Spec.ServiceAccounts.Issuer, spec.DefaultIssuer())
+func wantedIssuer(record plane.Record, spec *plane.Plane) string {
+	return cmp.Or(spec.Spec.ServiceAccounts.Issuer, record.Conversion.Issuer, spec.DefaultIssuer())
 }

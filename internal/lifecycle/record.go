@@ -120,7 +120,7 @@ func AfterPass(record plane.Record, found Findings, now time.Time) (plane.Record
 
 // afterRollout takes the steps that had to wait for every pod.
 func afterRollout(record plane.Record, pods RolledOut) plane.Record {
-	record.Issuers = issuersAfterRollout(record.Issuers, pods.Spec)
+	record.Issuers = issuersAfterRollout(record, pods.Spec)
 	record.TokenKey = pods.TokenKey
 	// Keys from a backup, or whose record was lost, take their rotation up again. They would otherwise trust the old ones for good.
 	if record.KeyRotation.Stage == "" {

@@ -169,6 +169,9 @@ func (id Identity) AdminSecret() string { return id.Name + "-admin-kubeconfig" }
 // KeysSecret holds every key but the CA that is made only once.
 func (id Identity) KeysSecret() string { return id.Name + "-hangar-keys" }
 
+// KamajiSecret holds what a converted cluster's TenantControlPlane was, and owns the Secrets that Kamaji has left.
+func (id Identity) KamajiSecret() string { return id.Name + "-hangar-kamaji" }
+
 // TalosSecret holds the secrets bundle, under the name that Talos's bootstrap provider reads.
 func (id Identity) TalosSecret() string { return id.Cluster + "-talos" }
 

@@ -234,8 +234,11 @@ func (p *Plane) WaitsForAgents() bool {
 	return tunnel != nil && ptr.Deref(tunnel.Server.WaitForAgents, true) && p.Hosting == nil
 }
 
+// InternalIssuerPrefix starts an issuer that is a name of the cluster's own API. The domain follows.
+const InternalIssuerPrefix = "https://kubernetes.default.svc."
+
 // DefaultIssuer is that of the service accounts' tokens, unless the user names another.
-func (p *Plane) DefaultIssuer() string { return "https://kubernetes.default.svc." + p.Network.Domain }
+func (p *Plane) DefaultIssuer() string { return InternalIssuerPrefix + p.Network.Domain }
 
 // OrDefaultIssuer gives a record's issuers, which are empty while the default is the only one.
 func (p *Plane) OrDefaultIssuer(issuers []string) []string {

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// recordFormat is the one that is written. Format 1 lacks Network, Encryption, Reached, Chosen, Issuers, TokenKey, KeyRotation, RoutedSince, NodeProxy and Sleep, and is read as it is.
+	// recordFormat is the one that is written. Format 1 lacks Network, Encryption, Reached, Chosen, Issuers, TokenKey, KeyRotation, RoutedSince, NodeProxy, Sleep and Conversion, and is read as it is.
 	recordFormat = 2
 	// maxFormerEndpoints bounds the annotation and the certificate.
 	maxFormerEndpoints = 8
@@ -35,7 +35,7 @@ const (
 )
 
 // A Record holds the facts that must outlive a control plane's status, which a move or a restore loses.
-// The packages lifecycle, infra, gate and hibernation each decide a part of it, and the control plane's controller alone writes it.
+// The packages lifecycle, infra, gate, hibernation and conversion each decide a part of it, and the control plane's controller alone writes it.
 type Record struct {
 	// Engine runs the control plane. It is empty only if there is no record.
 	Engine v1alpha2.Engine `json:"engine,omitempty"`
@@ -94,6 +94,8 @@ type Record struct {
 	KeyRotation Rotation    `json:"keyRotation,omitzero"`
 	Gate        GateRecord  `json:"gate,omitzero"`
 	Sleep       SleepRecord `json:"sleep,omitzero"`
+
+	Conversion ConversionRecord `json:"conversion,omitzero"`
 }
 
 // A SleepRecord says whether the cluster hibernates, and why. The package hibernation decides it.

@@ -82,6 +82,15 @@ func roomiestFirst(a, b Candidate) int {
 	return cmp.Or(cmp.Compare(share(b), share(a)), cmp.Compare(a.Store.Name, b.Store.Name))
 }
 
+// QuotaOfNewTenant is the one that a cluster would have there, as far as the store's status tells.
+func (c Candidate) QuotaOfNewTenant() quota.Quota {
+	shared := quota.Store{TenantQuota: bytesOf(c.Store.Spec.TenantQuota), InUse: bytesOf(c.Store.Status.Size), Tenants: int(c.Tenants)}
+	if c.Store.Spec.Driver == hangarv1.DriverEtcd {
+		shared.Capacity = c.capacity(shared.InUse)
+	}
+	return shared.QuotaFor(0)
+}
+
 // room is what is left of the part that the tenants share.
 func (c Candidate) room() int64 {
 	size := bytesOf(c.Store.Status.Size)

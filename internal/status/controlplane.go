@@ -45,6 +45,9 @@ func OfControlPlane(kcp *v1alpha2.KamajiControlPlane, r Results) v1alpha2.Kamaji
 		status.Storage.Transfer = r.Storage.Transfer
 		status.Storage.SafetyBackupName = r.Storage.SafetyBackup
 	}
+	if r.Conversion.Transfer != nil || record.Engine == v1alpha2.EngineKamaji {
+		status.Storage.Transfer = r.Conversion.Transfer
+	}
 	if r.Quota.Verdict.State != plane.Unknown {
 		status.Storage.UsedBytes = r.Quota.Used
 		status.Storage.QuotaBytes = r.Quota.Allowed

@@ -10,7 +10,7 @@ import (
 
 // deliberate are the reasons for which a cluster is down because someone has asked for that.
 var deliberate = sets.New(
-	v1alpha2.ReasonSleeping, v1alpha2.ReasonRestoring, v1alpha2.ReasonVerifyingBackup, v1alpha2.ReasonMigrating, clusterv1.DeletingReason)
+	v1alpha2.ReasonSleeping, v1alpha2.ReasonRestoring, v1alpha2.ReasonVerifyingBackup, v1alpha2.ReasonMigrating, v1alpha2.ReasonConverting, clusterv1.DeletingReason)
 
 // ordinary are the reasons that a sound cluster passes through. Any other is a failure, so a new one is until it is listed here.
 var ordinary = deliberate.Clone().Insert(

@@ -15,6 +15,9 @@ import (
 type Results struct {
 	// Annotations are the control plane's as the pass began. A later write of the record may bring newer ones, which no step has seen.
 	Annotations map[string]string
+	// Mirror is the outcome of copying Kamaji's keys, for backups and for a conversion.
+	Mirror     plane.Verdict
+	Conversion Conversion
 	// Resolve says whether the present spec can be acted on. If it cannot, the other steps may have acted on the last good one.
 	Resolve plane.Verdict
 	// LastGood is the outcome of saving the spec as the last good one, or of reading that one.
@@ -56,6 +59,16 @@ type Results struct {
 	Release plane.Verdict
 	// Remediation is Waiting while health checks are held because most Nodes are lost.
 	Remediation plane.Verdict
+}
+
+// Conversion is the result of bringing a cluster from Kamaji to the built-in engine.
+type Conversion struct {
+	// Verdict is Unknown if there is nothing to do.
+	Verdict plane.Verdict
+	// Transfer is nil unless one is asked for, or has yet to end.
+	Transfer *v1alpha2.TransferStatus
+	// IsDown is true while neither engine may serve.
+	IsDown bool
 }
 
 // Storage is the result of bringing the data to where the spec wants it.
@@ -129,6 +142,8 @@ type Sync struct {
 	PullSecrets plane.Verdict
 	// DependsOnDNS is true if what was written can go stale with no event.
 	DependsOnDNS bool
+	// IsDeferred is true if an object has been left for a later pass.
+	IsDeferred bool
 }
 
 // Proof is the result of the real requests to the tenant.
@@ -218,7 +233,7 @@ func (r Results) Required() []plane.Verdict {
 	return []plane.Verdict{
 		r.Resolve, r.Expose, r.Publish, r.Keys, r.Issue.Verdict, r.Claim, rewrite, r.Prove.APIServer, endpoint, r.Prove.Join,
 		// The cluster can be available without the rest.
-		r.Storage.Verdict, r.Storage.Restore, r.Door.Verdict, r.Quota.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback, r.Deploy.Mounts,
+		r.Conversion.Verdict, r.Mirror, r.Storage.Verdict, r.Storage.Restore, r.Door.Verdict, r.Quota.Verdict, r.Record.Verdict, r.Upgrade, r.Sync.Verdict, r.Policy, r.Deploy.Verdict, r.Deploy.Fallback, r.Deploy.Mounts,
 		r.AuditWebhook, r.Sync.PullSecrets, r.Trust, r.Reload.Verdict, r.Retire, r.Release, r.Retain, r.LastGood, r.Record.Copy, r.Deploy.RolloutFailure,
 	}
 }
@@ -271,7 +286,7 @@ func (r Results) Unexpected() error {
 
 // GotNoAnswer says whether a request of the pass waited in vain.
 func (r Results) GotNoAnswer() bool {
-	underWay := []v1alpha2.Reason{v1alpha2.ReasonWaitingForSigner, v1alpha2.ReasonMigrating, v1alpha2.ReasonRestoring}
+	underWay := []v1alpha2.Reason{v1alpha2.ReasonWaitingForSigner, v1alpha2.ReasonMigrating, v1alpha2.ReasonRestoring, v1alpha2.ReasonConverting}
 	requests := []plane.Verdict{r.Expose, r.Claim, r.Deploy.Verdict, r.Sync.Verdict, r.Prove.APIServer, r.Prove.Join, r.Prove.Reachable}
 	return slices.ContainsFunc(requests, func(verdict plane.Verdict) bool {
 		return verdict.State >= plane.Retrying && !slices.Contains(underWay, verdict.Reason)

@@ -56,6 +56,18 @@ func (s step) prepareTarget(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := claimAndProve(ctx, store, place); err != nil {
+		return err
+	}
+	transfer := s.placement().Transfer
+	if transfer.Restore != "" {
+		return nil
+	}
+	return emptyAndRaise(ctx, store, place, transfer.Floor)
+}
+
+// claimAndProve makes the place, and logs in there as the pods would.
+func claimAndProve(ctx context.Context, store catalog.Store, place datastore.Place) error {
 	if err := untilServed(func() error { return store.Claim(ctx, place) }); err != nil {
 		return err
 	}
@@ -63,18 +75,15 @@ func (s step) prepareTarget(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := store.ProveLogin(ctx, place.Tenant, connection); err != nil {
-		return err
-	}
-	transfer := s.placement().Transfer
-	if transfer.Restore != "" {
-		return nil
-	}
+	return store.ProveLogin(ctx, place.Tenant, connection)
+}
+
+func emptyAndRaise(ctx context.Context, store catalog.Store, place datastore.Place, floor int64) error {
 	login, err := fence(ctx, store.FenceToErase, place)
 	if err != nil {
 		return err
 	}
-	return destination{store: store, login: login}.empty(ctx, transfer.Floor)
+	return destination{store: store, login: login}.empty(ctx, floor)
 }
 
 // rereadBackup shows that the backup is still the one that was verified, and returns its size.

@@ -12,7 +12,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/quota"
 )
 
-// Data that overfills an etcd stops the writes of all its tenants. So a restore or a migration begins only if its data fits,
+// Data that overfills an etcd stops the writes of all its tenants. So a transfer begins only if its data fits,
 // in the store and in the tenant's quota there.
 
 // A bulk is how much room some data takes. The zero value fits anywhere.
@@ -36,9 +36,13 @@ func (b bulk) needs() int64 { return b.bytes + b.bytes/4 }
 // checkFit stalls if the target has no room for the data, or is an etcd that takes no value as large as one of it.
 // The data that a restore replaces counts as in use, since deleted values stay until they are compacted.
 func (s step) checkFit(ctx context.Context, target catalog.Store, data bulk) error {
+	return s.checkFitFor(ctx, s.tenant(), target, data)
+}
+
+func (r *Reconciler) checkFitFor(ctx context.Context, tenant datastore.Tenant, target catalog.Store, data bulk) error {
 	shared := quota.Store{TenantQuota: target.TenantQuota()}
 	if target.Etcd == nil {
-		return checkQuota(target, shared.QuotaFor(0), data)
+		return CheckQuota(target.Name, shared.QuotaFor(0), data.bytes)
 	}
 	space, err := target.Etcd.Space(ctx)
 	if err != nil {
@@ -47,13 +51,13 @@ func (s step) checkFit(ctx context.Context, target catalog.Store, data bulk) err
 	if room := space.Room(); space.Quota > 0 && data.needs() > room {
 		return plane.Stall(v1alpha2.ReasonDoesNotFit, "The data needs about %s, which DataStore %s has no room for. Raise its size or its quota, or name another store.", quota.Mebibytes(data.needs()), target.Name)
 	}
-	own, ownErr := target.Standing(ctx, s.tenant(), shared.TenantQuota, s.Now())
+	own, ownErr := target.Standing(ctx, tenant, shared.TenantQuota, r.Now())
 	tenants, err := target.Tenants(ctx)
 	if err := cmp.Or(ownErr, err); err != nil {
 		return err
 	}
 	shared.Capacity, shared.InUse, shared.Tenants = space.Capacity(shared.TenantQuota), space.InUse, len(tenants)
-	if err := checkQuota(target, shared.QuotaFor(own.Used), data); err != nil {
+	if err := CheckQuota(target.Name, shared.QuotaFor(own.Used), data.bytes); err != nil {
 		return err
 	}
 	takes, err := target.Etcd.Accepts(ctx, data.largestSize)
@@ -64,13 +68,13 @@ func (s step) checkFit(ctx context.Context, target catalog.Store, data bulk) err
 	return err
 }
 
-// checkQuota lets in data that is a little over the quota, so that a cluster can have its own backup back, and then delete.
-func checkQuota(target catalog.Store, allowed quota.Quota, data bulk) error {
-	if allowed.Bytes == 0 || data.bytes <= allowed.Ceiling() {
+// CheckQuota lets in data that is a little over the quota, so that a cluster can have its own backup back, and then delete.
+func CheckQuota(store string, allowed quota.Quota, bytes int64) error {
+	if allowed.Bytes == 0 || bytes <= allowed.Ceiling() {
 		return nil
 	}
 	return plane.Stall(v1alpha2.ReasonDoesNotFit, "The data has about %s, which is well over the quota that the cluster would have in DataStore %s. "+
-		"Have its owner give it more room or a higher spec.tenantQuota, or name another store.", quota.Mebibytes(data.bytes), target.Name)
+		"Have its owner give it more room or a higher spec.tenantQuota, or name another store.", quota.Mebibytes(bytes), store)
 }
 
 // recheckFit is for just before the erase: the target's other tenants may have taken the room since the plan.

@@ -122,7 +122,7 @@ func (s step) withPresentKeys(header archive.Header, visit func(datastore.Record
 			return nil
 		}
 		if !header.OwnEncryption { // the user's file need not have the present key
-			record.Value, _ = rewriter.Rewrite(record.Value)
+			record.Value = rewriter.Protect(record.Key, record.Value)
 		}
 		return visit(record)
 	}

@@ -278,18 +278,29 @@ func (s step) plan(ctx context.Context, target catalog.Store, transfer plane.Tra
 		}
 		return Facts{Erased: []plane.Leftover{left}}
 	}
-	ceiling, err := target.Ceiling(ctx)
-	switch {
-	case err != nil:
+	floor, err := reachableFloor(ctx, s.Spec, target, seen.revision+seen.margin)
+	if err != nil {
 		return Facts{Verdict: plane.VerdictOf(err)}
-	case seen.revision+seen.margin <= ceiling:
-		transfer.Floor = seen.revision + seen.margin
-	case s.Spec.AcceptLowerRevision != target.Name:
-		return Facts{Verdict: revisionTooLow(target)}
 	}
+	transfer.Floor = floor
 	transfer.ID = rand.Text()
 	transfer.To = target.Name
 	return Facts{Plan: transfer}
+}
+
+// reachableFloor is that revision, if the target can be raised to it. Otherwise it is zero if the user has accepted a lower one, and else a stall.
+func reachableFloor(ctx context.Context, spec *plane.Plane, target catalog.Store, revision int64) (int64, error) {
+	ceiling, err := target.Ceiling(ctx)
+	switch {
+	case err != nil:
+		return 0, err
+	case revision <= ceiling:
+		return revision, nil
+	case spec.AcceptLowerRevision == target.Name:
+		return 0, nil
+	default:
+		return 0, revisionTooLow(target)
+	}
 }
 
 func revisionTooLow(target catalog.Store) plane.Verdict {
@@ -303,10 +314,14 @@ func revisionTooLow(target catalog.Store) plane.Verdict {
 
 // targetStore is the store that the spec asks for, if the control plane may use it together with its overrides.
 func (s step) targetStore(ctx context.Context) (catalog.Store, error) {
-	target, err := s.Stores.ReadyFor(ctx, s.Spec.Identity, s.request().Store, false)
+	return s.openTarget(ctx, s.Spec.Identity, s.request().Store, s.placement())
+}
+
+func (r *Reconciler) openTarget(ctx context.Context, id plane.Identity, name string, placement plane.Placement) (catalog.Store, error) {
+	target, err := r.Stores.ReadyFor(ctx, id, name, false)
 	if err != nil {
 		return catalog.Store{}, err
 	}
-	_, err = s.Stores.Overrides(ctx, s.Spec.Identity, target, s.placement())
+	_, err = r.Stores.Overrides(ctx, id, target, placement)
 	return target, err
 }

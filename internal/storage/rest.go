@@ -31,7 +31,7 @@ func (s step) workAtRest(ctx context.Context, phase v1alpha2.TransferPhase) Fact
 	if !maps.Equal(placement.Overrides, request.Overrides) {
 		return Facts{} // Next takes them over
 	}
-	erased, notErased := s.eraseLeftovers(ctx)
+	erased, trouble := s.eraseLeftovers(ctx)
 	if len(erased) > 0 {
 		return Facts{Erased: erased}
 	}
@@ -52,7 +52,7 @@ func (s step) workAtRest(ctx context.Context, phase v1alpha2.TransferPhase) Fact
 	case v1alpha2.TransferFailed:
 		return Facts{Verdict: failed(placement, request)}
 	default:
-		return Facts{Verdict: notErased}
+		return Facts{Verdict: trouble}
 	}
 }
 
@@ -133,9 +133,13 @@ func (s step) erase(ctx context.Context, left plane.Leftover) error {
 	}
 	isGivenUp := s.Stores.IsGivenUp(ctx, left.Store)
 	if !isGivenUp {
-		return plane.Retry(v1alpha2.ReasonWaitingForDataStore, "An old copy of the data cannot be erased from DataStore %s. If that store is lost, delete it. %v", left.Store, err)
+		return notErased(left.Store, err)
 	}
 	return nil
+}
+
+func notErased(store string, cause error) plane.Verdict {
+	return plane.Retry(v1alpha2.ReasonWaitingForDataStore, "An old copy of the data cannot be erased from DataStore %s. If that store is lost, delete it. %v", store, cause)
 }
 
 func (s step) fenceAndDrop(ctx context.Context, left plane.Leftover) error {

@@ -66,7 +66,12 @@ func (s step) saveFirst(ctx context.Context, file backup.Location, login datasto
 	}
 	subject := backup.Subject{Keyring: s.Keyring, ID: s.Spec.Identity, Record: s.Record, HasOwnEncryption: s.Record.Encryption == plane.OwnEncryption}
 	subject.Record.Ran = cmp.Or(s.Record.Ran, s.Spec.Version.Text)
-	note, err := subject.Write(ctx, file, backup.Origin{Store: store, Login: login, Keys: keys, At: s.Now()}, progress, func() error { return nil })
+	from, err := backup.OpenOrigin(ctx, store, login, keys, s.Now())
+	if err != nil {
+		return "", cannotSave(err)
+	}
+	defer from.Close()
+	note, err := subject.Write(ctx, file, from, progress, func() error { return nil })
 	if errors.Is(err, backup.ErrNoData) {
 		return "", nil
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
@@ -26,6 +27,8 @@ type Contents struct {
 	Unwanted []client.Object
 	// HoldsPods keeps the pod templates of the add-ons that run as they are, unless the user has changed what they are made from.
 	HoldsPods bool
+	// ReadyFor is how long the API has been served without a break.
+	ReadyFor time.Duration
 }
 
 // Check refuses add-on settings that cannot work.
@@ -97,13 +100,14 @@ func (c *Contents) add(wanted bool, objects []client.Object) {
 }
 
 // Sync makes the tenant hold the contents. An object that fails keeps no other from being written.
-func (c *Client) Sync(ctx context.Context, contents Contents) error {
+// It reports true if it has left one for a later pass.
+func (c *Client) Sync(ctx context.Context, contents Contents) (isDeferred bool, err error) {
 	h, err := c.Host()
 	if err != nil {
-		return err
+		return false, err
 	}
 	objects := slices.Concat(contents.Wanted, contents.Unwanted)
-	failures := make([]error, len(objects))
+	failures, deferred := make([]error, len(objects)), make([]bool, len(objects))
 	var group errgroup.Group
 	group.SetLimit(concurrentRequests)
 	for i, object := range objects {
@@ -111,21 +115,39 @@ func (c *Client) Sync(ctx context.Context, contents Contents) error {
 			if i >= len(contents.Wanted) {
 				failures[i] = kube.Prune(ctx, h, object)
 			} else {
-				_, failures[i] = kube.Sync(ctx, h, object, func(current client.Object) (client.Object, error) {
-					if contents.HoldsPods {
-						return keepTemplate(keepScale(object, current), current), nil
-					}
-					return keepScale(object, current), nil
-				})
+				deferred[i], failures[i] = contents.write(ctx, h, object)
 			}
 			return failures[i]
 		})
 	}
 	if group.Wait() == nil {
-		return nil
+		return slices.Contains(deferred, true), nil
 	}
 	// The first in the list, not the first in time, so that the condition's message holds still.
-	return plane.Retry(v1alpha2.ReasonTenantWriteFailed, "In the cluster: %v", cmp.Or(failures...))
+	return false, plane.Retry(v1alpha2.ReasonTenantWriteFailed, "In the cluster: %v", cmp.Or(failures...))
+}
+
+// write makes one object as wanted, unless that has to wait.
+func (c *Contents) write(ctx context.Context, h kube.Host, object client.Object) (isDeferred bool, err error) {
+	current, err := kube.GetLiveLike(ctx, h, object)
+	if err != nil {
+		return false, err
+	}
+	if isKamajisWorkload(current) {
+		mustWait, err := dnsMustWait(ctx, h, current, c.ReadyFor)
+		if mustWait || err != nil {
+			return mustWait, err
+		}
+		if err := inherit(ctx, h, current); err != nil {
+			return false, err
+		}
+	}
+	wanted := keepScale(object, current)
+	if c.HoldsPods {
+		wanted = keepTemplate(wanted, current)
+	}
+	_, err = kube.ApplyOver(ctx, h, current, wanted)
+	return false, err
 }
 
 // keepScale lets the tenant's administrator, or an autoscaler, run more DNS servers than Hangar does.

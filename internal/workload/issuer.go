@@ -50,7 +50,7 @@ func keySetURL(p *plane.Plane, issuers []string) string {
 // PublicKeySetURL is where the user publishes the token keys, for verifiers outside the cluster. It is empty if the API server alone serves them.
 func PublicKeySetURL(p *plane.Plane, issuers []string) string {
 	address := cmp.Or(args.Value(p.Spec.APIServer.ExtraArgs, keySetFlag), keySetURL(p, issuers))
-	if strings.HasPrefix(address, p.DefaultIssuer()+"/") {
+	if strings.HasPrefix(address, plane.InternalIssuerPrefix) {
 		return ""
 	}
 	return address

@@ -70,6 +70,19 @@ func Uses(p *plane.Plane) []Use {
 	return slices.DeleteFunc(uses, func(use Use) bool { return use.Source == Source{} }) // Kubernetes refuses the Deployment for one without a name
 }
 
+// UsesOfPod lists them for any pod.
+func UsesOfPod(pod corev1.PodSpec) (uses []Use) {
+	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
+		uses = slices.Concat(uses, usesOf(container.VolumeMounts, pod.Volumes, nil), usesInEnvironment(container))
+	}
+	return uses
+}
+
+// TakesOnly says whether the container gets no other keys than those.
+func (u Use) TakesOnly(keys ...string) bool {
+	return len(u.keys) > 0 && sets.New(keys...).HasAll(u.keys...)
+}
+
 // everyProgramReloads are the flags whose files all of Kubernetes' programs watch.
 var everyProgramReloads = []string{"tls-cert-file", "tls-private-key-file", "tls-sni-cert-key", "client-ca-file", "requestheader-client-ca-file"}
 

@@ -97,6 +97,14 @@ func isMounted(p *plane.Plane, volume string) bool {
 	return slices.ContainsFunc(mounts, func(mount corev1.VolumeMount) bool { return mount.Name == volume })
 }
 
+// HasVolume says whether the pods have one of that name for the user to mount.
+func HasVolume(p *plane.Plane, name string, isOnSQL bool) bool {
+	if name == kineVolume {
+		return isOnSQL
+	}
+	return volumeNamed(volumes(p, Inputs{}), name).Name != ""
+}
+
 func readOnly(volume, path string) corev1.VolumeMount {
 	return corev1.VolumeMount{Name: volume, MountPath: path, ReadOnly: true}
 }

@@ -99,6 +99,9 @@ type BackupStatus struct {
 	// Size is the file's, rounded up to a KiB.
 	Size *resource.Quantity `json:"size,omitempty"`
 
+	// DataSize is about what the keys and values take in a store, rounded up to a KiB.
+	DataSize *resource.Quantity `json:"dataSize,omitempty"`
+
 	// Checksum is the SHA-256 that ends the file's content.
 	Checksum string `json:"checksum,omitempty"`
 

@@ -204,6 +204,11 @@ func (in *BackupStatus) DeepCopyInto(out *BackupStatus) {
 		x := (*in).DeepCopy()
 		*out = &x
 	}
+	if in.DataSize != nil {
+		in, out := &in.DataSize, &out.DataSize
+		x := (*in).DeepCopy()
+		*out = &x
+	}
 	if in.TakenAt != nil {
 		in, out := &in.TakenAt, &out.TakenAt
 		*out = (*in).DeepCopy()

@@ -4485,7 +4485,7 @@ spec:
                       engine:
                         description: |-
                           Engine is what runs the control plane: Hangar itself, or an installed Kamaji. Unset means Kamaji if the control
-                          plane already has a TenantControlPlane, and otherwise the manager's default. It cannot be changed.
+                          plane already has a TenantControlPlane, and otherwise the manager's default. Builtin converts a cluster that Kamaji runs, for good.
                         enum:
                         - Builtin
                         - Kamaji
@@ -9837,7 +9837,7 @@ spec:
                       engine:
                         description: |-
                           Engine is what runs the control plane: Hangar itself, or an installed Kamaji. Unset means Kamaji if the control
-                          plane already has a TenantControlPlane, and otherwise the manager's default. It cannot be changed.
+                          plane already has a TenantControlPlane, and otherwise the manager's default. Builtin converts a cluster that Kamaji runs, for good.
                         enum:
                         - Builtin
                         - Kamaji

@@ -49,9 +49,7 @@ func (a *app) createBackup(ctx context.Context, flags createFlags, name string) 
 		return err
 	}
 	destination := flags.destination.over(kcp)
-	switch err := checkBuiltin(kcp); {
-	case err != nil:
-		return err
+	switch {
 	case !recordOf(kcp).Served:
 		return fmt.Errorf("%s has not served yet, so there is nothing to back up", nameOf(kcp))
 	case !isComplete(destination):

@@ -16,7 +16,7 @@ func (a *app) retryCommand() *cobra.Command {
 	cmd := a.controlPlaneCommand(&cobra.Command{
 		Use:   "retry NAME",
 		Short: "Try again what Hangar has given up",
-		Long:  "Try again a readiness check that has run out of attempts, or a migration or a restore that has failed.",
+		Long:  "Try again a readiness check that has run out of attempts, or a migration, a restore or a conversion that has failed.",
 		RunE:  func(cmd *cobra.Command, names []string) error { return a.retry(cmd.Context(), flags, names[0]) },
 	})
 	flags.addTo(cmd)

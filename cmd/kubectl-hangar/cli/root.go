@@ -103,7 +103,7 @@ Exit codes: 0 done, 1 failed or refused, 2 wrong usage, 3 a status that is not h
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.CompletionOptions.DisableDefaultCmd = true // kubectl's own completion calls the plugin
 	root.AddCommand(a.statusCommand(), a.kubeconfigCommand(), a.credentialCommand(), a.logsCommand(), a.backupCommand(), a.restoreCommand(),
-		a.restartCommand(), a.sleepCommand(), a.wakeCommand(), a.rotateCommand(), a.retryCommand(), a.migrateCommand(), a.drainCommand(), a.validateCommand())
+		a.restartCommand(), a.sleepCommand(), a.wakeCommand(), a.rotateCommand(), a.retryCommand(), a.migrateCommand(), a.convertCommand(), a.drainCommand(), a.validateCommand())
 
 	a.kubeFlags.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().VarP(&a.format, "output", "o", "Print the result as json or yaml.")

@@ -143,7 +143,7 @@ func transferNote(kcp *controlPlane) string {
 	return fmt.Sprintf("[%s] ", transfer.Phase)
 }
 
-// isTransferring says whether a restore or a migration is being worked on.
+// isTransferring says whether a transfer is being worked on.
 func isTransferring(kcp *controlPlane) bool {
 	waiting := []v1alpha2.TransferPhase{v1alpha2.TransferPending, v1alpha2.TransferFailed, v1alpha2.TransferInterrupted}
 	transfer := kcp.Status.Storage.Transfer
@@ -196,7 +196,7 @@ func checkAttended(kcp *controlPlane) error {
 
 func checkBuiltin(kcp *controlPlane) error {
 	if recordOf(kcp).Engine == v1alpha2.EngineKamaji {
-		return fmt.Errorf("%s runs on the Kamaji engine, and this needs the built-in one", nameOf(kcp))
+		return fmt.Errorf("%s runs on the Kamaji engine, and this needs the built-in one. kubectl hangar convert brings it there", nameOf(kcp))
 	}
 	return nil
 }

@@ -15,11 +15,8 @@ import (
 	"github.com/hangar-capi/hangar/controllers/check"
 	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/bucket"
-	"github.com/hangar-capi/hangar/internal/builtin"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/datastore/managed"
-	"github.com/hangar-capi/hangar/internal/hosting"
-	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -37,14 +34,11 @@ func dependsOnCluster(problem *field.Error) bool {
 
 // problemsOf are those that the manager would find in a new control plane.
 func (n neighbours) problemsOf(kcp *v1alpha2.KamajiControlPlane, owner cluster) field.ErrorList {
-	hosts := &hosting.Clusters{Allow: n.AllowsHosting, AllowForeignSecret: n.AllowsHosting}
-	_, problems := check.ControlPlane(kcp, check.Setting{
-		Builtin:      &builtin.Engine{Hosting: hosts, OwnImage: "hangar"}, // a manager in a pod always knows its image
-		Kamaji:       &kamaji.Engine{Hosting: hosts},
-		Cluster:      &clusterv1.Cluster{ObjectMeta: owner.ObjectMeta, Spec: clusterv1.ClusterSpec{ClusterNetwork: owner.Spec.ClusterNetwork}},
-		Record:       plane.Record{Engine: cmp.Or(kcp.Spec.Engine, n.DefaultEngine), Remote: kcp.Spec.Deployment.ExternalClusterReference != nil},
-		IsPrivileged: slices.Contains(n.PrivilegedNamespaces, kcp.Namespace),
-	})
+	setting := check.WithoutManager(n.AllowsHosting)
+	setting.Cluster = &clusterv1.Cluster{ObjectMeta: owner.ObjectMeta, Spec: clusterv1.ClusterSpec{ClusterNetwork: owner.Spec.ClusterNetwork}}
+	setting.Record = plane.Record{Engine: cmp.Or(kcp.Spec.Engine, n.DefaultEngine), Remote: kcp.Spec.Deployment.ExternalClusterReference != nil}
+	setting.IsPrivileged = slices.Contains(n.PrivilegedNamespaces, kcp.Namespace)
+	_, problems := check.ControlPlane(kcp, setting)
 	return problems
 }
 

@@ -4512,7 +4512,7 @@ spec:
               engine:
                 description: |-
                   Engine is what runs the control plane: Hangar itself, or an installed Kamaji. Unset means Kamaji if the control
-                  plane already has a TenantControlPlane, and otherwise the manager's default. It cannot be changed.
+                  plane already has a TenantControlPlane, and otherwise the manager's default. Builtin converts a cluster that Kamaji runs, for good.
                 enum:
                 - Builtin
                 - Kamaji
@@ -5688,16 +5688,24 @@ spec:
                         description: DataStoreName is the DataStore that the data
                           is going to.
                         type: string
+                      findings:
+                        description: Findings of a conversion are what it refuses,
+                          and what the built-in engine will do differently. Each starts
+                          with Refused or Note.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
                       keys:
                         description: Keys counts those copied so far.
                         format: int64
                         type: integer
                       kind:
-                        description: Kind is Migration or Restore.
+                        description: Kind is Migration, Restore or Conversion.
                         type: string
                       phase:
                         description: Phase is Pending, Verifying, Preparing, Following,
-                          Stopping, Rechecking, Copying, Failed or Interrupted.
+                          Stopping, Rechecking, Copying, Switching, Failed or Interrupted.
                         type: string
                       totalKeys:
                         description: TotalKeys counts those to copy, once that is
@@ -10249,7 +10257,7 @@ spec:
               engine:
                 description: |-
                   Engine is what runs the control plane: Hangar itself, or an installed Kamaji. Unset means Kamaji if the control
-                  plane already has a TenantControlPlane, and otherwise the manager's default. It cannot be changed.
+                  plane already has a TenantControlPlane, and otherwise the manager's default. Builtin converts a cluster that Kamaji runs, for good.
                 enum:
                 - Builtin
                 - Kamaji
@@ -11425,16 +11433,24 @@ spec:
                         description: DataStoreName is the DataStore that the data
                           is going to.
                         type: string
+                      findings:
+                        description: Findings of a conversion are what it refuses,
+                          and what the built-in engine will do differently. Each starts
+                          with Refused or Note.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
                       keys:
                         description: Keys counts those copied so far.
                         format: int64
                         type: integer
                       kind:
-                        description: Kind is Migration or Restore.
+                        description: Kind is Migration, Restore or Conversion.
                         type: string
                       phase:
                         description: Phase is Pending, Verifying, Preparing, Following,
-                          Stopping, Rechecking, Copying, Failed or Interrupted.
+                          Stopping, Rechecking, Copying, Switching, Failed or Interrupted.
                         type: string
                       totalKeys:
                         description: TotalKeys counts those to copy, once that is

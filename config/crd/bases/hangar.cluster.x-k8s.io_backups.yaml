@@ -160,6 +160,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              dataSize:
+                anyOf:
+                - type: integer
+                - type: string
+                description: DataSize is about what the keys and values take in a
+                  store, rounded up to a KiB.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
               keys:
                 description: Keys counts those written so far.
                 format: int64

@@ -29,8 +29,8 @@ const cacheLag = time.Minute
 func IndexByStore(ctx context.Context, indexer client.FieldIndexer) error {
 	return indexer.IndexField(ctx, &v1alpha2.KamajiControlPlane{}, StoreIndex, func(object client.Object) []string {
 		kcp, _ := object.(*v1alpha2.KamajiControlPlane)
-		if record, _ := plane.ReadRecord(kcp.Annotations); record.Engine == v1alpha2.EngineKamaji { // its stores are Kamaji's own
-			return nil
+		if record, _ := plane.ReadRecord(kcp.Annotations); record.Engine == v1alpha2.EngineKamaji {
+			return record.Stores // those in its spec are Kamaji's own, until a conversion has begun
 		}
 		return plane.DataStoresOf(kcp)
 	})

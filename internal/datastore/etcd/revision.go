@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/dial"
 )
 
 const (
@@ -44,6 +45,24 @@ func (s *Store) Open(ctx context.Context, login datastore.Login) (*datastore.Key
 		_ = client.Close() // every call has returned
 	}
 	return keys, nil
+}
+
+// OpenPrefix gives the keys below a prefix of someone else's etcd, once the credential has been shown to reach them.
+func OpenPrefix(ctx context.Context, network dial.Network, access datastore.Access, prefix string) (*datastore.Keyspace, error) {
+	server, err := Open(network, access, nil, false)
+	if err != nil {
+		return nil, err
+	}
+	err = server.attempt(ctx, func(ctx context.Context) error {
+		_, err := server.client.Get(ctx, prefix)
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(err, server.Close())
+	}
+	return &datastore.Keyspace{Client: server.client, Prefix: prefix, Close: func() {
+		_ = server.Close() // every call has returned
+	}}, nil
 }
 
 // Delete implements datastore.Store.

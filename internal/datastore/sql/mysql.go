@@ -42,6 +42,7 @@ func (mySQL) config(l login) *mysql.Config {
 func (m mySQL) connector(network dial.Network, l login) (driver.Connector, error) {
 	config := m.config(l)
 	config.TLS, config.DialFunc, config.Timeout, config.Logger = l.tls, network.DialContext, connectTimeout, &mysql.NopLogger{}
+	config.AllowFallbackToPlaintext = l.isTLSOptional
 	return mysql.NewConnector(config)
 }
 

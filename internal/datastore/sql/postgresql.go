@@ -40,6 +40,9 @@ func (postgreSQL) connector(network dial.Network, l login) (driver.Connector, er
 	config.User, config.Password, config.Database = l.user, l.password, cmp.Or(l.database, "postgres")
 	config.DialFunc, config.MaxProtocolMessageBodyLen = network.DialContext, datastore.LargestReply
 	config.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
+	if l.isTLSOptional {
+		config.Fallbacks = []*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port}}
+	}
 	return stdlib.GetConnector(*config), nil
 }
 

@@ -67,10 +67,18 @@ type dialect interface {
 	refusal(err error) (string, bool)
 }
 
+func dialectOf(kind hangarv1.Driver) dialect {
+	if kind == hangarv1.DriverPostgreSQL {
+		return postgreSQL{}
+	}
+	return mySQL{}
+}
+
 type login struct {
 	address plane.Endpoint
 	// tls is nil for plain text.
 	tls                      *tls.Config
+	isTLSOptional            bool
 	user, password, database string
 }
 
@@ -101,11 +109,8 @@ type Store struct {
 
 // Open prepares a store. It connects on first use. A connection limit of zero means the default.
 func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, owners datastore.Owners, connectionLimit int32, bridge Bridge) (s *Store, err error) {
-	s = &Store{dialect: mySQL{}, network: network, access: access, bridge: bridge, connectionLimit: cmp.Or(connectionLimit, defaultConnectionLimit)}
+	s = &Store{dialect: dialectOf(kind), network: network, access: access, bridge: bridge, connectionLimit: cmp.Or(connectionLimit, defaultConnectionLimit)}
 	s.Ledger = datastore.NewLedger(backend{s}, owners)
-	if kind == hangarv1.DriverPostgreSQL {
-		s.dialect = postgreSQL{}
-	}
 	s.admin, err = s.connect(access.User, access.Password, "", access.Credential)
 	if err != nil {
 		return nil, err
@@ -115,7 +120,7 @@ func Open(network dial.Network, kind hangarv1.Driver, access datastore.Access, o
 }
 
 func (s *Store) connect(user, password, database string, credential pki.Credential) (_ *sql.DB, err error) {
-	l := login{address: s.access.Endpoints[0], user: user, password: password, database: database}
+	l := login{address: s.access.Endpoints[0], user: user, password: password, database: database, isTLSOptional: s.access.IsTLSOptional}
 	l.tls, err = s.tlsFor(credential)
 	if err != nil {
 		return nil, err

@@ -20,7 +20,7 @@ func (s *Store) tlsFor(credential pki.Credential) (config *tls.Config, err error
 	if s.access.IsPlainText {
 		return nil, nil
 	}
-	config = &tls.Config{MinVersion: tls.VersionTLS12} // with the public CAs
+	config = &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: s.access.IsTLSOptional} // with the public CAs
 	if len(credential.CA) > 0 {
 		config, err = credential.TLS()
 		if err != nil {

@@ -48,6 +48,8 @@ type Server struct {
 	CertifiedHost string
 	// MayNotKill keeps MariaDB's administrator from ending others' sessions, as hosted servers do.
 	MayNotKill bool
+	// HasSuperuser makes PostgreSQL's administrator one, as Kamaji needs.
+	HasSuperuser bool
 
 	*Process
 	dir     string
@@ -171,9 +173,13 @@ func (s *Server) startPostgreSQL(ctx context.Context) error {
 		return ErrNotInstalled
 	}
 	postgres := found[len(found)-1]
+	rights := "CREATEDB CREATEROLE"
+	if s.HasSuperuser {
+		rights = "SUPERUSER"
+	}
 	if err := s.prepare(pki.Files{
 		"hba.conf": []byte(cmp.Or(s.Rules, "hostssl all all all scram-sha-256") + "\n"),
-		"init.sql": fmt.Appendf(nil, "CREATE ROLE %q LOGIN CREATEDB CREATEROLE PASSWORD '%s'\n", adminUser, adminPassword),
+		"init.sql": fmt.Appendf(nil, "CREATE ROLE %q LOGIN %s PASSWORD '%s'\n", adminUser, rights, adminPassword),
 	}); err != nil {
 		return err
 	}
