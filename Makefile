@@ -39,7 +39,7 @@ e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2
 
 e2e-full: lab-preflight databases ## Run the slow scenarios too, and the upgrade.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='$(NOT_APART)' -ginkgo.focus="$$FOCUS"
-	test -n "$$FOCUS" || $(TEST) -timeout 1h ./controllers/controlplane -slow
+	test -n "$$FOCUS" || $(TEST) -timeout 1h ./controllers/controlplane ./internal/conversion -slow
 	test -n "$$FOCUS" || $(TEST) -timeout 1h ./cmd/kubectl-hangar -from-git
 	test -n "$$FOCUS" || $(TEST) -timeout 1h ./hack/release ./internal/seed -run '^TestLong'
 	test -n "$$FOCUS" || $(MAKE) e2e-upgrade

@@ -55,10 +55,12 @@ func startUnderKamaji(ctx context.Context, version, store string, objects *teste
 	GinkgoHelper()
 	c := &convert{cluster: draftForKamaji(ctx, 1, version, store).create(ctx)}
 	c.mark(ctx)
+	By("waiting for a worker under Kamaji")
 	worker := theLab.Node(c.awaitWorker(ctx).Name)
 	Expect(worker.Load(ctx, append(must(lab.WorkerImages(ctx, toolbox.KubernetesVersion)), must(lab.KamajisKubeProxy(ctx, version)))...)).To(Succeed())
 	must(c.kubectl(ctx, "--namespace=kube-system", "delete", "pods", "--selector=k8s-app=kube-proxy")) // the kubelet would try that image again only later
 	c.config = must(management.ConfigFrom(c.kubeconfig(ctx)))
+	By("starting the workload")
 	Expect(drill.Install(ctx, theLab, c.config)).To(Succeed())
 	must(c.kubectl(ctx, "run", "caller", "--image="+lab.ToolsImage, "--grace-period=0", "--command", "--", "sh", "-c", callerScript))
 	Eventually(ctx, func() (string, error) { return c.kubectl(ctx, "logs", "caller") }).Should(ContainSubstring("reached"))
@@ -68,6 +70,7 @@ func startUnderKamaji(ctx context.Context, version, store string, objects *teste
 	c.withToken.Dial, c.withToken.BearerToken = c.config.Dial, strings.TrimSpace(must(c.kubectl(ctx, "create", "token", "default", "--duration=3h")))
 	c.service = get(ctx, admin, c.key(""), &corev1.Service{})
 	c.machines = list(ctx, admin, &clusterv1.MachineList{}, client.InNamespace(c.Namespace)).Items
+	By("backing it up")
 	c.backup = c.backUp(ctx, objects)
 	return c
 }
@@ -82,6 +85,7 @@ func (c *convert) convertInto(ctx context.Context, store string) {
 		Expect(c.hangar(ctx, "convert", "--yes", "--timeout=5m")).To(ContainSubstring("runs on the built-in engine"))
 		c.awaitSettled(ctx)
 	})
+	By("waiting for Hangar's add-ons")
 	Eventually(ctx, func() map[string]string {
 		return get(ctx, tenant, client.ObjectKey{Namespace: "kube-system", Name: "coredns"}, &appsv1.Deployment{}).Labels
 	}).Should(HaveKey(plane.OwnerLabel))

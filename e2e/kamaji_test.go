@@ -13,6 +13,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -52,6 +53,9 @@ func draftForKamaji(ctx context.Context, workers int, version, store string) *cl
 	_, tunnelTag, _ := strings.Cut(images.KonnectivityServer, ":")
 	c := draft(ctx, workers, func(kcp *v1alpha2.KamajiControlPlane) {
 		kcp.Spec.Engine, kcp.Spec.DataStoreName, kcp.Spec.Registry = v1alpha2.EngineKamaji, store, lab.NodeRegistry
+		// Kamaji writes the defaults of its own library's version, which these kubelets refuse.
+		Expect(yaml.Unmarshal([]byte(`[{op: remove, path: /crashLoopBackOff}, {op: remove, path: /imagePullCredentialsVerificationPolicy}, {op: replace, path: /failCgroupV1, value: false}]`),
+			&kcp.Spec.Kubelet.ConfigurationJSONPatches)).To(Succeed())
 		addons := &kcp.Spec.Addons
 		addons.KubeProxy = &v1alpha2.KubeProxy{AddonImage: v1alpha2.AddonImage{ImageRepository: lab.KamajisKubeProxyRepository}}
 		addons.CoreDNS.AddonImage = v1alpha2.AddonImage{ImageRepository: strings.TrimSuffix(dnsImage, "/coredns"), ImageTag: dnsTag}

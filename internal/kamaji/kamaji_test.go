@@ -46,10 +46,6 @@ func realCRD(t *testing.T, file string) *apiextensionsv1.CustomResourceDefinitio
 	return must(fixtures.ReadCRDs(path))[0]
 }
 
-func installKamaji(t *testing.T) {
-	NewWithT(t).Expect(fixtures.InstallCRDs(t.Context(), env.Client, realCRD(t, "kamaji.clastix.io_tenantcontrolplanes.yaml"))).To(Succeed())
-}
-
 func tcp(namespace, name string) *unstructured.Unstructured {
 	return fixtures.Object(kamaji.Kind.GroupVersion().String(), kamaji.Kind.Kind, namespace, name)
 }
@@ -91,7 +87,7 @@ func TestNewTenant(t *testing.T) {
 	tenant.Plane.Name = "demo-cp"
 	tenant.Plane.Annotations = map[string]string{v1alpha2.KubeconfigKeyAnnotation: "super-admin.svc"}
 	tenant.Apply().AwaitStall(v1alpha2.ReasonKamajiMissing)
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, metav1.ConditionFalse, v1alpha2.ReasonWaitingForKamaji)
 	object, spec := testenv.Await(s, "demo-cp", tcp("", "")), specOf(s, "demo-cp")
 	s.Expect(metav1.IsControlledBy(object, tenant.Plane)).To(BeTrue())
@@ -124,7 +120,7 @@ func TestNewTenant(t *testing.T) {
 }
 
 func TestKamajisSchemaKeepsEverythingThatIsWritten(t *testing.T) {
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	s := env.NewSite(t)
 	const component = `{extraArgs: [--v=2], containerImageName: own, resources: {limits: {cpu: "1"}}, extraVolumeMounts: [{name: a, mountPath: /a}], probes: {startup: {periodSeconds: 2}}}`
 	const metadata = `{labels: {a: b}, annotations: {c: d}}`

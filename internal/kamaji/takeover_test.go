@@ -76,7 +76,7 @@ func TestLeaseCountsOnlyInTheProvidersNamespaceAndOnlyWhileItIsThere(t *testing.
 }
 
 func TestRunningTenantIsTakenOverAsItStandsOnceTheOtherProviderStops(t *testing.T) {
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	s := env.NewSite(t)
 	for _, name := range []string{"demo", "owned"} {
 		s.Create(running(s.Namespace, name))
@@ -117,7 +117,7 @@ func TestRunningTenantIsTakenOverAsItStandsOnceTheOtherProviderStops(t *testing.
 }
 
 func TestATakeoverDropsNoPendingChange(t *testing.T) {
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	s := env.NewSite(t)
 	object := running(s.Namespace, "demo")
 	s.Create(object)
@@ -133,7 +133,7 @@ func TestATakeoverDropsNoPendingChange(t *testing.T) {
 }
 
 func TestKamajisDataGoesOnlyWithTheCluster(t *testing.T) {
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	s := env.NewSite(t)
 	tenant := draft(s, "demo")
 	tenant.Plane.Spec.Engine = v1alpha2.EngineKamaji
@@ -160,7 +160,7 @@ func TestKamajisDataGoesOnlyWithTheCluster(t *testing.T) {
 }
 
 func TestTheClusterOwnsTheTenantWhateverTheSpec(t *testing.T) {
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	s := env.NewSite(t)
 	s.Create(running(s.Namespace, "demo"))
 	tenant := draft(s, "demo")
@@ -171,7 +171,7 @@ func TestTheClusterOwnsTheTenantWhateverTheSpec(t *testing.T) {
 }
 
 func TestSomeoneElsesTenantOfTheSameNameIsNotUsed(t *testing.T) {
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	s := env.NewSite(t)
 	theirs := running(s.Namespace, "demo")
 	theirs.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: "other.example/v1", Kind: "Platform", Name: "demo", UID: "theirs", Controller: new(true)}})
@@ -194,7 +194,7 @@ func TestInitializedClusterThatHangarNeverServedIsNotStarted(t *testing.T) {
 }
 
 func TestTenantInAnotherClusterIsTakenOverAndDeleted(t *testing.T) {
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	s := env.NewSite(t)
 	s.StopManager()
 	// The test's API server is the hosting cluster too, by way of a kubeconfig.
@@ -239,7 +239,7 @@ func TestTenantInAnotherClusterIsTakenOverAndDeleted(t *testing.T) {
 }
 
 func TestTenantInAnotherClusterOutlastsALostRecord(t *testing.T) {
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	s := env.NewSite(t)
 	s.StopManager()
 	address := strings.TrimSuffix(strings.TrimPrefix(s.Config.Host, "https://"), "/")
@@ -264,7 +264,7 @@ func TestTenantInAnotherClusterOutlastsALostRecord(t *testing.T) {
 
 // This comes last, since it replaces the CRDs that the other tests use.
 func TestCRDsAreSwappedThereAndBackWithObjectsStored(t *testing.T) {
-	installKamaji(t)
+	env.InstallKamajisCRDs(t)
 	root := must(toolbox.RepositoryRoot())
 	for version, folder := range map[string]string{"v1alpha1": "v1alpha1/", "v1alpha2": ""} {
 		t.Run(version, func(t *testing.T) {
