@@ -34,7 +34,11 @@ linters:
           deny:
           - {pkg: github.com/hangar-capi/hangar/controllers, desc: imports point down}
           - {pkg: github.com/hangar-capi/hangar/internal/builtin, desc: only a controller calls an engine}
-          - {pkg: github.com/hangar-capi/hangar/internal/kamaji, desc: only a controller calls an engine}
+          - {pkg: github.com/hangar-capi/hangar/internal/conversion, desc: only a controller converts}
+        kamaji:
+          files: ["**/internal/**", "!**/internal/conversion/**", "!**/internal/test/**", "!$test"]
+          deny:
+          - {pkg: github.com/hangar-capi/hangar/internal/kamaji, desc: only a controller or a conversion calls this engine}
         pure:
           files: ["**/internal/plane/*.go", "**/internal/pki/*.go", "**/internal/args/*.go", "**/internal/podspec/*.go", "!$test"]
           deny:

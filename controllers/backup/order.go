@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 
 	"k8s.io/utils/ptr"
@@ -27,6 +28,9 @@ func (r *Reconciler) orderFor(ctx context.Context, wanted *hangarv1.Backup, kcp 
 	}
 	if order.Record.Engine == v1alpha2.EngineKamaji && order.Record.Remote {
 		return order, plane.Stall(v1alpha2.ReasonInvalidSpec, "spec.controlPlaneName names a control plane that Kamaji runs in a hosting cluster, which Hangar cannot back up.")
+	}
+	if order.Record.Engine == v1alpha2.EngineKamaji {
+		order.Engine = kamajisTenant{host: r.Host, key: order.ID.Key(cmp.Or(order.Record.Tenant, order.ID.Name))}
 	}
 	order.Destination, order.Keep, err = r.locate(ctx, wanted, kcp)
 	switch {

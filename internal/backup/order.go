@@ -22,6 +22,8 @@ type Order struct {
 	Subject
 	Stores *catalog.Catalog
 	Now    func() time.Time
+	// Engine is nil for the built-in one.
+	Engine Engine
 
 	Backup *hangarv1.Backup
 	// Destination is the folder that the user named.
@@ -51,8 +53,8 @@ func (o Order) Take(ctx context.Context, progress *task.Progress) (note Note, er
 	switch {
 	case file != nil:
 		note, err = o.read(ctx, *file)
-	case o.Record.Engine == v1alpha2.EngineKamaji:
-		note, err = o.writeFromKamaji(ctx, progress)
+	case o.Engine != nil:
+		note, err = o.writeForeign(ctx, progress)
 	default:
 		note, err = o.write(ctx, progress)
 	}
@@ -105,7 +107,7 @@ func (o Order) write(ctx context.Context, progress *task.Progress) (Note, error)
 	}
 	store, err := o.Stores.Ready(ctx, keys.Placement.Store)
 	if err != nil {
-		return Note{}, mendable(err)
+		return Note{}, Mendable(err)
 	}
 	tenant := keys.Tenant(o.ID)
 	holds, err := store.Holds(ctx, tenant)
@@ -113,7 +115,7 @@ func (o Order) write(ctx context.Context, progress *task.Progress) (Note, error)
 		err = datastore.Missing(tenant)
 	}
 	if err != nil {
-		return Note{}, mendable(err)
+		return Note{}, Mendable(err)
 	}
 	from, err := OpenOrigin(ctx, store, tenant.Login(), keys, o.Now())
 	if err != nil {

@@ -36,7 +36,7 @@ var ErrNoData = errors.New("there is nothing to back up")
 func (s Subject) Write(ctx context.Context, file Location, from Origin, progress *task.Progress, lastCheck func() error) (Note, error) {
 	header, err := s.header(ctx, from)
 	if err != nil {
-		return Note{}, mendable(err)
+		return Note{}, Mendable(err)
 	}
 	header.Revision, header.Records, err = from.Data.Snapshot(ctx)
 	if err != nil {
@@ -90,7 +90,7 @@ type Origin struct {
 func OpenOrigin(ctx context.Context, store catalog.Store, login datastore.Login, keys keyring.LiveKeys, at time.Time) (Origin, error) {
 	data, err := store.Open(ctx, login)
 	if err != nil {
-		return Origin{}, mendable(err)
+		return Origin{}, Mendable(err)
 	}
 	return Origin{Data: data, Close: data.Close, Store: store.Name, StoreUID: store.UID, Prefix: login.Prefix(), Keys: keys, At: at}, nil
 }
@@ -122,8 +122,8 @@ func (s Subject) noteOn(ctx context.Context, file Location, summary archive.Summ
 	return note, err
 }
 
-// mendable keeps a failure from being final, since it can be mended without a change to the Backup.
-func mendable(err error) error {
+// Mendable keeps a failure from being final, since it can be mended without a change to the Backup.
+func Mendable(err error) error {
 	verdict := plane.VerdictOf(err)
 	verdict.State = plane.Retrying
 	return verdict

@@ -25,23 +25,31 @@ const (
 	longestDNSWait = 15 * time.Minute
 )
 
-// dnsMustWait says whether Kamaji's CoreDNS has to stay as it is for now. The API servers have been ready for that long.
-// A node whose kube-proxy is being replaced, or has yet to find the API again, would go on sending queries to the pods that have gone.
-func dnsMustWait(ctx context.Context, h kube.Host, workload client.Object, readyFor time.Duration) (bool, error) {
+// mustWait says whether a workload of Kamaji's has to stay as it is for now. The API servers have been ready for that long.
+func mustWait(ctx context.Context, h kube.Host, workload client.Object, readyFor time.Duration) (bool, error) {
 	dns, isDeployment := workload.(*appsv1.Deployment)
-	isServingDNS := isDeployment && dns.Name == coreDNSName && dns.Status.AvailableReplicas > 0
-	if !isServingDNS || readyFor >= longestDNSWait {
+	if !isDeployment || dns.Name != coreDNSName {
 		return false, nil
 	}
-	if readyFor < watchersReturn {
-		return true, nil
-	}
 	proxy, err := kube.GetLive[appsv1.DaemonSet](ctx, h, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: kubeProxyName})
-	if proxy == nil {
+	if err != nil {
 		return false, err
 	}
-	rollout := proxy.Status
-	return rollout.ObservedGeneration < proxy.Generation || rollout.UpdatedNumberScheduled < rollout.DesiredNumberScheduled || rollout.NumberUnavailable > 0, nil
+	return dnsMustWait(dns, proxy, readyFor), nil
+}
+
+// dnsMustWait is the rule for CoreDNS. The proxy is nil if the cluster has none.
+// A node whose kube-proxy is being replaced, or has yet to find the API again, would go on sending queries to the pods that have gone.
+func dnsMustWait(dns *appsv1.Deployment, proxy *appsv1.DaemonSet, readyFor time.Duration) bool {
+	if dns.Status.AvailableReplicas == 0 || readyFor >= longestDNSWait {
+		return false
+	}
+	return readyFor < watchersReturn || (proxy != nil && isRollingOut(proxy))
+}
+
+func isRollingOut(daemons *appsv1.DaemonSet) bool {
+	status := daemons.Status
+	return status.ObservedGeneration < daemons.Generation || status.UpdatedNumberScheduled < status.DesiredNumberScheduled || status.NumberUnavailable > 0
 }
 
 // isKamajisWorkload says whether Kamaji has written an add-on's Deployment or DaemonSet, and Hangar has not yet.

@@ -134,9 +134,9 @@ func (c *Contents) write(ctx context.Context, h kube.Host, object client.Object)
 		return false, err
 	}
 	if isKamajisWorkload(current) {
-		mustWait, err := dnsMustWait(ctx, h, current, c.ReadyFor)
-		if mustWait || err != nil {
-			return mustWait, err
+		waits, err := mustWait(ctx, h, current, c.ReadyFor)
+		if waits || err != nil {
+			return waits, err
 		}
 		if err := inherit(ctx, h, current); err != nil {
 			return false, err
