@@ -25,7 +25,7 @@ k8s_yaml(blob(with_defaults(str(kustomize('config/default')))))
 custom_build(
     'localhost/hangar',
     'make dist PLATFORMS= IMAGE="$EXPECTED_REF" ARCH="$(go env GOARCH)" && ' + load_image,
-    deps = ['main.go', 'go.mod', 'go.sum', 'api', 'controllers', 'internal'],
+    deps = ['main.go', 'go.mod', 'go.sum', 'api', 'cmd/hangar-proxy', 'controllers', 'internal'],
     ignore = ['**/*_test.go', '**/testdata'],
     disable_push = True,
     skips_local_docker = True,

@@ -61,11 +61,10 @@ func run(ctx context.Context) error {
 func runTrustd(ctx context.Context, arguments []string) error {
 	flags := flag.NewFlagSet("hangar trustd", flag.ExitOnError)
 	dir := flags.String("dir", "", "The folder with the OS CA, the token and the serving certificate.")
-	address := flags.String("listen", fmt.Sprint(":", plane.TrustdPort), "Where to serve.")
 	if err := flags.Parse(arguments); err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", *address)
+	listener, err := net.Listen("tcp", fmt.Sprint(":", plane.TrustdPort))
 	if err != nil {
 		return err
 	}

@@ -108,6 +108,7 @@ type Settings struct {
 
 	// DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
 	// A change migrates the data. Between etcds the API is down only for the switch, and otherwise for the whole copy.
+	// With the Kamaji engine, it names one of Kamaji's.
 	// +kubebuilder:validation:MaxLength=253
 	DataStoreName string `json:"dataStoreName,omitempty"`
 

@@ -168,7 +168,7 @@ type StorageStatus struct {
 	// QuotaBytes is what it may use. It is absent if there is no bound.
 	QuotaBytes int64 `json:"quotaBytes,omitempty"`
 
-	// Transfer is present while a migration or a restore is asked for and has not ended.
+	// Transfer is present while a migration, a restore or a conversion is asked for and has not ended.
 	Transfer *TransferStatus `json:"transfer,omitempty"`
 
 	// SafetyBackupName is the Backup of the data that the last restore replaced. Restoring it undoes that restore.

@@ -304,6 +304,8 @@ func TestValidateFailsOnlyForWhatItCanKnow(t *testing.T) {
 	g.Expect(errorsIn(clusterWith("demo", "deletionPolicy: Retain"), "--default-engine=Kamaji")).To(HaveLen(1))
 	_, alone, _ := strings.Cut(clusterWith("demo", "network: {dnsServiceIPs: [192.0.2.10]}"), "---\n")
 	g.Expect(errorsIn(alone)).To(BeEmpty(), "its Cluster may have that range")
+	g.Expect(errorsIn(`{apiVersion: hangar.cluster.x-k8s.io/v1alpha1, kind: HostnameClaim, metadata: {name: a.example},
+  holders: [{router: {kind: Ingress}, namespace: a, controlPlane: a, cluster: a}]}`)).To(BeEmpty(), "Hangar has no checks of its own for this kind")
 
 	const template = `apiVersion: controlplane.cluster.x-k8s.io/v1alpha2
 kind: KamajiControlPlaneTemplate

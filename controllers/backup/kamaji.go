@@ -27,7 +27,7 @@ func (k kamajisTenant) Open(ctx context.Context) (backup.ForeignData, error) {
 	}
 	data, err := tenant.OpenData(ctx, k.host)
 	if err != nil {
-		return backup.ForeignData{}, backup.Mendable(err)
+		return backup.ForeignData{}, plane.AsRetry(err)
 	}
 	return backup.ForeignData{
 		Origin:           backup.Origin{Data: data, Close: data.Close, Store: tenant.Storage().DataStore, Prefix: tenant.Prefix()},
@@ -48,7 +48,7 @@ func (k kamajisTenant) checkUnmoved(ctx context.Context, before kamaji.Storage) 
 func (k kamajisTenant) read(ctx context.Context) (*kamaji.Tenant, error) {
 	tenant, err := kamaji.MustReadTenant(ctx, k.host.Live, k.key)
 	if err != nil {
-		return nil, backup.Mendable(err)
+		return nil, plane.AsRetry(err)
 	}
 	if why := tenant.WhyUnreadable(); why != "" {
 		return nil, plane.Stall(v1alpha2.ReasonInvalidSpec, "The cluster cannot be backed up. Its TenantControlPlane %s.", why)

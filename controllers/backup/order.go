@@ -14,6 +14,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/lastgood"
 	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/workload"
 )
 
 // orderFor gathers what taking the backup needs, or says why it cannot be taken. The control plane is nil if there is none.
@@ -56,7 +57,7 @@ func (r *Reconciler) subjectOf(ctx context.Context, kcp *v1alpha2.KamajiControlP
 		return subject, err
 	}
 	deployed, err := lastgood.DeployedSettings(ctx, r.Host, kcp)
-	subject.HasOwnEncryption = backup.HasOwnEncryption(deployed)
+	subject.HasOwnEncryption = workload.HasOwnEncryption(deployed)
 	return subject, err
 }
 

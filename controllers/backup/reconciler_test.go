@@ -39,20 +39,32 @@ func TestABackupRecordsThePodsEncryptionAndNotAnInvalidSpecs(t *testing.T) {
 	_, destination := s.ObjectStore()
 	store, _ := testenv.ExternalEtcd(s, &testenv.Server{})
 	tenant := testenv.DraftOn(s, "demo", store)
+	backUp := func(name string) (summary archive.Summary) {
+		opened, file := testenv.OpenBucket(s, testenv.BackUp(tenant, name, destination))
+		key, err := archive.ParseKey(string(tenant.Secret(destination.EncryptionSecretName).Data["key"]))
+		s.Expect(err).NotTo(HaveOccurred())
+		s.Expect(opened.Download(t.Context(), file.Path, func(from io.Reader) (err error) {
+			summary, err = archive.Read(from, key, func(datastore.Record) error { return nil })
+			return err
+		})).To(Succeed())
+		return summary
+	}
 	tenant.Plane.Spec.APIServer.ExtraArgs = []string{"--encryption-provider-config=/etc/kubernetes/pki/encryption.yaml"}
 	tenant.Apply().Serve()
+	s.Expect(backUp("first").OwnEncryption).To(BeFalse(), "that file is Hangar's")
+
+	const flag = "--encryption-provider-config=/etc/own/encryption.yaml"
+	s.Create(&corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "own"},
+		Data:       map[string][]byte{"encryption.yaml": tenant.Secret("demo-hangar-pki").Data["encryption.yaml"]},
+	})
+	s.Patch(tenant.Plane, `{"spec": {"apiServer": {"extraArgs": ["`+flag+`"], "extraVolumeMounts": [{"name": "own", "mountPath": "/etc/own"}]},
+		"deployment": {"extraVolumes": [{"name": "own", "secret": {"secretName": "own"}}]}}}`)
+	s.Eventually(func() []string { return tenant.Container("kube-apiserver").Args }).Should(ContainElement(flag))
+	tenant.Reconcile(1)
 	s.Patch(tenant.Plane, `{"spec": {"apiServer": {"extraArgs": ["--etcd-prefix=/someone-else"]}}}`)
 	tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)
-
-	opened, file := testenv.OpenBucket(s, testenv.BackUp(tenant, "first", destination))
-	key, err := archive.ParseKey(string(tenant.Secret(destination.EncryptionSecretName).Data["key"]))
-	s.Expect(err).NotTo(HaveOccurred())
-	var summary archive.Summary
-	s.Expect(opened.Download(t.Context(), file.Path, func(from io.Reader) (err error) {
-		summary, err = archive.Read(from, key, func(datastore.Record) error { return nil })
-		return err
-	})).To(Succeed())
-	s.Expect(summary.OwnEncryption).To(BeTrue())
+	s.Expect(backUp("second").OwnEncryption).To(BeTrue())
 }
 
 func TestABackupThatIsPutBackNamesItsOwnFile(t *testing.T) {

@@ -50,7 +50,7 @@ func ControlPlane(kcp *v1alpha2.KamajiControlPlane, in Setting) (*plane.Plane, f
 	if problems := lifecycle.CheckSkew(spec.Version, record); len(problems) > 0 {
 		return nil, problems
 	}
-	if hasData := record.Served || record.Restored != ""; hasData {
+	if record.HasData() {
 		if problems := lifecycle.CheckNetwork(spec.Network, record.Network); len(problems) > 0 {
 			return nil, problems
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -36,9 +35,7 @@ func (s *pass) convert(ctx context.Context) (plane.Verdict, status.Conversion) {
 }
 
 func (s *pass) convertFromKamaji(ctx context.Context) (plane.Verdict, status.Conversion) {
-	if s.statusTellsOfConversion() { // the record may have been lost together with the request
-		s.record.Conversion.HoldsStoreFields = true
-	}
+	s.recallConversion()
 	unchanged := status.Conversion{Transfer: s.kcp.Status.Storage.Transfer, IsDown: s.record.Conversion.Stage == plane.CopyingData}
 	tenant, err := s.Kamaji.CachedTenant(ctx, s.id, s.record)
 	if err != nil {
@@ -66,13 +63,6 @@ func (s *pass) convertFromKamaji(ctx context.Context) (plane.Verdict, status.Con
 		return in.KeysVerdict, unchanged
 	}
 	return in.KeysVerdict, result
-}
-
-// statusTellsOfConversion says whether the last pass saw one asked for, or taken back with the spec still naming Hangar's store.
-func (s *pass) statusTellsOfConversion() bool {
-	stall := meta.FindStatusCondition(s.kcp.Status.Conditions, v1alpha2.StalledCondition)
-	isWithdrawn := stall != nil && stall.Reason == string(v1alpha2.ReasonConversionWithdrawn)
-	return isWithdrawn || s.kcp.Status.Storage.Transfer != nil
 }
 
 // mirrorKeys keeps Hangar's copy of Kamaji's keys, from the first time that a backup or a conversion needs it. The tenant may be nil.

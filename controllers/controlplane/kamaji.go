@@ -3,9 +3,6 @@ package controlplane
 import (
 	"context"
 
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-
-	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
@@ -44,16 +41,4 @@ func (s *pass) reconcileKamaji(ctx context.Context, asked *plane.Plane) status.R
 		Issue: status.Certificates{Verdict: certificates}, Deploy: observed.Workload, FromPods: status.FromPods{Verdict: kamaji.FromPods},
 		Prove: proof, Record: recorded, Backups: s.checkBackups(ctx),
 	}
-}
-
-// holdDeletionIfRetained adds the finalizer to a control plane that asks for Retain. Kamaji cannot keep data, and would erase it with the Cluster.
-func (s *pass) holdDeletionIfRetained(ctx context.Context) plane.Verdict {
-	if !s.id.Retain {
-		return plane.Verdict{}
-	}
-	written, err := s.patch(ctx, s.kcp, func(kcp *v1alpha2.KamajiControlPlane) { controllerutil.AddFinalizer(kcp, kamaji.RemoteFinalizer) })
-	if err == nil {
-		s.kcp = written
-	}
-	return plane.VerdictOf(err)
 }

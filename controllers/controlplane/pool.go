@@ -61,8 +61,7 @@ func (s *pass) pickStore(ctx context.Context, spec *plane.Plane) (string, error)
 
 func (s *pass) isTurnedAway() bool {
 	claim := meta.FindStatusCondition(s.kcp.Status.Conditions, v1alpha2.DataStoreReadyCondition)
-	hasData := s.record.Served || s.record.Restored != ""
-	return !hasData && claim != nil && slices.Contains(turnedAway, v1alpha2.Reason(claim.Reason))
+	return !s.record.HasData() && claim != nil && slices.Contains(turnedAway, v1alpha2.Reason(claim.Reason))
 }
 
 // drainTarget is the store that a drain of this one wants the data in now. It is empty while it is another tenant's turn.

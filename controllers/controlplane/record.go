@@ -88,6 +88,16 @@ func (s *pass) engineFacts(ctx context.Context, isClusterInitialized bool) (fact
 	return facts, err
 }
 
+// recallConversion holds the store's fields if the last pass saw a conversion asked for, or taken back with the spec still naming Hangar's store.
+// The record may have been lost together with the request.
+func (s *pass) recallConversion() {
+	stall := status.Find(s.kcp.Status.Conditions, v1alpha2.StalledCondition)
+	isWithdrawn := stall.Reason == string(v1alpha2.ReasonConversionWithdrawn)
+	if isWithdrawn || s.kcp.Status.Storage.Transfer != nil {
+		s.record.Conversion.HoldsStoreFields = true
+	}
+}
+
 // saveFindings writes down what the pass has found. That comes before the status, since workers start on the status.
 func (s *pass) saveFindings(ctx context.Context, found lifecycle.Findings, proof status.Proof) status.Recorded {
 	found.IsAvailable = proof.IsAvailable()
@@ -175,6 +185,18 @@ func (s *pass) saveRecordCopy(ctx context.Context) plane.Verdict {
 	return plane.VerdictOf(s.Keyring.SaveRecordCopy(ctx, s.id, s.record))
 }
 
+// holdDeletionIfRetained adds the finalizer to a control plane that asks for Retain. Kamaji cannot keep data, and would erase it with the Cluster.
+func (s *pass) holdDeletionIfRetained(ctx context.Context) plane.Verdict {
+	if !s.id.Retain {
+		return plane.Verdict{}
+	}
+	written, err := s.patch(ctx, s.kcp, func(kcp *v1alpha2.KamajiControlPlane) { controllerutil.AddFinalizer(kcp, kamaji.RemoteFinalizer) })
+	if err == nil {
+		s.kcp = written
+	}
+	return plane.VerdictOf(err)
+}
+
 // setFinalizers has a deleted control plane held until its data has been dealt with.
 // A TenantControlPlane in this cluster needs none, since it goes by its owner reference, unless a conversion has begun.
 func setFinalizers(kcp *v1alpha2.KamajiControlPlane, record plane.Record) {
@@ -184,7 +206,7 @@ func setFinalizers(kcp *v1alpha2.KamajiControlPlane, record plane.Record) {
 		controllerutil.RemoveFinalizer(kcp, kamaji.RemoteFinalizer)
 	case record.Remote:
 		controllerutil.AddFinalizer(kcp, kamaji.RemoteFinalizer)
-	case len(record.Stores) > 0:
+	case len(record.Stores) > 0: // a conversion's copy may be there
 		controllerutil.AddFinalizer(kcp, v1alpha2.Finalizer)
 	default:
 		controllerutil.RemoveFinalizer(kcp, v1alpha2.Finalizer)

@@ -292,7 +292,7 @@ var Topics = []Topic{
 	{"Backups, restores and migrations", []Entry{
 		{
 			Reasons: reasons{v1alpha2.ReasonNoSchedule},
-			Text:    "Nothing backs the cluster up. Set `spec.backup.schedule`, on it or on its DataStore.",
+			Text:    "Nothing backs the cluster up. Set `spec.backup.schedule`, on it or, with the built-in engine, on its DataStore.",
 			Page:    "backup.md",
 		},
 		{

@@ -3,6 +3,7 @@ package backup
 import (
 	"context"
 
+	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/task"
 )
 
@@ -24,7 +25,7 @@ type ForeignData struct {
 func (o Order) writeForeign(ctx context.Context, progress *task.Progress) (Note, error) {
 	keys, err := o.Keyring.ReadLive(ctx, o.ID)
 	if err != nil {
-		return Note{}, Mendable(err)
+		return Note{}, plane.AsRetry(err)
 	}
 	from, err := o.Engine.Open(ctx)
 	if err != nil {

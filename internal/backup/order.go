@@ -107,7 +107,7 @@ func (o Order) write(ctx context.Context, progress *task.Progress) (Note, error)
 	}
 	store, err := o.Stores.Ready(ctx, keys.Placement.Store)
 	if err != nil {
-		return Note{}, Mendable(err)
+		return Note{}, plane.AsRetry(err)
 	}
 	tenant := keys.Tenant(o.ID)
 	holds, err := store.Holds(ctx, tenant)
@@ -115,7 +115,7 @@ func (o Order) write(ctx context.Context, progress *task.Progress) (Note, error)
 		err = datastore.Missing(tenant)
 	}
 	if err != nil {
-		return Note{}, Mendable(err)
+		return Note{}, plane.AsRetry(err)
 	}
 	from, err := OpenOrigin(ctx, store, tenant.Login(), keys, o.Now())
 	if err != nil {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/archive"
-	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/bucket"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
@@ -36,7 +35,7 @@ var ErrNoData = errors.New("there is nothing to back up")
 func (s Subject) Write(ctx context.Context, file Location, from Origin, progress *task.Progress, lastCheck func() error) (Note, error) {
 	header, err := s.header(ctx, from)
 	if err != nil {
-		return Note{}, Mendable(err)
+		return Note{}, plane.AsRetry(err)
 	}
 	header.Revision, header.Records, err = from.Data.Snapshot(ctx)
 	if err != nil {
@@ -90,7 +89,7 @@ type Origin struct {
 func OpenOrigin(ctx context.Context, store catalog.Store, login datastore.Login, keys keyring.LiveKeys, at time.Time) (Origin, error) {
 	data, err := store.Open(ctx, login)
 	if err != nil {
-		return Origin{}, Mendable(err)
+		return Origin{}, plane.AsRetry(err)
 	}
 	return Origin{Data: data, Close: data.Close, Store: store.Name, StoreUID: store.UID, Prefix: login.Prefix(), Keys: keys, At: at}, nil
 }
@@ -120,16 +119,4 @@ func (s Subject) noteOn(ctx context.Context, file Location, summary archive.Summ
 	note := noteOn(file, summary, size, cmp.Or(summary.ClusterID, s.Record.Storage))
 	note.DataSize = dataSize
 	return note, err
-}
-
-// Mendable keeps a failure from being final, since it can be mended without a change to the Backup.
-func Mendable(err error) error {
-	verdict := plane.VerdictOf(err)
-	verdict.State = plane.Retrying
-	return verdict
-}
-
-// HasOwnEncryption says whether the user's own configuration encrypts the cluster's data, in place of Hangar's keys.
-func HasOwnEncryption(spec v1alpha2.Settings) bool {
-	return args.Value(spec.APIServer.ExtraArgs, "encryption-provider-config") != ""
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/hosting"
@@ -69,74 +68,43 @@ func (e *Engine) readPullSecrets(ctx context.Context, scope Scope) (tenant.Login
 	return all, nil
 }
 
-// content is what a Secret or a ConfigMap holds.
-type content struct {
-	// entries are nil if it does not exist.
-	entries map[string][]byte
-	// isReloaded is true if the user says that its readers follow it by themselves.
-	isReloaded bool
-}
-
 // A sourceReader reads a Secret or a ConfigMap beside the pods.
-type sourceReader func(context.Context, Scope, workload.Source) (content, error)
+type sourceReader func(context.Context, Scope, workload.Source) (workload.Content, error)
 
 // watchSource is the sourceReader that costs a settled pass no request, and brings about a pass for each change.
 // Nothing in a hosting cluster is watched, so there every pass asks.
-func (e *Engine) watchSource(ctx context.Context, scope Scope, source workload.Source) (content, error) {
+func (e *Engine) watchSource(ctx context.Context, scope Scope, source workload.Source) (workload.Content, error) {
 	target := scope.Targets.Pods
 	switch {
 	case target.ID.IsRemote:
 		return readSource(ctx, scope, source)
 	case source.Secret != "":
 		secret, err := e.Keyring.SecretWatcher.GetAndWatch(ctx, target.Host, scope.Spec.Self(), target.ID.Key(source.Secret))
-		return contentOfSecret(secret), err
+		return workload.ContentOfSecret(secret), err
 	default:
 		configMap, err := e.ConfigMapWatcher.GetAndWatch(ctx, target.Host, scope.Spec.Self(), target.ID.Key(source.ConfigMap))
-		return contentOfConfigMap(configMap), err
+		return workload.ContentOfConfigMap(configMap), err
 	}
 }
 
 // readSource is the sourceReader that asks the API server.
-func readSource(ctx context.Context, scope Scope, source workload.Source) (content, error) {
+func readSource(ctx context.Context, scope Scope, source workload.Source) (workload.Content, error) {
 	return readFrom(ctx, scope.Targets.Pods, source)
 }
 
-func readFrom(ctx context.Context, target hosting.Target, source workload.Source) (content, error) {
+func readFrom(ctx context.Context, target hosting.Target, source workload.Source) (workload.Content, error) {
 	if source.Secret != "" {
 		secret, err := kube.GetLive[corev1.Secret](ctx, target.Host, target.ID.Key(source.Secret))
-		return contentOfSecret(secret), err
+		return workload.ContentOfSecret(secret), err
 	}
 	configMap, err := kube.GetLive[corev1.ConfigMap](ctx, target.Host, target.ID.Key(source.ConfigMap))
-	return contentOfConfigMap(configMap), err
+	return workload.ContentOfConfigMap(configMap), err
 }
 
 // readEntry reads one key of a Secret or a ConfigMap. It returns nothing if the object or the key is missing.
 func readEntry(ctx context.Context, target hosting.Target, entry workload.Entry) ([]byte, error) {
 	found, err := readFrom(ctx, target, entry.Source)
-	return found.entries[entry.Key], err
-}
-
-func contentOfSecret(secret *corev1.Secret) content {
-	if secret == nil {
-		return content{}
-	}
-	return contentOf(secret.ObjectMeta, secret.Data, nil)
-}
-
-func contentOfConfigMap(configMap *corev1.ConfigMap) content {
-	if configMap == nil {
-		return content{}
-	}
-	return contentOf(configMap.ObjectMeta, configMap.BinaryData, configMap.Data)
-}
-
-func contentOf(meta metav1.ObjectMeta, binary map[string][]byte, texts map[string]string) content {
-	entries := map[string][]byte{}
-	maps.Copy(entries, binary)
-	for key, text := range texts {
-		entries[key] = []byte(text)
-	}
-	return content{entries: entries, isReloaded: metav1.HasAnnotation(meta, v1alpha2.ReloadedAnnotation)}
+	return found.Entries[entry.Key], err
 }
 
 // checkAnonymousPaths stalls on an authentication file with which no pod would turn ready, or no worker could join.
@@ -146,7 +114,7 @@ func (e *Engine) checkAnonymousPaths(ctx context.Context, scope Scope) error {
 		if err != nil {
 			return err
 		}
-		if closed := workload.ClosedPaths(found.entries[entry.Key]); len(closed) > 0 {
+		if closed := workload.ClosedPaths(found.Entries[entry.Key]); len(closed) > 0 {
 			return plane.Stall(v1alpha2.ReasonInvalidSpec, "The file that --authentication-config names in spec.apiServer.extraArgs closes %s to anonymous callers. "+
 				"The probes and joining workers need that: set anonymous.enabled, and list each path in anonymous.conditions.", strings.Join(closed, ", "))
 		}
@@ -173,13 +141,13 @@ func readMounted(ctx context.Context, scope Scope, read sourceReader, files pki.
 		if err != nil {
 			return mounted{}, err
 		}
-		if lack := use.Lack(source.entries); lack != "" {
+		if lack := use.Lack(source.Entries); lack != "" {
 			found.missing = cmp.Or(found.missing, plane.Stall(v1alpha2.ReasonMountMissing, "%s, so no new pod can start. Create it, or take it out of spec.deployment.", lack))
 		}
-		if source.isReloaded {
-			source.entries = nil
+		if source.IsReloaded {
+			source.Entries = nil
 		}
-		parts = append(parts, []byte(kube.Digest(use.ReadAtStart(source.entries)...)))
+		parts = append(parts, []byte(kube.Digest(use.ReadAtStart(source.Entries)...)))
 	}
 	if len(parts) > 0 {
 		found.digest = kube.Digest(append(parts, salt)...)

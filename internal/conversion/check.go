@@ -43,6 +43,13 @@ func Check(ctx context.Context, reader client.Reader, spec *plane.Plane, record 
 		return Survey{}, err
 	}
 	findings := checkTarget(spec, record, target)
+	for _, override := range spec.Spec.DataStoreOverrides {
+		store, err := readTarget(ctx, reader, override.DataStore)
+		if err != nil {
+			return Survey{}, err
+		}
+		findings = append(findings, checkStore("spec.dataStoreOverrides", override.DataStore, store, spec.Namespace)...)
+	}
 	switch {
 	case tenant != nil:
 		more, err := checkRunning(ctx, reader, spec, record, tenant, target)
@@ -78,9 +85,13 @@ func checkRunning(ctx context.Context, reader client.Reader, spec *plane.Plane, 
 		}
 		findings = append(findings, checkPinnedNames(spec, target, tenant.Storage(), source)...)
 	}
+	onStart, err := checkStart(ctx, reader, spec)
+	if err != nil {
+		return nil, err
+	}
 	users, err := listUsers(ctx, reader, spec.Identity)
 	users["spec.deployment"] = workload.Uses(spec)
-	return append(findings, checkUsers(spec.Identity, users)...), err
+	return slices.Concat(findings, onStart, checkUsers(spec.Identity, users)), err
 }
 
 // listUsers gives what the namespace's workloads take from Secrets and ConfigMaps, by their kinds and names. Kamaji's own are left out.

@@ -6,9 +6,12 @@
 //	(checks) -> Preparing -> Copying -> Switching -> (built in)
 //
 // Before Switching, a failure or a withdrawal goes back to the start: Kamaji serves again, and the copy is erased.
+// A cluster whose TenantControlPlane is lost goes from the checks straight to Switching, and is then restored from a backup.
+// The status has finer phases than these stages: see phaseOf.
 package conversion
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -55,6 +58,8 @@ type Facts struct {
 	Verdict plane.Verdict
 	// HasSucceeded is true once the checks, or the stage's work, have ended well. HasFailed is true if a stage's work is given up.
 	HasSucceeded, HasFailed bool
+	// ObstructedAt is the time of this pass, if a failure that may pass has kept it from the stage's work.
+	ObstructedAt time.Time
 	// IsCopyErased is true if no store has anything of an earlier attempt.
 	IsCopyErased bool
 	// StoreFieldsAgree is true if the spec's fields about stores say what the TenantControlPlane has.
@@ -65,6 +70,15 @@ type Facts struct {
 	Findings Findings
 	// Keys and TotalKeys are the progress of the copy.
 	Keys, TotalKeys int64
+}
+
+// patience is how long the API stays down for a failure that may pass.
+const patience = 2 * time.Minute
+
+// endsAttempt says whether the stage's work is given up.
+func (f Facts) endsAttempt(state plane.ConversionRecord) bool {
+	isObstructed := !state.ObstructedSince.IsZero() && !f.ObstructedAt.IsZero()
+	return f.HasFailed || (isObstructed && f.ObstructedAt.Sub(state.ObstructedSince) > patience)
 }
 
 // An Inheritance is what the built-in engine has to go on with.
@@ -91,11 +105,16 @@ func Next(record plane.Record, r Request, f Facts) plane.Record {
 		return switched(record, r, *f.Inheritance)
 	case state.Stage == "":
 		return nextAtRest(record, r, f)
-	case f.HasFailed:
+	case f.endsAttempt(*state):
 		state.Failed = plane.Failure{Asked: attempt(state.Place, r.Retry), Message: plane.Shorten(f.Verdict.Message, 1000)}
 		state.Stage, state.Place = "", ""
 	case f.HasSucceeded:
 		state.Stage = plane.CopyingData
+	}
+	if state.Stage == plane.CopyingData && !f.ObstructedAt.IsZero() {
+		state.ObstructedSince = cmp.Or(state.ObstructedSince, f.ObstructedAt.UTC().Truncate(time.Second))
+	} else {
+		state.ObstructedSince = time.Time{}
 	}
 	return record
 }

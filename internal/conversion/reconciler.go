@@ -88,7 +88,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, in Inputs) (plane.Record, st
 	next := Next(in.Record, request, facts)
 
 	result := status.Conversion{Verdict: facts.Verdict, IsDown: next.Conversion.Stage == plane.CopyingData || next.Conversion.HasSwitched()}
-	if facts.HasFailed {
+	if facts.endsAttempt(in.Record.Conversion) {
 		result.Verdict = failed(next.Conversion)
 	}
 	if request.IsAsked {

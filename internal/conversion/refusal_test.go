@@ -3,14 +3,17 @@ package conversion_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -34,6 +37,15 @@ func withData(draft *testenv.Tenant, store *testenv.KamajiStore) *testenv.Tenant
 
 func findingsOf(tenant *testenv.Tenant) string {
 	return strings.Join(tenant.Current().Status.Storage.Transfer.Findings, "\n")
+}
+
+func refusalsOf(tenant *testenv.Tenant) (refused []string) {
+	for _, finding := range tenant.Current().Status.Storage.Transfer.Findings {
+		if text, isRefusal := strings.CutPrefix(finding, "Refused: "); isRefusal {
+			refused = append(refused, text)
+		}
+	}
+	return refused
 }
 
 const cloudController = `
@@ -76,13 +88,7 @@ func TestWhatCannotBeCarriedOverIsRefusedByNameAndNothingIsTouched(t *testing.T)
 
 	s.Patch(tenant.Plane, `{"spec": {"engine": "Builtin", "dataStoreName": "`+kamajis.Hangars.Name+`", "version": "v1.34.4", "replicas": 3}}`)
 	s.Expect(tenant.AwaitStall(v1alpha2.ReasonConversionRefused)).To(ContainSubstring("spec.version"))
-	var refused []string
-	for _, finding := range tenant.Current().Status.Storage.Transfer.Findings {
-		if text, isRefusal := strings.CutPrefix(finding, "Refused: "); isRefusal {
-			refused = append(refused, text)
-		}
-	}
-	s.Expect(refused).To(ConsistOf(
+	s.Expect(refusalsOf(tenant)).To(ConsistOf(
 		HavePrefix("Deployment cloud-controller: it uses Secret demo-controller-manager-kubeconfig"),
 		HavePrefix("TenantControlPlane demo spec.controlPlane.deployment.extraArgs.scheduler: "),
 		HavePrefix("TenantControlPlane demo spec.controlPlane.deployment.runtimeClassName: "),
@@ -114,6 +120,37 @@ func TestWhatCannotBeCarriedOverIsRefusedByNameAndNothingIsTouched(t *testing.T)
 	tenant.Reconcile(1)
 	s.Patch(tenant.Plane, `{"spec": {"dataStoreName": "another"}}`)
 	s.Eventually(kamajisStore).Should(Equal("another"))
+}
+
+func TestWhatWouldKeepHangarsPodsFromStartingIsRefusedBeforeTheSwitch(t *testing.T) {
+	s, kamajis := newSite(t, hangarv1.DriverEtcd)
+	target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	named := func(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: s.Namespace, Name: name} }
+	draft := s.Draft("demo")
+	draft.Plane.Spec.APIServer.ExtraArgs = []string{"--encryption-provider-config=/keys/config", "--authentication-config=/login/config"}
+	draft.Plane.Spec.APIServer.ExtraVolumeMounts = []corev1.VolumeMount{{Name: "keys", MountPath: "/keys"}, {Name: "login", MountPath: "/login"}}
+	draft.Plane.Spec.Deployment.ExtraVolumes = []corev1.Volume{
+		{Name: "keys", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "keys"}}},
+		{Name: "login", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "login"}}},
+	}
+	tenant := withData(draft, kamajis)
+	s.Create(&corev1.Secret{ObjectMeta: named("login"), StringData: map[string]string{"config": "anonymous: {enabled: true, conditions: [{path: /livez}]}"}})
+	s.Create(&corev1.Secret{ObjectMeta: named("demo-monitoring")})
+	s.Create(&policyv1.PodDisruptionBudget{ObjectMeta: named("demo")})
+
+	s.Patch(tenant.Plane, `{"spec": {"engine": "Builtin", "dataStoreName": "`+target.Name+`", "dataStoreOverrides": [{"resource": "/events", "dataStore": "absent"}],
+		"audit": {"webhook": {"kubeconfigSecretName": "sink"}},
+		"deployment": {"extraVolumes": [{"name": "keys", "secret": {"secretName": "other-keys"}}, {"name": "login", "secret": {"secretName": "login"}}]}}}`)
+	tenant.AwaitStall(v1alpha2.ReasonConversionRefused)
+	s.Expect(refusalsOf(tenant)).To(ConsistOf(
+		HavePrefix("metadata.name: PodDisruptionBudget demo exists"),
+		HavePrefix("metadata.name: Secret demo-monitoring exists"),
+		HavePrefix("spec.apiServer.extraArgs: a change of --encryption-provider-config"),
+		HavePrefix("spec.apiServer.extraArgs: the file of --authentication-config closes"),
+		HavePrefix("spec.audit.webhook.kubeconfigSecretName: Secret sink does not exist"),
+		HavePrefix("spec.dataStoreOverrides: now names a DataStore of Hangar's"),
+		HavePrefix("spec.deployment: Secret other-keys does not exist")))
+	s.Expect(deploymentOf(tenant).Generation).To(BeEquivalentTo(1))
 }
 
 func TestTheTargetIsCheckedBeforeAnyPodStops(t *testing.T) {
@@ -151,7 +188,7 @@ func TestTheTargetIsCheckedBeforeAnyPodStops(t *testing.T) {
 	s.Expect(deploymentOf(tenant).Generation).To(BeEquivalentTo(1))
 }
 
-func TestKamajiServesAgainIfItWakesOrTheControlPlaneIsDeleted(t *testing.T) {
+func TestKamajiServesAgainIfAnAttemptIsCutShort(t *testing.T) {
 	s, kamajis := newSite(t, hangarv1.DriverEtcd)
 	target, inTarget := testenv.ExternalEtcd(s, &testenv.Server{})
 	tenant := withData(s.Draft("demo"), kamajis)
@@ -172,9 +209,47 @@ func TestKamajiServesAgainIfItWakesOrTheControlPlaneIsDeleted(t *testing.T) {
 	expectKamajis()
 	s.Eventually(tenant.Current).Should(HaveField("Finalizers", BeEmpty()))
 
+	t.Log("A call that keeps failing does not keep the API down for good.")
 	s.Patch(tenant.Plane, `{"metadata": {"annotations": {"`+v1alpha2.RetryAnnotation+`": "1"}}}`)
 	tenant.AwaitReplicas(0)
+	store := fixtures.Object("kamaji.clastix.io/v1alpha1", "DataStore", "", kamajis.Name)
+	s.Expect(s.Client.Get(t.Context(), client.ObjectKeyFromObject(store), store)).To(Succeed())
+	s.Delete(store)
+	s.Eventually(func() time.Time { return recordOf(tenant).Conversion.ObstructedSince }).ShouldNot(BeZero())
+	s.Advance(3 * time.Minute)
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonConversionFailed)).To(ContainSubstring("reading Kamaji's DataStore"))
+	expectKamajis()
+	store.SetResourceVersion("")
+	s.Create(store)
+
+	t.Log("A pause says that it keeps the API down.")
+	s.Patch(tenant.Plane, `{"metadata": {"annotations": {"`+v1alpha2.RetryAnnotation+`": "2"}}}`)
+	tenant.AwaitReplicas(0)
+	s.Patch(tenant.Cluster, `{"spec": {"paused": true}}`)
+	s.Expect(tenant.AwaitCondition(clusterv1.PausedCondition, metav1.ConditionTrue, clusterv1.PausedReason)).To(ContainSubstring("holds up the conversion"))
+	s.Patch(tenant.Cluster, `{"spec": {"paused": false}}`)
+
 	s.Delete(tenant.Plane)
 	testenv.AwaitGone(s, tenant.Plane)
 	expectKamajis()
+}
+
+func TestKamajiThatIsStartedAgainJustAfterTheSwitchIsNotEndedUnasked(t *testing.T) {
+	s, kamajis := newSite(t, hangarv1.DriverEtcd)
+	target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	tenant := withData(s.Draft("demo"), kamajis)
+	manifest := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "demo-hangar-kamaji", Labels: map[string]string{plane.OwnerLabel: "demo"}}, Immutable: new(true)}
+	s.Create(manifest) // it holds up the handover
+	ask(tenant, target.Name)
+	tenant.AwaitReplicas(0)
+	tenant.ReportReplicas(0, 0)
+	s.Eventually(func() plane.Record { return recordOf(tenant) }).Should(HaveField("Engine", v1alpha2.EngineBuiltin))
+	s.Patch(deploymentOf(tenant), `{"spec": {"replicas": 1}}`)
+	tenant.Reconcile(1)
+	s.Delete(manifest)
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonConversionFailed)).To(ContainSubstring("Kamaji has been started again"))
+
+	s.Patch(deploymentOf(tenant), `{"spec": {"replicas": 0}}`)
+	tenant.Reconcile(1)
+	s.Eventually(func() map[string]string { return deploymentOf(tenant).Labels }).Should(HaveKey(plane.OwnerLabel))
 }

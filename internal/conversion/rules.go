@@ -12,7 +12,6 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/args"
-	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/kamaji"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/workload"
@@ -86,8 +85,8 @@ func checkTenant(spec *plane.Plane, tenant *kamaji.Tenant, differences kamaji.Di
 			findings = append(findings, refusal(name, "a change of it "+afterwards))
 		}
 	}
-	if tenant.HasOwnEncryption() != backup.HasOwnEncryption(spec.Spec) {
-		findings = append(findings, refusal(apiServerArgs, "adding or removing --encryption-provider-config "+afterwards))
+	if !workload.HasSameEncryptionFile(spec, tenant.APIServerArgs(), tenant.APIServerMounts(), tenant.Volumes()) {
+		findings = append(findings, refusal(apiServerArgs, "a change of --encryption-provider-config, or of where its file comes from, "+afterwards))
 	}
 	for _, flag := range droppedFlags {
 		if len(args.Values(tenant.APIServerArgs(), flag)) > 0 && len(args.Values(spec.Spec.APIServer.ExtraArgs, flag)) > 0 {
@@ -217,7 +216,7 @@ func noteDefaults(spec *plane.Plane) (findings Findings) {
 	if dns := wanted.Addons.CoreDNS; dns != nil && dns.ImageTag == "" {
 		findings = append(findings, note("spec.addons.coreDNS.imageTag", "CoreDNS is rolled to %s, which may be older than Kamaji's, unless it names another.", spec.Images.CoreDNS))
 	}
-	if backup.HasOwnEncryption(wanted) {
+	if workload.HasOwnEncryption(wanted) {
 		findings = append(findings, note(apiServerArgs, "the data stays under your --encryption-provider-config. With aesgcm or KMS, spec.dataStoreSchema must keep its prefix."))
 	}
 	if wanted.Deployment.ServiceAccountName == "" {

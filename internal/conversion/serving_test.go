@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -148,6 +149,13 @@ func TestABackupFromKamajisPostgreSQLOutlastsTheConversion(t *testing.T) {
 	target, inTarget := testenv.ExternalEtcd(s, &testenv.Server{})
 	_, destination := s.ObjectStore()
 	tenant := serveUnderKamaji(s.Draft("demo"), kamajis)
+	for _, name := range []string{"kamaji-freeze", "users-own"} { // as at the end of one of Kamaji's migrations
+		s.Expect(tenant.Admin().Create(t.Context(), &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: name}})).To(Succeed())
+	}
+	expectUnfrozen := func() {
+		t.Helper()
+		s.Expect(keysUnder(s, inTarget, hangarsPrefix(tenant.Tenant)+"validatingwebhookconfigurations/")).To(And(HaveKey("users-own"), Not(HaveKey("kamaji-freeze"))))
+	}
 	source := testenv.BackUp(tenant.Tenant, "before", destination)
 	s.Expect(tenant.Admin().Create(t.Context(), marker("later"))).To(Succeed())
 
@@ -155,6 +163,7 @@ func TestABackupFromKamajisPostgreSQLOutlastsTheConversion(t *testing.T) {
 	tenant.ride()
 	tenant.expectSameCluster()
 	testenv.InTenant(tenant.Tenant, "default", "later", &corev1.Secret{})
+	expectUnfrozen()
 
 	s.Patch(tenant.Plane, fmt.Sprintf(`{"spec": {"restore": {"source": %s}}}`, must(json.Marshal(source))))
 	tenant.AwaitReplicas(0)
@@ -162,6 +171,7 @@ func TestABackupFromKamajisPostgreSQLOutlastsTheConversion(t *testing.T) {
 	tenant.AwaitReplicas(1)
 	restored := keysUnder(s, inTarget, hangarsPrefix(tenant.Tenant)+atrest.SecretsPrefix)
 	s.Expect(restored).To(And(HaveKeyWithValue("default/marker", HavePrefix(atrest.EncryptedPrefix)), Not(HaveKey("default/later"))))
+	expectUnfrozen()
 }
 
 func TestAClusterWhoseTenantIsLostIsRestoredFromKamajisMySQL(t *testing.T) {

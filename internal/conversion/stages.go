@@ -29,21 +29,26 @@ func (s step) workOnStage(ctx context.Context) Facts {
 		facts.Verdict = cmp.Or(s.KeysVerdict, underWay("Waiting for the keys."))
 	}
 	if facts.Verdict.IsUnmet() {
-		// Only a request that has failed is tried again. Kamaji is paused, so nothing else would mend itself.
-		facts.HasFailed = facts.Verdict.State != plane.Retrying
 		facts.Verdict.Message = cmp.Or(facts.Findings.refusals(), facts.Verdict.Message)
-		return facts
+		return s.obstructed(facts, facts.Verdict)
 	}
 	var err error
 	s.Keys, err = s.place(ctx)
 	if err != nil {
-		facts.Verdict = plane.VerdictOf(err)
-		return facts
+		return s.obstructed(facts, plane.VerdictOf(err))
 	}
 	if s.Record.Conversion.Stage == plane.PreparingTarget {
 		return s.prepare(survey.Tenant, facts)
 	}
 	return s.copy(ctx, survey.Tenant, facts)
+}
+
+// obstructed is the outcome of a pass that could not get on. Only a failed call is worth waiting for: Kamaji is paused, so nothing else would mend itself.
+func (s step) obstructed(facts Facts, why plane.Verdict) Facts {
+	facts.Verdict = why
+	facts.HasFailed = why.State != plane.Retrying
+	facts.ObstructedAt = s.Now()
+	return facts
 }
 
 // place writes the target into the keys, where the built-in engine will look for it. It returns them as the API server has them.
@@ -118,8 +123,10 @@ func (s step) copy(ctx context.Context, tenant *kamaji.Tenant, facts Facts) Fact
 
 	var err error
 	facts.Inheritance, err = s.inherit(ctx, tenant, copying.Result.halt)
-	facts.Verdict = plane.VerdictOr(err, switching)
-	facts.HasFailed = facts.Verdict.State == plane.Stalled
+	if err != nil {
+		return s.obstructed(facts, plane.VerdictOf(err))
+	}
+	facts.Verdict = switching
 	return facts
 }
 

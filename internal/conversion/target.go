@@ -19,16 +19,26 @@ const storeField = "spec.dataStoreName"
 
 // checkTarget refuses a store that would not take the cluster. The target is nil if it does not exist.
 func checkTarget(spec *plane.Plane, record plane.Record, target *hangarv1.DataStore) Findings {
+	if findings := checkStore(storeField, spec.DataStore, target, spec.Namespace); len(findings) > 0 {
+		return findings
+	}
 	hasPlace := slices.Contains(record.Stores, spec.DataStore)
-	switch {
-	case target == nil && spec.DataStore == hangarv1.DefaultDataStore:
-		return Findings{note(storeField, "Hangar creates its DataStore %s, a managed etcd, for the data.", spec.DataStore)}
-	case target == nil:
-		return Findings{refusal(storeField, "now names a DataStore of Hangar's, and Hangar has none called %s. Create it, or name another.", spec.DataStore)}
-	case !pool.Allows(target.Name, target.Spec, spec.Namespace):
-		return Findings{refusal(storeField, "DataStore %s does not list the namespace %s in spec.allowedNamespaces.", target.Name, spec.Namespace)}
-	case !hasPlace && target.Spec.MaxTenants > 0 && target.Status.Tenants >= target.Spec.MaxTenants:
+	isFull := target.Spec.MaxTenants > 0 && target.Status.Tenants >= target.Spec.MaxTenants
+	if isFull && !hasPlace {
 		return Findings{refusal(storeField, "DataStore %s has the %d tenants that its spec.maxTenants allows.", target.Name, target.Spec.MaxTenants)}
+	}
+	return nil
+}
+
+// checkStore finds nothing if the store that a field names exists, and is open to the namespace.
+func checkStore(subject, name string, store *hangarv1.DataStore, namespace string) Findings {
+	switch {
+	case store == nil && name == hangarv1.DefaultDataStore:
+		return Findings{note(subject, "Hangar creates its DataStore %s, a managed etcd, for the data.", name)}
+	case store == nil:
+		return Findings{refusal(subject, "now names a DataStore of Hangar's, and Hangar has none called %s. Create it, or name another.", name)}
+	case !pool.Allows(name, store.Spec, namespace):
+		return Findings{refusal(subject, "DataStore %s does not list the namespace %s in spec.allowedNamespaces.", name, namespace)}
 	default:
 		return nil
 	}

@@ -85,6 +85,6 @@ func containerPart(path *field.Path, container corev1.Container) part {
 }
 
 // IsPrivileged says whether a namespace has the PrivilegedLabels.
-func IsPrivileged(namespace *corev1.Namespace) bool {
-	return labels.SelectorFromSet(PrivilegedLabels).Matches(labels.Set(namespace.Labels))
+func IsPrivileged(namespace metav1.Object) bool {
+	return labels.SelectorFromSet(PrivilegedLabels).Matches(labels.Set(namespace.GetLabels()))
 }

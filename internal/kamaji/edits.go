@@ -73,7 +73,7 @@ func (t *Tenant) Compare(p *plane.Plane, record plane.Record) (Differences, erro
 }
 
 func (t *Tenant) pathsUnlike(wanted spec, p *plane.Plane) (sets.Set[string], error) {
-	inProvidersTerms := asProviderWrites(wanted, t.spec, p)
+	inProvidersTerms := asProviderWrites(wanted, t.seen.Spec, p)
 	inProvidersTerms.NetworkProfile.ServiceCIDRs = wanted.NetworkProfile.ServiceCIDRs
 	inProvidersTerms.NetworkProfile.PodCIDRs = wanted.NetworkProfile.PodCIDRs
 	asked, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&inProvidersTerms)
@@ -87,7 +87,7 @@ func (t *Tenant) pathsUnlike(wanted spec, p *plane.Plane) (sets.Set[string], err
 func (t *Tenant) effectiveSpec() map[string]any {
 	whole, _, _ := unstructured.NestedMap(t.object.Object, "spec") // a copy
 	network, _ := whole["networkProfile"].(map[string]any)
-	for older, ranges := range map[string][]string{"serviceCidr": t.spec.NetworkProfile.ServiceCIDRs, "podCidr": t.spec.NetworkProfile.PodCIDRs} {
+	for older, ranges := range map[string][]string{"serviceCidr": t.seen.Spec.NetworkProfile.ServiceCIDRs, "podCidr": t.seen.Spec.NetworkProfile.PodCIDRs} {
 		switch {
 		case len(ranges) > 0:
 			network[older+"s"] = asList(slices.Sorted(slices.Values(ranges)))

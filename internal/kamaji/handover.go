@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
@@ -38,6 +39,9 @@ var (
 // HandOver takes from a stopped tenant all that would go with its TenantControlPlane, and removes its Deployment.
 // The built-in engine may then start: Kamaji writes to no object that something else controls. It needs no answer from Kamaji.
 func (e *Engine) HandOver(ctx context.Context, id plane.Identity, t *Tenant) error {
+	if err := e.checkStopped(ctx, t); err != nil {
+		return err
+	}
 	saved, err := e.saveManifest(ctx, id, t)
 	if err != nil {
 		return err
@@ -61,6 +65,16 @@ func (e *Engine) HandOver(ctx context.Context, id plane.Identity, t *Tenant) err
 		return err
 	}
 	return e.removePods(ctx, t)
+}
+
+// checkStopped stalls if someone has had Kamaji serve again since the switch. It has then taken writes that the copy lacks.
+func (e *Engine) checkStopped(ctx context.Context, t *Tenant) error {
+	deployment, err := e.deploymentOf(ctx, t)
+	if deployment == nil || ptr.Deref(deployment.Spec.Replicas, 1) == 0 {
+		return err
+	}
+	return plane.Stall(v1alpha2.ReasonConversionFailed, "Kamaji has been started again after its data was copied, and the built-in engine lacks what has been written since. "+
+		"Save what you need of that. To go on from the copy, give TenantControlPlane %[1]s the annotation %[2]s, and scale Deployment %[1]s to zero.", t.Name(), PausedAnnotation)
 }
 
 // saveManifest keeps what the TenantControlPlane was, and where its data lies. The manifest is paused, so that applying it starts nothing.
@@ -143,7 +157,8 @@ func (e *Engine) takeFromKamaji(ctx context.Context, object *metav1.PartialObjec
 		return owner.Kind == Kind.Kind || isReplaced
 	})
 	taken.OwnerReferences = append(others, wanted.OwnerReferences...)
-	// While Kamaji is on record as a field's writer, no apply of Hangar's could ever remove that field. An empty list would be ignored, so its entry stays.
+	// No apply of Hangar's can remove a field that has Kamaji among its managers, so Kamaji's entries give up their fields.
+	// They are cut down rather than removed, since the API server ignores a patch that leaves no entry.
 	for i := range taken.ManagedFields {
 		if kube.IsKamajis(taken.ManagedFields[i]) {
 			taken.ManagedFields[i].FieldsV1 = metav1.NewFieldsV1(`{"f:metadata": {"f:labels": {".": {}}}}`)

@@ -126,7 +126,7 @@ func (e *Engine) Resume(ctx context.Context, cached *Tenant) error {
 	}
 	log.FromContext(ctx).Info("Having Kamaji serve again")
 	// The pods come first, since they need no answer from Kamaji's webhook. And while the pause is there, this is tried again.
-	if err := e.scale(ctx, t, t.spec.ControlPlane.Deployment.Replicas); err != nil {
+	if err := e.scale(ctx, t, t.seen.Spec.ControlPlane.Deployment.Replicas); err != nil {
 		return err
 	}
 	return e.setPause(ctx, t, "null")

@@ -27,12 +27,12 @@ var neverDefaulted = []string{
 // checkTakeover stalls if the TenantControlPlane is not what the control plane asks for. That may be a change which Kamaji's provider
 // had yet to pass on, or an edit by hand, and only a person knows which should win.
 func (h home) checkTakeover(object *unstructured.Unstructured, wanted spec, p *plane.Plane) error {
-	running, err := tenantOf(object)
+	running, err := observe(object)
 	if err != nil {
 		return err
 	}
-	asked, askedErr := runtime.DefaultUnstructuredConverter.ToUnstructured(new(asProviderWrites(wanted, running.spec, p)))
-	has, hasErr := runtime.DefaultUnstructuredConverter.ToUnstructured(&running.spec)
+	asked, askedErr := runtime.DefaultUnstructuredConverter.ToUnstructured(new(asProviderWrites(wanted, running.Spec, p)))
+	has, hasErr := runtime.DefaultUnstructuredConverter.ToUnstructured(&running.Spec)
 	if err := errors.Join(askedErr, hasErr); err != nil {
 		return fmt.Errorf("comparing TenantControlPlanes: %w", err)
 	}

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -27,7 +27,6 @@ const DefaultIssuer = plane.InternalIssuerPrefix + "cluster.local"
 type Tenant struct {
 	object *unstructured.Unstructured
 	seen   *observed
-	spec   spec
 }
 
 // ReadTenant returns the one of that name. It is nil if there is none, or Kamaji's CRD is not installed.
@@ -73,14 +72,8 @@ func (e *Engine) CachedTenant(ctx context.Context, id plane.Identity, record pla
 }
 
 func tenantOf(object *unstructured.Unstructured) (*Tenant, error) {
-	var typed struct {
-		Spec spec `json:"spec"`
-	}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &typed); err != nil {
-		return nil, fmt.Errorf("reading TenantControlPlane %s: %w", object.GetName(), err)
-	}
 	seen, err := observe(object)
-	return &Tenant{object: object, seen: seen, spec: typed.Spec}, err
+	return &Tenant{object: object, seen: seen}, err
 }
 
 func (t *Tenant) key(name string) types.NamespacedName {
@@ -107,7 +100,19 @@ func (t *Tenant) Storage() Storage {
 func (t *Tenant) Version() string { return t.seen.Status.KubernetesResources.Version.Version }
 
 // APIServerArgs are the user's.
-func (t *Tenant) APIServerArgs() []string { return t.spec.ControlPlane.Deployment.ExtraArgs.APIServer }
+func (t *Tenant) APIServerArgs() []string {
+	return t.seen.Spec.ControlPlane.Deployment.ExtraArgs.APIServer
+}
+
+// APIServerMounts are the user's.
+func (t *Tenant) APIServerMounts() []corev1.VolumeMount {
+	return t.seen.Spec.ControlPlane.Deployment.AdditionalVolumeMounts.APIServer
+}
+
+// Volumes are the user's.
+func (t *Tenant) Volumes() []corev1.Volume {
+	return t.seen.Spec.ControlPlane.Deployment.AdditionalVolumes
+}
 
 // Prefix is the one that its API servers write under. Kamaji sets one only on etcd.
 func (t *Tenant) Prefix() string {
@@ -128,7 +133,7 @@ func (t *Tenant) WhyUnreadable() string {
 	if driver := t.Storage().Driver; driver != "" && !slices.Contains(drivers, driver) {
 		return fmt.Sprintf("keeps its data in %s, which Hangar has no driver for", driver)
 	}
-	for _, override := range t.spec.DataStoreOverrides {
+	for _, override := range t.seen.Spec.DataStoreOverrides {
 		if !plane.IsEvents(override.Resource) {
 			return fmt.Sprintf("keeps %s in another DataStore, and only events can be left behind", override.Resource)
 		}
@@ -144,12 +149,12 @@ func (t *Tenant) WhyBusy() string {
 		return "is being deleted"
 	case t.Storage().Schema == "":
 		return "has no storage yet"
-	case phase == "Migrating" || (t.spec.DataStore != "" && t.spec.DataStore != t.Storage().DataStore):
+	case phase == "Migrating" || (t.seen.Spec.DataStore != "" && t.seen.Spec.DataStore != t.Storage().DataStore):
 		return "is being migrated to another DataStore"
 	case phase == "CertificateAuthorityRotating":
 		return "is being given a new CA"
-	case t.Version() != t.spec.Kubernetes.Version:
-		return "does not run " + t.spec.Kubernetes.Version + " in every pod yet"
+	case t.Version() != t.seen.Spec.Kubernetes.Version:
+		return "does not run " + t.seen.Spec.Kubernetes.Version + " in every pod yet"
 	default:
 		return ""
 	}
@@ -158,15 +163,15 @@ func (t *Tenant) WhyBusy() string {
 // OtherStoreFields names those of the spec's fields about stores that ask for something else than the TenantControlPlane has.
 func (t *Tenant) OtherStoreFields(asked v1alpha2.Settings) (fields []string) {
 	for _, one := range [][3]string{
-		{"spec.dataStoreName", asked.DataStoreName, t.spec.DataStore},
-		{"spec.dataStoreSchema", asked.DataStoreSchema, t.spec.DataStoreSchema},
-		{"spec.dataStoreUsername", asked.DataStoreUsername, t.spec.DataStoreUsername},
+		{"spec.dataStoreName", asked.DataStoreName, t.seen.Spec.DataStore},
+		{"spec.dataStoreSchema", asked.DataStoreSchema, t.seen.Spec.DataStoreSchema},
+		{"spec.dataStoreUsername", asked.DataStoreUsername, t.seen.Spec.DataStoreUsername},
 	} {
 		if name, wanted, running := one[0], one[1], one[2]; wanted != "" && wanted != running {
 			fields = append(fields, fmt.Sprintf("%s (Kamaji has %q)", name, running))
 		}
 	}
-	if !slices.Equal(asked.DataStoreOverrides, t.spec.DataStoreOverrides) {
+	if !slices.Equal(asked.DataStoreOverrides, t.seen.Spec.DataStoreOverrides) {
 		fields = append(fields, "spec.dataStoreOverrides")
 	}
 	return fields

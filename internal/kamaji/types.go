@@ -122,20 +122,8 @@ type addons struct {
 // observed is a TenantControlPlane as Hangar reads it.
 type observed struct {
 	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		ControlPlane struct {
-			Deployment struct {
-				Replicas int32 `json:"replicas"`
-			} `json:"deployment"`
-		} `json:"controlPlane"`
-		Kubernetes struct {
-			Version string `json:"version"`
-		} `json:"kubernetes"`
-		NetworkProfile struct {
-			Port int32 `json:"port"`
-		} `json:"networkProfile"`
-	} `json:"spec"`
-	Status struct {
+	Spec              spec `json:"spec"`
+	Status            struct {
 		ObservedGeneration   int64  `json:"observedGeneration"`
 		ControlPlaneEndpoint string `json:"controlPlaneEndpoint"`
 		Certificates         struct {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/internal/dial"
@@ -29,14 +31,12 @@ func Remote(kubeconfig []byte, network dial.Network, kinds ...schema.GroupVersio
 	if err != nil {
 		return h, nil, errors.New("it is not a kubeconfig") // the parser's error may quote a secret
 	}
-	for _, user := range file.AuthInfos {
-		if user.Exec != nil || user.AuthProvider != nil || user.TokenFile != "" || user.ClientCertificate != "" || user.ClientKey != "" {
-			return h, nil, errors.New("a user in it has an exec plugin, an auth provider or a file path")
-		}
+	if RefersToFiles(file) {
+		return h, nil, errors.New("it has an exec plugin, an auth provider or a file path")
 	}
 	for _, cluster := range file.Clusters {
-		if cluster.CertificateAuthority != "" || cluster.ProxyURL != "" {
-			return h, nil, errors.New("a cluster in it has a file path or a proxy")
+		if cluster.ProxyURL != "" {
+			return h, nil, errors.New("a cluster in it has a proxy")
 		}
 	}
 	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
@@ -64,4 +64,14 @@ func Remote(kubeconfig []byte, network dial.Network, kinds ...schema.GroupVersio
 	}
 	remote, err := client.New(config, client.Options{HTTPClient: connection, Mapper: mapper, FieldOwner: FieldManager})
 	return Host{Client: remote, Network: network, Address: address}, func() { utilnet.CloseIdleConnectionsFor(connection.Transport) }, err
+}
+
+// RefersToFiles says whether a kubeconfig names a file or a plugin. It must be asked before a client is made of one, which would read the manager's own files.
+func RefersToFiles(config *clientcmdapi.Config) bool {
+	for _, user := range config.AuthInfos {
+		if user.Exec != nil || user.AuthProvider != nil {
+			return true
+		}
+	}
+	return slices.ContainsFunc(clientcmd.GetConfigFileReferences(config), func(path *string) bool { return *path != "" })
 }

@@ -60,7 +60,8 @@ func WhyNotMove(record plane.Record, spec v1alpha2.Settings, areStoresExternal b
 		overrideStores.Insert(override.DataStore)
 	}
 	isMigrating := len(record.Stores) > 1+overrideStores.Len()
-	if record.Engine != v1alpha2.EngineBuiltin || !areStoresExternal || isMigrating {
+	hasKamajisObjects := record.Engine != v1alpha2.EngineBuiltin || record.Conversion.Stage != ""
+	if hasKamajisObjects || !areStoresExternal || isMigrating {
 		return moveLosesData
 	}
 	network := spec.Network

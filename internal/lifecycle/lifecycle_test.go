@@ -206,6 +206,8 @@ func TestWhyNotMove(t *testing.T) {
 	g.Expect(lifecycle.WhyNotMove(named, spec, false)).To(ContainSubstring("data"), "on a managed etcd")
 	g.Expect(lifecycle.WhyNotMove(plane.Record{Engine: builtin, Stores: []string{"a", "b"}}, spec, true)).To(ContainSubstring("data"), "in a migration")
 	g.Expect(lifecycle.WhyNotMove(plane.Record{Engine: kamaji}, spec, true)).To(ContainSubstring("data"))
+	named.Conversion.Stage = plane.SwitchingEngine
+	g.Expect(lifecycle.WhyNotMove(named, spec, true)).To(ContainSubstring("data"), "until the TenantControlPlane has gone")
 	g.Expect(lifecycle.WhyNotMove(allocated, spec, true)).To(ContainSubstring("address"))
 	spec.Network.ServiceAddress = "192.0.2.99"
 	g.Expect(lifecycle.WhyNotMove(allocated, spec, true)).To(ContainSubstring("address"), "that is not the one which is published")

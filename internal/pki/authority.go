@@ -90,7 +90,7 @@ func (a Authority) SignServer(request *x509.CertificateRequest, now time.Time, l
 
 // ParseAuthority reads an authority whose first certificate belongs to the key.
 func ParseAuthority(pair Pair) (Authority, error) {
-	pair = Pair{Cert: withoutBOM(pair.Cert), Key: withoutBOM(pair.Key)}
+	pair = Pair{Cert: WithoutBOM(pair.Cert), Key: WithoutBOM(pair.Key)}
 	trusted, key, err := parse(pair)
 	if err != nil {
 		return Authority{}, err
@@ -130,7 +130,7 @@ func NewTokenKey() (Pair, error) {
 
 // ParseTokenKey reads an RSA or ECDSA key that is to sign service account tokens.
 func ParseTokenKey(keyPEM []byte) (Pair, error) {
-	parsed, err := keyutil.ParsePrivateKeyPEM(withoutBOM(keyPEM))
+	parsed, err := keyutil.ParsePrivateKeyPEM(WithoutBOM(keyPEM))
 	key, canSign := parsed.(crypto.Signer)
 	if err != nil || !canSign {
 		return Pair{}, errors.New("it is not a private key in PEM")
@@ -138,8 +138,8 @@ func ParseTokenKey(keyPEM []byte) (Pair, error) {
 	return tokenPair(key)
 }
 
-// withoutBOM drops the mark that some editors put at the start of a file.
-func withoutBOM(file []byte) []byte { return bytes.TrimPrefix(file, []byte("\ufeff")) }
+// WithoutBOM drops the mark that some editors put at the start of a file.
+func WithoutBOM(file []byte) []byte { return bytes.TrimPrefix(file, []byte("\ufeff")) }
 
 func tokenPair(key crypto.Signer) (Pair, error) {
 	public, err := x509.MarshalPKIXPublicKey(key.Public())

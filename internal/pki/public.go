@@ -24,7 +24,7 @@ const leastRSABits, mostRSABits = 2048, 8192
 
 // ParsePublicKey reads one key in PEM that a client can log in with.
 func ParsePublicKey(text []byte) (crypto.PublicKey, error) {
-	block, rest := pem.Decode(withoutBOM(text))
+	block, rest := pem.Decode(WithoutBOM(text))
 	if block == nil || block.Type != keyutil.PublicKeyBlockType {
 		return nil, errors.New("must start with -----BEGIN PUBLIC KEY-----, as the output of openssl pkey -pubout does")
 	}

@@ -20,6 +20,8 @@ type ConversionRecord struct {
 	Stage ConversionStage `json:"stage,omitempty"`
 	// Place is a digest of where the spec wanted the data when the stages began.
 	Place string `json:"place,omitempty"`
+	// ObstructedSince is set while requests that the copy needs keep failing.
+	ObstructedSince time.Time `json:"obstructedSince,omitzero"`
 	// Failed is the last attempt, if it was given up.
 	Failed Failure `json:"failed,omitzero"`
 	// HoldsStoreFields is true while the spec's dataStoreName and its neighbours may mean Hangar's stores. They are then not passed to Kamaji.

@@ -159,6 +159,9 @@ type storedRecord struct {
 	Record
 }
 
+// HasData says whether a store has anything of the cluster's that could be lost.
+func (r Record) HasData() bool { return r.Served || r.Restored != "" }
+
 // ReadRecord reads the record from a control plane's annotations. Without one, it is empty.
 func ReadRecord(annotations map[string]string) (Record, error) {
 	text, ok := annotations[v1alpha2.RecordAnnotation]

@@ -80,6 +80,13 @@ func VerdictOr(err error, success Verdict) Verdict {
 // VerdictOf is VerdictOr for a step that has nothing to say if it succeeds.
 func VerdictOf(err error) Verdict { return VerdictOr(err, Verdict{}) }
 
+// AsRetry keeps a failure from being final, where its cause can be mended without a change to the object that is worked on.
+func AsRetry(err error) Verdict {
+	verdict := VerdictOf(err)
+	verdict.State = Retrying
+	return verdict
+}
+
 // Worst returns the verdict in the worst state, and of equals the first. So a wait never hides a stall.
 func Worst(verdicts ...Verdict) Verdict {
 	var worst Verdict

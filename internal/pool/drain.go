@@ -36,8 +36,8 @@ type Drain struct {
 	Candidates []Candidate
 }
 
-// WantOf is what a control plane asks of its store.
-func WantOf(kcp *v1alpha2.KamajiControlPlane) Want {
+// wantOf is what a control plane asks of its store.
+func wantOf(kcp *v1alpha2.KamajiControlPlane) Want {
 	return Want{Namespace: kcp.Namespace, Selector: kcp.Spec.DataStoreSelector, IsHosted: kcp.Spec.Deployment.ExternalClusterReference != nil}
 }
 
@@ -133,7 +133,7 @@ func (d Drain) outlookFor(kcp *v1alpha2.KamajiControlPlane) outlook {
 	if !isWell(kcp) {
 		return outlook{obstacle: "It is not available."}
 	}
-	target, err := Choose(d.Candidates, WantOf(kcp))
+	target, err := Choose(d.Candidates, wantOf(kcp))
 	if err != nil {
 		return outlook{obstacle: err.Error()}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -109,7 +110,11 @@ func versions(pods plane.Pods, record plane.Record) (oldest string, counts []v1a
 // Paused gives the status of a paused control plane, in which nothing else changes.
 func Paused(kcp *v1alpha2.KamajiControlPlane) v1alpha2.KamajiControlPlaneStatus {
 	status, conditions := begin(kcp)
-	conditions.set(clusterv1.PausedCondition, isTrue(clusterv1.PausedReason, "The Cluster is paused, or the control plane has the annotation "+clusterv1.PausedAnnotation+"."))
+	message := "The Cluster is paused, or the control plane has the annotation " + clusterv1.PausedAnnotation + "."
+	if transfer := status.Storage.Transfer; transfer != nil {
+		message += " That holds up the " + strings.ToLower(string(transfer.Kind)) + ". If that has stopped the API, it stays down."
+	}
+	conditions.set(clusterv1.PausedCondition, isTrue(clusterv1.PausedReason, message))
 	return finish(status, conditions)
 }
 

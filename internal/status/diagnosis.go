@@ -88,7 +88,7 @@ func Diagnose(status v1alpha2.KamajiControlPlaneStatus) Diagnosis {
 	switch {
 	case Holds(available):
 		return Diagnosis{HealthGood, available}
-	case IsAsleep(status):
+	case available.Reason == string(v1alpha2.ReasonSleeping):
 		if hibernating := find(v1alpha2.HibernatingCondition); Holds(hibernating) {
 			available.Message = hibernating.Message
 		}
@@ -96,11 +96,6 @@ func Diagnose(status v1alpha2.KamajiControlPlaneStatus) Diagnosis {
 	default:
 		return Diagnosis{HealthProgressing, available}
 	}
-}
-
-// IsAsleep says whether a control plane is down only because the user wants that.
-func IsAsleep(status v1alpha2.KamajiControlPlaneStatus) bool {
-	return Find(status.Conditions, clusterv1.AvailableCondition).Reason == string(v1alpha2.ReasonSleeping)
 }
 
 // Find returns the condition of that type, or an empty one.

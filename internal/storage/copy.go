@@ -24,7 +24,7 @@ func (s step) target(ctx context.Context) (catalog.Store, datastore.Place, error
 	}
 	store, err := s.targetStore(ctx)
 	if err != nil {
-		return store, place, asRetry(err) // a store can be mended without a change to the control plane
+		return store, place, plane.AsRetry(err) // a store can be mended without a change to the control plane
 	}
 	return store, place, nil
 }
@@ -107,7 +107,7 @@ func (s step) fenceInUse(ctx context.Context) (datastore.Login, error) {
 	}
 	login, err := fence(ctx, store.FenceToErase, s.tenant().Place(datastore.ForData))
 	if err != nil {
-		return login, asRetry(err) // to end the transfer would only begin it again, and stop the pods each time
+		return login, plane.AsRetry(err) // to end the transfer would only begin it again, and stop the pods each time
 	}
 	return login, nil
 }
@@ -123,13 +123,6 @@ func (s step) storeInUse(ctx context.Context) (catalog.Store, error) {
 		return store, cannotSave(err)
 	}
 	return store, nil
-}
-
-// asRetry keeps a stall from ending a restore's retries.
-func asRetry(err error) plane.Verdict {
-	verdict := plane.VerdictOf(err)
-	verdict.State = plane.Retrying
-	return verdict
 }
 
 // readVerified visits the backup's records, and fails at their end if they are not those that were verified.

@@ -84,7 +84,7 @@ func (s step) recheckFit(ctx context.Context, data bulk) error {
 		err = s.checkFit(ctx, target, data)
 	}
 	if err != nil && plane.VerdictOf(err).Reason != v1alpha2.ReasonDoesNotFit {
-		return asRetry(err)
+		return plane.AsRetry(err)
 	}
 	return err
 }

@@ -118,7 +118,7 @@ func (s step) withPresentKeys(header archive.Header, visit func(datastore.Record
 	rewriter := atrest.NewRewriter(keyring.EncryptionKeysIn(header.Secrets), s.keys.Encryption[0])
 	return func(record datastore.Record) error {
 		isOriginalsToken := isClone && strings.HasPrefix(record.Key, bootstrapTokensPrefix)
-		if record.Key == trustedCAsKey || isOriginalsToken {
+		if record.Key == trustedCAsKey || isOriginalsToken || slices.Contains(kamajisWebhooks, record.Key) {
 			return nil
 		}
 		if !header.OwnEncryption { // the user's file need not have the present key

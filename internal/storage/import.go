@@ -8,18 +8,21 @@ import (
 
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/atrest"
-	"github.com/hangar-capi/hangar/internal/backup"
 	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/catalog"
 	"github.com/hangar-capi/hangar/internal/keyring"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/task"
+	"github.com/hangar-capi/hangar/internal/workload"
 )
 
 // This file has the work of a transfer whose source is not one of Hangar's stores. The package conversion has its state, and orders it.
 
 // LeaderLeases are the keys of the leases that stopped pods leave behind. A new leader would wait a whole lease duration for them.
 var LeaderLeases = []string{"leases/kube-system/kube-controller-manager", "leases/kube-system/kube-scheduler"}
+
+// kamajisWebhooks are the keys of those by which Kamaji refuses a tenant's writes, as in a migration. They fail closed, and nothing else would remove them.
+var kamajisWebhooks = []string{"validatingwebhookconfigurations/kamaji-freeze", "validatingwebhookconfigurations/kamaji-write-permissions"}
 
 // An Import brings data into the place that its keys name.
 type Import struct {
@@ -164,10 +167,10 @@ func (i Import) Copy(ctx context.Context, from datastore.Reader, progress *task.
 
 // asServed turns the source's records into those that the built-in engine is to start on. It counts those that it leaves out as done.
 func (i Import) asServed(visit func(datastore.Record) error, progress *task.Progress) func(datastore.Record) error {
-	hasOwnEncryption := backup.HasOwnEncryption(i.Spec.Spec)
+	hasOwnEncryption := workload.HasOwnEncryption(i.Spec.Spec)
 	rewriter := atrest.NewRewriter(nil, i.Keys.Encryption[0])
 	return func(record datastore.Record) error {
-		if slices.Contains(LeaderLeases, record.Key) {
+		if slices.Contains(LeaderLeases, record.Key) || slices.Contains(kamajisWebhooks, record.Key) {
 			progress.Done.Add(1)
 			return nil
 		}

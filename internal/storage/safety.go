@@ -40,7 +40,7 @@ func (s step) proveSafetyFile(ctx context.Context, file backup.Location) error {
 		return nil
 	}
 	if err := file.ProveWritable(ctx); err != nil {
-		return asRetry(cannotSave(err))
+		return plane.AsRetry(cannotSave(err))
 	}
 	return nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/hangar-capi/hangar/internal/lifecycle"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/task"
+	"github.com/hangar-capi/hangar/internal/workload"
 )
 
 // Where a cluster stores the ConfigMap that tells joining nodes its address, the Service of its API server, and its Nodes.
@@ -156,11 +157,12 @@ func mayServe(spec *plane.Plane, record plane.Record, schema string, header arch
 	if err := spec.Version.MayFollow(header.Version); err != nil {
 		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup is of Kubernetes %s, so spec.version %v.", header.Version, err)
 	}
-	if header.OwnEncryption && !backup.HasOwnEncryption(spec.Spec) {
+	// Format 1 also says so of a cluster whose flag named Hangar's own file.
+	if header.OwnEncryption && workload.EncryptionFile(spec.Spec) == "" {
 		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's cluster had its own --encryption-provider-config. Give spec.apiServer.extraArgs the same one.")
 	}
 	// The file of a cluster that has served is checked by Inputs.ReadsHangarsKeys.
-	if !header.OwnEncryption && backup.HasOwnEncryption(spec.Spec) && !record.Served {
+	if !header.OwnEncryption && workload.HasOwnEncryption(spec.Spec) && !record.Served {
 		return plane.Stall(v1alpha2.ReasonBackupRefused, "The backup's Secrets are under Hangar's key. Take --encryption-provider-config out of spec.apiServer.extraArgs, and add it once the cluster serves.")
 	}
 	if header.OwnEncryption && header.Prefix != "/"+schema {

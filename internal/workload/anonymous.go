@@ -1,13 +1,13 @@
 package workload
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -38,7 +38,7 @@ func anonymousPart(file []byte) []byte { return fmt.Append(nil, anonymousIn(file
 
 func anonymousIn(file []byte) *apiserverv1.AnonymousAuthConfig {
 	var config apiserverv1.AuthenticationConfiguration
-	if yaml.Unmarshal(bytes.TrimPrefix(file, []byte("\ufeff")), &config) != nil {
+	if yaml.Unmarshal(pki.WithoutBOM(file), &config) != nil {
 		return nil
 	}
 	return config.Anonymous

@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -14,10 +13,11 @@ import (
 	"k8s.io/apiserver/pkg/apis/audit/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
 
 	"github.com/hangar-capi/hangar/internal/args"
+	"github.com/hangar-capi/hangar/internal/kube"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -140,12 +140,12 @@ func AuditWebhookKubeconfig(entries map[string][]byte) ([]byte, error) {
 	if len(file) > largestFile {
 		return nil, fmt.Errorf("it may have at most %d KiB", largestFile>>10)
 	}
-	file = bytes.TrimPrefix(file, []byte("\ufeff"))
+	file = pki.WithoutBOM(file)
 	config, err := clientcmd.Load(file)
 	if err != nil {
 		return nil, errors.New("it is not a kubeconfig")
 	}
-	if refersToFiles(config) {
+	if kube.RefersToFiles(config) {
 		return nil, errors.New("it names a file or a plugin, and must hold its certificates and its token itself")
 	}
 	client, err := clientcmd.NewDefaultClientConfig(*config, &clientcmd.ConfigOverrides{}).ClientConfig()
@@ -159,14 +159,4 @@ func AuditWebhookKubeconfig(entries map[string][]byte) ([]byte, error) {
 		return nil, fmt.Errorf("its certificates cannot be used: %w", err)
 	}
 	return file, nil
-}
-
-// refersToFiles must be asked before a client is made of a kubeconfig, which would read the manager's own files.
-func refersToFiles(config *clientcmdapi.Config) bool {
-	for _, user := range config.AuthInfos {
-		if user.Exec != nil || user.AuthProvider != nil {
-			return true
-		}
-	}
-	return slices.ContainsFunc(clientcmd.GetConfigFileReferences(config), func(path *string) bool { return *path != "" })
 }

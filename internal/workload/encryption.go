@@ -7,12 +7,15 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/atrest"
 	"github.com/hangar-capi/hangar/internal/datastore"
+	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
 
@@ -24,9 +27,26 @@ const (
 	HangarsEncryptionEntry = encryptionFile
 )
 
+// EncryptionFile is the path in the spec's --encryption-provider-config. It is empty without that flag.
+func EncryptionFile(spec v1alpha2.Settings) string {
+	return args.Value(spec.APIServer.ExtraArgs, encryptionFlag)
+}
+
+// HasOwnEncryption says whether the user's own configuration encrypts the cluster's data, in place of Hangar's keys.
+func HasOwnEncryption(spec v1alpha2.Settings) bool {
+	file := EncryptionFile(spec)
+	return file != "" && file != pkiFile(encryptionFile)
+}
+
+// HasSameEncryptionFile says whether API servers with those arguments, mounts and volumes read the configuration that the spec names.
+func HasSameEncryptionFile(p *plane.Plane, arguments []string, mounts []corev1.VolumeMount, volumes []corev1.Volume) bool {
+	file := args.Value(arguments, encryptionFlag)
+	return file == EncryptionFile(p.Spec) && slices.Equal(entriesOf(file, mounts, volumes), entriesOfFlag(p, encryptionFlag))
+}
+
 // WantedEncryption says whose configuration the spec asks for, and for the user's, the entries that it may come from.
 func WantedEncryption(p *plane.Plane) (plane.Encryption, []Entry) {
-	if file := args.Value(p.Spec.APIServer.ExtraArgs, encryptionFlag); file == "" || file == pkiFile(encryptionFile) {
+	if !HasOwnEncryption(p.Spec) {
 		return plane.HangarsEncryption, nil
 	}
 	return plane.OwnEncryption, entriesOfFlag(p, encryptionFlag)
@@ -47,7 +67,7 @@ func DeployedEncryption(deployment *appsv1.Deployment) (plane.Encryption, []Entr
 // parseEncryption gives no resources for a file that cannot be read.
 func parseEncryption(file []byte) []apiserverv1.ResourceConfiguration {
 	var config apiserverv1.EncryptionConfiguration
-	if yaml.Unmarshal(bytes.TrimPrefix(file, []byte("\ufeff")), &config) != nil {
+	if yaml.Unmarshal(pki.WithoutBOM(file), &config) != nil {
 		return nil
 	}
 	return config.Resources

@@ -9,10 +9,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/args"
 	"github.com/hangar-capi/hangar/internal/plane"
 )
@@ -27,6 +29,39 @@ func (s Source) String() string {
 		return "Secret " + s.Secret
 	}
 	return "ConfigMap " + s.ConfigMap
+}
+
+// Content is what a Source holds.
+type Content struct {
+	// Entries are nil if it does not exist.
+	Entries map[string][]byte
+	// IsReloaded is true if the user says that its readers follow it by themselves.
+	IsReloaded bool
+}
+
+// ContentOfSecret takes nil for one that does not exist.
+func ContentOfSecret(secret *corev1.Secret) Content {
+	if secret == nil {
+		return Content{}
+	}
+	return contentOf(secret.ObjectMeta, secret.Data, nil)
+}
+
+// ContentOfConfigMap takes nil for one that does not exist.
+func ContentOfConfigMap(configMap *corev1.ConfigMap) Content {
+	if configMap == nil {
+		return Content{}
+	}
+	return contentOf(configMap.ObjectMeta, configMap.BinaryData, configMap.Data)
+}
+
+func contentOf(meta metav1.ObjectMeta, binary map[string][]byte, texts map[string]string) Content {
+	entries := map[string][]byte{}
+	maps.Copy(entries, binary)
+	for key, text := range texts {
+		entries[key] = []byte(text)
+	}
+	return Content{Entries: entries, IsReloaded: metav1.HasAnnotation(meta, v1alpha2.ReloadedAnnotation)}
 }
 
 // A Use is what one container takes from a Source.

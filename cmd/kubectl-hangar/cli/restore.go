@@ -109,7 +109,7 @@ func (a *app) restoreJob(ctx context.Context, flags restoreFlags, kcp *controlPl
 	wanted.Identity = v1alpha2.RestoreIdentity(flags.identity.value)
 	wanted.SkipSafetyBackup = flags.skipSafetyBackup
 	// Hangar acts once for each name or URL, and this one may have been restored before.
-	if record := recordOf(kcp); record.Served || record.Restored != "" {
+	if recordOf(kcp).HasData() {
 		if wanted.BackupName != "" {
 			wanted.BackupName += "#" + newValue()
 		} else {

@@ -7,7 +7,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -62,7 +61,7 @@ func newNeighbours(manifests []Manifest, options Options) neighbours {
 		namespace := cmp.Or(object.GetNamespace(), options.Namespace)
 		switch object.GroupVersionKind().GroupKind() {
 		case schema.GroupKind{Kind: "Namespace"}:
-			if labels.SelectorFromSet(isolation.PrivilegedLabels).Matches(labels.Set(object.GetLabels())) {
+			if isolation.IsPrivileged(object) {
 				n.PrivilegedNamespaces = append(n.PrivilegedNamespaces, object.GetName())
 			}
 		case clusterv1.GroupVersion.WithKind(clusterv1.ClusterKind).GroupKind():

@@ -132,8 +132,10 @@ func (n neighbours) check(k kind, manifest Manifest) Result {
 		return asTyped(object, checkDataStore)
 	case "Backup":
 		return asTyped(object, checkBackup)
-	default:
+	case "AccessRequest":
 		return asTyped(object, checkAccessRequest)
+	default:
+		return Result{}
 	}
 }
 

@@ -1359,6 +1359,7 @@ spec:
                 description: |-
                   DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
                   A change migrates the data. Between etcds the API is down only for the switch, and otherwise for the whole copy.
+                  With the Kamaji engine, it names one of Kamaji's.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -5681,8 +5682,8 @@ spec:
                       last restore replaced. Restoring it undoes that restore.
                     type: string
                   transfer:
-                    description: Transfer is present while a migration or a restore
-                      is asked for and has not ended.
+                    description: Transfer is present while a migration, a restore
+                      or a conversion is asked for and has not ended.
                     properties:
                       dataStoreName:
                         description: DataStoreName is the DataStore that the data
@@ -7104,6 +7105,7 @@ spec:
                 description: |-
                   DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
                   A change migrates the data. Between etcds the API is down only for the switch, and otherwise for the whole copy.
+                  With the Kamaji engine, it names one of Kamaji's.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -11426,8 +11428,8 @@ spec:
                       last restore replaced. Restoring it undoes that restore.
                     type: string
                   transfer:
-                    description: Transfer is present while a migration or a restore
-                      is asked for and has not ended.
+                    description: Transfer is present while a migration, a restore
+                      or a conversion is asked for and has not ended.
                     properties:
                       dataStoreName:
                         description: DataStoreName is the DataStore that the data

@@ -1326,6 +1326,7 @@ spec:
                         description: |-
                           DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
                           A change migrates the data. Between etcds the API is down only for the switch, and otherwise for the whole copy.
+                          With the Kamaji engine, it names one of Kamaji's.
                         maxLength: 253
                         nullable: true
                         type: string
@@ -6678,6 +6679,7 @@ spec:
                         description: |-
                           DataStoreName is the DataStore that holds the cluster's data. Empty means "default" for a new cluster, and otherwise the one in use.
                           A change migrates the data. Between etcds the API is down only for the switch, and otherwise for the whole copy.
+                          With the Kamaji engine, it names one of Kamaji's.
                         maxLength: 253
                         nullable: true
                         type: string

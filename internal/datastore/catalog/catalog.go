@@ -162,7 +162,7 @@ func (c *Catalog) ReadyUnlessEmpty(ctx context.Context, name string) (*Store, er
 	if notReady == nil {
 		return &store, nil
 	}
-	isEmpty, err := c.HoldsNothing(ctx, name)
+	isEmpty, err := c.holdsNothing(ctx, name)
 	if err == nil && isEmpty {
 		return nil, nil
 	}
@@ -213,8 +213,8 @@ func (c *Catalog) ensureDefault(ctx context.Context) error {
 	return kube.WriteError(client.IgnoreAlreadyExists(c.host.Client.Create(ctx, store)), store)
 }
 
-// HoldsNothing says whether a store has never been ready, and so has no claim to release. A managed one's volumes outlive its object.
-func (c *Catalog) HoldsNothing(ctx context.Context, name string) (bool, error) {
+// holdsNothing says whether a store has never been ready, and so has no claim to release. A managed one's volumes outlive its object.
+func (c *Catalog) holdsNothing(ctx context.Context, name string) (bool, error) {
 	store, err := kube.GetLive[hangarv1.DataStore](ctx, c.host, types.NamespacedName{Name: name})
 	if err != nil {
 		return false, err

@@ -38,8 +38,8 @@ func (s Space) Room() int64 { return max(s.Quota/10*9-s.InUse, 0) }
 // leastGain is the fewest bytes that are worth pausing a member for.
 func (s Space) leastGain() int64 { return s.Quota / 20 }
 
-// WorthDefragmenting weighs the space won against the pause of the member.
-func (s Space) WorthDefragmenting() bool {
+// isWorthDefragmenting weighs the space won against the pause of the member.
+func (s Space) isWorthDefragmenting() bool {
 	free := s.Size - s.InUse
 	return free > s.leastGain() && (free > s.Size/2 || s.IsTight() || s.Alarm)
 }
@@ -153,7 +153,7 @@ func nextToDefragment(members []Space, hasAlarm bool) (index int, isFound bool) 
 		if hasAlarm {
 			own.InUse = leastInUse
 		}
-		return own.WorthDefragmenting()
+		return own.isWorthDefragmenting()
 	})
 	return index, index >= 0
 }

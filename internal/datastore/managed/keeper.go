@@ -40,13 +40,13 @@ type OwnImage struct {
 	PullSecrets []types.NamespacedName
 }
 
-// KeeperName is the name of the keeper's Deployment, its Service and its Secret.
-func (e Etcd) KeeperName() string { return e.Name() + "-snapshots" }
+// keeperName is the name of the keeper's Deployment, its Service and its Secret.
+func (e Etcd) keeperName() string { return e.Name() + "-snapshots" }
 
-func (e Etcd) snapshotVolume() string { return dataVolume + "-" + e.KeeperName() }
+func (e Etcd) snapshotVolume() string { return dataVolume + "-" + e.keeperName() }
 
 func (e Etcd) keeperAddress() plane.Endpoint {
-	return plane.Endpoint{Host: serviceHost(e.KeeperName()), Port: snapshot.KeeperPort}
+	return plane.Endpoint{Host: serviceHost(e.keeperName()), Port: snapshot.KeeperPort}
 }
 
 func (e Etcd) keeperLabels() map[string]string {
@@ -59,10 +59,10 @@ func intervalOf(spec hangarv1.ManagedEtcd) time.Duration {
 
 // applyKeeper makes all that the keeper needs but its claim.
 func (e Etcd) applyKeeper(ctx context.Context, h kube.Host, l layout, keys Keys, now time.Time) error {
-	_, err := kube.SyncCertificates(ctx, h, e.owned(e.KeeperName()), "", e.rotate, func(current pki.Files) (pki.Files, error) {
+	_, err := kube.SyncCertificates(ctx, h, e.owned(e.keeperName()), "", e.rotate, func(current pki.Files) (pki.Files, error) {
 		files, err := pki.Renew(current, map[string]pki.Leaf{
 			snapshot.RootPair:   {Issuer: keys.CA, User: etcd.RootUser},
-			snapshot.KeeperPair: {Issuer: keys.PeerCA, User: e.KeeperName(), Hosts: []string{e.keeperAddress().Host}},
+			snapshot.KeeperPair: {Issuer: keys.PeerCA, User: e.keeperName(), Hosts: []string{e.keeperAddress().Host}},
 		}, now)
 		if err != nil {
 			return nil, err
@@ -76,7 +76,7 @@ func (e Etcd) applyKeeper(ctx context.Context, h kube.Host, l layout, keys Keys,
 	if err := e.copyPullSecrets(ctx, h, l); err != nil {
 		return err
 	}
-	service := &corev1.Service{ObjectMeta: e.owned(e.KeeperName()), Spec: corev1.ServiceSpec{
+	service := &corev1.Service{ObjectMeta: e.owned(e.keeperName()), Spec: corev1.ServiceSpec{
 		Selector: e.keeperLabels(), Ports: []corev1.ServicePort{servicePort("snapshots", snapshot.KeeperPort)},
 	}}
 	if _, err := kube.Apply(ctx, h, service); err != nil {
@@ -98,14 +98,14 @@ func (e Etcd) keeper(l layout) *appsv1.Deployment {
 	container.VolumeMounts = []corev1.VolumeMount{{Name: dataVolume, MountPath: snapshotsDir}, {Name: pkiVolume, MountPath: pkiDir, ReadOnly: true}}
 	container.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(snapshot.KeeperPort)}}}
 
-	spec := e.podSpec(l, e.KeeperName())
+	spec := e.podSpec(l, e.keeperName())
 	spec.Containers = []corev1.Container{container}
 	spec.Volumes = append(spec.Volumes, claimVolume(e.snapshotVolume()))
 	spec.ImagePullSecrets = e.pullSecretsOf(l)
 	// It prefers a node without a member. The user's rules between the members could leave none for a fourth pod.
 	spec.Affinity = podspec.PreferApart(nodeAffinityOf(l.spec), e.labels())
 	spec.TopologySpreadConstraints = nil
-	return &appsv1.Deployment{ObjectMeta: e.owned(e.KeeperName()), Spec: appsv1.DeploymentSpec{
+	return &appsv1.Deployment{ObjectMeta: e.owned(e.keeperName()), Spec: appsv1.DeploymentSpec{
 		Replicas:             new(int32(1)),
 		RevisionHistoryLimit: new(int32(2)),
 		Strategy:             appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},
@@ -170,7 +170,7 @@ func (e Etcd) Snapshots(ctx context.Context, h kube.Host, spec hangarv1.ManagedE
 		if trouble.Reason == v1alpha2.ReasonPodUnschedulable {
 			trouble.Message += fmt.Sprintf(" If its volume was on a node that is lost, delete the PersistentVolume of the claim %s with --wait=false, then that claim and the pod.", e.Key(e.snapshotVolume()))
 		}
-		return Snapshots{Verdict: cmp.Or(trouble, plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for the pod of Deployment %s.", e.Key(e.KeeperName())))}
+		return Snapshots{Verdict: cmp.Or(trouble, plane.Wait(v1alpha2.ReasonPodsStarting, "Waiting for the pod of Deployment %s.", e.Key(e.keeperName())))}
 	}
 	keeper, err := e.keeperClient(h, keys)
 	if err != nil {

@@ -25,9 +25,6 @@ const (
 	retryTrialAfter = time.Minute
 )
 
-// IsTrial says whether a pod in the storage namespace is the trial of an image.
-func IsTrial(pod corev1.Pod) bool { return pod.Labels[appLabel] == trialApp }
-
 // tryImage returns nil once the members may have the layout's image, and otherwise what that waits for.
 func (e Etcd) tryImage(ctx context.Context, h kube.Host, l layout, now time.Time) error {
 	trials, err := e.trials(ctx, h)

@@ -31,11 +31,10 @@ func RunKeeper(ctx context.Context, network dial.Network, arguments []string) er
 	flags.StringVar(&keeper.Endpoint, "etcd", "", "etcd's URL.")
 	flags.DurationVar(&keeper.Interval, "interval", 0, "The time between two snapshots.")
 	flags.IntVar(&keeper.Keep, "keep", 0, "How many are kept.")
-	address := flags.String("listen", fmt.Sprint(":", KeeperPort), "Where to serve.")
 	if err := flags.Parse(arguments); err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", *address)
+	listener, err := net.Listen("tcp", fmt.Sprint(":", KeeperPort))
 	if err != nil {
 		return err
 	}

@@ -286,7 +286,7 @@ func (s *Site) Trials() []corev1.Pod {
 	s.T.Helper()
 	var pods corev1.PodList
 	s.Expect(s.Client.List(s.T.Context(), &pods, client.InNamespace(hangarv1.StorageNamespace))).To(gomega.Succeed())
-	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !managed.IsTrial(pod) })
+	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Labels["app.kubernetes.io/name"] != "etcd-trial" })
 }
 
 // PassTrials plays the kubelet for the trials that exist. Hangar may delete one meanwhile.
