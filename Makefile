@@ -25,23 +25,23 @@ demo: lab-preflight ## Run Hangar, the Hetzner example and a worker in a local l
 demo-down: ## Remove the demo.
 	go run ./e2e/cmd/lab down
 
-# Those whose names start with TestLong take minutes, and are left to e2e-full.
+# Those whose names start with TestLong are slow, and are left to e2e-full. test-race runs three of them.
 test: ## Run the unit tests, and the integration tests on a real kube-apiserver and etcd.
 	$(TEST) -timeout 40m -skip '^TestLong' ./...
 
 # TestEveryProvidersSchema has one goroutine, and would take the detector minutes.
 test-race: ## Run the concurrent code under the race detector. Needs a C compiler.
 	CGO_ENABLED=1 $(TEST) -race -skip TestEveryProvidersSchema $(addprefix ./internal/,backup datastore/catalog datastore/etcd dial infra keyring nodeproxy pacing rollout storage task tenant waker)
-	CGO_ENABLED=1 $(TEST) -race -timeout 30m -run '^Test(RolloutsThat|NewPodTakes|DependentsShare|RestoreOfOne|AFailedMigration|LeadershipIs|GateHolds|ARestoreOutlasts)' ./controllers/... ./internal/kube
+	CGO_ENABLED=1 $(TEST) -race -timeout 30m -run '^Test(RolloutsThat|NewPodTakes|DependentsShare|LongRestoreOfOne|LongAFailedMigration|LeadershipIs|GateHolds|LongARestoreOutlasts)' ./controllers/... ./internal/kube
 
 e2e: lab-preflight ## Run the main scenarios in the lab, or in the cluster of E2E_KUBECONFIG. FOCUS picks some.
 	$(E2E) -timeout 45m -ginkgo.label-filter='!slow && $(NOT_APART)' -ginkgo.focus="$$FOCUS"
 
 e2e-full: lab-preflight databases ## Run the slow scenarios too, and the upgrade.
 	$(E2E) -timeout 3h -ginkgo.timeout=3h -ginkgo.label-filter='$(NOT_APART)' -ginkgo.focus="$$FOCUS"
-	test -n "$$FOCUS" || $(TEST) -timeout 1h ./controllers/controlplane ./internal/conversion -slow
+	test -n "$$FOCUS" || $(TEST) -timeout 2h ./controllers/controlplane ./internal/conversion -slow
 	test -n "$$FOCUS" || $(TEST) -timeout 1h ./cmd/kubectl-hangar -from-git
-	test -n "$$FOCUS" || $(TEST) -timeout 1h ./hack/release ./internal/seed -run '^TestLong'
+	test -n "$$FOCUS" || $(TEST) -timeout 1h ./hack/release ./internal/kamaji ./internal/seed -run '^TestLong'
 	test -n "$$FOCUS" || $(MAKE) e2e-upgrade
 
 e2e-upgrade: lab-preflight ## Upgrade 20 clusters from the first release, which is built from git's history.

@@ -40,7 +40,7 @@ func hasConfigMap(tenant *testenv.Tenant, name string) bool {
 	return err == nil
 }
 
-func TestRestoreOfOneTenant(t *testing.T) {
+func TestLongRestoreOfOneTenant(t *testing.T) {
 	s := env.NewSite(t, "--sidecar-image=example.com/hangar:1")
 	_, destination := s.ObjectStore()
 	store, admin := testenv.ExternalEtcd(s, &testenv.Server{})

@@ -28,7 +28,7 @@ func etcdOfMebibytes(s *testenv.Site, quota int) (*hangarv1.DataStore, *clientv3
 	return testenv.ExternalEtcd(s, &testenv.Server{Flags: []string{fmt.Sprint("--quota-backend-bytes=", quota<<20)}})
 }
 
-func TestARestoreWhoseRoomIsTakenMeanwhileErasesNothing(t *testing.T) {
+func TestLongARestoreWhoseRoomIsTakenMeanwhileErasesNothing(t *testing.T) {
 	s := env.NewSite(t)
 	_, destination := s.ObjectStore()
 	store, admin := etcdOfMebibytes(s, 48)
@@ -48,7 +48,7 @@ func TestARestoreWhoseRoomIsTakenMeanwhileErasesNothing(t *testing.T) {
 	s.Expect(backups.Items).To(HaveLen(1), "the API does not stay down for a safety backup that is of no use")
 }
 
-func TestAMigrationThatOverfillsItsTargetIsErasedThere(t *testing.T) {
+func TestLongAMigrationThatOverfillsItsTargetIsErasedThere(t *testing.T) {
 	s := env.NewSite(t)
 	source, sourceAdmin := testenv.ExternalEtcd(s, &testenv.Server{})
 	target, targetAdmin := etcdOfMebibytes(s, 8)

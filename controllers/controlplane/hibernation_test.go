@@ -141,7 +141,7 @@ func TestAnIdleClusterSleepsAndAPersonsRequestIsAnswered(t *testing.T) {
 	s.Expect(cluster.Slices()).NotTo(BeEmpty())
 }
 
-func TestASleepingClusterIsLookedAfterAndWakesForWork(t *testing.T) {
+func TestLongASleepingClusterIsLookedAfterAndWakesForWork(t *testing.T) {
 	s := env.NewSite(t)
 	_, destination := s.ObjectStore()
 	store, _ := testenv.ExternalEtcd(s, &testenv.Server{})

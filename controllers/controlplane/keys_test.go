@@ -252,7 +252,7 @@ func TestKeyRotationShutsTheOldKeysOutAndNoBackupBringsThemBack(t *testing.T) {
 	s.Expect(bytes.Contains(tenant.Secret("demo-hangar-keys").Data["retired-encryption-keys"], rotated["encryption-keys"])).To(BeTrue(), "the safety backup is under that key")
 }
 
-func TestKeyRotationWithoutGraceOnSQLAndADatabaseThatIsPutBack(t *testing.T) {
+func TestLongKeyRotationWithoutGraceOnSQLAndADatabaseThatIsPutBack(t *testing.T) {
 	const longUser = "The-longest_name_in_a_MySQL_user"
 	for driver, sql := range dumps {
 		t.Run(string(driver), func(t *testing.T) {
@@ -304,7 +304,7 @@ func TestKeyRotationWithoutGraceOnSQLAndADatabaseThatIsPutBack(t *testing.T) {
 	}
 }
 
-func TestABackupFromTheMiddleOfARotationGivesAClusterThatFinishesIt(t *testing.T) {
+func TestLongABackupFromTheMiddleOfARotationGivesAClusterThatFinishesIt(t *testing.T) {
 	s := env.NewSite(t)
 	_, destination := s.ObjectStore()
 	original := s.Draft("demo").Apply().Serve()

@@ -25,7 +25,7 @@ const (
 	corrected         = `{"spec": {"apiServer": null, "deployment": null, "network": {"additionalServicePorts": null}}}`
 )
 
-func TestAFaultInTheSpecFreezesNoMigration(t *testing.T) {
+func TestLongAFaultInTheSpecFreezesNoMigration(t *testing.T) {
 	for name, tt := range map[string]struct {
 		fault  string
 		reason v1alpha2.Reason

@@ -210,7 +210,7 @@ func TestAMigrationBetweenEtcdsServesUntilTheSwitch(t *testing.T) {
 	s.Expect(countKeys(s, sourceAdmin, prefix+"configmaps/default/compacted")).To(BeEquivalentTo(1))
 }
 
-func TestAFailedMigrationLeavesTheSourceServing(t *testing.T) {
+func TestLongAFailedMigrationLeavesTheSourceServing(t *testing.T) {
 	s := env.NewSite(t)
 	sourceServer, targetServer := &testenv.Server{}, &testenv.Server{}
 	source, admin := testenv.ExternalEtcd(s, sourceServer)
@@ -269,7 +269,7 @@ func TestAFailedMigrationLeavesTheSourceServing(t *testing.T) {
 	testenv.InTenant(tenant, "default", "marker", &corev1.ConfigMap{})
 }
 
-func TestAMigrationWaitsForAMySQLSessionThatItMayNotEnd(t *testing.T) {
+func TestLongAMigrationWaitsForAMySQLSessionThatItMayNotEnd(t *testing.T) {
 	s, server := env.NewSite(t), &testenv.Server{MayNotKill: true}
 	source := s.Database(server, hangarv1.DriverMySQL)
 	s.Create(source)

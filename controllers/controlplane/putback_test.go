@@ -34,7 +34,7 @@ func runSQL(tenant *testenv.Tenant, server *testenv.Server, statements ...string
 	tenant.Expect(db.Close()).To(Succeed())
 }
 
-func TestOneTenantsDatabaseThatIsPutBackIsRaised(t *testing.T) {
+func TestLongOneTenantsDatabaseThatIsPutBackIsRaised(t *testing.T) {
 	for driver, sql := range dumps {
 		t.Run(string(driver), func(t *testing.T) {
 			s, server := env.NewSite(t), &testenv.Server{}

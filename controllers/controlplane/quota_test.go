@@ -108,7 +108,7 @@ func (f filler) deleteBallast() error {
 	return f.admin.DeleteAllOf(f.T.Context(), &corev1.ConfigMap{}, client.InNamespace("default"), client.HasLabels{"ballast"})
 }
 
-func TestATenantOverItsQuotaIsToldThenStoppedThenReleased(t *testing.T) {
+func TestLongATenantOverItsQuotaIsToldThenStoppedThenReleased(t *testing.T) {
 	s := env.NewSite(t)
 	store, admin := testenv.ExternalEtcd(s, &testenv.Server{})
 	tooSmall := client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"tenantQuota": 100}}`))

@@ -47,7 +47,7 @@ func silentPort(s *testenv.Site) int {
 	return int(netip.MustParseAddrPort(listener.Addr().String()).Port())
 }
 
-func TestRequiredEndpointMustAnswerAsThisCluster(t *testing.T) {
+func TestLongRequiredEndpointMustAnswerAsThisCluster(t *testing.T) {
 	s := env.NewSite(t)
 	name := s.Namespace + ".example"
 	address := name + ":6443"

@@ -93,7 +93,7 @@ func TestARestoreThatEndsBeforeItErasesLeavesTheDataServing(t *testing.T) {
 	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
 }
 
-func TestARestoreOutlastsRefreshesOfItsSecret(t *testing.T) {
+func TestLongARestoreOutlastsRefreshesOfItsSecret(t *testing.T) {
 	tenant, objects, backup := backedUpTenant(t)
 	var refreshes, cutShort atomic.Int32
 	beforeDownloads(tenant.Site, objects, func(ctx context.Context) {

@@ -201,7 +201,7 @@ func TestStoreLosesNoMemberToAnImageThatCannotRun(t *testing.T) {
 	s.Eventually(s.Trials).Should(BeEmpty())
 }
 
-func TestStoresTakeANewDefaultImageOneAtATime(t *testing.T) {
+func TestLongStoresTakeANewDefaultImageOneAtATime(t *testing.T) {
 	s := env.NewSite(t)
 	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
 	tenant.ReportReplicas(1, 1)

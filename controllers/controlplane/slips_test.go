@@ -241,7 +241,7 @@ func awaitNextMark(s *testenv.Site, store *hangarv1.DataStore) {
 	s.Eventually(mark).ShouldNot(Equal(before))
 }
 
-func TestAnExternalStoreThatGoesBackIsRaisedAndItsTenantsRestart(t *testing.T) {
+func TestLongAnExternalStoreThatGoesBackIsRaisedAndItsTenantsRestart(t *testing.T) {
 	for _, driver := range []hangarv1.Driver{hangarv1.DriverEtcd, hangarv1.DriverPostgreSQL} {
 		t.Run(string(driver), func(t *testing.T) {
 			s, server := env.NewSite(t), &testenv.Server{}

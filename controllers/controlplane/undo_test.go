@@ -81,7 +81,7 @@ func TestARestoreCanBeUndoneAndSaysWhoseDataIsThere(t *testing.T) {
 	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
 }
 
-func TestOlderKeysDoNotVouchForARestoreThatWasReplaced(t *testing.T) {
+func TestLongOlderKeysDoNotVouchForARestoreThatWasReplaced(t *testing.T) {
 	tenant, _, first := backedUpTenant(t)
 	s := tenant.Site
 	restoreFrom(tenant, first)
@@ -108,7 +108,7 @@ func TestOlderKeysDoNotVouchForARestoreThatWasReplaced(t *testing.T) {
 	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
 }
 
-func TestARestoreThatCannotSaveThePresentDataErasesNothing(t *testing.T) {
+func TestLongARestoreThatCannotSaveThePresentDataErasesNothing(t *testing.T) {
 	tenant, objects, backup := backedUpTenant(t)
 	s := tenant.Site
 	var refusedMethod atomic.Value
@@ -201,7 +201,7 @@ func TestACloneHasOnlyTheKeysAndTheNetworkThatFit(t *testing.T) {
 	late.Apply().Allocate(testenv.Address).AwaitStall(v1alpha2.ReasonRevisionTooLow)
 }
 
-func TestARestoreThatItsStoreHasUndoneIsNeverSaidToStand(t *testing.T) {
+func TestLongARestoreThatItsStoreHasUndoneIsNeverSaidToStand(t *testing.T) {
 	s, server := env.NewSite(t), &testenv.Server{}
 	_, destination := s.ObjectStore()
 	store, admin := testenv.ExternalEtcd(s, server)

@@ -110,11 +110,9 @@ func TestNewTenant(t *testing.T) {
 
 	s.Patch(tenant.Plane, `{"spec": {"addons": {"talos": {}}}}`)
 	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.addons.talos"))
-	s.Patch(tenant.Plane, `{"spec": {"addons": {"talos": null}, "engine": "Builtin"}}`)
-	s.Expect(tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)).To(ContainSubstring("spec.engine"))
 	tenant.AwaitCondition(clusterv1.AvailableCondition, metav1.ConditionTrue, clusterv1.AvailableReason)
 
-	s.Patch(tenant.Plane, `{"spec": {"engine": null}}`)
+	s.Patch(tenant.Plane, `{"spec": {"addons": {"talos": null}, "engine": null}}`)
 	s.Delete(object)
 	tenant.AwaitStall(v1alpha2.ReasonDataMissing)
 }

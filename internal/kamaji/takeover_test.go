@@ -263,7 +263,7 @@ func TestTenantInAnotherClusterOutlastsALostRecord(t *testing.T) {
 }
 
 // This comes last, since it replaces the CRDs that the other tests use.
-func TestCRDsAreSwappedThereAndBackWithObjectsStored(t *testing.T) {
+func TestLongCRDsAreSwappedThereAndBackWithObjectsStored(t *testing.T) {
 	env.InstallKamajisCRDs(t)
 	root := must(toolbox.RepositoryRoot())
 	for version, folder := range map[string]string{"v1alpha1": "v1alpha1/", "v1alpha2": ""} {
