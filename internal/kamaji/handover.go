@@ -156,7 +156,7 @@ func (e *Engine) takeFromKamaji(ctx context.Context, object *metav1.PartialObjec
 		isReplaced := slices.ContainsFunc(wanted.OwnerReferences, func(other metav1.OwnerReference) bool { return other.UID == owner.UID })
 		return owner.Kind == Kind.Kind || isReplaced
 	})
-	taken.OwnerReferences = append(others, wanted.OwnerReferences...)
+	taken.OwnerReferences = slices.Concat(others, wanted.OwnerReferences)
 	// No apply of Hangar's can remove a field that has Kamaji among its managers, so Kamaji's entries give up their fields.
 	// They are cut down rather than removed, since the API server ignores a patch that leaves no entry.
 	for i := range taken.ManagedFields {
