@@ -44,6 +44,9 @@ func Check(ctx context.Context, reader client.Reader, spec *plane.Plane, record 
 	}
 	findings := checkTarget(spec, record, target)
 	for _, override := range spec.Spec.DataStoreOverrides {
+		if override.DataStore == spec.DataStore {
+			continue
+		}
 		store, err := readTarget(ctx, reader, override.DataStore)
 		if err != nil {
 			return Survey{}, err

@@ -138,7 +138,7 @@ func TestWhatWouldKeepHangarsPodsFromStartingIsRefusedBeforeTheSwitch(t *testing
 	s.Create(&corev1.Secret{ObjectMeta: named("demo-monitoring")})
 	s.Create(&policyv1.PodDisruptionBudget{ObjectMeta: named("demo")})
 
-	s.Patch(tenant.Plane, `{"spec": {"engine": "Builtin", "dataStoreName": "`+target.Name+`", "dataStoreOverrides": [{"resource": "/events", "dataStore": "absent"}],
+	s.Patch(tenant.Plane, `{"spec": {"engine": "Builtin", "dataStoreName": "`+target.Name+`", "dataStoreOverrides": [{"resource": "/events", "dataStore": "default"}],
 		"audit": {"webhook": {"kubeconfigSecretName": "sink"}},
 		"deployment": {"extraVolumes": [{"name": "keys", "secret": {"secretName": "other-keys"}}, {"name": "login", "secret": {"secretName": "login"}}]}}}`)
 	tenant.AwaitStall(v1alpha2.ReasonConversionRefused)

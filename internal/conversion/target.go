@@ -19,6 +19,9 @@ const storeField = "spec.dataStoreName"
 
 // checkTarget refuses a store that would not take the cluster. The target is nil if it does not exist.
 func checkTarget(spec *plane.Plane, record plane.Record, target *hangarv1.DataStore) Findings {
+	if target == nil && spec.DataStore == hangarv1.DefaultDataStore {
+		return Findings{note(storeField, "Hangar creates its DataStore %s, a managed etcd, for the data.", spec.DataStore)}
+	}
 	if findings := checkStore(storeField, spec.DataStore, target, spec.Namespace); len(findings) > 0 {
 		return findings
 	}
@@ -33,8 +36,6 @@ func checkTarget(spec *plane.Plane, record plane.Record, target *hangarv1.DataSt
 // checkStore finds nothing if the store that a field names exists, and is open to the namespace.
 func checkStore(subject, name string, store *hangarv1.DataStore, namespace string) Findings {
 	switch {
-	case store == nil && name == hangarv1.DefaultDataStore:
-		return Findings{note(subject, "Hangar creates its DataStore %s, a managed etcd, for the data.", name)}
 	case store == nil:
 		return Findings{refusal(subject, "now names a DataStore of Hangar's, and Hangar has none called %s. Create it, or name another.", name)}
 	case !pool.Allows(name, store.Spec, namespace):

@@ -73,7 +73,10 @@ func (e *Engine) CachedTenant(ctx context.Context, id plane.Identity, record pla
 
 func tenantOf(object *unstructured.Unstructured) (*Tenant, error) {
 	seen, err := observe(object)
-	return &Tenant{object: object, seen: seen}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Tenant{object: object, seen: seen}, nil
 }
 
 func (t *Tenant) key(name string) types.NamespacedName {
