@@ -109,12 +109,12 @@ podSecurity: {enforce: baseline}`, provider.Address.URL(), provider.CA.Bundle())
 			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "team"},
 			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "edit"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: person}},
 		})).To(Succeed())
-	})
-
-	It("lets a person log in, refuses their privileged pod, and logs that under their name", func(ctx context.Context) {
 		config := c.withoutCredentials(ctx)
 		config.BearerToken = logIn(ctx, provider)
 		asPerson = must(lab.NewClient(config))
+	})
+
+	It("refuses the privileged pod of a person who has logged in, and logs that under their name", func(ctx context.Context) {
 		Eventually(ctx, tryPrivileged).Should(MatchError(ContainSubstring(`violates PodSecurity "baseline`)))
 		Eventually(ctx, c.auditLog).WithArguments(person).Should(ContainElement(And(isRefusal, HaveField("RequestObject", BeNil()))))
 	})
