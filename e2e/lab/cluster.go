@@ -75,7 +75,8 @@ scheduler:
 ---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
-mode: nftables
+# In nftables mode, a full sync over existing rules has emptied the map of Services here. One comes every hour.
+mode: iptables
 # Zeros leave the machine's connection tracking as it is.
 conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 `
@@ -123,21 +124,9 @@ func (c Cluster) Start(ctx context.Context) error {
 }
 
 // awaitServices waits until pods reach the kubernetes Service, which CoreDNS has to before it is ready.
-// Rarely, kubeadm's kube-proxy starts with rules that refuse it, and logs no error. So its rules are shown, and it is started again.
 func (c Cluster) awaitServices(ctx context.Context) error {
-	inSystem := func(arguments ...string) error {
-		_, err := c.Run(ctx, append([]string{"kubectl", "--namespace", "kube-system"}, arguments...)...)
-		return err
-	}
-	awaitDNS := func() error {
-		return inSystem("wait", "deployment/coredns", "--for=condition=Available", "--timeout=1m")
-	}
-	if awaitDNS() == nil {
-		return nil
-	}
-	rules, err := c.Run(ctx, "nft", "list", "table", "ip", "kube-proxy")
-	_, _ = fmt.Fprintln(c.lab.Progress, "  CoreDNS is not ready, so kube-proxy is restarted. Its rules were:", rules, err)
-	return errors.Join(inSystem("rollout", "restart", "daemonset/kube-proxy"), awaitDNS())
+	_, err := c.Run(ctx, "kubectl", "--namespace", "kube-system", "wait", "deployment/coredns", "--for=condition=Available", "--timeout=2m")
+	return err
 }
 
 // Stop removes the cluster and its cloud, and leaves the rest of the lab.
