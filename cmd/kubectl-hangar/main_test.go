@@ -8,14 +8,19 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/gcustom"
 	"github.com/onsi/gomega/types"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/cmd/kubectl-hangar/cli"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
@@ -70,6 +75,29 @@ func (r running) wait(tenants ...*testenv.Tenant) outcome {
 			}
 		}
 	}
+}
+
+// A command may start a transfer while a pod starts, whose store is then fenced.
+func TestAPodThatNeverGetsReadyIsGivenUpOnceItIsNotWanted(t *testing.T) {
+	s := env.NewSite(t)
+	tenant := s.Draft("demo").Apply().Allocate(testenv.Address)
+	deployment := tenant.Deployment()
+	tenant.AwaitReplicas(1)
+	s.StopManager()
+	testenv.Edit(s, deployment, func(d *appsv1.Deployment) {
+		containers := d.Spec.Template.Spec.InitContainers
+		apiServer := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == "kube-apiserver" })
+		containers[apiServer].Args = []string{"--no-such-flag"}
+	})
+	scaled := make(chan error, 1)
+	time.AfterFunc(time.Second, func() {
+		scaled <- s.Client.Patch(t.Context(), deployment, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"replicas": 0}}`)))
+	})
+	tenant.Follow()
+	s.Expect(<-scaled).To(Succeed())
+	var pods corev1.PodList
+	s.Expect(s.Client.List(t.Context(), &pods, client.InNamespace(s.Namespace))).To(Succeed())
+	s.Expect(pods.Items).To(BeEmpty())
 }
 
 // hangar runs a command to its end, with nothing on its input.

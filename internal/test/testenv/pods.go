@@ -1,21 +1,15 @@
 package testenv
 
 import (
-	"bytes"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/onsi/gomega"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -23,87 +17,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
-	"github.com/hangar-capi/hangar/hack/toolbox"
-	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/datastore/kine"
-	"github.com/hangar-capi/hangar/internal/datastore/managed"
-	"github.com/hangar-capi/hangar/internal/kube"
-	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
 )
-
-var defaultStore = managed.Etcd{Store: hangarv1.DefaultDataStore}
-
-type store struct {
-	process *Process
-	port    int
-}
-
-// ServeStore runs the default DataStore, once Hangar has rendered it, as one etcd that all sites share.
-// It returns an administrator's client.
-func (s *Site) ServeStore() *clientv3.Client {
-	s.T.Helper()
-	ctx := s.T.Context()
-	if s.store == nil {
-		members, files := &appsv1.StatefulSet{}, &corev1.Secret{}
-		s.PassFillers(defaultStore.Store)
-		InStorage(s, defaultStore.Name(), members)
-		s.Expect(s.Client.Get(ctx, defaultStore.Key(defaultStore.FilesSecret()), files)).To(gomega.Succeed())
-		port := FreePort()
-		process, err := StartEtcd(ctx, filepath.Join(s.dir, "store"), port, files.Data)
-		s.Expect(err).NotTo(gomega.HaveOccurred())
-		s.store = &store{process, port}
-		s.RouteStore(s.store.port)
-
-		template := members.Spec.Template
-		template.Spec.Volumes = append(template.Spec.Volumes, corev1.Volume{Name: members.Spec.VolumeClaimTemplates[0].Name})
-		for i := range managed.Members {
-			_, err := s.markReady(ctx, members.Namespace, fmt.Sprint(members.Name, "-", i), template)
-			s.Expect(err).NotTo(gomega.HaveOccurred())
-		}
-		s.ReportMembers(managed.Members)
-	}
-	keys, err := defaultStore.ReadKeys(ctx, kube.Host{Client: s.Client})
-	s.Expect(err).NotTo(gomega.HaveOccurred())
-	root, err := pki.Leaf{Issuer: keys.CA, User: etcd.RootUser}.Issue(time.Now())
-	s.Expect(err).NotTo(gomega.HaveOccurred())
-	admin, err := etcd.Dial(s.Network, []string{defaultStore.Address().URL()}, pki.Credential{CA: keys.CA.Bundle(), Client: root})
-	s.Expect(err).NotTo(gomega.HaveOccurred())
-	s.T.Cleanup(func() { _ = admin.Close() })
-	return admin
-}
-
-// Fillers lists the pods that make a store's volumes.
-func (s *Site) Fillers(store string) []corev1.Pod {
-	s.T.Helper()
-	var pods corev1.PodList
-	s.Expect(s.Client.List(s.T.Context(), &pods, client.InNamespace(hangarv1.StorageNamespace), client.MatchingLabels{plane.OwnerLabel: store})).To(gomega.Succeed())
-	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !managed.IsFiller(pod) })
-}
-
-// PassFillers reports a store's fillers as done without running them, until its members are asked for.
-func (s *Site) PassFillers(store string) {
-	s.T.Helper()
-	done := client.RawPatch(types.MergePatchType, []byte(`{"status": {"initContainerStatuses": [{"name": "fill", "state": {"terminated": {"exitCode": 0}}}]}}`))
-	s.Eventually(func() int32 {
-		for _, filler := range s.Fillers(store) {
-			s.Expect(client.IgnoreNotFound(s.Client.Status().Patch(s.T.Context(), &filler, done))).To(gomega.Succeed())
-		}
-		return *InStorage(s, managed.Etcd{Store: store}.Name(), &appsv1.StatefulSet{}).Spec.Replicas
-	}).Should(gomega.BeEquivalentTo(managed.Members))
-}
-
-// RouteStore leads the default DataStore's address to a port, and returns the port that etcd listens on. Zero leads nowhere.
-func (s *Site) RouteStore(port int) int {
-	address := defaultStore.Address()
-	s.Network.Name(address.Host, netip.MustParseAddr("10.0.0.2"))
-	s.Network.Route(address.String(), port)
-	if port == 0 {
-		s.Network.Unroute(address.String())
-	}
-	return s.store.port
-}
 
 // Deployment serves the default store if the control plane was made for it, and waits for the control plane's Deployment.
 func (t *Tenant) Deployment() *appsv1.Deployment {
@@ -121,6 +38,7 @@ type pod struct {
 	object    *corev1.Pod
 	processes []*Process
 	port      int
+	probe     *discovery.DiscoveryClient
 	dir       string
 	// generation is the Deployment's that it was made from.
 	generation int64
@@ -138,33 +56,51 @@ func (t *Tenant) Serve() *Tenant {
 // with the rendered flags and files, changing only paths and ports. The pod that ran before is stopped.
 func (t *Tenant) RunPod() {
 	t.T.Helper()
+	deployment := t.Deployment()
+	t.startAPIServer(deployment)
+	t.Eventually(t.probeAPIServer).Should(gomega.Succeed(), t.podLogs)
+	t.completePod(deployment)
+}
+
+// startAPIServer replaces the pod with one that has only its API server, which is not ready yet. It has no Pod object.
+func (t *Tenant) startAPIServer(deployment *appsv1.Deployment) {
+	t.T.Helper()
 	if _, err := os.Stat(filepath.Join(t.programs, "kube-controller-manager")); err != nil {
 		t.T.Skip("This test runs a control plane, and there is no kube-controller-manager beside kube-apiserver. With micromamba installed, there is.")
 	}
-	deployment := t.Deployment()
 	t.StopPod()
-	t.pod = &pod{port: FreePort(), generation: deployment.Generation}
-	template, dir := deployment.Spec.Template, t.shortDir()
+	t.pod = &pod{port: FreePort(), dir: t.shortDir(), generation: deployment.Generation}
 	t.T.Cleanup(t.stopProcesses)
 	t.routeService()
-	if Container(template.Spec, kine.Name).Name != "" {
-		t.runContainer(dir, template.Spec, kine.Name)
+	spec := deployment.Spec.Template.Spec
+	if Container(spec, kine.Name).Name != "" {
+		t.runContainer(spec, kine.Name)
 	}
+	t.runContainer(spec, "kube-apiserver", fmt.Sprint("--secure-port=", t.pod.port))
 
-	t.runContainer(dir, template.Spec, "kube-apiserver", fmt.Sprint("--secure-port=", t.pod.port))
-	probe, err := discovery.NewDiscoveryClientForConfig(t.AdminConfig())
+	var err error
+	t.pod.probe, err = discovery.NewDiscoveryClientForConfig(t.AdminConfig())
 	t.Expect(err).NotTo(gomega.HaveOccurred())
-	t.Eventually(func() error {
-		return probe.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(t.T.Context()).Error()
-	}).Should(gomega.Succeed(), func() (logs string) {
-		for _, process := range t.pod.processes {
-			logs += process.Log()
-		}
-		return logs
-	})
-	t.runContainer(dir, template.Spec, "kube-controller-manager", "--secure-port=0", "--leader-elect=false",
-		"--flex-volume-plugin-dir="+dir)
+}
 
+func (t *Tenant) probeAPIServer() error {
+	return t.pod.probe.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(t.T.Context()).Error()
+}
+
+func (t *Tenant) podLogs() (logs string) {
+	for _, process := range t.pod.processes {
+		logs += process.Log()
+	}
+	return logs
+}
+
+// completePod starts the controller manager beside an API server that is ready, and reports the pod.
+func (t *Tenant) completePod(deployment *appsv1.Deployment) {
+	t.T.Helper()
+	template := deployment.Spec.Template
+	t.runContainer(template.Spec, "kube-controller-manager", "--secure-port=0", "--leader-elect=false", "--flex-volume-plugin-dir="+t.pod.dir)
+
+	var err error
 	t.pod.object, err = t.markReady(t.T.Context(), t.Namespace, fmt.Sprint(deployment.Name, "-", t.pod.port), template)
 	t.Expect(err).NotTo(gomega.HaveOccurred())
 	t.ReportReplicas(1, 1)
@@ -228,8 +164,30 @@ func (t *Tenant) Follow() {
 	case *deployment.Spec.Replicas == 0:
 		t.StopPod()
 	case t.pod == nil || t.pod.generation < deployment.Generation:
-		t.RunPod()
+		t.runPodWhileWanted(&deployment)
 	}
+}
+
+// runPodWhileWanted is RunPod, but gives the pod up if the Deployment changes while it starts, as a ReplicaSet would.
+// A transfer may have fenced its store by then, so that it would never become ready.
+func (t *Tenant) runPodWhileWanted(deployment *appsv1.Deployment) {
+	t.T.Helper()
+	t.startAPIServer(deployment)
+	isOutdated := false
+	t.Eventually(func() error {
+		notReady := t.probeAPIServer()
+		isOutdated = Await(t.Site, t.Plane.Name, &appsv1.Deployment{}).Generation > deployment.Generation
+		if isOutdated {
+			return nil
+		}
+		return notReady
+	}).Should(gomega.Succeed(), t.podLogs)
+	if isOutdated {
+		t.stopProcesses()
+		t.pod = nil
+		return
+	}
+	t.completePod(deployment)
 }
 
 // RefreshVolumes plays the kubelet, which brings the files of a running API server up to date.
@@ -273,31 +231,6 @@ func (t *Tenant) ReportReplicas(total, ready int) {
 		"conditions": [{"type": "Progressing", "status": "True", "reason": %q}]}}`, deployment.Generation, total, ready, progress), "status")
 }
 
-// ReportMembers plays the StatefulSet controller for the default store, with that many members on its present template.
-func (s *Site) ReportMembers(updated int) {
-	s.T.Helper()
-	members := &appsv1.StatefulSet{}
-	s.Expect(s.Client.Get(s.T.Context(), defaultStore.Key(defaultStore.Name()), members)).To(gomega.Succeed())
-	s.Patch(members, fmt.Sprintf(`{"status": {"observedGeneration": %d, "replicas": %d, "updatedReplicas": %d}}`, members.Generation, managed.Members, updated), "status")
-}
-
-// Trials lists the pods in which stores try a new image.
-func (s *Site) Trials() []corev1.Pod {
-	s.T.Helper()
-	var pods corev1.PodList
-	s.Expect(s.Client.List(s.T.Context(), &pods, client.InNamespace(hangarv1.StorageNamespace))).To(gomega.Succeed())
-	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Labels["app.kubernetes.io/name"] != "etcd-trial" })
-}
-
-// PassTrials plays the kubelet for the trials that exist. Hangar may delete one meanwhile.
-func (s *Site) PassTrials() {
-	s.T.Helper()
-	passed := client.RawPatch(types.MergePatchType, []byte(`{"status": {"containerStatuses": [{"name": "etcd", "state": {"terminated": {"exitCode": 0}}}]}}`))
-	for _, trial := range s.Trials() {
-		s.Expect(client.IgnoreNotFound(s.Client.Status().Patch(s.T.Context(), &trial, passed))).To(gomega.Succeed())
-	}
-}
-
 // StopPod ends the pod, if one runs.
 func (t *Tenant) StopPod() {
 	t.T.Helper()
@@ -315,65 +248,6 @@ func (t *Tenant) stopProcesses() {
 			process.Stop()
 		}
 	}
-}
-
-// Container finds one of a pod's containers or init containers. It is empty if there is none of that name.
-func Container(pod corev1.PodSpec, name string) corev1.Container {
-	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
-		if container.Name == name {
-			return container
-		}
-	}
-	return corev1.Container{}
-}
-
-// Container is the one of that name in the Deployment's template.
-func (t *Tenant) Container(name string) corev1.Container {
-	t.T.Helper()
-	return Container(t.Deployment().Spec.Template.Spec, name)
-}
-
-func (t *Tenant) runContainer(dir string, spec corev1.PodSpec, name string, overrides ...string) {
-	t.T.Helper()
-	container := Container(spec, name)
-	t.pod.dir = dir
-	replacements := []string{"$$", "$", "$(POD_IP)", "192.0.2.99", "unix:///uds/", "unix://" + dir + "/socket-"}
-	if t.store != nil {
-		replacements = append(replacements, defaultStore.Address().URL(), fmt.Sprint("https://127.0.0.1:", t.store.port))
-	}
-	for _, mount := range container.VolumeMounts {
-		volume := spec.Volumes[slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
-		target := filepath.Join(dir, name, mount.Name)
-		replacements = append(replacements, "="+mount.MountPath+"/", "="+target+"/")
-		t.Expect(WriteFiles(target, t.filesOf(volume))).To(gomega.Succeed())
-	}
-	var arguments []string
-	for _, argument := range container.Args {
-		arguments = append(arguments, strings.NewReplacer(replacements...).Replace(argument))
-	}
-	command := slices.Concat([]string{filepath.Join(t.programs, name)}, arguments, overrides, []string{"--bind-address=127.0.0.1"})
-	if name == kine.Name {
-		program, err := toolbox.Kine.Path(t.T.Context())
-		t.Expect(err).NotTo(gomega.HaveOccurred())
-		variable := container.Env[0]
-		source := variable.ValueFrom.SecretKeyRef
-		command = append([]string{"env", variable.Name + "=" + string(t.Secret(source.Name).Data[source.Key]), program}, arguments...)
-	}
-	process, err := Start(dir, command[0], command[1:]...)
-	t.Expect(err).NotTo(gomega.HaveOccurred())
-	t.pod.processes = append(t.pod.processes, process)
-}
-
-func (t *Tenant) filesOf(volume corev1.Volume) pki.Files {
-	files := pki.Files{}
-	if source := volume.Secret; source != nil {
-		for key, content := range t.Secret(source.SecretName).Data {
-			if len(source.Items) == 0 || slices.ContainsFunc(source.Items, func(item corev1.KeyToPath) bool { return item.Key == key }) {
-				files[key] = bytes.ReplaceAll(content, fmt.Append(nil, "127.0.0.1:", plane.APIServerPort), fmt.Append(nil, "127.0.0.1:", t.pod.port))
-			}
-		}
-	}
-	return files
 }
 
 // AdminConfig reaches the tenant's API server through its Service, as its super-administrator.
