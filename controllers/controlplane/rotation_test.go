@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -54,7 +53,6 @@ func TestCARotationWaitsForOldWorkersAndEndsWithTheNewCAAlone(t *testing.T) {
 	fetchedAgain := tenant.AdminConfig()
 
 	t.Log("A worker that joins now trusts both CAs, so it has to go too, even if it is no Machine.")
-	s.Eventually(time.Now).Should(BeTemporally(">", recordOf(tenant).Rotation.Since.Add(time.Second))) // a creation's time is in seconds
 	joined := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "trusts-both"}}
 	s.Expect(tenant.Admin().Create(t.Context(), joined)).To(Succeed())
 	s.Delete(worker)

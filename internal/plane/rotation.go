@@ -122,18 +122,24 @@ func (r Rotation) Advance(stages []RotationStage, facts RotationFacts, now time.
 	return next, next.starting()
 }
 
+const stageIsStarting = "This stage is starting."
+
 func (r Rotation) starting() Verdict {
-	return Wait(v1alpha2.Reason(r.Stage), "This stage is starting.")
+	return Wait(v1alpha2.Reason(r.Stage), stageIsStarting)
 }
 
 // awaited says what keeps the stage from ending. Its state is Unknown if nothing does.
 func (r Rotation) awaited(facts RotationFacts, now time.Time) Verdict {
 	reason, oldWorkers := v1alpha2.Reason(r.Stage), strings.Join(facts.OldWorkers, ", ")
+	// An object's creation is dated in whole seconds, so a worker made in the second of Since counts as old.
+	wouldNewWorkerBeOld := !now.Truncate(time.Second).After(r.Since)
 	switch {
 	case !facts.IsRolledOut:
 		return Wait(reason, "%s", strings.TrimSpace("Waiting for every pod of the control plane to have this stage, and to answer. "+facts.Obstacle.Message))
 	case r.Stage == TrustingBoth && facts.Next == "":
 		return Wait(reason, "Waiting for the new keys to be made.")
+	case r.Stage.ReplacesWorkers() && oldWorkers != "" && wouldNewWorkerBeOld:
+		return Retry(reason, stageIsStarting)
 	case r.Stage == ReplacingWorkers && oldWorkers != "":
 		return Retry(reason, "Fetch your kubeconfigs again, and replace the workers, since they trust only the old CA. These are left: %s.", oldWorkers)
 	case r.Stage == ReplacingWorkersAgain && oldWorkers != "":
