@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
@@ -74,6 +75,16 @@ func transferring(ctx context.Context) (phases []v1alpha2.TransferPhase) {
 	return phases
 }
 
+// inPool makes a control plane a light one of the pool. It asks for less CPU, since the lab's own pods leave under half a core for all twenty.
+func inPool(kcp *v1alpha2.KamajiControlPlane) {
+	Expect(yaml.UnmarshalStrict([]byte(light), &kcp.Spec)).To(Succeed())
+	Expect(yaml.UnmarshalStrict([]byte(`
+dataStoreSelector: {matchLabels: {pool: shared}}
+controllerManager: {resources: {requests: {cpu: 2m}}}
+scheduler: {resources: {requests: {cpu: 2m}}}
+`), &kcp.Spec)).To(Succeed())
+}
+
 // Each store is one etcd outside the cluster: six members of managed ones would leave two cores no room for the tenants.
 var _ = Describe("A pool of two stores", Ordered, Label("slow"), func() {
 	const source, target = "pool-a", "pool-b"
@@ -88,7 +99,7 @@ var _ = Describe("A pool of two stores", Ordered, Label("slow"), func() {
 			awaitStore(ctx, name, hangarv1.ReadyCondition, v1alpha2.ReasonServing)
 		}
 		for range fleetSize {
-			tenants = append(tenants, draftWith(ctx, 0, light+"dataStoreSelector: {matchLabels: {pool: shared}}", ""))
+			tenants = append(tenants, draft(ctx, 0, inPool))
 		}
 		// Each draft's own cleanup would wait for one cluster after the other.
 		DeferCleanup(func(ctx context.Context) {
