@@ -44,9 +44,15 @@ func scrapeManager(ctx context.Context, pod corev1.Pod) (string, error) {
 	return management.Run(ctx, "kubectl", "--server=https://"+pod.Status.PodIP+":8080", "--insecure-skip-tls-verify", "--token="+request.Status.Token, "get", "--raw", "/metrics")
 }
 
+// isReadyManager judges a pod of the manager's namespace, where the waker may run too.
+func isReadyManager(pod corev1.Pod) bool {
+	return kube.IsReady(pod) && !strings.HasPrefix(pod.Name, wakerKey.Name)
+}
+
 // passes is the number of control plane reconciles that the running manager has finished, or -1.
 func passes(ctx context.Context) int {
-	pods := slices.DeleteFunc(list(ctx, admin, &corev1.PodList{}, client.InNamespace("hangar-system")).Items, func(pod corev1.Pod) bool { return !kube.IsReady(pod) })
+	pods := list(ctx, admin, &corev1.PodList{}, client.InNamespace("hangar-system")).Items
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !isReadyManager(pod) })
 	if len(pods) != 1 {
 		return -1
 	}

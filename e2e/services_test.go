@@ -18,7 +18,6 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/e2e/lab"
 	"github.com/hangar-capi/hangar/hack/release"
-	"github.com/hangar-capi/hangar/internal/kube"
 	"github.com/hangar-capi/hangar/internal/plane"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
@@ -86,7 +85,7 @@ func managerPID(ctx context.Context, namespace string) string {
 	GinkgoHelper()
 	var pod corev1.Pod
 	Eventually(ctx, func() []corev1.Pod { return list(ctx, admin, &corev1.PodList{}, client.InNamespace(namespace)).Items }).
-		Should(ContainElement(And(Satisfy(kube.IsReady), HaveField("Name", Not(HavePrefix(wakerKey.Name)))), &pod))
+		Should(ContainElement(Satisfy(isReadyManager), &pod))
 	return pidOf(ctx, pod.Status.ContainerStatuses[0])
 }
 
