@@ -138,6 +138,16 @@ func (c *cluster) addonPods(ctx context.Context) []corev1.Pod {
 	return list(ctx, c.tenant(ctx), &corev1.PodList{}, client.InNamespace(metav1.NamespaceSystem)).Items
 }
 
+// awaitAddons returns the add-ons' pods once there are that many, all ready. One that has been replaced may be listed for a while.
+func (c *cluster) awaitAddons(ctx context.Context, count int) (pods []corev1.Pod) {
+	GinkgoHelper()
+	Eventually(ctx, func() []corev1.Pod {
+		pods = c.addonPods(ctx)
+		return pods
+	}).Should(And(HaveLen(count), HaveEach(Satisfy(kube.IsReady))))
+	return pods
+}
+
 // awaitNewAddons waits until none of those pods is left, and the new ones are ready.
 func (c *cluster) awaitNewAddons(ctx context.Context, before []corev1.Pod) {
 	GinkgoHelper()
@@ -149,6 +159,8 @@ func (c *cluster) awaitNewAddons(ctx context.Context, before []corev1.Pod) {
 
 var _ = Describe("A cluster whose keys have leaked", Ordered, Label("slow"), func() {
 	var c *cluster
+	// addonCount is that of the add-ons' pods once the agents are a Deployment.
+	var addonCount int
 	const refused = "Unauthorized|provide credentials|anonymous"
 
 	BeforeAll(func(ctx context.Context) {
@@ -192,7 +204,8 @@ var _ = Describe("A cluster whose keys have leaked", Ordered, Label("slow"), fun
 				c.awaitNewAddons(ctx, addons)
 				By("Moving the agents off workers that come and go, as the manual says")
 				patch(ctx, admin, c.plane(ctx), `{"spec": {"addons": {"konnectivity": {"agent": `+drainedAgents+`}}}}`)
-				Eventually(ctx, c.addonPods).Should(And(HaveLen(len(addons)+1), HaveEach(Satisfy(kube.IsReady))))
+				addonCount = len(addons) + 1
+				c.awaitAddons(ctx, addonCount)
 				By("Replacing the worker")
 				c.replaceWorker(ctx)
 				await(v1alpha2.RotatingCACondition, "Replace the workers once more")
@@ -223,7 +236,7 @@ var _ = Describe("A cluster whose keys have leaked", Ordered, Label("slow"), fun
 	})
 
 	It("ends old tokens in the first rollout when there is no grace, and mends its add-ons", func(ctx context.Context) {
-		old, addons := c.leak(ctx), c.addonPods(ctx)
+		old, addons := c.leak(ctx), c.awaitAddons(ctx, addonCount)
 		patch(ctx, admin, c.plane(ctx), `{"metadata": {"annotations": {"`+v1alpha2.RotateKeysAnnotation+`": "2"}}, "spec": {"keyRotation": {"graceSeconds": 0}}}`)
 		c.await(ctx, v1alpha2.RotatingKeysCondition, metav1.ConditionTrue, v1alpha2.Reason(plane.Reissuing))
 		Expect(old.useToken(ctx, c)).To(MatchError(MatchRegexp(refused)))
