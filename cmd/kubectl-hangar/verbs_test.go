@@ -72,6 +72,8 @@ func TestStatusTellsSleepFromAFaultAndPutsTheWorstFirst(t *testing.T) {
 	interrupt()
 	s.Expect(watch.wait().Code).To(BeZero())
 
+	// The formats are compared below, and a manager would go on writing between two reads.
+	s.StopManager()
 	s.Expect(hangar(s, "status")).To(exits(3, `^NAMESPACE.*\n\S+ +broken +Stalled +DataStoreNotFound .*\n\S+ +asleep +\w+ +Sleeping .*\n$`, "^$"))
 	s.Expect([]string{asleep.Current().Status.Reason, broken.Current().Status.Reason}).To(Equal([]string{"Sleeping", "DataStoreNotFound"}))
 	var fleet struct {
@@ -86,7 +88,6 @@ func TestStatusTellsSleepFromAFaultAndPutsTheWorstFirst(t *testing.T) {
 	s.Expect(yaml.YAMLToJSON([]byte(hangar(s, "status -o YAML").Out))).To(MatchJSON(asJSON))
 
 	t.Log("A status that no manager has brought up to date does not pass for a good one.")
-	s.StopManager()
 	s.Patch(asleep.Plane, `{"spec": {"replicas": 1}}`)
 	s.Expect(hangar(s, "status asleep")).To(exits(3, "Health: +Unknown\nCause: +NotObserved", ""))
 	s.Expect(hangar(s, "retry broken --timeout=1s")).To(exits(4, "", "Waiting for Hangar's manager"))
