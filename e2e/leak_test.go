@@ -138,23 +138,17 @@ func (c *cluster) addonPods(ctx context.Context) []corev1.Pod {
 	return list(ctx, c.tenant(ctx), &corev1.PodList{}, client.InNamespace(metav1.NamespaceSystem)).Items
 }
 
-// awaitAddons returns the add-ons' pods once there are that many, all ready. One that has been replaced may be listed for a while.
-func (c *cluster) awaitAddons(ctx context.Context, count int) (pods []corev1.Pod) {
+// awaitAddons returns the add-ons' pods once there are that many, all ready, and none of the replaced ones is among them.
+func (c *cluster) awaitAddons(ctx context.Context, count int, replaced ...corev1.Pod) (pods []corev1.Pod) {
 	GinkgoHelper()
+	isNewAndReady := func(pod corev1.Pod) bool {
+		return kube.IsReady(pod) && !slices.ContainsFunc(replaced, func(old corev1.Pod) bool { return old.UID == pod.UID })
+	}
 	Eventually(ctx, func() []corev1.Pod {
 		pods = c.addonPods(ctx)
 		return pods
-	}).Should(And(HaveLen(count), HaveEach(Satisfy(kube.IsReady))))
+	}).Should(And(HaveLen(count), HaveEach(Satisfy(isNewAndReady))))
 	return pods
-}
-
-// awaitNewAddons waits until none of those pods is left, and the new ones are ready.
-func (c *cluster) awaitNewAddons(ctx context.Context, before []corev1.Pod) {
-	GinkgoHelper()
-	isNewAndReady := func(pod corev1.Pod) bool {
-		return kube.IsReady(pod) && !slices.ContainsFunc(before, func(old corev1.Pod) bool { return old.UID == pod.UID })
-	}
-	Eventually(ctx, c.addonPods).Should(And(HaveLen(len(before)), HaveEach(Satisfy(isNewAndReady))))
 }
 
 var _ = Describe("A cluster whose keys have leaked", Ordered, Label("slow"), func() {
@@ -201,7 +195,7 @@ var _ = Describe("A cluster whose keys have leaked", Ordered, Label("slow"), fun
 				await(v1alpha2.RotatingCACondition, "Fetch your kubeconfigs again")
 				user.fetch(ctx, c)
 				await(v1alpha2.RotatingKeysCondition, "are accepted until")
-				c.awaitNewAddons(ctx, addons)
+				c.awaitAddons(ctx, len(addons), addons...)
 				By("Moving the agents off workers that come and go, as the manual says")
 				patch(ctx, admin, c.plane(ctx), `{"spec": {"addons": {"konnectivity": {"agent": `+drainedAgents+`}}}}`)
 				addonCount = len(addons) + 1
@@ -236,12 +230,13 @@ var _ = Describe("A cluster whose keys have leaked", Ordered, Label("slow"), fun
 	})
 
 	It("ends old tokens in the first rollout when there is no grace, and mends its add-ons", func(ctx context.Context) {
+		// A pod of the replaced worker may still be listed.
 		old, addons := c.leak(ctx), c.awaitAddons(ctx, addonCount)
 		patch(ctx, admin, c.plane(ctx), `{"metadata": {"annotations": {"`+v1alpha2.RotateKeysAnnotation+`": "2"}}, "spec": {"keyRotation": {"graceSeconds": 0}}}`)
 		c.await(ctx, v1alpha2.RotatingKeysCondition, metav1.ConditionTrue, v1alpha2.Reason(plane.Reissuing))
 		Expect(old.useToken(ctx, c)).To(MatchError(MatchRegexp(refused)))
 		c.await(ctx, v1alpha2.RotatingKeysCondition, metav1.ConditionFalse, v1alpha2.ReasonNotRotating)
-		c.awaitNewAddons(ctx, addons)
+		c.awaitAddons(ctx, len(addons), addons...)
 		c.runPod(ctx)
 	})
 })
