@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -83,7 +85,8 @@ func findTheFault(r *reader, tenant *testenv.Tenant) {
 	tenant.AwaitStall(v1alpha2.ReasonInvalidSpec)
 	s.Expect(r.run("troubleshooting.md", "status -A")).To(exits(3, s.Namespace+` +demo +Stalled +InvalidSpec +v1.34.3 +1/1 +default`, ""))
 	s.Expect(r.run("troubleshooting.md", "status demo")).To(exits(3, `Cause: +InvalidSpec\. spec.apiServer.extraArgs\[0\].*\nRemedy: +Correct the field`, ""))
-	s.Expect(r.run("troubleshooting.md", "kubectl events")).To(succeeds(`(?s)REASON +AGE +WANTED +STORE +BYTES +LAST BACKUP.* InvalidSpec .* SIZE +QUOTA.*Warning +InvalidSpec`))
+	// An event is stored a moment after its condition.
+	s.Eventually(r.run).WithArguments("troubleshooting.md", "kubectl events").Should(succeeds(`(?s)REASON +AGE +WANTED +STORE +BYTES +LAST BACKUP.* InvalidSpec .* SIZE +QUOTA.*Warning +InvalidSpec`))
 	// This API server has no kubelet to ask, and gives empty logs. The lab has real ones.
 	s.Expect(r.run("troubleshooting.md", "logs demo")).To(succeeds(""))
 	s.Patch(tenant.Plane, `{"spec": {"apiServer": null}}`)
@@ -228,5 +231,12 @@ func rotateEverything(r *reader, tenant *testenv.Tenant) {
 	tenant.AwaitCondition(v1alpha2.RotatingKeysCondition, metav1.ConditionTrue, "TrustingBoth")
 	s.Expect(r.run("certificates.md", "--keys")).To(fails("is under way"))
 	r.placeholders = strings.NewReplacer("--ca", "--ca --timeout=2s")
-	s.Expect(r.run("certificates.md", "--ca")).To(exits(4, "", "the work goes on. Last seen: RotatingCA, TrustingBoth"))
+	s.Expect(r.run("certificates.md", "--ca")).To(exits(4, "", "the work goes on"))
+
+	r.t.Log("A wait that is cut short says how far the work has come.")
+	ctx, interrupt := context.WithCancel(r.t.Context())
+	rotating := start(ctx, s, "rotate demo --ca --again --yes", "")
+	s.Eventually(rotating.err).Should(gbytes.Say(`\ds +RotatingCA, TrustingBoth`))
+	interrupt()
+	s.Expect(rotating.wait()).To(exits(4, "", "the work goes on. Last seen: RotatingCA, TrustingBoth"))
 }

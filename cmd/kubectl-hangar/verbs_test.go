@@ -206,7 +206,8 @@ func TestRestoreAndVerifyPassOverNothingInSilence(t *testing.T) {
 
 	t.Log("Lost data is a stall, which does not end the restore that mends it. A command that is repeated does not undo the first.")
 	s.Expect(tenant.Admin().Create(ctx, note("bad"))).To(Succeed())
-	s.Eventually(time.Now).Should(BeTemporally(">", tenant.Current().Status.LastBackup.TakenAt.Add(2*time.Second)), "times are in seconds")
+	takenAt := testenv.Await(s, "first", &hangarv1.Backup{}).Status.TakenAt
+	s.Eventually(time.Now).Should(BeTemporally(">", takenAt.Add(2*time.Second)), "times are in seconds")
 	s.Expect(hangar(s, "restore demo --yes", tenant)).To(succeeds("has its data"))
 	s.Eventually(func() string { return tenant.Current().Status.LastBackup.Name }).Should(ContainSubstring("before-restore"))
 	s.Expect(hangar(s, "backup verify demo")).To(succeeds(`-first\.zst`))

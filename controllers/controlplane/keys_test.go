@@ -216,9 +216,8 @@ func TestKeyRotationShutsTheOldKeysOutAndNoBackupBringsThemBack(t *testing.T) {
 	t.Log("Keys and a record that are both from before it get no login.")
 	s.StopManager()
 	record := tenant.Current().Annotations[v1alpha2.RecordAnnotation]
-	editRecord(tenant, func(record *plane.Record, _ *v1alpha2.KamajiControlPlane) { record.TokenKey = "" })
 	testenv.Edit(s, tenant.Secret("demo-hangar-keys"), func(secret *corev1.Secret) { secret.Data = earlierKeys })
-	s.StartManager()
+	editRecord(tenant, func(record *plane.Record, _ *v1alpha2.KamajiControlPlane) { record.TokenKey = "" })
 	s.Expect(tenant.AwaitStall(v1alpha2.ReasonKeysChanged)).To(ContainSubstring("an encryption key that its keys' Secret lacks"))
 	s.Expect(old.readStore(tenant, server)).NotTo(Succeed())
 	testenv.Edit(s, tenant.Secret("demo-hangar-keys"), func(secret *corev1.Secret) { secret.Data = rotated })

@@ -23,7 +23,7 @@ func recordOf(tenant *testenv.Tenant) plane.Record {
 	return must(plane.ReadRecord(tenant.Current().Annotations))
 }
 
-// editRecord changes the record while no manager runs.
+// editRecord changes the record while no manager runs, and then starts one.
 func editRecord(tenant *testenv.Tenant, change func(*plane.Record, *v1alpha2.KamajiControlPlane)) {
 	tenant.StopManager()
 	tenant.Change(func(kcp *v1alpha2.KamajiControlPlane) {

@@ -83,9 +83,10 @@ func (t *Tenant) UnderKamaji(store *KamajiStore) *Tenant {
 			"config": {"secretName": "NAME-datastore-config"}, "certificate": {"secretName": "NAME-datastore-certificate"}},
 		"kubernetesResources": {"version": {"version": "VERSION", "status": "Ready"}}}}`), "status")
 	t.Patch(t.Cluster, `{"status": {"initialization": {"controlPlaneInitialized": true}}}`, "status")
-	t.Patch(t.Plane.DeepCopy(), `{"metadata": {"annotations": {"test.example/initialized": "true"}}}`) // a Cluster's status starts no pass
-	t.Eventually(func() (plane.Record, error) { return plane.ReadRecord(t.Current().Annotations) }).
-		Should(gomega.And(gomega.HaveField("Served", true), gomega.HaveField("Endpoint.Host", Address)))
+	t.Eventually(func() (plane.Record, error) {
+		t.Reconcile(1) // a Cluster's status starts no pass, and the manager's cache may not show it yet
+		return plane.ReadRecord(t.Current().Annotations)
+	}).Should(gomega.And(gomega.HaveField("Served", true), gomega.HaveField("Endpoint.Host", Address)))
 	return t
 }
 
