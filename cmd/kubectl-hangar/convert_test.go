@@ -31,6 +31,11 @@ func TestConvertPrintsTheManagersFindingsAndFollowsToTheEnd(t *testing.T) {
 	edited.AwaitStall(v1alpha2.ReasonConversionRefused)
 	s.Expect(fleet.Out).To(ContainSubstring(edited.Current().Status.Storage.Transfer.Findings[0]))
 
+	t.Log("A cluster that cannot be checked does not hide the findings on the others.")
+	orphan := s.Draft("orphan").UnderKamaji(kamajis)
+	s.Delete(orphan.Cluster)
+	s.Expect(hangar(s, "convert --dry-run"+to)).To(exits(1, "(?s)/edited would be refused.*/sound can be converted", "checking .*orphan: reading its Cluster"))
+
 	t.Log("The room is judged by the newest Backup.")
 	sound.RunPod()
 	for i := range 24 {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -74,19 +75,22 @@ func (a *app) previewFleet(ctx context.Context, flags convertFlags) error {
 		return err
 	}
 	previews := []preview{}
+	var unchecked []error
 	for i := range all.Items {
 		if kcp := &all.Items[i]; recordOf(kcp).Engine == v1alpha2.EngineKamaji {
 			one, err := a.preview(ctx, flags, kcp)
 			if err != nil {
-				return fmt.Errorf("checking %s: %w", nameOf(kcp), err)
+				unchecked = append(unchecked, fmt.Errorf("checking %s: %w", nameOf(kcp), err))
+				continue
 			}
 			previews = append(previews, one)
 		}
 	}
-	if len(previews) == 0 {
+	if len(previews) == 0 && len(unchecked) == 0 {
 		a.say("Kamaji runs none of the %d control planes that were found.", len(all.Items))
 	}
-	return a.showPreviews(previews...)
+	outcome := a.showPreviews(previews...)
+	return cmp.Or(errors.Join(unchecked...), outcome)
 }
 
 func (a *app) convert(ctx context.Context, flags convertFlags, name string) error {
