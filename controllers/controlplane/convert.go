@@ -21,6 +21,7 @@ import (
 // +kubebuilder:rbac:groups=kamaji.clastix.io,resources=datastores,verbs=get
 // +kubebuilder:rbac:groups=apps,resources=deployments,verbs=delete
 // +kubebuilder:rbac:groups=batch,resources=cronjobs,verbs=list
+// +kubebuilder:rbac:groups="",resources=resourcequotas,verbs=list
 
 // convert comes before either engine's steps, and takes a conversion one transition further. It also returns the verdict on the copy of Kamaji's keys.
 func (s *pass) convert(ctx context.Context) (plane.Verdict, status.Conversion) {
@@ -44,13 +45,13 @@ func (s *pass) convertFromKamaji(ctx context.Context) (plane.Verdict, status.Con
 	}
 	in := conversion.Inputs{ID: s.id, Tenant: tenant}
 	in.Keys, in.KeysVerdict = s.mirrorKeys(ctx, tenant)
-	// No stage may get ahead of the copy, which stands in for a record that is lost.
-	if copied := s.saveRecordCopy(ctx); copied.State == plane.Retrying {
-		unchanged.Verdict = copied
-		return in.KeysVerdict, unchanged
-	}
+	copied := s.saveRecordCopy(ctx)
 	if lifecycle.AsksConversion(s.kcp.Spec.Engine, s.record) {
 		in.Spec, in.Problems, in.Obstacle = s.resolveForConversion(ctx)
+	}
+	// No stage may get ahead of the copy, which stands in for a record that is lost. The way back to Kamaji does not wait for it.
+	if copied.State == plane.Retrying {
+		in.Obstacle = copied
 	}
 	in.Object, in.Record = s.kcp, s.record
 

@@ -155,7 +155,7 @@ func TestASecretThatIsNoLongerNamedIsNoLongerWatched(t *testing.T) {
 	s := env.NewSite(t)
 	var watches atomic.Int32
 	s.Wrap = func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(request *http.Request) (*http.Response, error) {
+		return testenv.RoundTripper(func(request *http.Request) (*http.Response, error) {
 			if query := request.URL.Query(); query.Has("watch") && strings.Contains(query.Get("fieldSelector"), "named-") {
 				watches.Add(1)
 				context.AfterFunc(request.Context(), func() { watches.Add(-1) })
@@ -173,16 +173,12 @@ func TestASecretThatIsNoLongerNamedIsNoLongerWatched(t *testing.T) {
 	}
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return r(request) }
-
 func TestAnUnexpectedErrorIsCountedAndTriedAgain(t *testing.T) {
 	s := env.NewSite(t)
 	var isBroken atomic.Bool
 	isBroken.Store(true)
 	s.Wrap = func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(request *http.Request) (*http.Response, error) {
+		return testenv.RoundTripper(func(request *http.Request) (*http.Response, error) {
 			if isBroken.Load() && request.Method == http.MethodPatch && strings.Contains(request.URL.Path, "/services/") {
 				return nil, errors.New("a broken wire")
 			}

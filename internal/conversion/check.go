@@ -80,7 +80,7 @@ func checkRunning(ctx context.Context, reader client.Reader, spec *plane.Plane, 
 	if err != nil {
 		return nil, err
 	}
-	findings := slices.Concat(checkTenant(spec, tenant, differences), checkRequests(spec), checkMounts(spec, target), checkPorts(spec), noteDefaults(spec))
+	findings := slices.Concat(checkTenant(spec, tenant, differences), checkRequests(spec), checkMounts(spec, target), checkHostPaths(spec.Spec), checkPorts(spec), noteDefaults(spec))
 	if target != nil && tenant.Storage().DataStore != "" {
 		source, err := tenant.Endpoints(ctx, reader)
 		if err != nil {

@@ -49,10 +49,10 @@ type Inputs struct {
 
 	// The rest is set only while a conversion is asked for.
 
-	// Spec is the spec as the built-in engine takes it. It is nil if there are Problems, or an Obstacle.
+	// Spec is the spec as the built-in engine takes it. It is nil if there are Problems, and may be if there is an Obstacle.
 	Spec     *plane.Plane
 	Problems field.ErrorList
-	// Obstacle is unmet if the spec could not be checked or saved, or no store could be chosen for it.
+	// Obstacle is unmet if the spec could not be checked or saved, no store could be chosen for it, or the record's copy is behind.
 	Obstacle plane.Verdict
 }
 
@@ -153,7 +153,7 @@ func (s step) survey(ctx context.Context) (Survey, Facts) {
 		findings := FindingsOf(s.Problems)
 		return Survey{}, Facts{Findings: findings, Verdict: findings.verdict()}
 	}
-	if s.Spec == nil {
+	if s.Obstacle.IsUnmet() {
 		return Survey{}, Facts{Verdict: s.Obstacle}
 	}
 	survey, err := Check(ctx, s.Host.Live, s.Spec, s.Record)

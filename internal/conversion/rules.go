@@ -112,13 +112,18 @@ func checkRequests(spec *plane.Plane) (findings Findings) {
 	return findings
 }
 
-// usersMounts are the mounts that the spec asks for, by their paths in it.
-func usersMounts(spec v1alpha2.Settings) map[string][]corev1.VolumeMount {
-	mounts := map[string][]corev1.VolumeMount{
+// componentMounts are the mounts that the spec asks for in Hangar's containers, by their paths in it.
+func componentMounts(spec v1alpha2.Settings) map[string][]corev1.VolumeMount {
+	return map[string][]corev1.VolumeMount{
 		"spec.apiServer.extraVolumeMounts":         spec.APIServer.ExtraVolumeMounts,
 		"spec.controllerManager.extraVolumeMounts": spec.ControllerManager.ExtraVolumeMounts,
 		"spec.scheduler.extraVolumeMounts":         spec.Scheduler.ExtraVolumeMounts,
 	}
+}
+
+// usersMounts are those, and the sidecars'.
+func usersMounts(spec v1alpha2.Settings) map[string][]corev1.VolumeMount {
+	mounts := componentMounts(spec)
 	for subject, container := range sidecars(spec) {
 		mounts[subject] = container.VolumeMounts
 	}
@@ -151,6 +156,26 @@ func checkMounts(spec *plane.Plane, target *hangarv1.DataStore) (findings Findin
 		for _, file := range kamajisOwnFiles(usersMounts(spec.Spec)[subject]) {
 			if strings.Contains(commandLine, file) {
 				findings = append(findings, refusal(subject, "the built-in engine's pods have no %s.", file))
+			}
+		}
+	}
+	return findings
+}
+
+// checkHostPaths refuses a host path in one of Hangar's containers, until the spec says which user they run as. Whose its files are cannot be seen from here.
+func checkHostPaths(spec v1alpha2.Settings) (findings Findings) {
+	if pod := spec.Deployment.PodSecurityContext; pod != nil && pod.RunAsUser != nil {
+		return nil
+	}
+	isHostPath := map[string]bool{}
+	for _, volume := range spec.Deployment.ExtraVolumes {
+		isHostPath[volume.Name] = volume.HostPath != nil
+	}
+	for subject, mounts := range componentMounts(spec) {
+		for _, mount := range mounts {
+			if isHostPath[mount.Name] {
+				findings = append(findings, refusal(subject, "the volume %s is a host path, and the container would no longer run as root. "+
+					"Set spec.deployment.podSecurityContext.runAsUser to a user who may use its files, such as 0.", mount.Name))
 			}
 		}
 	}

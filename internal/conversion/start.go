@@ -3,6 +3,7 @@ package conversion
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +30,11 @@ func checkStart(ctx context.Context, reader client.Reader, spec *plane.Plane) (F
 		contents[source] = content
 	}
 	taken, err := checkNames(ctx, reader, spec)
-	return append(checkContents(spec, contents), taken...), err
+	if err != nil {
+		return nil, err
+	}
+	overQuota, err := checkQuotas(ctx, reader, spec)
+	return slices.Concat(checkContents(spec, contents), taken, overQuota), err
 }
 
 // sourcesOf are the user's objects that the pods depend on.
@@ -84,8 +89,8 @@ func checkContents(spec *plane.Plane, contents map[workload.Source]workload.Cont
 	return findings
 }
 
-// checkNames refuses an object of the user's under a name that the built-in engine needs, and Kamaji does not.
-func checkNames(ctx context.Context, reader client.Reader, spec *plane.Plane) (findings Findings, err error) {
+// additions has a blank for each object that is made after the switch, and that Kamaji does not have, by its name.
+func additions(spec *plane.Plane) map[string]client.Object {
 	needed := map[string]client.Object{
 		spec.MonitoringSecret(): &corev1.Secret{},
 		spec.KamajiSecret():     &corev1.Secret{},
@@ -96,7 +101,12 @@ func checkNames(ctx context.Context, reader client.Reader, spec *plane.Plane) (f
 	if !spec.Spec.NetworkPolicy.Disabled {
 		needed[isolation.PolicyName(spec.Identity)] = &networkingv1.NetworkPolicy{}
 	}
-	for name, object := range needed {
+	return needed
+}
+
+// checkNames refuses an object of the user's under one of those names.
+func checkNames(ctx context.Context, reader client.Reader, spec *plane.Plane) (findings Findings, err error) {
+	for name, object := range additions(spec) {
 		err := reader.Get(ctx, spec.Key(name), object)
 		if client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("looking whether the name %s is taken: %w", name, err)

@@ -53,9 +53,12 @@ func MustReadTenant(ctx context.Context, reader client.Reader, key types.Namespa
 
 // CachedTenant is ReadTenant for a control plane, from the cache. A hosting cluster has no cache, and is asked only while the store's fields are held.
 func (e *Engine) CachedTenant(ctx context.Context, id plane.Identity, record plane.Record) (*Tenant, error) {
-	isHosted := id.Hosting != nil || record.Remote
-	if isHosted && !record.Conversion.HoldsStoreFields {
+	if record.Remote && !record.Conversion.HoldsStoreFields {
 		return nil, nil
+	}
+	// A hosting cluster that is added to the spec is refused. The tenant stays here, where it may have to be resumed.
+	if !record.Remote {
+		id.Hosting = nil
 	}
 	h, err := e.home(ctx, id, record)
 	if plane.VerdictOf(err).Reason == v1alpha2.ReasonKamajiMissing {

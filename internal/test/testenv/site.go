@@ -123,6 +123,12 @@ func goroutines() string {
 	return text.String()
 }
 
+// A RoundTripper is a function that can stand in a site's Wrap.
+type RoundTripper func(*http.Request) (*http.Response, error)
+
+// RoundTrip calls it.
+func (r RoundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return r(request) }
+
 type recorder struct {
 	site *Site
 	next http.RoundTripper
