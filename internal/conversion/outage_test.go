@@ -1,10 +1,8 @@
 package conversion_test
 
 import (
-	"errors"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,16 +31,7 @@ func awaitKamaji(tenant *testenv.Tenant) {
 func TestKamajiServesAgainWhileNoSecretCanBeWritten(t *testing.T) {
 	s, kamajis := newSite(t, hangarv1.DriverEtcd)
 	target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
-	var isBroken atomic.Bool
-	s.Wrap = func(next http.RoundTripper) http.RoundTripper {
-		return testenv.RoundTripper(func(request *http.Request) (*http.Response, error) {
-			if isBroken.Load() && request.Method != http.MethodGet && strings.Contains(request.URL.Path, "/secrets") {
-				return nil, errors.New("a webhook does not answer")
-			}
-			return next.RoundTrip(request)
-		})
-	}
-	s.StartManager()
+	isBroken := failWrites(s, func(request *http.Request) bool { return strings.Contains(request.URL.Path, "/secrets") })
 	tenant := withData(s.Draft("demo"), kamajis)
 
 	t.Log("The engine is set back.")
@@ -52,12 +41,12 @@ func TestKamajiServesAgainWhileNoSecretCanBeWritten(t *testing.T) {
 	s.Patch(tenant.Plane, `{"spec": {"engine": "Kamaji"}}`)
 	awaitKamaji(tenant)
 
-	t.Log("The attempt is given up, since the record has changed and its copy cannot.")
+	t.Log("The data is copied, and the attempt is given up, since the built-in engine could not start.")
 	isBroken.Store(false)
 	ask(tenant, target.Name)
 	tenant.AwaitReplicas(0)
 	isBroken.Store(true)
-	s.Patch(tenant.Secret("demo-hangar-keys"), `{"metadata": {"annotations": {"`+v1alpha2.RecordAnnotation+`": null}}}`)
+	tenant.ReportReplicas(0, 0)
 	s.Eventually(func() time.Time { return recordOf(tenant).Conversion.ObstructedSince }).ShouldNot(BeZero())
 	s.Advance(3 * time.Minute)
 	s.Expect(tenant.AwaitStall(v1alpha2.ReasonConversionFailed)).To(ContainSubstring("a webhook does not answer"))

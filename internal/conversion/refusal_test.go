@@ -1,6 +1,7 @@
 package conversion_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -237,16 +238,18 @@ func TestKamajiServesAgainIfAnAttemptIsCutShort(t *testing.T) {
 func TestKamajiThatIsStartedAgainJustAfterTheSwitchIsNotEndedUnasked(t *testing.T) {
 	s, kamajis := newSite(t, hangarv1.DriverEtcd)
 	target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
+	isHeldUp := failWrites(s, func(request *http.Request) bool {
+		return strings.HasSuffix(request.URL.Path, "/demo-hangar-kamaji") && !request.URL.Query().Has("dryRun")
+	})
+	isHeldUp.Store(true)
 	tenant := withData(s.Draft("demo"), kamajis)
-	manifest := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "demo-hangar-kamaji", Labels: map[string]string{plane.OwnerLabel: "demo"}}, Immutable: new(true)}
-	s.Create(manifest) // it holds up the handover
 	ask(tenant, target.Name)
 	tenant.AwaitReplicas(0)
 	tenant.ReportReplicas(0, 0)
 	s.Eventually(func() plane.Record { return recordOf(tenant) }).Should(HaveField("Engine", v1alpha2.EngineBuiltin))
 	s.Patch(deploymentOf(tenant), `{"spec": {"replicas": 1}}`)
 	tenant.Reconcile(1)
-	s.Delete(manifest)
+	isHeldUp.Store(false)
 	s.Expect(tenant.AwaitStall(v1alpha2.ReasonConversionFailed)).To(ContainSubstring("Kamaji has been started again"))
 
 	s.Patch(deploymentOf(tenant), `{"spec": {"replicas": 0}}`)

@@ -27,6 +27,10 @@ func (s step) inherit(ctx context.Context, tenant *kamaji.Tenant, halt kamaji.Ha
 	if err != nil {
 		return nil, err
 	}
+	// What would hold up the handover must show while Kamaji can still serve again.
+	if err := s.Kamaji.TryHandOver(ctx, s.ID, tenant); err != nil {
+		return nil, err
+	}
 	hasStayedDown, err := s.Kamaji.HasStayedDown(ctx, tenant, halt)
 	if err != nil {
 		return nil, err

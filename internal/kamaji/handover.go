@@ -67,6 +67,14 @@ func (e *Engine) HandOver(ctx context.Context, id plane.Identity, t *Tenant) err
 	return e.removePods(ctx, t)
 }
 
+// TryHandOver makes HandOver's first write as a dry run. That is a new Secret, as are those without which the built-in engine cannot start.
+func (e *Engine) TryHandOver(ctx context.Context, id plane.Identity, t *Tenant) error {
+	trial := *e
+	trial.Host.Client = client.NewDryRunClient(e.Host.Client)
+	_, err := trial.saveManifest(ctx, id, t)
+	return err
+}
+
 // checkStopped stalls if someone has had Kamaji serve again since the switch. It has then taken writes that the copy lacks.
 func (e *Engine) checkStopped(ctx context.Context, t *Tenant) error {
 	deployment, err := e.deploymentOf(ctx, t)
