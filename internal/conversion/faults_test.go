@@ -136,8 +136,11 @@ func (o *ordeal) convert() {
 	})
 
 	prefix := hangarsPrefix(o.Tenant)
-	// Until it has a pod, each pass proves the login with a key that it deletes again.
-	o.Eventually(func() map[string]string { return keysUnder(o.Site, o.inTarget, prefix) }).Should(Equal(o.acknowledged))
+	// Until it has a pod, each pass proves the login with a key that it deletes again. The manager may yet be killed between the two.
+	o.Eventually(func() map[string]string {
+		o.faults.Revive(o.Site)
+		return keysUnder(o.Site, o.inTarget, prefix)
+	}).Should(Equal(o.acknowledged))
 	o.Expect(keysUnder(o.Site, o.kamajis.Root, kamajisPrefix(o.Tenant))).To(Equal(o.acknowledged))
 	o.Expect(o.exists(o.TenantControlPlane())).To(BeFalse())
 	o.Expect(*deploymentOf(o.Tenant).Spec.Replicas).To(BeEquivalentTo(1))
