@@ -69,7 +69,10 @@ func (o *storm) until(what string, isDone func(*v1alpha2.KamajiControlPlane) boo
 		kcp = &v1alpha2.KamajiControlPlane{}
 		get("", kcp)
 		return isDone(kcp)
-	}).WithTimeout(4*testenv.Patience).Should(BeTrue(), func() string { return fixtures.Describe(kcp.Status.Conditions) })
+	}).WithTimeout(4*testenv.Patience).Should(BeTrue(), func() string {
+		seen := o.faults.Storm()
+		return fmt.Sprint("The last writes: ", seen[max(len(seen)-20, 0):], fixtures.Describe(kcp.Status.Conditions))
+	})
 }
 
 // isSettledWith waits for rest, with a condition that has that reason.

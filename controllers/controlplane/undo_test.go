@@ -1,6 +1,7 @@
 package controlplane_test
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -20,7 +21,10 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/archive"
+	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
@@ -79,6 +83,55 @@ func TestARestoreCanBeUndoneAndSaysWhoseDataIsThere(t *testing.T) {
 	restoreAs(tenant, v1alpha2.Restore{BackupName: saved + "#2"})
 	tenant.Ride()
 	s.Expect(hasConfigMap(tenant, "after")).To(BeTrue())
+}
+
+func TestLongTheSavedCopyMatchesItsBackupAfterARestart(t *testing.T) {
+	s, faults := env.NewSite(t), testenv.NewFaults(*faultSeed)
+	_, destination := s.ObjectStore()
+	store, admin := testenv.ExternalEtcd(s, &testenv.Server{})
+	s.Wrap = faults.Wrap
+	s.StartManager()
+	tenant := testenv.DraftOn(s, "demo", store).Apply().Serve()
+	first := testenv.BackUp(tenant, "first", destination)
+	key := must(archive.ParseKey(string(tenant.Secret(destination.EncryptionSecretName).Data["key"])))
+
+	for i, isWrittenMeanwhile := range []bool{false, true} {
+		faults.Arm(testenv.Killed, testenv.Write{Call: "POST /apis/" + hangarv1.GroupVersion.String() + "/namespaces/" + s.Namespace + "/backups", Nth: 1})
+		restoreAs(tenant, v1alpha2.Restore{BackupName: fmt.Sprint("first#", i+1)})
+		tenant.AwaitReplicas(0)
+		tenant.StopPod()
+		s.Eventually(func() []hangarv1.Backup {
+			var all hangarv1.BackupList
+			s.Expect(s.Client.List(t.Context(), &all, client.InNamespace(s.Namespace))).To(Succeed())
+			return all.Items
+		}).Should(HaveLen(i + 2))
+		faults.Arm("", testenv.Write{})
+		if isWrittenMeanwhile { // as when the management cluster is put back to this moment
+			must(admin.Put(t.Context(), dataPrefix(tenant)+"late", ""))
+		}
+		s.Advance(time.Minute)
+		faults.Revive(s)
+		tenant.AwaitReplicas(1)
+		tenant.RunPod()
+		tenant.AwaitCondition(v1alpha2.RestoredCondition, isTrue, v1alpha2.ReasonRestored)
+
+		name := tenant.Current().Status.Storage.SafetyBackupName
+		statusOf := func() hangarv1.BackupStatus { return testenv.Await(s, name, &hangarv1.Backup{}).Status }
+		s.Eventually(statusOf).Should(HaveField("URL", Not(BeEmpty())))
+		first.URL = statusOf().URL
+		opened, file := testenv.OpenBucket(s, first)
+		var summary archive.Summary
+		hasLateKey := false
+		s.Expect(opened.Download(t.Context(), file.Path, func(from io.Reader) (err error) {
+			summary, err = archive.Read(from, key, func(record datastore.Record) error {
+				hasLateKey = hasLateKey || record.Key == "late"
+				return nil
+			})
+			return err
+		})).To(Succeed())
+		s.Expect(hasLateKey).To(Equal(isWrittenMeanwhile))
+		s.Eventually(statusOf).Should(HaveField("Checksum", summary.Checksum))
+	}
 }
 
 func TestLongOlderKeysDoNotVouchForARestoreThatWasReplaced(t *testing.T) {

@@ -71,6 +71,15 @@ func (s step) saveFirst(ctx context.Context, file backup.Location, login datasto
 		return "", cannotSave(err)
 	}
 	defer from.Close()
+	// A try that was cut short may have saved it all.
+	name := backup.SafetyName(s.Spec.Name, at)
+	earlier, err := kube.GetLive[hangarv1.Backup](ctx, s.Keyring.Host, s.Spec.Key(name))
+	if err != nil {
+		return "", err
+	}
+	if holdsData(ctx, earlier, from.Data) {
+		return name, nil
+	}
 	note, err := subject.Write(ctx, file, from, progress, func() error { return nil })
 	if errors.Is(err, backup.ErrNoData) {
 		return "", nil
@@ -78,17 +87,37 @@ func (s step) saveFirst(ctx context.Context, file backup.Location, login datasto
 	if err != nil {
 		return "", cannotSave(err)
 	}
-
-	saved := &hangarv1.Backup{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.Spec.Namespace, Name: backup.SafetyName(s.Spec.Name, at)},
-		Spec:       hangarv1.BackupSpec{ControlPlaneName: s.Spec.Name},
-	}
-	if err := note.WriteTo(saved); err != nil {
-		return "", err
-	}
-	err = kube.WriteError(client.IgnoreAlreadyExists(s.Keyring.Host.Client.Create(ctx, saved)), saved)
+	err = s.noteSaved(ctx, name, earlier, note)
 	if plane.VerdictOf(err).State == plane.Stalled {
 		return "", cannotSave(err)
 	}
-	return saved.Name, err
+	return name, err
+}
+
+// holdsData says whether a Backup, which may be nil, has all that is in the place now. A store that cannot tell has its data saved again.
+func holdsData(ctx context.Context, saved *hangarv1.Backup, data datastore.Reader) bool {
+	if saved == nil || !saved.DeletionTimestamp.IsZero() {
+		return false
+	}
+	note, err := backup.NoteOf(saved)
+	if note == nil || err != nil {
+		return false
+	}
+	isWritten, err := data.IsWrittenAfter(ctx, note.Revision)
+	return !isWritten && err == nil
+}
+
+// noteSaved makes the Backup for a file that has just been written. An earlier one gets the new note, since its file has been replaced.
+func (s step) noteSaved(ctx context.Context, name string, earlier *hangarv1.Backup, note backup.Note) error {
+	saved := cmp.Or(earlier.DeepCopy(), &hangarv1.Backup{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Spec.Namespace, Name: name},
+		Spec:       hangarv1.BackupSpec{ControlPlaneName: s.Spec.Name},
+	})
+	if err := note.WriteTo(saved); err != nil {
+		return err
+	}
+	if earlier == nil {
+		return kube.WriteError(s.Keyring.Host.Client.Create(ctx, saved), saved)
+	}
+	return kube.WriteError(s.Keyring.Host.Client.Patch(ctx, saved, client.MergeFrom(earlier)), saved)
 }
