@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -96,7 +97,9 @@ func (c *convert) convertInto(ctx context.Context, store string) {
 		return list(ctx, tenant, &corev1.PodList{}, client.InNamespace("kube-system")).Items
 	}).Should(HaveEach(HaveField("DeletionTimestamp", BeNil())))
 	c.expectUndisturbed(ctx)
-	Expect(c.kubectl(ctx, "logs", "caller")).To(And(ContainSubstring("reached"), Not(ContainSubstring("failed"))))
+	calls := must(c.kubectl(ctx, "logs", "caller", "--timestamps"))
+	Expect(calls).To(ContainSubstring("reached"))
+	Expect(regexp.MustCompile(`.*failed.*`).FindAllString(calls, -1)).To(BeEmpty(), "DNS and kube-proxy have no gap")
 	gone := fixtures.Object("kamaji.clastix.io/v1alpha1", "TenantControlPlane", "", "")
 	Expect(admin.Get(ctx, c.key(""), gone)).To(MatchError(apierrors.IsNotFound, "IsNotFound"))
 }
