@@ -55,6 +55,9 @@ type convert struct {
 func startUnderKamaji(ctx context.Context, version, store string, objects *testenv.Server) *convert {
 	GinkgoHelper()
 	c := &convert{cluster: draftForKamaji(ctx, 1, version, store).create(ctx)}
+	c.await(ctx, clusterv1.AvailableCondition, metav1.ConditionTrue, clusterv1.AvailableReason)
+	// Kamaji binds the administrator's role a moment after its API server answers.
+	Eventually(ctx, func() (string, error) { return c.kubectl(ctx, "auth", "can-i", "create", "secrets") }).Should(ContainSubstring("yes"))
 	c.mark(ctx)
 	By("waiting for a worker under Kamaji")
 	worker := theLab.Node(c.awaitWorker(ctx).Name)
