@@ -51,7 +51,7 @@ type convert struct {
 	backup            hangarv1.Location
 }
 
-// startUnderKamaji returns once the cluster has a worker, a workload with a webhook, a pod that calls it, and a backup.
+// startUnderKamaji returns once the cluster has a worker, a workload with a webhook, a pod that calls it, a resolver, and a backup.
 func startUnderKamaji(ctx context.Context, version, store string, objects *testenv.Server) *convert {
 	GinkgoHelper()
 	c := &convert{cluster: draftForKamaji(ctx, 1, version, store).create(ctx)}
@@ -68,6 +68,7 @@ func startUnderKamaji(ctx context.Context, version, store string, objects *teste
 	Expect(drill.Install(ctx, theLab, c.config)).To(Succeed())
 	must(c.kubectl(ctx, "run", "caller", "--image="+lab.ToolsImage, "--grace-period=0", "--command", "--", "sh", "-c", callerScript))
 	Eventually(ctx, func() (string, error) { return c.kubectl(ctx, "logs", "caller") }).Should(ContainSubstring("reached"))
+	c.startResolver(ctx)
 
 	must(c.kubectl(ctx, "create", "rolebinding", "reader", "--clusterrole=admin", "--serviceaccount=default:default"))
 	c.withToken = rest.AnonymousClientConfig(c.config)
@@ -96,9 +97,7 @@ func (c *convert) convertInto(ctx context.Context, store string) {
 	for _, addon := range []string{"daemonset/kube-proxy", "daemonset/konnectivity-agent", "deployment/coredns"} {
 		must(c.kubectl(ctx, "--namespace=kube-system", "rollout", "status", addon, "--timeout=3m", "--request-timeout=0"))
 	}
-	Eventually(ctx, func() []corev1.Pod {
-		return list(ctx, tenant, &corev1.PodList{}, client.InNamespace("kube-system")).Items
-	}).Should(HaveEach(HaveField("DeletionTimestamp", BeNil())))
+	c.expectNoGapInDNS(ctx)
 	c.expectUndisturbed(ctx)
 	calls := must(c.kubectl(ctx, "logs", "caller", "--timestamps"))
 	Expect(calls).To(ContainSubstring("reached"))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -23,13 +24,18 @@ const (
 	coreDNSName     = "coredns"
 	coreDNSReplicas = 2
 	coreDNSDir      = "/etc/coredns"
+
+	// lameDuck is how long CoreDNS goes on answering once it is told to stop. It has to outlast the three failures of the readiness probe.
+	// Until those, kube-proxy keeps the pod's connection tracking entries, and a query from a port that was used lately still goes to it.
+	// It has to end within the pod's grace period of 30 s.
+	lameDuck = 20 * time.Second
 )
 
-// corefile takes the cluster's domain, which has been checked to be a DNS name.
+// corefile takes lameDuck, and the cluster's domain, which has been checked to be a DNS name.
 const corefile = `.:53 {
     errors
     health {
-        lameduck 5s
+        lameduck %s
     }
     ready
     kubernetes %s in-addr.arpa ip6.arpa {
@@ -56,24 +62,43 @@ var dnsPorts = []corev1.ContainerPort{
 
 func dnsLabels() map[string]string { return map[string]string{"k8s-app": "kube-dns"} }
 
+func (c *Contents) addCoreDNS(p *plane.Plane) {
+	if p.Spec.Addons.CoreDNS == nil {
+		c.add(false, append(coreDNS(p), dnsService(p), &appsv1.Deployment{ObjectMeta: named(metav1.NamespaceSystem, interimDNSName)}))
+		return
+	}
+	c.add(true, coreDNS(p))
+	c.DNSService = dnsService(p)
+}
+
 func coreDNS(p *plane.Plane) []client.Object {
 	const role = "system:coredns"
 	account, subject := serviceAccount(coreDNSName)
 	addon := cmp.Or(p.Spec.Addons.CoreDNS, &v1alpha2.CoreDNS{})
 	follow := []string{"list", "watch"}
 	return []client.Object{
-		dnsService(p), account,
+		account,
 		clusterRole(role,
 			rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"endpoints", "services", "pods", "namespaces"}, Verbs: follow},
 			rbacv1.PolicyRule{APIGroups: []string{"discovery.k8s.io"}, Resources: []string{"endpointslices"}, Verbs: follow}),
 		clusterBinding(role, role, subject),
-		&corev1.ConfigMap{ObjectMeta: named(metav1.NamespaceSystem, coreDNSName), Data: map[string]string{"Corefile": fmt.Sprintf(corefile, p.Network.Domain) + extraZones(p)}},
+		&corev1.ConfigMap{ObjectMeta: named(metav1.NamespaceSystem, coreDNSName), Data: map[string]string{"Corefile": fmt.Sprintf(corefile, lameDuck, p.Network.Domain) + extraZones(p)}},
 		&appsv1.Deployment{ObjectMeta: named(metav1.NamespaceSystem, coreDNSName, dnsLabels()), Spec: appsv1.DeploymentSpec{
 			Replicas: new(int32(coreDNSReplicas)),
 			Selector: &metav1.LabelSelector{MatchLabels: dnsLabels()},
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: dnsLabels()}, Spec: placed(coreDNSPod(p), addon.AddonPods)},
 		}},
 	}
+}
+
+// keepScale lets the tenant's administrator, or an autoscaler, run more DNS servers than Hangar does.
+func keepScale(wanted, running *appsv1.Deployment) *appsv1.Deployment {
+	if running.Spec.Replicas == nil || *running.Spec.Replicas <= coreDNSReplicas {
+		return wanted
+	}
+	scaled := wanted.DeepCopy()
+	scaled.Spec.Replicas = running.Spec.Replicas
+	return scaled
 }
 
 func extraZones(p *plane.Plane) string {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,6 +24,8 @@ const concurrentRequests = 8
 // Contents are the objects that Hangar keeps in a tenant.
 type Contents struct {
 	Wanted []client.Object
+	// DNSService is wanted too, unless it is nil. It stands apart since it is written in step with CoreDNS's Deployment.
+	DNSService *corev1.Service
 	// Unwanted are those of add-ons that are off. They are removed if Hangar made them.
 	Unwanted []client.Object
 	// HoldsPods keeps the pod templates of the add-ons that run as they are, unless the user has changed what they are made from.
@@ -74,7 +77,7 @@ func Render(p *plane.Plane, in Inputs) (Contents, error) {
 	contents.add(in.MayHibernate, backgroundSchema(p.Spec.Hibernation.IgnoredUsers))
 	if !in.IsUpgrading {
 		contents.add(p.Spec.Addons.KubeProxy != nil, proxy)
-		contents.add(p.Spec.Addons.CoreDNS != nil, coreDNS(p))
+		contents.addCoreDNS(p)
 		if err := contents.addNodeProxy(p, in.NodeProxy); err != nil {
 			return Contents{}, err
 		}
@@ -112,10 +115,14 @@ func (c *Client) Sync(ctx context.Context, contents Contents) (isDeferred bool, 
 	group.SetLimit(concurrentRequests)
 	for i, object := range objects {
 		group.Go(func() error {
-			if i >= len(contents.Wanted) {
+			deployment, isDeployment := object.(*appsv1.Deployment)
+			switch {
+			case i >= len(contents.Wanted):
 				failures[i] = kube.Prune(ctx, h, object)
-			} else {
-				deferred[i], failures[i] = contents.write(ctx, h, object)
+			case isDeployment && deployment.Name == coreDNSName:
+				deferred[i], failures[i] = contents.writeDNS(ctx, h, deployment)
+			default:
+				failures[i] = contents.write(ctx, h, object)
 			}
 			return failures[i]
 		})
@@ -127,38 +134,27 @@ func (c *Client) Sync(ctx context.Context, contents Contents) (isDeferred bool, 
 	return false, plane.Retry(v1alpha2.ReasonTenantWriteFailed, "In the cluster: %v", cmp.Or(failures...))
 }
 
-// write makes one object as wanted, unless that has to wait.
-func (c *Contents) write(ctx context.Context, h kube.Host, object client.Object) (isDeferred bool, err error) {
-	current, err := kube.GetLiveLike(ctx, h, object)
+// write makes one object as wanted.
+func (c *Contents) write(ctx context.Context, h kube.Host, wanted client.Object) error {
+	current, err := kube.GetLiveLike(ctx, h, wanted)
 	if err != nil {
-		return false, err
+		return err
 	}
+	return c.writeOver(ctx, h, current, wanted)
+}
+
+// writeOver is write for an object that has been read.
+func (c *Contents) writeOver(ctx context.Context, h kube.Host, current, wanted client.Object) error {
 	if isKamajisWorkload(current) {
-		waits, err := mustWait(ctx, h, current, c.ReadyFor)
-		if waits || err != nil {
-			return waits, err
-		}
 		if err := inherit(ctx, h, current); err != nil {
-			return false, err
+			return err
 		}
 	}
-	wanted := keepScale(object, current)
 	if c.HoldsPods {
 		wanted = keepTemplate(wanted, current)
 	}
-	_, err = kube.ApplyOver(ctx, h, current, wanted)
-	return false, err
-}
-
-// keepScale lets the tenant's administrator, or an autoscaler, run more DNS servers than Hangar does.
-func keepScale(want, current client.Object) client.Object {
-	running, ok := current.(*appsv1.Deployment)
-	if !ok || want.GetName() != coreDNSName || running.Spec.Replicas == nil || *running.Spec.Replicas <= coreDNSReplicas {
-		return want
-	}
-	scaled, _ := want.DeepCopyObject().(*appsv1.Deployment)
-	scaled.Spec.Replicas = running.Spec.Replicas
-	return scaled
+	_, err := kube.ApplyOver(ctx, h, current, wanted)
+	return err
 }
 
 // named is the metadata of an object in a tenant. The label's value is the same in all, so that it survives a restore under another name.

@@ -1,9 +1,11 @@
 package tenant_test
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
@@ -38,15 +40,25 @@ func TestContentsAreAsReleased(t *testing.T) {
 	ofNodeProxy := HaveField("GetName()", plane.NodeProxyName)
 	NewWithT(t).Expect(contents.Unwanted).To(ConsistOf(BeAssignableToTypeOf(&appsv1.Deployment{}), ofNodeProxy, ofNodeProxy, HaveField("GetName()", tenant.BackgroundSchema)),
 		"the agents' other mode, an add-on that is off, and what only hibernation needs")
-	planetest.Golden(t, "contents", contents.Wanted)
+	planetest.Golden(t, "contents", append(contents.Wanted, contents.DNSService))
 }
 
 func TestCoreDNSAndKubeletsAgreeOnAnIPv6Address(t *testing.T) {
 	g := NewWithT(t)
 	contents := render(t, `addons: {coreDNS: {}}`, `{services: {cidrBlocks: ["fd00:20::/112"]}, serviceDomain: inner.example}`)
-	g.Expect(find[*corev1.Service](contents, "kube-dns").Spec.ClusterIP).To(Equal("fd00:20::a"))
+	g.Expect(contents.DNSService.Spec.ClusterIP).To(Equal("fd00:20::a"))
 	g.Expect(find[*corev1.ConfigMap](contents, "kubelet-config").Data["kubelet"]).To(And(ContainSubstring("- fd00:20::a"), ContainSubstring("inner.example")))
 	g.Expect(find[*corev1.ConfigMap](contents, "coredns").Data["Corefile"]).To(ContainSubstring("kubernetes inner.example "))
+}
+
+func TestAStoppingCoreDNSPodAnswersUntilKubeProxyHasForgottenIt(t *testing.T) {
+	const probeFailures, forKubeProxy, gracePeriod = 3, 10 * time.Second, 30 * time.Second
+	g := NewWithT(t)
+	contents := render(t, `addons: {coreDNS: {}}`, "")
+	setting := regexp.MustCompile(`lameduck (\S+)`).FindStringSubmatch(find[*corev1.ConfigMap](contents, "coredns").Data["Corefile"])
+	probe := find[*appsv1.Deployment](contents, "coredns").Spec.Template.Spec.Containers[0].ReadinessProbe
+	untilUnready := probeFailures * time.Duration(probe.PeriodSeconds) * time.Second
+	g.Expect(time.ParseDuration(setting[1])).To(And(BeNumerically(">=", untilUnready+forKubeProxy), BeNumerically("<", gracePeriod)))
 }
 
 func TestKubeProxyConfigIsMergedAndChecked(t *testing.T) {
@@ -113,5 +125,5 @@ func TestEveryAddonTakesPlacementAndResources(t *testing.T) {
 
 func TestTalosWorkersFindDNSInEachServiceRange(t *testing.T) {
 	contents := render(t, `addons: {coreDNS: {}, talos: {}}`, `{services: {cidrBlocks: [10.96.0.0/16, "fd00:20::/112"]}}`)
-	NewWithT(t).Expect(find[*corev1.Service](contents, "kube-dns").Spec.ClusterIPs).To(Equal([]string{"10.96.0.10", "fd00:20::a"}))
+	NewWithT(t).Expect(contents.DNSService.Spec.ClusterIPs).To(Equal([]string{"10.96.0.10", "fd00:20::a"}))
 }

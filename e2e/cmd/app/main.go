@@ -5,6 +5,7 @@
 //	app watch NS     a controller, which logs each ConfigMap of that namespace, and each request that fails
 //	app race ROUTER  times the same requests through the kubernetes Service and at that host:port
 //	app hold COUNT   keeps that many connections open to the kubernetes Service
+//	app resolve NAME looks that name up again and again, and logs each gap in the answers
 package main
 
 import (
@@ -23,16 +24,17 @@ import (
 )
 
 var commands = map[string]func(argument string) error{
-	"serve": serve,
-	"kms":   func(socket string) error { return kms.NewGRPCService(socket, time.Minute, plugin{}).ListenAndServe() },
-	"watch": watchConfigMaps,
-	"race":  race,
-	"hold":  hold,
+	"serve":   serve,
+	"kms":     func(socket string) error { return kms.NewGRPCService(socket, time.Minute, plugin{}).ListenAndServe() },
+	"watch":   watchConfigMaps,
+	"race":    race,
+	"hold":    hold,
+	"resolve": resolve,
 }
 
 func main() {
 	if len(os.Args) != 3 || commands[os.Args[1]] == nil {
-		log.Fatal("usage: app serve DIR | kms SOCKET | watch NS | race ROUTER | hold COUNT")
+		log.Fatal("usage: app serve DIR | kms SOCKET | watch NS | race ROUTER | hold COUNT | resolve NAME")
 	}
 	if err := commands[os.Args[1]](os.Args[2]); err != nil {
 		log.Fatal("app: ", err)

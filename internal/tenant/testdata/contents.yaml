@@ -425,34 +425,6 @@
 - metadata:
     labels:
       hangar.cluster.x-k8s.io/owner: control-plane
-      k8s-app: kube-dns
-      kubernetes.io/name: CoreDNS
-    name: kube-dns
-    namespace: kube-system
-  spec:
-    clusterIP: 10.96.0.10
-    clusterIPs:
-    - 10.96.0.10
-    ports:
-    - name: dns
-      port: 53
-      protocol: UDP
-      targetPort: 53
-    - name: dns-tcp
-      port: 53
-      protocol: TCP
-      targetPort: 53
-    - name: metrics
-      port: 9153
-      protocol: TCP
-      targetPort: 9153
-    selector:
-      k8s-app: kube-dns
-  status:
-    loadBalancer: {}
-- metadata:
-    labels:
-      hangar.cluster.x-k8s.io/owner: control-plane
     name: coredns
     namespace: kube-system
 - metadata:
@@ -494,7 +466,7 @@
       .:53 {
           errors
           health {
-              lameduck 5s
+              lameduck 20s
           }
           ready
           kubernetes cluster.local in-addr.arpa ip6.arpa {
@@ -737,3 +709,31 @@
     desiredNumberScheduled: 0
     numberMisscheduled: 0
     numberReady: 0
+- metadata:
+    labels:
+      hangar.cluster.x-k8s.io/owner: control-plane
+      k8s-app: kube-dns
+      kubernetes.io/name: CoreDNS
+    name: kube-dns
+    namespace: kube-system
+  spec:
+    clusterIP: 10.96.0.10
+    clusterIPs:
+    - 10.96.0.10
+    ports:
+    - name: dns
+      port: 53
+      protocol: UDP
+      targetPort: 53
+    - name: dns-tcp
+      port: 53
+      protocol: TCP
+      targetPort: 53
+    - name: metrics
+      port: 9153
+      protocol: TCP
+      targetPort: 9153
+    selector:
+      k8s-app: kube-dns
+  status:
+    loadBalancer: {}
