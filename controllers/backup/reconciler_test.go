@@ -2,7 +2,6 @@ package backup_test
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"testing"
 	"time"
@@ -15,7 +14,6 @@ import (
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
 	"github.com/hangar-capi/hangar/internal/archive"
-	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
@@ -39,14 +37,8 @@ func TestABackupRecordsThePodsEncryptionAndNotAnInvalidSpecs(t *testing.T) {
 	_, destination := s.ObjectStore()
 	store, _ := testenv.ExternalEtcd(s, &testenv.Server{})
 	tenant := testenv.DraftOn(s, "demo", store)
-	backUp := func(name string) (summary archive.Summary) {
-		opened, file := testenv.OpenBucket(s, testenv.BackUp(tenant, name, destination))
-		key, err := archive.ParseKey(string(tenant.Secret(destination.EncryptionSecretName).Data["key"]))
-		s.Expect(err).NotTo(HaveOccurred())
-		s.Expect(opened.Download(t.Context(), file.Path, func(from io.Reader) (err error) {
-			summary, err = archive.Read(from, key, func(datastore.Record) error { return nil })
-			return err
-		})).To(Succeed())
+	backUp := func(name string) archive.Summary {
+		summary, _ := testenv.ReadBackup(s, testenv.BackUp(tenant, name, destination))
 		return summary
 	}
 	tenant.Plane.Spec.APIServer.ExtraArgs = []string{"--encryption-provider-config=/etc/kubernetes/pki/encryption.yaml"}
@@ -104,14 +96,8 @@ func TestABackupStaysInItsNamespaceAndOpensNoStore(t *testing.T) {
 	_, destination := s.ObjectStore()
 	store, _ := testenv.ExternalEtcd(s, &testenv.Server{})
 	tenant := testenv.DraftOn(s, "victim", store).Apply().Serve()
-	opened, file := testenv.OpenBucket(s, testenv.BackUp(tenant, "first", destination))
-	key, err := archive.ParseKey(string(tenant.Secret(destination.EncryptionSecretName).Data["key"]))
-	s.Expect(err).NotTo(HaveOccurred())
-	s.Expect(opened.Download(t.Context(), file.Path, func(from io.Reader) error {
-		summary, err := archive.Read(from, key, func(datastore.Record) error { return nil })
-		s.Expect(summary.Secrets["keys"]).To(And(HaveKey("encryption-keys"), Not(HaveKey("claim-key"))), "the login follows from the claim key")
-		return err
-	})).To(Succeed())
+	summary, _ := testenv.ReadBackup(s, testenv.BackUp(tenant, "first", destination))
+	s.Expect(summary.Secrets["keys"]).To(And(HaveKey("encryption-keys"), Not(HaveKey("claim-key"))), "the login follows from the claim key")
 
 	other := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "other-"}}
 	s.Create(other)

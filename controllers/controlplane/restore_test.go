@@ -2,7 +2,6 @@ package controlplane_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -175,17 +174,8 @@ func TestASecretThatIsNoLongerNamedIsNoLongerWatched(t *testing.T) {
 
 func TestAnUnexpectedErrorIsCountedAndTriedAgain(t *testing.T) {
 	s := env.NewSite(t)
-	var isBroken atomic.Bool
+	isBroken := s.FailWrites(func(request *http.Request) bool { return strings.Contains(request.URL.Path, "/services/") })
 	isBroken.Store(true)
-	s.Wrap = func(next http.RoundTripper) http.RoundTripper {
-		return testenv.RoundTripper(func(request *http.Request) (*http.Response, error) {
-			if isBroken.Load() && request.Method == http.MethodPatch && strings.Contains(request.URL.Path, "/services/") {
-				return nil, errors.New("a broken wire")
-			}
-			return next.RoundTrip(request)
-		})
-	}
-	s.StartManager()
 	before := s.FailedPasses()
 	tenant := s.Draft("demo").Apply()
 	s.Expect(tenant.AwaitCondition(v1alpha2.EndpointAllocatedCondition, isFalse, v1alpha2.ReasonRequestFailed)).To(ContainSubstring("a broken wire"))

@@ -9,6 +9,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -23,8 +24,6 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
-	"github.com/hangar-capi/hangar/internal/archive"
-	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
@@ -93,7 +92,6 @@ func TestLongTheSavedCopyMatchesItsBackupAfterARestart(t *testing.T) {
 	s.StartManager()
 	tenant := testenv.DraftOn(s, "demo", store).Apply().Serve()
 	first := testenv.BackUp(tenant, "first", destination)
-	key := must(archive.ParseKey(string(tenant.Secret(destination.EncryptionSecretName).Data["key"])))
 
 	for i, isWrittenMeanwhile := range []bool{false, true} {
 		faults.Arm(testenv.Killed, testenv.Write{Call: "POST /apis/" + hangarv1.GroupVersion.String() + "/namespaces/" + s.Namespace + "/backups", Nth: 1})
@@ -119,17 +117,8 @@ func TestLongTheSavedCopyMatchesItsBackupAfterARestart(t *testing.T) {
 		statusOf := func() hangarv1.BackupStatus { return testenv.Await(s, name, &hangarv1.Backup{}).Status }
 		s.Eventually(statusOf).Should(HaveField("URL", Not(BeEmpty())))
 		first.URL = statusOf().URL
-		opened, file := testenv.OpenBucket(s, first)
-		var summary archive.Summary
-		hasLateKey := false
-		s.Expect(opened.Download(t.Context(), file.Path, func(from io.Reader) (err error) {
-			summary, err = archive.Read(from, key, func(record datastore.Record) error {
-				hasLateKey = hasLateKey || record.Key == "late"
-				return nil
-			})
-			return err
-		})).To(Succeed())
-		s.Expect(hasLateKey).To(Equal(isWrittenMeanwhile))
+		summary, keys := testenv.ReadBackup(s, first)
+		s.Expect(slices.Contains(keys, "late")).To(Equal(isWrittenMeanwhile))
 		s.Eventually(statusOf).Should(HaveField("Checksum", summary.Checksum))
 	}
 }

@@ -1,12 +1,9 @@
 package conversion_test
 
 import (
-	"errors"
 	"flag"
 	"fmt"
-	"net/http"
 	"os"
-	"sync/atomic"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -39,21 +36,6 @@ func newSite(t *testing.T, driver hangarv1.Driver) (*testenv.Site, *testenv.Kama
 	env.InstallKamajisCRDs(t)
 	s := env.NewSite(t)
 	return s, s.KamajiStore(&testenv.Server{}, driver)
-}
-
-// failWrites restarts the manager. Those of its writes then fail, while the switch that it returns is on.
-func failWrites(s *testenv.Site, isAffected func(*http.Request) bool) *atomic.Bool {
-	isBroken := &atomic.Bool{}
-	s.Wrap = func(next http.RoundTripper) http.RoundTripper {
-		return testenv.RoundTripper(func(request *http.Request) (*http.Response, error) {
-			if isBroken.Load() && request.Method != http.MethodGet && isAffected(request) {
-				return nil, errors.New("a webhook does not answer")
-			}
-			return next.RoundTrip(request)
-		})
-	}
-	s.StartManager()
-	return isBroken
 }
 
 func recordOf(tenant *testenv.Tenant) plane.Record {

@@ -31,7 +31,7 @@ func awaitKamaji(tenant *testenv.Tenant) {
 func TestKamajiServesAgainWhileNoSecretCanBeWritten(t *testing.T) {
 	s, kamajis := newSite(t, hangarv1.DriverEtcd)
 	target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
-	isBroken := failWrites(s, func(request *http.Request) bool { return strings.Contains(request.URL.Path, "/secrets") })
+	isBroken := s.FailWrites(func(request *http.Request) bool { return strings.Contains(request.URL.Path, "/secrets") })
 	tenant := withData(s.Draft("demo"), kamajis)
 
 	t.Log("The engine is set back.")
@@ -49,7 +49,7 @@ func TestKamajiServesAgainWhileNoSecretCanBeWritten(t *testing.T) {
 	tenant.ReportReplicas(0, 0)
 	s.Eventually(func() time.Time { return recordOf(tenant).Conversion.ObstructedSince }).ShouldNot(BeZero())
 	s.Advance(3 * time.Minute)
-	s.Expect(tenant.AwaitStall(v1alpha2.ReasonConversionFailed)).To(ContainSubstring("a webhook does not answer"))
+	s.Expect(tenant.AwaitStall(v1alpha2.ReasonConversionFailed)).To(ContainSubstring("a broken wire"))
 	awaitKamaji(tenant)
 }
 

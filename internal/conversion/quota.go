@@ -7,10 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // This file finds a ResourceQuota that would refuse one of the built-in engine's objects, which are made only after the switch.
@@ -22,18 +19,12 @@ var computeResources = []corev1.ResourceName{
 }
 
 // checkQuotas has the findings on each quota of the namespace.
-func checkQuotas(ctx context.Context, reader client.Reader, spec *plane.Plane) (findings Findings, err error) {
+func checkQuotas(ctx context.Context, reader client.Reader, namespace string, added map[string]client.Object) (findings Findings, err error) {
 	var quotas corev1.ResourceQuotaList
-	if err := reader.List(ctx, &quotas, client.InNamespace(spec.Namespace)); err != nil {
+	if err := reader.List(ctx, &quotas, client.InNamespace(namespace)); err != nil {
 		return nil, fmt.Errorf("listing the ResourceQuotas: %w", err)
 	}
-	if len(quotas.Items) == 0 {
-		return nil, nil
-	}
-	needed, err := countAbsent(ctx, reader, spec)
-	if err != nil {
-		return nil, err
-	}
+	needed := countAbsent(added)
 	for _, quota := range quotas.Items {
 		findings = append(findings, checkQuota(quota, needed)...)
 	}
@@ -41,16 +32,10 @@ func checkQuotas(ctx context.Context, reader client.Reader, spec *plane.Plane) (
 }
 
 // countAbsent counts the objects that are yet to be made, under each name by which a quota can limit them.
-func countAbsent(ctx context.Context, reader client.Reader, spec *plane.Plane) (map[corev1.ResourceName]int64, error) {
-	objects := additions(spec)
-	objects[spec.KeysSecret()] = &corev1.Secret{}
+func countAbsent(added map[string]client.Object) map[corev1.ResourceName]int64 {
 	counts := map[corev1.ResourceName]int64{}
-	for name, object := range objects {
-		err := reader.Get(ctx, spec.Key(name), object)
-		if client.IgnoreNotFound(err) != nil {
-			return nil, fmt.Errorf("looking whether %s exists: %w", name, err)
-		}
-		if !apierrors.IsNotFound(err) {
+	for _, object := range added {
+		if object.GetUID() != "" {
 			continue
 		}
 		switch object.(type) {
@@ -63,7 +48,7 @@ func countAbsent(ctx context.Context, reader client.Reader, spec *plane.Plane) (
 			counts["count/networkpolicies.networking.k8s.io"]++
 		}
 	}
-	return counts, nil
+	return counts
 }
 
 // checkQuota goes by the quota's status, as the API server does.

@@ -238,7 +238,7 @@ func TestKamajiServesAgainIfAnAttemptIsCutShort(t *testing.T) {
 func TestKamajiThatIsStartedAgainJustAfterTheSwitchIsNotEndedUnasked(t *testing.T) {
 	s, kamajis := newSite(t, hangarv1.DriverEtcd)
 	target, _ := testenv.ExternalEtcd(s, &testenv.Server{})
-	isHeldUp := failWrites(s, func(request *http.Request) bool {
+	isHeldUp := s.FailWrites(func(request *http.Request) bool {
 		return strings.HasSuffix(request.URL.Path, "/demo-hangar-kamaji") && !request.URL.Query().Has("dryRun")
 	})
 	isHeldUp.Store(true)

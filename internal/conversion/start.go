@@ -29,12 +29,12 @@ func checkStart(ctx context.Context, reader client.Reader, spec *plane.Plane) (F
 		}
 		contents[source] = content
 	}
-	taken, err := checkNames(ctx, reader, spec)
+	added, err := readAdditions(ctx, reader, spec)
 	if err != nil {
 		return nil, err
 	}
-	overQuota, err := checkQuotas(ctx, reader, spec)
-	return slices.Concat(checkContents(spec, contents), taken, overQuota), err
+	overQuota, err := checkQuotas(ctx, reader, spec.Namespace, added)
+	return slices.Concat(checkContents(spec, contents), checkNames(spec, added), overQuota), err
 }
 
 // sourcesOf are the user's objects that the pods depend on.
@@ -89,9 +89,10 @@ func checkContents(spec *plane.Plane, contents map[workload.Source]workload.Cont
 	return findings
 }
 
-// additions has a blank for each object that is made after the switch, and that Kamaji does not have, by its name.
-func additions(spec *plane.Plane) map[string]client.Object {
-	needed := map[string]client.Object{
+// readAdditions reads the objects that the built-in engine makes and Kamaji does not have, by their names. One that does not exist is blank.
+func readAdditions(ctx context.Context, reader client.Reader, spec *plane.Plane) (map[string]client.Object, error) {
+	added := map[string]client.Object{
+		spec.KeysSecret():       &corev1.Secret{},
 		spec.MonitoringSecret(): &corev1.Secret{},
 		spec.KamajiSecret():     &corev1.Secret{},
 		spec.FilesSecret():      &corev1.Secret{},
@@ -99,24 +100,26 @@ func additions(spec *plane.Plane) map[string]client.Object {
 		spec.Name:               &policyv1.PodDisruptionBudget{},
 	}
 	if !spec.Spec.NetworkPolicy.Disabled {
-		needed[isolation.PolicyName(spec.Identity)] = &networkingv1.NetworkPolicy{}
+		added[isolation.PolicyName(spec.Identity)] = &networkingv1.NetworkPolicy{}
 	}
-	return needed
+	for name, object := range added {
+		if err := reader.Get(ctx, spec.Key(name), object); client.IgnoreNotFound(err) != nil {
+			return nil, fmt.Errorf("looking whether the name %s is taken: %w", name, err)
+		}
+	}
+	return added, nil
 }
 
 // checkNames refuses an object of the user's under one of those names.
-func checkNames(ctx context.Context, reader client.Reader, spec *plane.Plane) (findings Findings, err error) {
-	for name, object := range additions(spec) {
-		err := reader.Get(ctx, spec.Key(name), object)
-		if client.IgnoreNotFound(err) != nil {
-			return nil, fmt.Errorf("looking whether the name %s is taken: %w", name, err)
-		}
-		if err != nil {
+func checkNames(spec *plane.Plane, added map[string]client.Object) (findings Findings) {
+	for name, object := range added {
+		// The keys' Secret is taken whoever made it, since a person may have put it back.
+		if object.GetUID() == "" || name == spec.KeysSecret() {
 			continue
 		}
 		if taken := kube.CheckOwner(object, spec.Name); taken != nil {
 			findings = append(findings, refusal("metadata.name", "%v", taken))
 		}
 	}
-	return findings, nil
+	return findings
 }

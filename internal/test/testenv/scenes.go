@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/onsi/gomega"
@@ -14,7 +15,9 @@ import (
 
 	hangarv1 "github.com/hangar-capi/hangar/api/hangar/v1alpha1"
 	"github.com/hangar-capi/hangar/api/v1alpha2"
+	"github.com/hangar-capi/hangar/internal/archive"
 	"github.com/hangar-capi/hangar/internal/bucket"
+	"github.com/hangar-capi/hangar/internal/datastore"
 	"github.com/hangar-capi/hangar/internal/datastore/etcd"
 	"github.com/hangar-capi/hangar/internal/pki"
 	"github.com/hangar-capi/hangar/internal/test/fixtures"
@@ -116,6 +119,22 @@ func OpenBucket(s *Site, at hangarv1.Location) (*bucket.Bucket, bucket.URL) {
 	s.Expect(err).NotTo(gomega.HaveOccurred())
 	s.T.Cleanup(opened.Close)
 	return opened, url
+}
+
+// ReadBackup downloads and decrypts a backup. It returns the summary, and the keys of its records.
+func ReadBackup(s *Site, at hangarv1.Location) (summary archive.Summary, keys []string) {
+	s.T.Helper()
+	opened, file := OpenBucket(s, at)
+	key, err := archive.ParseKey(string(Await(s, at.EncryptionSecretName, &corev1.Secret{}).Data["key"]))
+	s.Expect(err).NotTo(gomega.HaveOccurred())
+	s.Expect(opened.Download(s.T.Context(), file.Path, func(from io.Reader) (err error) {
+		summary, err = archive.Read(from, key, func(record datastore.Record) error {
+			keys = append(keys, record.Key)
+			return nil
+		})
+		return err
+	})).To(gomega.Succeed())
+	return summary, keys
 }
 
 // NewStore creates a managed DataStore, which goes with the test.

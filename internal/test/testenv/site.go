@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"net/http"
 	"runtime/pprof"
@@ -128,6 +129,21 @@ type RoundTripper func(*http.Request) (*http.Response, error)
 
 // RoundTrip calls it.
 func (r RoundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return r(request) }
+
+// FailWrites restarts the manager. Those of its writes then fail, while the switch that it returns is on.
+func (s *Site) FailWrites(isAffected func(*http.Request) bool) *atomic.Bool {
+	isBroken := &atomic.Bool{}
+	s.Wrap = func(next http.RoundTripper) http.RoundTripper {
+		return RoundTripper(func(request *http.Request) (*http.Response, error) {
+			if isBroken.Load() && request.Method != http.MethodGet && isAffected(request) {
+				return nil, errors.New("a broken wire")
+			}
+			return next.RoundTrip(request)
+		})
+	}
+	s.StartManager()
+	return isBroken
+}
 
 type recorder struct {
 	site *Site
