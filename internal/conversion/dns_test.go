@@ -14,6 +14,20 @@ import (
 	"github.com/hangar-capi/hangar/internal/test/testenv"
 )
 
+const frozenServices = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: freeze}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [services]}]}
+  validations: [{expression: "false", message: is frozen}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: freeze}
+spec: {policyName: freeze, validationActions: [Deny]}
+`
+
 // The tenant's real controllers roll the Deployments out, and the test plays its kubelet.
 func TestKamajisCoreDNSPodsLeaveTheServiceBeforeTheyStop(t *testing.T) {
 	s, ctx := env.NewSite(t), t.Context()
@@ -39,7 +53,7 @@ func TestKamajisCoreDNSPodsLeaveTheServiceBeforeTheyStop(t *testing.T) {
 		}
 	}
 	kamajis := HaveField("Spec.Containers", ContainElement(HaveField("Image", "kamajis")))
-	interim := HaveField("Name", HavePrefix("coredns-interim-"))
+	interim := HaveField("Name", HavePrefix("hangar-coredns-interim-"))
 	hangars := Not(Or(kamajis, interim))
 
 	dns := must(fixtures.Parse([]byte(kamajisAddons)))[1]
@@ -56,8 +70,23 @@ func TestKamajisCoreDNSPodsLeaveTheServiceBeforeTheyStop(t *testing.T) {
 	s.Advance(3 * time.Minute)
 	s.Eventually(selectedPods).Should(ConsistOf(kamajis, interim, interim))
 
-	t.Log("It has left the Service while it still runs.")
+	t.Log("It is not replaced while the Service cannot be changed.")
+	freeze := must(fixtures.Parse([]byte(frozenServices)))
+	for _, object := range freeze {
+		s.Expect(admin.Create(ctx, object)).To(Succeed())
+	}
+	s.Eventually(func() error {
+		return admin.Update(ctx, testenv.InTenant(tenant, "kube-system", "kube-dns", &corev1.Service{}), client.DryRunAll)
+	}).Should(MatchError(ContainSubstring("is frozen")))
 	markAllReady()
+	s.Eventually(func() string {
+		tenant.Reconcile(1)
+		return fixtures.Describe(tenant.Current().Status.Conditions)
+	}).Should(ContainSubstring("is frozen"))
+	s.Expect(testenv.InTenant(tenant, "kube-system", "coredns", &appsv1.Deployment{}).Spec.Template).To(kamajis)
+
+	t.Log("It has left the Service while it still runs.")
+	s.Expect(admin.Delete(ctx, freeze[1])).To(Succeed())
 	s.Eventually(selectedPods).Should(ConsistOf(interim, interim))
 	s.Eventually(allPods).Should(ContainElements(kamajis, hangars))
 

@@ -113,7 +113,7 @@ func readAdditions(ctx context.Context, reader client.Reader, spec *plane.Plane)
 // checkNames refuses an object of the user's under one of those names.
 func checkNames(spec *plane.Plane, added map[string]client.Object) (findings Findings) {
 	for name, object := range added {
-		// The keys' Secret is taken whoever made it, since a person may have put it back.
+		// The keys' Secret is accepted whoever made it, since a person may have put it back.
 		if object.GetUID() == "" || name == spec.KeysSecret() {
 			continue
 		}

@@ -25,12 +25,7 @@ type Progress struct {
 
 // ProgressOf judges a Deployment and its pods.
 func ProgressOf(deployment *appsv1.Deployment, pods plane.Pods) Progress {
-	var progressing appsv1.DeploymentCondition
-	for _, condition := range deployment.Status.Conditions {
-		if condition.Type == appsv1.DeploymentProgressing {
-			progressing = condition
-		}
-	}
+	progressing := progressingOf(deployment)
 	switch {
 	case progressing.Reason == reasonComplete:
 		return Progress{IsComplete: true}
@@ -41,6 +36,20 @@ func ProgressOf(deployment *appsv1.Deployment, pods plane.Pods) Progress {
 	default:
 		return Progress{Failure: pods.Trouble}
 	}
+}
+
+// IsOverdue says whether the rollout of a Deployment's present template has passed its progress deadline.
+func IsOverdue(deployment *appsv1.Deployment) bool {
+	return deployment.Status.ObservedGeneration == deployment.Generation && progressingOf(deployment).Reason == reasonTimedOut
+}
+
+func progressingOf(deployment *appsv1.Deployment) appsv1.DeploymentCondition {
+	for _, condition := range deployment.Status.Conditions {
+		if condition.Type == appsv1.DeploymentProgressing {
+			return condition
+		}
+	}
+	return appsv1.DeploymentCondition{}
 }
 
 // HasFailed says whether the rollout is stuck.

@@ -6,11 +6,13 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/hangar-capi/hangar/internal/kube"
-	"github.com/hangar-capi/hangar/internal/plane"
+	"github.com/hangar-capi/hangar/internal/podspec"
+	"github.com/hangar-capi/hangar/internal/rollout"
 )
 
 // This file replaces the CoreDNS pods of a cluster that has come from Kamaji.
@@ -19,7 +21,7 @@ import (
 // So an interim Deployment takes all queries while they stop.
 
 const (
-	interimDNSName = "coredns-interim"
+	interimDNSName = "hangar-coredns-interim"
 	// interimLabel is on the interim pods alone, so that the Service can select them alone.
 	interimLabel = "hangar.cluster.x-k8s.io/interim"
 
@@ -27,8 +29,6 @@ const (
 	watchersReturn = 2 * time.Minute
 	// longestProxyWait gives up on kube-proxy's rollout, which a dead node keeps from ending.
 	longestProxyWait = 15 * time.Minute
-	// longestHandover gives up on the interim pods, for which a small cluster may have no room.
-	longestHandover = 30 * time.Minute
 )
 
 // A dnsStep is what one pass does about CoreDNS.
@@ -49,21 +49,22 @@ const (
 type dnsFacts struct {
 	coreDNS, interim *appsv1.Deployment
 	kubeProxy        *appsv1.DaemonSet
-	// readyFor is how long the API has been served without a break.
+	// readyFor is how long the oldest of the API's pods has been ready.
 	readyFor time.Duration
 }
 
 func (f dnsFacts) nextStep() dnsStep {
-	kamajisPodsServe := isKamajisWorkload(f.coreDNS) && f.coreDNS.Status.AvailableReplicas > 0
-	interimPodsServe := f.interim.Status.AvailableReplicas > 0
-	isReplaced := f.coreDNS.Labels[plane.OwnerLabel] != "" && hasRolledOut(f.coreDNS)
+	kamajisPodsServe := isKamajisWorkload(f.coreDNS) && hasAvailablePod(f.coreDNS)
 	proxiesMayLag := f.readyFor < watchersReturn || (isRollingOut(f.kubeProxy) && f.readyFor < longestProxyWait)
+	interimMayStillCome := !hasRolledOut(f.interim) && !rollout.IsOverdue(f.interim)
+	interimPodsServe := isHangars(f.interim) && hasAvailablePod(f.interim)
+	// A rollout may be stuck for want of the room that the interim pods take.
+	hasDoneWhatItCan := hasRolledOut(f.coreDNS) || (rollout.IsOverdue(f.coreDNS) && hasAvailablePod(f.coreDNS))
+	isReplaced := isHangars(f.coreDNS) && hasDoneWhatItCan
 	switch {
-	case f.readyFor >= longestHandover:
-		return dnsSettle
 	case kamajisPodsServe && proxiesMayLag:
 		return dnsWait
-	case kamajisPodsServe && !hasRolledOut(f.interim):
+	case kamajisPodsServe && interimMayStillCome:
 		return dnsStartInterim
 	case interimPodsServe && !isReplaced:
 		return dnsReplace
@@ -72,7 +73,11 @@ func (f dnsFacts) nextStep() dnsStep {
 	}
 }
 
-// hasRolledOut says whether a Deployment has all its pods, up to date and available, and no others.
+func hasAvailablePod(deployment *appsv1.Deployment) bool {
+	return deployment.Status.AvailableReplicas > 0
+}
+
+// hasRolledOut says whether a Deployment has all its pods, up to date and available. Old ones may still be stopping.
 func hasRolledOut(deployment *appsv1.Deployment) bool {
 	status, wanted := deployment.Status, ptr.Deref(deployment.Spec.Replicas, 1)
 	isObserved := status.ObservedGeneration == deployment.Generation
@@ -132,11 +137,13 @@ func interimLabels() map[string]string {
 	return kube.Merge(dnsLabels(), map[string]string{interimLabel: "true"})
 }
 
-// interimLike makes the interim Deployment, with the same pods as CoreDNS's own.
+// interimLike makes the interim Deployment, with pods like CoreDNS's own.
+// They request next to nothing: with their priority, they would otherwise preempt the workload on workers that are full.
 func interimLike(coreDNS *appsv1.Deployment) *appsv1.Deployment {
 	interim := coreDNS.DeepCopy()
 	interim.Name = interimDNSName
 	interim.Spec.Selector.MatchLabels = interimLabels()
 	interim.Spec.Template.Labels = interimLabels()
+	interim.Spec.Template.Spec.Containers[0].Resources.Requests = podspec.Resources(corev1.ResourceRequirements{}, "10m", "16Mi").Requests
 	return interim
 }

@@ -56,7 +56,7 @@ func (c *Contents) noteAsked(p *plane.Plane, in Inputs) error {
 func keepTemplate(want, current client.Object) client.Object {
 	askedBefore, isNoted := current.GetAnnotations()[askedAnnotation]
 	isAsked := isNoted && askedBefore != want.GetAnnotations()[askedAnnotation]
-	if templateOf(want) == nil || current.GetLabels()[plane.OwnerLabel] == "" || isAsked {
+	if templateOf(want) == nil || !isHangars(current) || isAsked {
 		return want
 	}
 	kept, _ := want.DeepCopyObject().(client.Object)

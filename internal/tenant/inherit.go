@@ -11,14 +11,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hangar-capi/hangar/internal/kube"
-	"github.com/hangar-capi/hangar/internal/plane"
 )
 
 // This file takes over the add-ons of a cluster that has come from Kamaji.
 
 // isKamajisWorkload says whether Kamaji has written an add-on's Deployment or DaemonSet, and Hangar has not yet.
 func isKamajisWorkload(current client.Object) bool {
-	if templateOf(current) == nil || current.GetLabels()[plane.OwnerLabel] != "" {
+	if templateOf(current) == nil || isHangars(current) {
 		return false
 	}
 	return slices.ContainsFunc(current.GetManagedFields(), kube.IsKamajis)

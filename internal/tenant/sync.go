@@ -30,7 +30,7 @@ type Contents struct {
 	Unwanted []client.Object
 	// HoldsPods keeps the pod templates of the add-ons that run as they are, unless the user has changed what they are made from.
 	HoldsPods bool
-	// ReadyFor is how long the API has been served without a break.
+	// ReadyFor is how long the oldest of the API's pods has been ready.
 	ReadyFor time.Duration
 }
 
@@ -161,3 +161,6 @@ func (c *Contents) writeOver(ctx context.Context, h kube.Host, current, wanted c
 func named(namespace, name string, labels ...map[string]string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: kube.Merge(append(labels, map[string]string{plane.OwnerLabel: "control-plane"})...)}
 }
+
+// isHangars says whether Hangar has written that object.
+func isHangars(object client.Object) bool { return object.GetLabels()[plane.OwnerLabel] != "" }

@@ -130,7 +130,7 @@ type RoundTripper func(*http.Request) (*http.Response, error)
 // RoundTrip calls it.
 func (r RoundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return r(request) }
 
-// FailWrites restarts the manager. Those of its writes then fail, while the switch that it returns is on.
+// FailWrites restarts the manager. The writes that isAffected selects then fail, while the switch that it returns is on.
 func (s *Site) FailWrites(isAffected func(*http.Request) bool) *atomic.Bool {
 	isBroken := &atomic.Bool{}
 	s.Wrap = func(next http.RoundTripper) http.RoundTripper {
