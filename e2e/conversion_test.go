@@ -95,8 +95,11 @@ func (c *convert) convertInto(ctx context.Context, store string) {
 		return get(ctx, tenant, client.ObjectKey{Namespace: "kube-system", Name: "coredns"}, &appsv1.Deployment{}).Labels
 	}).Should(HaveKey(plane.OwnerLabel))
 	for _, addon := range []string{"daemonset/kube-proxy", "daemonset/konnectivity-agent", "deployment/coredns"} {
-		must(c.kubectl(ctx, "--namespace=kube-system", "rollout", "status", addon, "--timeout=3m", "--request-timeout=0"))
+		c.awaitAddon(ctx, addon)
 	}
+	Eventually(ctx, func() []corev1.Pod {
+		return list(ctx, tenant, &corev1.PodList{}, client.InNamespace("kube-system")).Items
+	}).Should(HaveEach(HaveField("DeletionTimestamp", BeNil())))
 	c.expectNoGapInDNS(ctx)
 	c.expectUndisturbed(ctx)
 	calls := must(c.kubectl(ctx, "logs", "caller", "--timestamps"))

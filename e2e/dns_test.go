@@ -17,10 +17,16 @@ import (
 // dnsPods selects CoreDNS's pods, and their Deployments.
 var dnsPods = client.MatchingLabels{"k8s-app": "kube-dns"}
 
+// awaitAddon waits until a workload of kube-system has rolled out.
+func (c *cluster) awaitAddon(ctx context.Context, workload string) {
+	GinkgoHelper()
+	must(c.kubectl(ctx, "--namespace=kube-system", "rollout", "status", workload, "--timeout=3m", "--request-timeout=0"))
+}
+
 // startResolver returns once a pod of the cluster keeps asking its DNS.
 func (c *cluster) startResolver(ctx context.Context) {
 	GinkgoHelper()
-	must(c.kubectl(ctx, "--namespace=kube-system", "rollout", "status", "deployment/coredns", "--timeout=3m", "--request-timeout=0"))
+	c.awaitAddon(ctx, "deployment/coredns")
 	c.runApp(ctx, "resolve", "kubernetes.default.svc.cluster.local")
 	c.awaitLog(ctx, "resolve", "answered")
 }
@@ -49,7 +55,7 @@ var _ = It("A cluster's DNS has no gap when CoreDNS's pods are replaced", Label(
 	c.startResolver(ctx)
 	for range 2 {
 		must(c.kubectl(ctx, "--namespace=kube-system", "rollout", "restart", "deployment/coredns"))
-		must(c.kubectl(ctx, "--namespace=kube-system", "rollout", "status", "deployment/coredns", "--timeout=3m", "--request-timeout=0"))
+		c.awaitAddon(ctx, "deployment/coredns")
 		c.expectNoGapInDNS(ctx)
 	}
 })
